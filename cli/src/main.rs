@@ -3,6 +3,7 @@
 mod controller;
 mod crds;
 mod dataplane;
+mod inputs;
 mod logging;
 mod output;
 mod validate;

@@ -16,12 +16,19 @@ pub enum Format {
 }
 
 /// Several objects are YAML documents, or one JSON `List`.
-pub fn print_objects(objects: &[Value], format: Format) -> anyhow::Result<()> {
-    let text = match (format, objects) {
+pub fn objects_text(objects: &[Value], format: Format) -> anyhow::Result<String> {
+    Ok(match (format, objects) {
         (Format::Yaml, _) => objects.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?.join("---\n"),
         (Format::Json, [only]) => format!("{only:#}\n"),
         (Format::Json, _) => format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": objects})),
-    };
+    })
+}
+
+pub fn print_objects(objects: &[Value], format: Format) -> anyhow::Result<()> {
+    print(&objects_text(objects, format)?)
+}
+
+pub fn print(text: &str) -> anyhow::Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),

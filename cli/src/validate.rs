@@ -1,5 +1,3 @@
-mod inputs;
-
 use std::{path::PathBuf, process::ExitCode};
 
 use tombolo_api::{
@@ -8,11 +6,13 @@ use tombolo_api::{
     value::parse_label,
 };
 
-use crate::output::{self, Format, tell};
-use inputs::Inputs;
+use crate::{
+    inputs::Inputs,
+    output::{self, Format, tell},
+};
 
-const INVALID: u8 = 1;
-const UNUSABLE: u8 = 2;
+pub const INVALID: u8 = 1;
+pub const UNUSABLE: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,12 +57,16 @@ pub fn run(args: &Args) -> ExitCode {
 }
 
 fn report(infra: &Checked<'_>) {
+    report_findings(infra);
+    if infra.findings.errors.is_empty() {
+        tell(format_args!("{}:{}: Infra {} is valid", infra.file, infra.document.line(&FieldPath::ROOT), infra.key));
+    }
+}
+
+pub fn report_findings(infra: &Checked<'_>) {
     let say = |path: &FieldPath, level: &str, text: String| {
         tell(format_args!("{}:{}: {level}: Infra {}: {text}", infra.file, infra.document.line(path), infra.key));
     };
     infra.findings.errors.iter().for_each(|error| say(&error.path, "error", error.to_string()));
     infra.findings.warnings.iter().for_each(|warning| say(&warning.path, "warning", warning.to_string()));
-    if infra.findings.errors.is_empty() {
-        tell(format_args!("{}:{}: Infra {} is valid", infra.file, infra.document.line(&FieldPath::ROOT), infra.key));
-    }
 }
