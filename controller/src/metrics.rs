@@ -14,21 +14,20 @@ type Label = (&'static str, &'static str);
 
 #[derive(Clone)]
 pub struct Metrics {
-    reconciles: Family<[Label; 1], Counter>,
-    duration: Histogram,
+    reconciles: Family<[Label; 2], Counter>,
+    duration: Family<[Label; 1], Histogram>,
     writes: Family<[Label; 2], Counter>,
 }
 
 impl Metrics {
     pub fn new(registry: &mut Registry) -> Self {
-        let duration = Histogram::new(exponential_buckets(0.001, 4.0, 8));
-        let metrics = Self { reconciles: Family::default(), duration, writes: Family::default() };
-        // A series that appears only with the first error hides that error from `rate`.
-        for result in ["success", "error"] {
-            let _ = metrics.reconciles.get_or_create(&[("result", result)]);
-        }
+        let metrics = Self {
+            reconciles: Family::default(),
+            duration: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 8))),
+            writes: Family::default(),
+        };
         let registry = registry.sub_registry_with_prefix("tombolo_controller");
-        registry.register("reconciles", "Reconciles of Infras", metrics.reconciles.clone());
+        registry.register("reconciles", "Reconciles, by the kind of their object", metrics.reconciles.clone());
         registry.register_with_unit(
             "reconcile_duration",
             "Time per reconcile",
@@ -39,12 +38,24 @@ impl Metrics {
         metrics
     }
 
-    pub fn reconciled(&self, succeeded: bool, took: Duration) {
-        self.reconciles.get_or_create(&[("result", if succeeded { "success" } else { "error" })]).inc();
-        self.duration.observe(took.as_secs_f64());
+    /// Starts a kind's series at zero. One that appears only with the first error hides that error from `rate`.
+    pub fn will_reconcile(&self, kind: Kind) {
+        for succeeded in [true, false] {
+            drop(self.reconciles.get_or_create(&outcome(kind, succeeded)));
+        }
+        drop(self.duration.get_or_create(&[("kind", kind.name)]));
+    }
+
+    pub fn reconciled(&self, kind: Kind, succeeded: bool, took: Duration) {
+        self.reconciles.get_or_create(&outcome(kind, succeeded)).inc();
+        self.duration.get_or_create(&[("kind", kind.name)]).observe(took.as_secs_f64());
     }
 
     pub fn writing(&self, kind: Kind, verb: &'static str) {
         self.writes.get_or_create(&[("kind", kind.name), ("verb", verb)]).inc();
     }
+}
+
+fn outcome(kind: Kind, succeeded: bool) -> [Label; 2] {
+    [("kind", kind.name), ("result", if succeeded { "success" } else { "error" })]
 }

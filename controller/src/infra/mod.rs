@@ -43,6 +43,7 @@ const DEBOUNCE: Duration = Duration::from_millis(25);
 const ERROR_RETRY: Duration = Duration::from_secs(2);
 
 pub async fn run(context: Arc<Context>, changes: context::Changes, shutdown: Shutdown) {
+    context.metrics.will_reconcile(INFRA);
     // An empty cache would read as "everything is missing".
     while context.readiness().is_err() {
         if shutdown.run_until_cancelled(sleep(Duration::from_millis(50))).await.is_none() {
@@ -76,7 +77,7 @@ async fn measured(object: Arc<Object>, context: Arc<Context>) -> Result<Action, 
         Err(kube::Error::Api(status)) if status.is_conflict() => Ok(Action::requeue(ERROR_RETRY)),
         result => result.inspect_err(|error| tracing::warn!(%error, "failed; retrying")),
     };
-    context.metrics.reconciled(result.is_ok(), started.elapsed());
+    context.metrics.reconciled(INFRA, result.is_ok(), started.elapsed());
     result
 }
 

@@ -39,6 +39,7 @@ struct Complaint(&'static str, String);
 
 /// `changes` names HostedClusters, and Infras that may be theirs.
 pub async fn run(context: &Context, changes: impl Stream<Item = ObjectKey>) {
+    context.metrics.will_reconcile(HOSTED_CLUSTER);
     let recorder = Recorder::new(context.client.clone(), MANAGER.into());
     let mut changes = std::pin::pin!(changes.ready_chunks(1024));
     let mut told: HashMap<ObjectKey, (Complaint, Instant)> = HashMap::new();
@@ -54,7 +55,13 @@ pub async fn run(context: &Context, changes: impl Stream<Item = ObjectKey>) {
         for key in keys {
             let cluster = context.hosted.get(&key);
             let cluster = cluster.as_ref().map(|annotated| &annotated.0);
-            let result = match (settle(&key, cluster, context).await, cluster) {
+            let started = Instant::now();
+            let settled = settle(&key, cluster, context).await;
+            // Every Infra passes through here, and most have no cluster.
+            if cluster.is_some() || settled.is_err() {
+                context.metrics.reconciled(HOSTED_CLUSTER, settled.is_ok(), started.elapsed());
+            }
+            let result = match (settled, cluster) {
                 (Ok(Some(complaint)), Some(cluster)) => {
                     let is_known = told.get(&key).is_some_and(|(last, at)| *last == complaint && at.elapsed() < REPEAT);
                     let sent = if is_known { Ok(()) } else { tell(&recorder, cluster, &complaint).await };
