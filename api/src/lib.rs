@@ -4,11 +4,14 @@
 #![allow(clippy::indexing_slicing, reason = "a missing key of a `serde_json::Value` reads as null")]
 
 pub mod attachment;
+pub mod crd;
 pub mod dataplane;
+pub mod disruption;
 pub mod field;
 pub mod hosted;
 pub mod infra;
 pub mod manifest;
-mod shape;
+pub mod optional;
+pub mod shape;
 pub mod standalone;
 pub mod value;

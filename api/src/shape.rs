@@ -1,6 +1,7 @@
 //! Holds JSON to a CRD's schema. Where serde would stop at the first wrong type, this names each one and mends it,
 //! so that the rest of the object can still be checked.
 
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use crate::field::{ErrorKind, FieldError, FieldPath};
@@ -8,9 +9,24 @@ use crate::field::{ErrorKind, FieldError, FieldPath};
 /// Later checks compare each of their errors with each of these, and nobody reads more.
 const MAX_ERRORS: usize = 100;
 
+/// Cannot fail: what does not decode is in `faults`, and has an empty value.
+pub fn decode<T: DeserializeOwned + Default>(
+    value: &Value,
+    schema: &Value,
+    path: &FieldPath,
+    faults: &mut Vec<FieldError>,
+) -> T {
+    let mut value = if value.is_null() { json!({}) } else { value.clone() };
+    conform(&mut value, schema, path, faults);
+    T::deserialize(value).unwrap_or_else(|error| {
+        faults.push(FieldError::new(ErrorKind::WrongType, path, error.to_string()));
+        T::default()
+    })
+}
+
 /// Drops nulls, as the API server does, and unknown fields. Gives an empty value to each field that is of the wrong
 /// type, or is required and missing.
-pub fn conform(value: &mut Value, schema: &Value, path: &FieldPath, errors: &mut Vec<FieldError>) {
+fn conform(value: &mut Value, schema: &Value, path: &FieldPath, errors: &mut Vec<FieldError>) {
     let wanted = schema["type"].as_str().unwrap_or_default();
     match (wanted, &mut *value) {
         ("object", Value::Object(fields)) => conform_fields(fields, schema, path, errors),
@@ -19,12 +35,15 @@ pub fn conform(value: &mut Value, schema: &Value, path: &FieldPath, errors: &mut
                 conform(item, &schema["items"], &path.index(index), errors);
             }
         }
-        ("integer", Value::Number(number)) if number.is_i64() => {}
+        ("integer", Value::Number(number)) if number.as_i64().is_some_and(|number| fits(number, schema)) => {}
+        // Such as a quantity, which is a number or a string.
+        ("", _) => {}
         ("string", Value::String(_)) | ("boolean", Value::Bool(_)) => {}
         _ => {
             let detail = match (wanted, &*value) {
                 ("string", Value::Number(_) | Value::Bool(_)) => "must be a string; put it in quotes",
                 ("string", _) => "must be a string",
+                ("integer", Value::Number(number)) if number.is_i64() => "must fit in 32 bits",
                 ("integer", Value::Number(_)) => "must be a whole number, with no leading zeros",
                 ("integer", _) => "must be a whole number, without quotes",
                 ("boolean", _) => "must be true or false, without quotes",
@@ -37,8 +56,21 @@ pub fn conform(value: &mut Value, schema: &Value, path: &FieldPath, errors: &mut
     }
 }
 
+fn fits(number: i64, schema: &Value) -> bool {
+    schema["format"] != "int32" || i32::try_from(number).is_ok()
+}
+
 fn conform_fields(fields: &mut Map<String, Value>, schema: &Value, path: &FieldPath, errors: &mut Vec<FieldError>) {
-    let Some(known) = schema["properties"].as_object() else { return };
+    let none = Map::new();
+    let known = match (schema["properties"].as_object(), &schema["additionalProperties"]) {
+        (Some(known), _) => known,
+        (None, each @ Value::Object(_)) => {
+            fields.retain(|_, value| !value.is_null());
+            return fields.iter_mut().for_each(|(key, value)| conform(value, each, &path.key(key), errors));
+        }
+        (None, Value::Null) if schema["x-kubernetes-preserve-unknown-fields"] != true => &none,
+        (None, _) => return,
+    };
     fields.retain(|name, value| match known.get(name) {
         Some(_) if value.is_null() => false,
         Some(schema) => {
@@ -72,6 +104,7 @@ pub fn unknown_field<'a>(parent: &FieldPath, name: &str, known: impl Iterator<It
     let scored = known.clone().map(|known| (strsim::jaro_winkler(&lower, &known.to_lowercase()), known));
     let detail = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((likeness, nearest)) if likeness > 0.75 => format!("did you mean {nearest:?}?"),
+        None => "this block takes no fields".to_owned(),
         _ => format!("the fields here are {}", known.collect::<Vec<_>>().join(", ")),
     };
     FieldError::new(ErrorKind::Unknown, &parent.child(name), detail)

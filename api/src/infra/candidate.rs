@@ -1,10 +1,10 @@
-use serde::Deserialize;
 use serde_json::Value;
 
-use super::{InfraSpec, OVERRIDE_ANNOTATION, crd::spec_schema, paths};
+use super::{InfraSpec, OVERRIDE_ANNOTATION, crd, paths};
 use crate::{
+    crd::spec_schema,
     field::{ErrorKind, FieldError},
-    shape::conform,
+    shape,
     value::{AddressRange, ObjectKey},
 };
 
@@ -28,13 +28,10 @@ impl Candidate {
     /// Reads a manifest. `namespace` serves if it names none.
     pub fn read(object: &Value, namespace: &str) -> Self {
         let metadata = &object["metadata"];
-        let text = |name: &str| metadata[name].as_str().filter(|text| !text.is_empty());
-        // A generated name does not exist yet when defaults are written.
-        let name = text("name").or(text("generateName").map(|stem| stem.trim_end_matches(['-', '.'])));
         let leased = |name: &str| object["status"]["pool"][name].as_str()?.parse().ok();
         let mut faults = Vec::new();
         Self {
-            key: ObjectKey::new(text("namespace").unwrap_or(namespace), name.unwrap_or_default()),
+            key: ObjectKey::of(object, namespace),
             spec: decode(&object["spec"], &mut faults),
             faults,
             permit: metadata["annotations"][OVERRIDE_ANNOTATION].as_str().map(str::to_owned),
@@ -52,10 +49,5 @@ impl Candidate {
 }
 
 fn decode(spec: &Value, faults: &mut Vec<FieldError>) -> InfraSpec {
-    let mut spec = if spec.is_null() { Value::Object(Default::default()) } else { spec.clone() };
-    conform(&mut spec, spec_schema(), &paths::SPEC, faults);
-    InfraSpec::deserialize(spec).unwrap_or_else(|error| {
-        faults.push(FieldError::new(ErrorKind::WrongType, &paths::SPEC, error.to_string()));
-        InfraSpec::default()
-    })
+    shape::decode(spec, spec_schema(crd()), &paths::SPEC, faults)
 }

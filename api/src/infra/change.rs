@@ -2,13 +2,11 @@
 
 use super::{Candidate, InfraSpec, paths};
 use crate::{
-    dataplane::{Component, short_hash},
-    field::{ErrorKind, FieldError, FieldPath, Findings, given},
+    dataplane::Component,
+    disruption,
+    field::{FieldError, FieldPath, Findings, given},
     value::{AddressRange, ObjectKey},
 };
-
-/// Set to the token that a denial prints, it permits that one change.
-pub const OVERRIDE_ANNOTATION: &str = "hostedcluster.densityops.com/allow-disruption";
 
 /// Something that running VMs depend on.
 struct Guarded {
@@ -48,12 +46,10 @@ fn guarded(spec: &InfraSpec, key: &ObjectKey) -> Vec<Guarded> {
     ]
 }
 
-/// A hash of the applied and the new guarded fields, so that left in place it permits no other change.
 fn token(applied: &InfraSpec, stored: &InfraSpec, key: &ObjectKey) -> String {
     let values: Vec<_> =
         guarded(applied, key).into_iter().chain(guarded(stored, key)).map(|field| field.value).collect();
-    // It starts with a letter, or YAML could read it as a number.
-    format!("d{}", short_hash(serde_json::json!(values).to_string().as_bytes()))
+    disruption::token(values)
 }
 
 /// An error for each unsafe change from `applied` to `new`, unless `infra` carries their token.
@@ -77,11 +73,7 @@ pub(super) fn check(applied: &InfraSpec, new: &InfraSpec, stored: &InfraSpec, in
             None => (old.path, format!("changing it from {} to {}", shown(&old.value), shown(&now.value))),
         };
         if errors.iter().all(|error| error.path != path) {
-            let detail = format!(
-                "{change} is unsafe: {}; to go ahead anyway, set the annotation {OVERRIDE_ANNOTATION}={token}",
-                old.breaks
-            );
-            errors.push(FieldError::new(ErrorKind::Unsafe, &path, detail));
+            errors.push(disruption::refusal(&path, &change, old.breaks, &token));
         }
     }
     errors

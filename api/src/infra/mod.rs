@@ -18,13 +18,14 @@ mod validate;
 pub use admit::{Admission, AttachmentsOf, Offline, Surroundings, admit, readmit};
 pub use authorship::Authorship;
 pub use candidate::Candidate;
-pub use change::OVERRIDE_ANNOTATION;
 pub use claim::{Claim, Collision, Neighbour};
 pub use crd::crd;
 pub use defaults::FALLBACK_NAMESPACE;
 pub use plan::*;
 pub use spec::*;
 pub use status::*;
+
+pub use crate::disruption::OVERRIDE_ANNOTATION;
 
 pub const GROUP: &str = "hostedcluster.densityops.com";
 pub const API_VERSION: &str = "hostedcluster.densityops.com/v1alpha1";

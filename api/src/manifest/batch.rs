@@ -11,7 +11,7 @@ use super::Document;
 use crate::{
     attachment::{Attachment, NetworkId},
     field::{FieldPath, Findings},
-    infra::{Admission, Authorship, Candidate, Claim, Neighbour, Surroundings, admit, readmit},
+    infra::{Admission, Authorship, Candidate, Claim, KIND, Neighbour, Surroundings, admit, readmit},
     value::ObjectKey,
 };
 
@@ -30,6 +30,7 @@ pub struct Batch<'a> {
 pub struct Checked<'a> {
     pub file: &'a str,
     pub document: &'a Document,
+    pub kind: &'static str,
     pub key: ObjectKey,
     pub findings: Findings,
     /// The whole object with its defaults, if it is valid.
@@ -86,7 +87,7 @@ impl<'a> Batch<'a> {
                 }
                 _ => {}
             }
-            all.push(Checked { file, document, key: infra.key, findings, defaulted });
+            all.push(Checked { file, document, kind: KIND, key: infra.key, findings, defaulted });
         }
         all
     }

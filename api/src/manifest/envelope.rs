@@ -4,6 +4,7 @@ use super::Document;
 use crate::{
     field::{FieldPath, Findings},
     infra::{API_VERSION, Candidate, GROUP, KIND},
+    optional::OptionalKind,
     shape::unknown_field,
     value::{parse_label, parse_object_name},
 };
@@ -31,13 +32,9 @@ impl Document {
     /// The Infra that this is, or is plainly meant to be: a mistyped `kind` or `apiVersion` must not get it skipped.
     /// `namespace` serves if it names none.
     pub fn infra(&self, namespace: &str) -> Option<Candidate> {
-        let api_version = self.object["apiVersion"].as_str().unwrap_or_default();
-        let (group, _) = api_version.split_once('/').unwrap_or((api_version, ""));
-        let is_like =
-            |text: &str, wanted: &str| strsim::damerau_levenshtein(&text.to_lowercase(), &wanted.to_lowercase()) <= 2;
         let has = |field| self.object["spec"].get(field).is_some();
         let our_kind = is_like(self.kind(), KIND);
-        let our_group = is_like(group, GROUP);
+        let our_group = is_like(self.group(), GROUP);
         // oooi has other kinds in this group, and they too have a `networkConfig`.
         let meant = if our_kind {
             our_group || has("networkConfig")
@@ -48,15 +45,26 @@ impl Document {
             return None;
         }
         let mut candidate = Candidate::read(&self.object, namespace);
-        candidate.faults.splice(0..0, self.check_envelope().errors);
+        candidate.faults.splice(0..0, self.check_envelope(&[API_VERSION.to_owned()], KIND).errors);
         Some(candidate)
     }
 
-    fn check_envelope(&self) -> Findings {
+    /// Whether this is of that kind, or is plainly meant to be.
+    pub fn is_meant_as(&self, kind: &OptionalKind) -> bool {
+        let (our_kind, our_group) = (is_like(self.kind(), kind.kind()), is_like(self.group(), kind.group()));
+        (our_kind && (our_group || !self.group().contains('.'))) || (our_group && self.kind().is_empty())
+    }
+
+    fn group(&self) -> &str {
+        self.object["apiVersion"].as_str().and_then(|text| text.split('/').next()).unwrap_or_default()
+    }
+
+    pub(super) fn check_envelope(&self, api_versions: &[String], kind: &str) -> Findings {
         let mut found = Findings::default();
-        for (name, wanted) in [("apiVersion", API_VERSION), ("kind", KIND)] {
-            if self.object[name] != wanted {
-                found.invalid(&FieldPath::ROOT.child(name), &self.object[name], format!("must be {wanted}"));
+        for (name, wanted) in [("apiVersion", api_versions), ("kind", &[kind.to_owned()])] {
+            if wanted.iter().all(|wanted| self.object[name] != *wanted) {
+                let detail = format!("must be {}", wanted.join(" or "));
+                found.invalid(&FieldPath::ROOT.child(name), &self.object[name], detail);
             }
         }
         let (metadata, path) = (&self.object["metadata"], FieldPath::new("metadata"));
@@ -77,8 +85,12 @@ impl Document {
             }
         }
         if ["name", "generateName"].into_iter().all(|name| metadata[name].is_null() || metadata[name] == "") {
-            found.required(&path.child("name"), "the Infra's name");
+            found.required(&path.child("name"), format!("the {kind}'s name"));
         }
         found
     }
+}
+
+fn is_like(text: &str, wanted: &str) -> bool {
+    strsim::damerau_levenshtein(&text.to_lowercase(), &wanted.to_lowercase()) <= 2
 }

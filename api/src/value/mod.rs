@@ -22,7 +22,7 @@ pub use target::{Target, looks_like_address};
 pub struct Malformed(pub String);
 
 impl Malformed {
-    fn because<T>(reason: impl Into<String>) -> Result<T, Self> {
+    pub fn because<T>(reason: impl Into<String>) -> Result<T, Self> {
         Err(Self(reason.into()))
     }
 }

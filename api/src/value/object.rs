@@ -15,11 +15,20 @@ impl ObjectKey {
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
+
+    /// The key of a manifest. `namespace` serves if it names none.
+    pub fn of(object: &serde_json::Value, namespace: &str) -> Self {
+        let text = |name: &str| object["metadata"][name].as_str().filter(|text| !text.is_empty());
+        // A generated name does not exist yet when defaults are written.
+        let name = text("name").or(text("generateName").map(|stem| stem.trim_end_matches(['-', '.'])));
+        Self::new(text("namespace").unwrap_or(namespace), name.unwrap_or_default())
+    }
 }
 
 impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{}{slash}{}", self.namespace, self.name)
     }
 }
 

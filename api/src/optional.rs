@@ -1,0 +1,75 @@
+//! How the webhook and the commands take a kind other than Infra without depending on it. The kinds are in `options/`.
+
+use serde_json::{Value, json};
+
+use crate::{field::Findings, value::ObjectKey};
+
+/// The pure part of an optional kind.
+pub struct OptionalKind {
+    /// As on the command line, such as `network-addons`.
+    pub name: &'static str,
+    pub crd: fn() -> &'static Value,
+    /// The other objects that `admit` wants to see for this one.
+    pub lookups: fn(&Value) -> Vec<Lookup>,
+    /// Default, validate, check the change.
+    pub admit: fn(&Submission<'_>) -> Judgement,
+    /// What the controller would apply for a defaulted object, with the other manifests standing in for the cluster.
+    pub render: fn(&Value, &[&Value]) -> Result<Vec<Value>, String>,
+}
+
+pub struct Lookup {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    pub plural: &'static str,
+    pub key: ObjectKey,
+}
+
+pub struct Submission<'a> {
+    pub key: &'a ObjectKey,
+    pub object: &'a Value,
+    /// What an update replaces. Its `status.applied` is the spec in force.
+    pub old: Option<&'a Value>,
+    /// Those of the kind's lookups that exist or, with no cluster, all the other manifests.
+    pub others: &'a [&'a Value],
+    /// For a default that is chosen at random.
+    pub seed: u64,
+}
+
+pub struct Judgement {
+    /// With every default.
+    pub spec: Value,
+    pub findings: Findings,
+}
+
+impl Judgement {
+    /// The patch from the object as submitted to the defaulted one.
+    pub fn patch(&self, submitted: &Value) -> json_patch::Patch {
+        let before = submitted.get("spec").map_or_else(|| json!({}), |spec| json!({"spec": spec}));
+        json_patch::diff(&before, &json!({"spec": self.spec}))
+    }
+}
+
+impl OptionalKind {
+    pub fn group(&self) -> &'static str {
+        (self.crd)()["spec"]["group"].as_str().unwrap_or_default()
+    }
+
+    /// Such as `NetworkAddonsConfig`.
+    pub fn kind(&self) -> &'static str {
+        (self.crd)()["spec"]["names"]["kind"].as_str().unwrap_or_default()
+    }
+
+    pub fn api_versions(&self) -> Vec<String> {
+        let versions = (self.crd)()["spec"]["versions"].as_array().into_iter().flatten();
+        versions.filter_map(|version| Some(format!("{}/{}", self.group(), version["name"].as_str()?))).collect()
+    }
+
+    /// `namespace` serves if the kind has namespaces and the object names none.
+    pub fn key(&self, object: &Value, namespace: &str) -> ObjectKey {
+        let mut key = ObjectKey::of(object, namespace);
+        if (self.crd)()["spec"]["scope"] == "Cluster" {
+            key.namespace.clear();
+        }
+        key
+    }
+}
