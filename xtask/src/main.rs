@@ -2,6 +2,7 @@
 
 mod cargo;
 mod demo;
+mod reference;
 mod test;
 
 use std::os::unix::process::CommandExt;
@@ -38,6 +39,17 @@ enum Task {
         #[arg(last = true)]
         command: Vec<String>,
     },
+    /// Write the API reference, docs/api, from the CRDs
+    Reference,
+    /// Measure speed and memory beside Kea, dnsmasq, Unbound, HAProxy and nginx
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Build the release binary, and print its path
+    #[command(hide = true)]
+    ReleaseBinary,
     /// Build the release image as an OCI archive, without Docker
     Image {
         /// The image's name and tag
@@ -94,6 +106,14 @@ fn run(task: Task) -> Result<()> {
         Task::Test(options) => test::run(&launcher, &options),
         Task::Lab { product, command } if command.is_empty() => become_lab(&launcher, &product, vec![shell()]),
         Task::Lab { product, command } => become_lab(&launcher, &product, command),
+        Task::Reference => reference::write(),
+        Task::Bench { args } => {
+            let bench =
+                cargo::build("--workspace --bin tombolo-bench --examples")?.executable("tombolo-bench", false)?;
+            Err(std::process::Command::new(bench).env("XTASK", launcher).args(args).exec())
+                .context("starting the benchmarks")
+        }
+        Task::ReleaseBinary => cargo::product(true).map(|binary| println!("{}", binary.display())),
         Task::Image { name, output, binary } => {
             let binary = Product { release: true, binary }.build()?;
             let output = output.unwrap_or_else(|| layout::repository("target/tombolo.oci.tar"));
