@@ -40,7 +40,7 @@ pub fn run(launcher: &Path, options: &Options) -> Result<()> {
     }
 
     let binary = options.product.build()?;
-    let artifacts = cargo::build("--workspace --test e2e --test lifecycle")?;
+    let artifacts = cargo::build("--workspace --test e2e --test lifecycle --test readme")?;
     let tests = artifacts.executable("e2e", true)?;
     let mut command = vec![tests.to_string_lossy().into_owned(), "--include-ignored".to_owned()];
     command.extend(options.filters.iter().chain(&options.harness).cloned());
@@ -51,9 +51,11 @@ pub fn run(launcher: &Path, options: &Options) -> Result<()> {
 
     // These start labs of their own, so they run outside one.
     if options.filters.is_empty() {
-        let mut lifecycle = host::as_root("env")?;
-        lifecycle.arg(format!("LAB_BINARY={}", binary.display())).arg(artifacts.executable("lifecycle", true)?);
-        step("the demo and the lab's clean-up", lifecycle.args(["--include-ignored", "--test-threads=2"]))?;
+        for (name, target) in [("the demo and the lab's clean-up", "lifecycle"), ("the README", "readme")] {
+            let mut tests = host::as_root("env")?;
+            tests.arg(format!("LAB_BINARY={}", binary.display())).arg(artifacts.executable(target, true)?);
+            step(name, tests.args(["--include-ignored", "--test-threads=2"]))?;
+        }
     }
     Ok(())
 }

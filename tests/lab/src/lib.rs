@@ -21,6 +21,7 @@ mod fixture;
 pub mod host;
 pub mod image;
 pub mod layout;
+pub mod manual;
 mod multus;
 mod node;
 mod stage;

@@ -60,6 +60,8 @@ const TOOLS: &[Tool] = &[
     conda("kube-apiserver", "kubernetes-server=1.34", "--version", KUBERNETES),
     conda("kube-controller-manager", "kubernetes-server=1.34", "--version", KUBERNETES),
     conda("kube-scheduler", "kubernetes-server=1.34", "--version", KUBERNETES),
+    conda("skopeo", "skopeo", "--version", (1, 9)..=NEWEST),
+    Tool { program: "crane", source: Source::CondaForge, package: "crane", version: None },
     // The CNI plugins share a folder, so one of them stands for all.
     Tool { program: CNI_PLUGIN, source: Source::CondaForge, package: "cni-plugins", version: None },
 ];
