@@ -71,19 +71,11 @@ impl<T: Digest> Cache<T> {
         self.0.read().items.iter().map(|(key, item)| (key.clone(), item.clone())).collect()
     }
 
-    pub(crate) fn set_state(&self, state: State) {
-        self.0.write().state = state;
-    }
-
-    pub(crate) fn keys_other_than(&self, kept: &HashSet<ObjectKey>) -> Vec<ObjectKey> {
-        self.0.read().items.keys().filter(|key| !kept.contains(key)).cloned().collect()
-    }
-
     /// Returns the digests before and after, if they differ.
-    pub(crate) fn set(&self, key: &ObjectKey, new: Option<T>) -> Vec<Arc<T>> {
+    fn set(&self, key: &ObjectKey, new: Option<T>) -> Option<[Option<Arc<T>>; 2]> {
         let contents = &mut *self.0.write();
         if contents.items.get(key).map(Arc::as_ref) == new.as_ref() {
-            return Vec::new();
+            return None;
         }
         let old = contents.items.remove(key);
         for group in old.iter().flat_map(|old| old.groups(key)) {
@@ -98,6 +90,37 @@ impl<T: Digest> Cache<T> {
             }
             contents.items.insert(key.clone(), new.clone());
         }
-        old.into_iter().chain(new).collect()
+        Some([old, new])
+    }
+}
+
+/// Where a watch puts what it sees.
+pub(crate) trait Sink: Send + Sync {
+    /// `None` removes the object.
+    fn put(&self, key: &ObjectKey, object: Option<&Value>);
+
+    fn keep_only(&self, kept: &HashSet<ObjectKey>);
+
+    fn set_state(&self, state: State);
+}
+
+/// A cache, and what to call with the digests before and after each change.
+impl<T: Digest, F: Fn(&ObjectKey, [Option<&T>; 2]) + Send + Sync> Sink for (Cache<T>, F) {
+    fn put(&self, key: &ObjectKey, object: Option<&Value>) {
+        let (cache, changed) = self;
+        if let Some([old, new]) = cache.set(key, object.and_then(|object| T::read(key, object))) {
+            changed(key, [old.as_deref(), new.as_deref()]);
+        }
+    }
+
+    fn keep_only(&self, kept: &HashSet<ObjectKey>) {
+        let (Cache(contents), _) = self;
+        let gone: Vec<_> = contents.read().items.keys().filter(|key| !kept.contains(key)).cloned().collect();
+        gone.iter().for_each(|key| self.put(key, None));
+    }
+
+    fn set_state(&self, state: State) {
+        let (Cache(contents), _) = self;
+        contents.write().state = state;
     }
 }

@@ -13,4 +13,4 @@ pub use cache::{Cache, Digest};
 pub use networks::{AttachmentEntry, Networks, Tenant};
 pub use object::Object;
 pub use service::{Service, ServicePort};
-pub use watch::{RETRY, Watch};
+pub use watch::Watch;

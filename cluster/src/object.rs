@@ -31,6 +31,18 @@ fn without_managed_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
     Metadata::deserialize(deserializer).map(|metadata| metadata.kept)
 }
 
+/// Unlike serializing, this copies only the metadata.
+impl<const METADATA_ONLY: bool> From<Object<METADATA_ONLY>> for Value {
+    fn from(object: Object<METADATA_ONLY>) -> Self {
+        let mut fields = match object.data {
+            Self::Object(fields) => fields,
+            _ => serde_json::Map::new(),
+        };
+        fields.insert("metadata".to_owned(), serde_json::json!(object.metadata));
+        Self::Object(fields)
+    }
+}
+
 impl<const METADATA_ONLY: bool> Resource for Object<METADATA_ONLY> {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;

@@ -1,4 +1,4 @@
-use std::{collections::HashSet, pin::pin, time::Duration};
+use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use kube::{
@@ -8,14 +8,18 @@ use kube::{
 
 use tombolo_api::value::ObjectKey;
 
-use crate::{Cache, Digest, Object, cache::State, kinds::Kind};
+use crate::{
+    Cache, Digest, Object,
+    cache::{Sink, State},
+    kinds::Kind,
+};
 
 /// The pause after a failed list or watch. It does not grow: a stale cache means wrong answers.
-pub const RETRY: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(1);
 /// The pause before looking again for a kind that the cluster lacks.
 const ABSENT_RETRY: Duration = Duration::from_secs(5);
-/// Bounds the memory that a list takes.
-const PAGE_SIZE: u32 = 200;
+/// Bounds the memory that a list takes. Decoded, a page is some ten times its size as text, and all caches list at once.
+const PAGE_SIZE: u32 = 50;
 
 /// Which objects to follow.
 #[derive(Clone)]
@@ -25,12 +29,13 @@ pub struct Watch {
     namespace: Option<String>,
     config: watcher::Config,
     metadata_only: bool,
+    sinks: Vec<Arc<dyn Sink>>,
 }
 
 impl Watch {
     pub fn new(client: &Client, kind: Kind) -> Self {
         let config = watcher::Config::default().page_size(PAGE_SIZE);
-        Self { client: client.clone(), kind, namespace: None, config, metadata_only: false }
+        Self { client: client.clone(), kind, namespace: None, config, metadata_only: false, sinks: Vec::new() }
     }
 
     pub fn within(self, namespace: &str) -> Self {
@@ -55,28 +60,46 @@ impl Watch {
 
     /// After each change, calls `changed` with the old digest and with the new one, as far as they exist.
     pub fn start_with<T: Digest>(self, changed: impl Fn(&ObjectKey, &T) + Send + Sync + 'static) -> Cache<T> {
-        let cache = Cache::new();
+        self.start_comparing(move |key, digests| digests.into_iter().flatten().for_each(|digest| changed(key, digest)))
+    }
+
+    /// After each change, calls `changed` once, with the old digest and the new.
+    pub fn start_comparing<T: Digest>(
+        mut self,
+        changed: impl Fn(&ObjectKey, [Option<&T>; 2]) + Send + Sync + 'static,
+    ) -> Cache<T> {
+        let cache = self.also_fill(changed);
         if self.metadata_only {
-            tokio::spawn(self.follow::<true, T>(cache.clone(), changed));
+            tokio::spawn(self.follow::<true>());
         } else {
-            tokio::spawn(self.follow::<false, T>(cache.clone(), changed));
+            tokio::spawn(self.follow::<false>());
         }
         cache
     }
 
-    async fn follow<const METADATA_ONLY: bool, T: Digest>(self, cache: Cache<T>, changed: impl Fn(&ObjectKey, &T)) {
+    /// Another cache of the same objects, which fills once the watch starts.
+    pub fn also_fill<T: Digest>(
+        &mut self,
+        changed: impl Fn(&ObjectKey, [Option<&T>; 2]) + Send + Sync + 'static,
+    ) -> Cache<T> {
+        let cache = Cache::new();
+        self.sinks.push(Arc::new((cache.clone(), changed)));
+        cache
+    }
+
+    async fn follow<const METADATA_ONLY: bool>(self) {
         let api: Api<Object<METADATA_ONLY>> = match &self.namespace {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &self.kind.resource()),
             None => Api::all_with(self.client.clone(), &self.kind.resource()),
         };
-        let set = |key: &ObjectKey, digest| cache.set(key, digest).iter().for_each(|digest| changed(key, digest));
+        let put = |key: &ObjectKey, object: Option<&_>| self.sinks.iter().for_each(|sink| sink.put(key, object));
         let store = |object: Object<METADATA_ONLY>| {
             let key = key_of(&object);
-            set(&key, serde_json::to_value(object).ok().and_then(|object| T::read(&key, &object)));
+            put(&key, Some(&object.into()));
             key
         };
-        let keep_only =
-            |listed: HashSet<ObjectKey>| cache.keys_other_than(&listed).iter().for_each(|key| set(key, None));
+        let keep_only = |listed: HashSet<ObjectKey>| self.sinks.iter().for_each(|sink| sink.keep_only(&listed));
+        let set_state = |state| self.sinks.iter().for_each(|sink| sink.set_state(state));
         loop {
             let mut events = pin!(watcher::watcher(api.clone(), self.config.clone()));
             let mut listed = HashSet::new();
@@ -86,10 +109,10 @@ impl Watch {
                     Ok(Event::InitApply(object)) => drop(listed.insert(store(object))),
                     Ok(Event::InitDone) => {
                         keep_only(std::mem::take(&mut listed));
-                        cache.set_state(State::Watching);
+                        set_state(State::Watching);
                     }
                     Ok(Event::Apply(object)) => drop(store(object)),
-                    Ok(Event::Delete(object)) => set(&key_of(&object), None),
+                    Ok(Event::Delete(object)) => put(&key_of(&object), None),
                     Err(error) if self.kind.optional && is_not_found(&error) => break,
                     Err(error) => {
                         tracing::warn!(kind = self.kind.name, %error, "watch failed; retrying");
@@ -97,7 +120,7 @@ impl Watch {
                     }
                 }
             }
-            cache.set_state(State::Absent);
+            set_state(State::Absent);
             keep_only(HashSet::new());
             tokio::time::sleep(ABSENT_RETRY).await;
         }

@@ -1,5 +1,7 @@
 //! The objects that the controller makes: watching them, applying them, and pruning them.
 
+use std::sync::Arc;
+
 use kube::{
     Client,
     api::{DeleteParams, Patch, PatchParams, Preconditions},
@@ -12,7 +14,7 @@ use tombolo_cluster::{
 };
 
 use crate::{
-    drift::satisfies,
+    drift::has_field,
     metrics::Metrics,
     owner::{MANAGER, Owner, PART_LABEL, UID_LABEL},
     wakeups::Wakeups,
@@ -20,6 +22,10 @@ use crate::{
 
 /// A comparison with the live object cannot see a field that is no longer rendered. This can.
 const HASH_ANNOTATION: &str = "hostedcluster.densityops.com/rendered";
+
+/// No object has this `resourceVersion`, and the API server checks it only against an object that exists. So an apply
+/// that states it can create but never overwrite. A plain create would not do: later applies could not remove its fields.
+const CREATE_ONLY: &str = "1";
 
 const KINDS: [Kind; 7] = [
     kinds::STATEFUL_SET,
@@ -57,10 +63,7 @@ impl Rendered {
     pub fn is_met_by(&self, live: &Value) -> bool {
         // Items of a list do not state their type.
         let mut fields = self.object.as_object().into_iter().flatten();
-        fields.all(|(name, wanted)| {
-            matches!(name.as_str(), "apiVersion" | "kind")
-                || satisfies(&json!({name: live[name]}), &json!({name: wanted}))
-        })
+        fields.all(|(name, wanted)| matches!(name.as_str(), "apiVersion" | "kind") || has_field(live, name, wanted))
     }
 }
 
@@ -99,6 +102,15 @@ pub enum ApplyError {
     Api { kind: Kind, key: ObjectKey, source: Box<kube::Error> },
 }
 
+impl ApplyError {
+    /// Whether its namespace is being deleted, so that trying again is of no use.
+    pub fn is_final(&self) -> bool {
+        let Self::Api { source, .. } = self else { return false };
+        let kube::Error::Api(status) = source.as_ref() else { return false };
+        status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == "NamespaceTerminating")
+    }
+}
+
 /// The API server's own words, where there are any.
 pub fn explain(error: &kube::Error) -> String {
     match error {
@@ -133,8 +145,11 @@ impl Children {
 
     /// A child as last seen, or null.
     pub fn get(&self, kind: Kind, key: &ObjectKey) -> Value {
-        let child = self.caches.iter().filter(|(cached, _)| *cached == kind).find_map(|(_, cache)| cache.get(key));
-        child.and_then(|child| serde_json::from_str(&child.json).ok()).unwrap_or_default()
+        self.find(kind, key).and_then(|child| serde_json::from_str(&child.json).ok()).unwrap_or_default()
+    }
+
+    pub fn find(&self, kind: Kind, key: &ObjectKey) -> Option<Arc<Child>> {
+        self.caches.iter().filter(|(cached, _)| *cached == kind).find_map(|(_, cache)| cache.get(key))
     }
 
     /// The owners of all children of a kind.
@@ -143,25 +158,32 @@ impl Children {
         caches.flat_map(|(_, cache)| cache.all()).map(|(_, child)| child.owner.clone()).collect()
     }
 
-    /// Writes nothing if the object is as it should be, and never takes over someone else's.
-    pub async fn apply(&self, owner: &Owner, wanted: &Rendered) -> Result<(), ApplyError> {
+    /// Returns the object as it then is. Writes nothing if it is as it should be, and never takes over someone else's.
+    pub async fn apply(&self, owner: &Owner, wanted: &Rendered) -> Result<Value, ApplyError> {
         let Rendered { kind, key, object } = wanted;
-        let api = kind.within(&self.client, &key.namespace);
         let failed = |error| ApplyError::Api { kind: *kind, key: key.clone(), source: Box::new(error) };
         let mut live = self.get(*kind, key);
         if live.is_null() {
-            live = json!(api.get_opt(&key.name).await.map_err(failed)?);
+            let mut new = object.clone();
+            new["metadata"]["resourceVersion"] = CREATE_ONLY.into();
+            match self.write(*kind, key, &new).await {
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                result => return result.map_err(failed),
+            }
+            live = json!(kind.within(&self.client, &key.namespace).get_opt(&key.name).await.map_err(failed)?);
         }
         if !live.is_null() && !owner.made(&live) {
             return Err(ApplyError::NameTaken { kind: *kind, key: key.clone() });
         }
-        if !wanted.is_met_by(&live) {
-            tracing::info!(kind = kind.name, object = %key, "applying");
-            self.metrics.writing(*kind, "apply");
-            let params = PatchParams::apply(MANAGER).force().validation_strict();
-            api.patch(&key.name, &params, &Patch::Apply(object)).await.map_err(failed)?;
-        }
-        Ok(())
+        if wanted.is_met_by(&live) { Ok(live) } else { self.write(*kind, key, object).await.map_err(failed) }
+    }
+
+    async fn write(&self, kind: Kind, key: &ObjectKey, object: &Value) -> Result<Value, kube::Error> {
+        self.metrics.writing(kind, "apply");
+        let params = PatchParams::apply(MANAGER).force().validation_strict();
+        let live = kind.within(&self.client, &key.namespace).patch(&key.name, &params, &Patch::Apply(object)).await?;
+        tracing::info!(kind = kind.name, object = %key, "applied");
+        Ok(live.into())
     }
 
     /// Deletes each child of `owner` that is not `wanted`.

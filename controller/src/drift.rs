@@ -2,19 +2,28 @@
 
 use serde_json::Value;
 
+use crate::quantity::millis;
+
 /// Fields to which the API server adds nothing, and in which an addition changes who is selected or admitted.
 const EXACT: [&str; 4] = ["selector", "podSelector", "ingress", "rules"];
 
 /// What the API server or others added elsewhere, such as defaults, is no drift.
-pub fn satisfies(live: &Value, wanted: &Value) -> bool {
+pub fn has_field(live: &Value, name: &str, wanted: &Value) -> bool {
+    if matches!(name, "requests" | "limits") {
+        let amount = |value: &Value| value.as_str().and_then(millis);
+        return wanted.as_object().into_iter().flatten().all(|(of, wanted)| amount(&live[name][of]) == amount(wanted));
+    }
+    satisfies(&live[name], wanted) && (!EXACT.contains(&name) || satisfies(wanted, &live[name]))
+}
+
+fn satisfies(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         // The API server drops empty lists and maps.
         (Value::Null, Value::Array(wanted)) => wanted.is_empty(),
         (Value::Array(live), Value::Null) => live.is_empty(),
-        (Value::Null | Value::Object(_), Value::Object(wanted)) => wanted.iter().all(|(name, wanted)| {
-            let live = &live[name];
-            satisfies(live, wanted) && (!EXACT.contains(&name.as_str()) || satisfies(wanted, live))
-        }),
+        (Value::Null | Value::Object(_), Value::Object(wanted)) => {
+            wanted.iter().all(|(name, wanted)| has_field(live, name, wanted))
+        }
         (Value::Array(live), Value::Array(wanted)) => {
             live.len() == wanted.len() && live.iter().zip(wanted).all(|(live, wanted)| satisfies(live, wanted))
         }
@@ -43,6 +52,12 @@ mod tests {
         for live in [json!({"ports": [{"port": 54}]}), json!({}), json!({"ports": [{"port": 53}, {"port": 80}]})] {
             assert!(!satisfies(&live, &wanted), "{live}");
         }
+    }
+
+    #[test]
+    fn a_respelt_quantity_is_no_drift() {
+        let limit = |cpu| json!({"limits": {"cpu": cpu}});
+        assert!(satisfies(&limit("500m"), &limit("0.5")) && !satisfies(&limit("5"), &limit("0.5")));
     }
 
     #[test]

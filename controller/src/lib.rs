@@ -7,6 +7,9 @@ mod drift;
 mod infra;
 mod metrics;
 mod owner;
+mod queue;
+mod quantity;
+pub mod settings;
 mod wakeups;
 
 use std::{net::SocketAddr, sync::Arc};
@@ -16,21 +19,14 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tombolo_process::{Limits, Shutdown, probes, serve};
 
+pub use settings::Settings;
+
 pub struct Options {
     pub client: kube::Client,
     /// Where the claims on networks are kept.
     pub namespace: String,
     pub metrics_listen: SocketAddr,
     pub settings: Settings,
-}
-
-/// What the operator's admin chooses for every data plane.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub image: String,
-    pub pull_policy: String,
-    /// Namespaces whose pods may scrape the data planes.
-    pub metrics_namespaces: Vec<String>,
 }
 
 pub async fn run(options: Options, shutdown: Shutdown) -> anyhow::Result<()> {

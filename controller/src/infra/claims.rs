@@ -1,11 +1,14 @@
 //! Two Infras created at the same moment can both pass the webhook. A ConfigMap for each network, in the operator's
 //! namespace, lists who holds what there, and is changed only by compare-and-swap.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, RandomState},
+};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{DeleteParams, ObjectMeta, PostParams, Preconditions},
 };
 use serde::{Deserialize, Serialize};
@@ -80,16 +83,32 @@ pub struct Claims {
     cache: Cache<Register>,
     metrics: Metrics,
     /// Spares this process from racing itself. Against another controller, the compare-and-swap decides.
-    turns: [tokio::sync::Mutex<()>; 16],
+    turns: [tokio::sync::Mutex<()>; 256],
+    hasher: RandomState,
 }
 
 impl Claims {
     pub fn watch(client: &Client, namespace: String, metrics: &Metrics, wakeups: &Wakeups) -> Self {
         let wakeups = wakeups.clone();
         let watch = Watch::new(client, CONFIG_MAP).within(&namespace).labelled(&format!("{PART_LABEL}=claim"));
-        let cache = watch.start_with(move |key, _| wakeups.changed(&Topic::Claim(key.name.clone())));
+        // Those who wait hear of every change, but a holder only of its own: many may share a network.
+        let cache = watch.start_comparing(move |key, [old, new]: [Option<&Register>; 2]| {
+            wakeups.changed(&Topic::Claim(key.name.clone()));
+            for (one, other) in [(old, new), (new, old)] {
+                let holdings = one.into_iter().flat_map(|register| &register.0);
+                let changed = holdings.filter(|(uid, holding)| other.and_then(|it| it.0.get(*uid)) != Some(holding));
+                changed.for_each(|(_, holding)| wakeups.wake(&holding.infra));
+            }
+        });
         let api = Api::namespaced(client.clone(), &namespace);
-        Self { api, namespace, cache, metrics: metrics.clone(), turns: Default::default() }
+        Self {
+            api,
+            namespace,
+            cache,
+            metrics: metrics.clone(),
+            turns: std::array::from_fn(|_| Default::default()),
+            hasher: RandomState::new(),
+        }
     }
 
     pub fn is_synced(&self) -> bool {
@@ -113,10 +132,10 @@ impl Claims {
     ) -> Result<Result<(), Trouble>, kube::Error> {
         let owner = &infra.owner;
         let key = ObjectKey::new(&self.namespace, name(network));
-        context.wakeups.note(&owner.key, Topic::Claim(key.name.clone()));
         if self.cache.get(&key).is_some_and(|register| register.claims(&owner.uid).contains(claim)) {
             return Ok(Ok(()));
         }
+        context.wakeups.note(&owner.key, Topic::Claim(key.name.clone()));
         // Should the ConfigMap be lost, those who served must get it back before those who waited.
         let mut served =
             if infra.candidate.applied.is_none() { context.networks.served_on(network) } else { Vec::new() };
@@ -159,10 +178,27 @@ impl Claims {
         name: &str,
         network: Option<&NetworkId>,
         owner: &Owner,
+        mut edit: impl FnMut(&Register) -> Vec<Claim>,
+    ) -> Result<(), kube::Error> {
+        let _turn = self.turns[self.hasher.hash_one(name) as usize % self.turns.len()].lock().await;
+        // The first on a network need not read: if another was faster, creating fails.
+        if self.cache.get(&ObjectKey::new(&self.namespace, name)).is_none() && network.is_some() {
+            match self.swap(blank(name, network), owner, &mut edit).await {
+                Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+                result => return result,
+            }
+        }
+        let live = self.api.get_opt(name).await?;
+        self.swap(live.unwrap_or_else(|| blank(name, network)), owner, edit).await
+    }
+
+    async fn swap(
+        &self,
+        mut object: ConfigMap,
+        owner: &Owner,
         edit: impl FnOnce(&Register) -> Vec<Claim>,
     ) -> Result<(), kube::Error> {
-        let _turn = self.turns[name.bytes().map(usize::from).sum::<usize>() % self.turns.len()].lock().await;
-        let mut object = self.api.get_opt(name).await?.unwrap_or_else(|| blank(name, network));
+        let name = &object.name_any();
         let data = object.data.get_or_insert_default();
         let register = Register::parse(data);
         let claims = edit(&register);

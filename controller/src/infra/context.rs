@@ -18,6 +18,7 @@ use super::{
     pod::Pod,
     policies::Policy,
     reloads::Reloads,
+    stored::{Stored, Superseded},
 };
 use crate::{
     Options, Settings,
@@ -33,6 +34,8 @@ pub struct Context {
     pub(super) settings: Settings,
     pub(super) metrics: Metrics,
     pub(super) wakeups: Wakeups,
+    pub(super) infras: Cache<Stored>,
+    pub(super) superseded: Superseded,
     pub(super) children: Children,
     pub(super) claims: Claims,
     pub(super) networks: Networks,
@@ -75,7 +78,10 @@ impl Context {
             }
         });
         let guests = hosted.clone();
+        let (mut infra_watch, on_stored) = (watch(kinds::INFRA), wakeups.clone());
         let context = Self {
+            infras: infra_watch.also_fill(move |key, _| on_stored.wake(key)),
+            superseded: Superseded::default(),
             hosted,
             plane_owners: topical(watch(kinds::HOSTED_CONTROL_PLANE).metadata_only(), &wakeups, in_control_plane),
             routes: topical(watch(kinds::ROUTE).named(KONNECTIVITY_ROUTE), &wakeups, in_control_plane),
@@ -97,7 +103,7 @@ impl Context {
                         }
                     },
                 ),
-                infras: watch(kinds::INFRA).start_with(move |key, _| {
+                infras: infra_watch.start_with(move |key, _| {
                     on_infra.notify_one();
                     on_provisioned.wake(key);
                     guests.group(&key.to_string()).iter().for_each(|(guest, _)| on_provisioned.wake(guest));
@@ -134,6 +140,12 @@ impl Context {
             self.virtual_machines.is_synced(),
         ];
         if synced.contains(&false) { Err("still reading the cluster".to_owned()) } else { Ok(()) }
+    }
+
+    /// Drops what is remembered of an Infra that has gone.
+    pub(super) fn forget(&self, infra: &ObjectKey) {
+        self.wakeups.forget(infra);
+        self.superseded.forget(infra);
     }
 
     /// Starts one Infra's reconcile afresh.

@@ -50,10 +50,12 @@ pub async fn gather(
         facts.services.insert(key.clone(), service);
     }
     let internal = match plan.proxy.as_ref().and_then(|proxy| proxy.internal.as_ref()) {
-        Some(InternalProxy::Service(service)) => service.clone(),
-        _ => render::base_key(&owner.key),
+        Some(InternalProxy::Service(service)) => Some(service.clone()),
+        _ => None,
     };
-    facts.services.extend(reader.service(&internal).map(|service| (internal, service)));
+    for key in internal.into_iter().chain([render::base_key(&owner.key)]) {
+        facts.services.extend(reader.service(&key).map(|service| (key, service)));
+    }
     Ok(facts)
 }
 

@@ -22,25 +22,15 @@ mod upkeep;
 
 use std::{sync::Arc, time::Duration};
 
-use futures::StreamExt;
-use kube::runtime::{
-    Controller, WatchStreamExt,
-    controller::{Action, Config},
-    reflector::{ObjectRef, store::Writer},
-    utils::Backoff,
-    watcher,
-};
 use tokio::time::{Instant, sleep};
 
-use tombolo_cluster::{Object, RETRY, kinds::INFRA};
+use tombolo_api::value::ObjectKey;
+use tombolo_cluster::kinds::INFRA;
 use tombolo_process::Shutdown;
 
 pub use context::Context;
 
-const CONCURRENCY: u16 = 16;
-/// Gathers the events that one reconcile's writes cause into one more reconcile.
-const DEBOUNCE: Duration = Duration::from_millis(25);
-const ERROR_RETRY: Duration = Duration::from_secs(2);
+use crate::queue::{self, Again, ERROR_RETRY};
 
 pub async fn run(context: Arc<Context>, changes: context::Changes, shutdown: Shutdown) {
     context.metrics.will_reconcile(INFRA);
@@ -51,47 +41,28 @@ pub async fn run(context: Arc<Context>, changes: context::Changes, shutdown: Shu
         }
     }
     tracing::info!("reconciling");
-    // Infras stay plain JSON, so that one that does not decode still gets a status and can still be deleted.
-    let store = Writer::new(INFRA.resource());
-    let reader = store.as_reader();
-    let infras =
-        watcher(INFRA.everywhere(&context.client), watcher::Config::default()).reflect(store).applied_objects();
-    let controller = Controller::for_stream_with(infras, reader, INFRA.resource())
-        .with_config(Config::default().concurrency(CONCURRENCY).debounce(DEBOUNCE))
-        .trigger_backoff(Steady)
-        .reconcile_on(changes.infras.map(|key| ObjectRef::new_with(&key.name, INFRA.resource()).within(&key.namespace)))
-        .graceful_shutdown_on(shutdown.clone().cancelled_owned())
-        .run(measured, |_, _, _| Action::requeue(ERROR_RETRY), context.clone());
     tokio::join!(
-        controller.for_each(async |_| {}),
+        queue::run(changes.infras, &shutdown, |key| measured(key, context.clone())),
         shutdown.run_until_cancelled(teardown::sweep_forever(&context)),
         shutdown.run_until_cancelled(provision::run(&context, changes.hosted_clusters))
     );
 }
 
-#[tracing::instrument(name = "reconcile", skip_all, fields(namespace = object.metadata.namespace, name = object.metadata.name))]
-async fn measured(object: Arc<Object>, context: Arc<Context>) -> Result<Action, kube::Error> {
+#[tracing::instrument(name = "reconcile", skip_all, fields(namespace = key.namespace, name = key.name))]
+async fn measured(key: ObjectKey, context: Arc<Context>) -> Again {
+    let Some(infra) = context.infras.get(&key) else {
+        context.forget(&key);
+        return None;
+    };
+    // In both cases the cache is behind. The newer object is on its way and causes another reconcile.
+    if context.superseded.take(&infra) {
+        return Some(ERROR_RETRY);
+    }
     let started = Instant::now();
-    let result = match reconcile::reconcile(stored::Stored::read(&object), &context).await {
-        // The cache was behind. The newer object is on its way and causes another reconcile.
-        Err(kube::Error::Api(status)) if status.is_conflict() => Ok(Action::requeue(ERROR_RETRY)),
+    let result = match reconcile::reconcile(infra.as_ref().clone(), &context).await {
+        Err(kube::Error::Api(status)) if status.is_conflict() => Ok(Some(ERROR_RETRY)),
         result => result.inspect_err(|error| tracing::warn!(%error, "failed; retrying")),
     };
     context.metrics.reconciled(INFRA, result.is_ok(), started.elapsed());
-    result
-}
-
-/// Retries the watch at the pace of the caches.
-struct Steady;
-
-impl Iterator for Steady {
-    type Item = Duration;
-
-    fn next(&mut self) -> Option<Duration> {
-        Some(RETRY)
-    }
-}
-
-impl Backoff for Steady {
-    fn reset(&mut self) {}
+    result.unwrap_or(Some(ERROR_RETRY))
 }

@@ -3,17 +3,20 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
-use kube::runtime::controller::Action;
 use tombolo_api::{
     attachment::NetworkId,
     infra::{Admission, Claim, Plan, Surroundings, readmit},
 };
+use tombolo_cluster::{Digest, Service, kinds};
 
 use super::{
     Context,
     context::Reader,
-    facts, guests, health, hosted, machines, reloads,
-    render::{self, Link, Rendering},
+    facts, guests,
+    health::{self, Health},
+    hosted::{self, Guest},
+    machines, reloads,
+    render::{self, Facts, Link, Rendering},
     running::Running,
     status::{self, Progress},
     stored::Stored,
@@ -21,7 +24,10 @@ use super::{
     trouble::{Reason, Trouble},
     upkeep,
 };
-use crate::children::{ApplyError, explain};
+use crate::{
+    children::{ApplyError, explain},
+    queue::Again,
+};
 
 /// For a state that may end with no event that we watch.
 const RECHECK: Duration = reloads::GRACE;
@@ -33,12 +39,12 @@ enum Stop {
     Api(kube::Error),
 }
 
-pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Action, kube::Error> {
+pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, kube::Error> {
     let key = infra.owner.key.clone();
     let reader = context.reader(&key);
     let running = Running::observe(&infra.owner, context).await?;
     if infra.is_leaving {
-        return teardown::finalize(&mut infra, &running, context).await;
+        return teardown::finalize(&mut infra, &running, context).await.map(|()| None);
     }
     infra.meet(&reader.hosted_clusters());
     let admission = readmit(&infra.candidate, &reader);
@@ -53,7 +59,7 @@ pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Action, k
     infra.set_status(&status::next(&infra, &admission.spec, &progress, &running, Timestamp::now()), context).await?;
 
     let recheck = progress.is_unwatched().then_some(RECHECK);
-    Ok(running.next_look(Timestamp::now()).or(recheck).map_or_else(Action::await_change, Action::requeue))
+    Ok(running.next_look(Timestamp::now()).or(recheck))
 }
 
 async fn converge(
@@ -74,37 +80,31 @@ async fn converge(
     context.claims.acquire(infra, &network, &claim, context).await??;
 
     let (plan, guests) = &hosted::admit_guests(infra, plan, reader);
-    let facts = facts::gather(
-        &infra.owner,
-        plan,
-        machines::on_network(&network, plan, guests, running, reader),
-        running,
-        reader,
-    )
-    .await?;
-    let rendering = render::render(&infra.owner, plan, &link, &facts, &context.settings);
-    let policy_errors = apply(infra, &rendering, context).await?;
-    context.children.prune(&infra.owner, |kind, key| rendering.contains(kind, key)).await?;
+    let machines = machines::on_network(&network, plan, guests, running, reader);
+    let facts = facts::gather(&infra.owner, plan, machines, running, reader).await?;
+    let applied = apply(infra, plan, &link, facts, context).await?;
+    context.children.prune(&infra.owner, |kind, key| applied.rendering.contains(kind, key)).await?;
     upkeep::replace_stuck(running, plan.availability, context).await?;
 
-    let mut health = health::judge(&rendering, plan.availability, running);
+    let health = health::judge(&applied.rendering, plan.availability, running);
     // Until then, an earlier pod may still hold what an earlier spec claimed.
     if health.ready.is_ok() || !running.may_hold_addresses() {
         context.claims.narrow(&infra.owner, Some((&network, &claim))).await?;
     }
+    Ok(progress(infra, guests, applied, health, context))
+}
+
+fn progress(infra: &Stored, guests: &[Guest], applied: Applied, mut health: Health, context: &Context) -> Progress {
+    let Applied { facts, rendering, refused } = applied;
     let is_reloading = context.reloads.is_in_time(&infra.owner.uid, health.outdated.as_deref()) && infra.was_ready();
     if is_reloading {
         health.ready = Ok(());
     }
-    let guests =
-        guests::judge(guests, &facts, &policy_errors, &health, infra.status.clusters.as_deref().unwrap_or_default());
-    let backend_faults = rendering.backend_faults.iter().cloned().chain(policy_errors.values().cloned()).collect();
-    Ok(Progress::Applied {
-        health,
-        guests,
-        backend_faults,
-        is_unwatched: is_reloading || facts.depends_on_pods || !policy_errors.is_empty(),
-    })
+    let is_unwatched = is_reloading || facts.depends_on_pods || refused.values().any(|error| !error.is_final());
+    let refused = refused.into_iter().map(|(namespace, error)| (namespace, error.to_string())).collect();
+    let guests = guests::judge(guests, &facts, &refused, &health, infra.status.clusters.as_deref().unwrap_or_default());
+    let backend_faults = rendering.backend_faults.into_iter().chain(refused.into_values()).collect();
+    Progress::Applied { health, guests, backend_faults, is_unwatched }
 }
 
 fn link(plan: &Plan, infra: &Stored, running: &Running, reader: &Reader<'_>) -> Result<(NetworkId, Link), Trouble> {
@@ -118,26 +118,42 @@ fn link(plan: &Plan, infra: &Stored, running: &Running, reader: &Reader<'_>) -> 
     Ok((attachment.network(), link))
 }
 
-/// Returns, by namespace, why a backend's NetworkPolicy could not be applied. That namespace is someone else's and may
-/// be on its way out, which must not hold up the data plane.
+struct Applied {
+    facts: Facts,
+    rendering: Rendering,
+    /// By namespace, why a backend's NetworkPolicy could not be applied. That namespace is someone else's and may be on
+    /// its way out, which must not hold up the data plane.
+    refused: BTreeMap<String, ApplyError>,
+}
+
 async fn apply(
     infra: &Stored,
-    rendering: &Rendering,
+    plan: &Plan,
+    link: &Link,
+    mut facts: Facts,
     context: &Context,
-) -> Result<BTreeMap<String, String>, ApplyError> {
-    if let Some(secret) = &rendering.election_secret {
-        upkeep::ensure_election_key(&infra.owner, secret, rendering, context).await?;
-    }
-    for object in &rendering.objects {
-        context.children.apply(&infra.owner, object).await?;
-    }
-    let mut errors = BTreeMap::new();
-    for policy in &rendering.backend_policies {
-        if let Err(error) = context.children.apply(&infra.owner, policy).await {
-            errors.insert(policy.key.namespace.clone(), error.to_string());
+) -> Result<Applied, ApplyError> {
+    let (owner, children) = (&infra.owner, &context.children);
+    let mut rendering = render::render(owner, plan, link, &facts, &context.settings);
+    // The configuration holds the Service's address. Learning that first spares it a second write.
+    if let Some(service) = rendering.objects.iter().find(|object| object.kind == kinds::SERVICE) {
+        let live = children.apply(owner, service).await?;
+        if !facts.services.contains_key(&service.key) {
+            facts.services.extend(Service::read(&service.key, &live).map(|live| (service.key.clone(), live.into())));
+            rendering = render::render(owner, plan, link, &facts, &context.settings);
         }
     }
-    Ok(errors)
+    if let Some(secret) = &rendering.election_secret {
+        upkeep::ensure_election_key(owner, secret, &rendering, context).await?;
+    }
+    for object in rendering.objects.iter().filter(|object| object.kind != kinds::SERVICE) {
+        children.apply(owner, object).await?;
+    }
+    let mut refused = BTreeMap::new();
+    for policy in &rendering.backend_policies {
+        refused.extend(children.apply(owner, policy).await.err().map(|error| (policy.key.namespace.clone(), error)));
+    }
+    Ok(Applied { facts, rendering, refused })
 }
 
 impl From<Trouble> for Stop {

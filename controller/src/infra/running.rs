@@ -66,7 +66,11 @@ impl Running {
         };
         let reports = child(kinds::CONFIG_MAP, names.status());
         let config: Option<Config> = parse(&child(kinds::CONFIG_MAP, names.config())["data"][CONFIG_KEY]);
-        let highest = (0..MAX_SHARDS).rfind(|&shard| !child(kinds::CONFIG_MAP, names.ledger(shard)).is_null());
+        // An apply that was cut short, or a deletion, may have left a gap.
+        let highest = (0..MAX_SHARDS).rfind(|&shard| {
+            let found = context.children.find(kinds::CONFIG_MAP, &key(names.ledger(shard)));
+            found.is_some_and(|child| child.owner.key == owner.key)
+        });
         let in_use = config.as_ref().map_or(0, |config| config.ledger_shards.min(MAX_SHARDS));
         let mut running = Self {
             workload: child(kinds::STATEFUL_SET, names.base.clone()),
@@ -98,8 +102,10 @@ impl Running {
         Ok(running)
     }
 
+    /// Until Kubernetes has seen the StatefulSet, no Event can be about it, and its first status wakes the Infra.
     fn lacks_pods(&self) -> bool {
-        self.workload["spec"]["replicas"].as_u64().is_some_and(|wanted| (self.pods.len() as u64) < wanted)
+        let wanted = self.workload["spec"]["replicas"].as_u64().unwrap_or_default();
+        !self.workload["status"]["observedGeneration"].is_null() && (self.pods.len() as u64) < wanted
     }
 
     pub fn is_ledger(&self, kind: Kind, key: &ObjectKey) -> bool {

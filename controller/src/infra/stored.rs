@@ -1,22 +1,25 @@
 //! The Infra object itself: reading it, and writing its finalizer and status.
 
-use kube::{
-    ResourceExt,
-    api::{Patch, PatchParams},
-};
+use std::collections::HashMap;
+
+use kube::api::{Patch, PatchParams};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tombolo_api::{
     hosted::{HostedCluster, PROVISIONED_LABEL, Wish},
     infra::{Candidate, InfraStatus},
+    value::ObjectKey,
 };
-use tombolo_cluster::{Object, kinds::INFRA};
+use tombolo_cluster::{Digest, Object, kinds::INFRA};
 
 use super::Context;
 use crate::owner::{MANAGER, Owner};
 
 const FINALIZER: &str = "hostedcluster.densityops.com/cleanup";
 
+/// Reading one cannot fail, so an Infra that does not decode still gets a status and can still be deleted.
+#[derive(Clone, PartialEq)]
 pub struct Stored {
     pub owner: Owner,
     pub candidate: Candidate,
@@ -30,23 +33,44 @@ pub struct Stored {
     version: String,
 }
 
-impl Stored {
-    pub fn read(object: &Object) -> Self {
-        let meta = &object.metadata;
-        let candidate = Candidate::from_cluster(&json!(object), "");
-        Self {
-            owner: Owner { key: candidate.key.clone(), uid: meta.uid.clone().unwrap_or_default() },
-            candidate,
-            generation: meta.generation,
-            is_provisioned: object.labels().get(PROVISIONED_LABEL).is_some_and(|value| value == "true"),
-            has_met_its_cluster: object.data["status"]["provisioned"] == true,
-            is_leaving: meta.deletion_timestamp.is_some(),
-            status: InfraStatus::deserialize(&object.data["status"]).unwrap_or_default(),
-            finalizers: meta.finalizers.clone().unwrap_or_default(),
-            version: meta.resource_version.clone().unwrap_or_default(),
-        }
+impl Digest for Stored {
+    fn read(key: &ObjectKey, object: &Value) -> Option<Self> {
+        let metadata = &object["metadata"];
+        let text = |name: &str| metadata[name].as_str().unwrap_or_default().to_owned();
+        Some(Self {
+            owner: Owner { key: key.clone(), uid: text("uid") },
+            candidate: Candidate::from_cluster(object, &key.namespace),
+            generation: metadata["generation"].as_i64(),
+            is_provisioned: metadata["labels"][PROVISIONED_LABEL] == "true",
+            has_met_its_cluster: object["status"]["provisioned"] == true,
+            is_leaving: !metadata["deletionTimestamp"].is_null(),
+            status: InfraStatus::deserialize(&object["status"]).unwrap_or_default(),
+            finalizers: Deserialize::deserialize(&metadata["finalizers"]).unwrap_or_default(),
+            version: text("resourceVersion"),
+        })
+    }
+}
+
+/// The versions of each Infra that this process has overwritten. Reconciling one would only repeat those writes.
+#[derive(Default)]
+pub struct Superseded(Mutex<HashMap<ObjectKey, Vec<String>>>);
+
+impl Superseded {
+    /// Says yes only once for a version, so that nothing can keep an Infra from being reconciled.
+    pub fn take(&self, infra: &Stored) -> bool {
+        let all = &mut *self.0.lock();
+        let mut versions = all.remove(&infra.owner.key).unwrap_or_default();
+        let Some(at) = versions.iter().position(|version| *version == infra.version) else { return false };
+        all.insert(infra.owner.key.clone(), versions.split_off(at + 1));
+        true
     }
 
+    pub fn forget(&self, infra: &ObjectKey) {
+        self.0.lock().remove(infra);
+    }
+}
+
+impl Stored {
     /// Notes for the next status that the cluster which this Infra was made for exists.
     pub fn meet(&mut self, clusters: &[HostedCluster]) {
         self.has_met_its_cluster |=
@@ -73,22 +97,29 @@ impl Stored {
         let patch = self.guarded("/metadata/finalizers", json!(self.finalizers))?;
         let api = INFRA.metadata_within(&context.client, &self.owner.key.namespace);
         match api.patch(&self.owner.key.name, &params(), &patch).await {
-            Ok(updated) => self.version = updated.metadata.resource_version.unwrap_or_default(),
+            Ok(updated) => self.advance(updated, context),
             Err(kube::Error::Api(status)) if status.is_not_found() && !present => {}
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    pub async fn set_status(&self, status: &InfraStatus, context: &Context) -> Result<(), kube::Error> {
+    pub async fn set_status(&mut self, status: &InfraStatus, context: &Context) -> Result<(), kube::Error> {
         if *status == self.status {
             return Ok(());
         }
         context.metrics.writing(INFRA, "status");
-        let api = INFRA.within(&context.client, &self.owner.key.namespace);
+        let api = INFRA.metadata_within(&context.client, &self.owner.key.namespace);
         match api.patch_status(&self.owner.key.name, &params(), &self.guarded("/status", json!(status))?).await {
             Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            result => result.map(drop),
+            result => result.map(|updated| self.advance(updated, context)),
+        }
+    }
+
+    fn advance(&mut self, updated: Object<true>, context: &Context) {
+        let old = std::mem::replace(&mut self.version, updated.metadata.resource_version.unwrap_or_default());
+        if old != self.version {
+            context.superseded.0.lock().entry(self.owner.key.clone()).or_default().push(old);
         }
     }
 

@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::runtime::controller::Action;
 use tokio::time::{sleep, timeout};
 use tombolo_api::value::ObjectKey;
 use tombolo_cluster::kinds::{self, Kind};
@@ -37,9 +36,9 @@ pub async fn retire(
     Ok(true)
 }
 
-pub async fn finalize(infra: &mut Stored, running: &Running, context: &Context) -> Result<Action, kube::Error> {
+pub async fn finalize(infra: &mut Stored, running: &Running, context: &Context) -> Result<(), kube::Error> {
     if !infra.has_finalizer() {
-        return Ok(Action::await_change());
+        return Ok(());
     }
     if retire(&infra.owner, running, context, |_, _| false).await? {
         infra.set_finalizer(false, context).await?;
@@ -51,7 +50,7 @@ pub async fn finalize(infra: &mut Stored, running: &Running, context: &Context) 
             .set_status(&status::next(infra, &infra.candidate.spec, &progress, running, Timestamp::now()), context)
             .await?;
     }
-    Ok(Action::await_change())
+    Ok(())
 }
 
 /// An Infra whose finalizer was removed by hand leaves its claim and its policies in other namespaces. The garbage
@@ -77,9 +76,6 @@ async fn sweep(context: &Context) -> Result<(), kube::Error> {
         let has_pods = context.pods.group(&owner.key.to_string()).iter().any(|(_, pod)| pod.owner_uid == owner.uid);
         if live.as_ref().is_some_and(|infra| infra.metadata.uid.as_ref() == Some(&owner.uid)) || has_pods {
             continue;
-        }
-        if live.is_none() {
-            context.wakeups.forget(&owner.key);
         }
         context.children.prune(&owner, |kind, _| kind != kinds::NETWORK_POLICY).await?;
         context.claims.narrow(&owner, None).await?;
