@@ -91,6 +91,25 @@ controller:
   podAnnotations: {}
   extraEnv: []
 
+# The pods that serve the VLANs. A change here replaces every one of them at once.
+dataplane:
+  # Laid over the default requests: 32Mi, and 50m of CPU, or 100m in an ActiveStandby pair.
+  resources: {}
+  # Labels of the nodes that have the VLANs. kubernetes.io/os is always there.
+  nodeSelector: {}
+  # Taints that they tolerate.
+  tolerations: []
+  # Their affinity. The two pods of a pair still prefer different nodes.
+  affinity: {}
+  # Their PriorityClass. Choose one that is no lower than that of the VMs.
+  priorityClassName: ""
+  # More labels for them.
+  podLabels: {}
+  # More annotations for them.
+  podAnnotations: {}
+  # [{name: my-secret}]. Each is looked for in the Infra's own namespace: tombolo copies no Secret.
+  imagePullSecrets: []
+
 # The start of every object's name. Empty means that it comes from the release's name.
 fullnameOverride: ""
 

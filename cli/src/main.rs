@@ -6,6 +6,7 @@ mod dataplane;
 mod inputs;
 mod logging;
 mod output;
+mod settings;
 mod validate;
 mod webhook;
 
@@ -30,7 +31,7 @@ enum Command {
     /// Serve the admission webhook: /mutate and /validate.
     Webhook(webhook::Args),
     /// Run a data plane for each Infra in the cluster.
-    Controller(controller::Args),
+    Controller(Box<controller::Args>),
     /// Serve one VLAN, in a pod or standalone.
     Dataplane(dataplane::Args),
     /// Check Infra manifests by the webhook's offline rules. Exits 0 if valid, 1 if invalid, 2 if unusable.
@@ -43,7 +44,7 @@ fn main() -> ExitCode {
     let Cli { command, logging } = Cli::parse();
     let result = match command {
         Command::Webhook(args) => serve(&logging, |shutdown| webhook::run(args, shutdown)),
-        Command::Controller(args) => serve(&logging, |shutdown| controller::run(args, shutdown)),
+        Command::Controller(args) => serve(&logging, |shutdown| controller::run(*args, shutdown)),
         Command::Dataplane(args) => serve(&logging, |shutdown| dataplane::run(args, shutdown)),
         Command::Validate(args) => return validate::run(&args),
         Command::Crds => crds::run(),

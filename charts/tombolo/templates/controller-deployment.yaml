@@ -7,6 +7,22 @@
   "dataplane-image" (include "tombolo.image" .)
   "dataplane-pull-policy" .Values.image.pullPolicy
 }}
+{{- $dataplane := .Values.dataplane | default dict }}
+{{- range $field, $value := omit $dataplane "priorityClassName" "imagePullSecrets" }}
+{{- if $value }}
+{{- $_ := set $flags (printf "dataplane-%s" (kebabcase $field)) (toJson $value) }}
+{{- end }}
+{{- end }}
+{{- with $dataplane.priorityClassName }}
+{{- $_ := set $flags "dataplane-priority-class" . }}
+{{- end }}
+{{- with $dataplane.imagePullSecrets }}
+{{- $names := list }}
+{{- range . }}
+{{- $names = append $names .name }}
+{{- end }}
+{{- $_ := set $flags "dataplane-pull-secrets" (join "," $names) }}
+{{- end }}
 {{- with .Values.metrics.namespaces }}
 {{- $_ := set $flags "metrics-namespaces" (join "," .) }}
 {{- end -}}

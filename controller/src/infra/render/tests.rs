@@ -6,6 +6,7 @@ use tombolo_api::{
 use tombolo_cluster::Digest;
 
 use super::*;
+use crate::settings::PodSettings;
 
 fn owner() -> Owner {
     Owner { key: ObjectKey::new("clusters", "tenant"), uid: "the-uid".to_owned() }
@@ -29,10 +30,15 @@ fn link(plan: &Plan, config: &str, tuning: Tuning) -> Result<Link, String> {
 const BRIDGE: &str = r#"{"cniVersion": "0.4.0", "name": "vms", "type": "bridge", "bridge": "br0", "vlan": 100}"#;
 
 fn rendered(plan: &Plan, facts: &Facts) -> Rendering {
+    rendered_with(plan, facts, PodSettings::default())
+}
+
+fn rendered_with(plan: &Plan, facts: &Facts, pod: PodSettings) -> Rendering {
     let settings = Settings {
         image: "tombolo:test".to_owned(),
         pull_policy: "IfNotPresent".to_owned(),
         metrics_namespaces: vec!["monitoring".to_owned()],
+        pod,
     };
     render(&owner(), plan, &link(plan, BRIDGE, Tuning::Chained).unwrap(), facts, &settings)
 }
@@ -71,6 +77,24 @@ fn only_a_change_of_address_changes_the_pod() {
     let live = json!({"infraComponents": {"dhcp": {"leaseTime": "2h"}, "proxy": {"routes": routes}}});
     assert_eq!(workload(live), workload(json!({})));
     assert_ne!(workload(json!({"infraComponents": {"dns": {"serverIP": "192.168.100.9"}}})), workload(json!({})));
+}
+
+#[test]
+fn the_admins_pod_settings_add_to_what_a_pair_needs() {
+    let preferred = "preferredDuringSchedulingIgnoredDuringExecution";
+    let affinity = json!({"podAntiAffinity": {preferred: [{"weight": 5, "podAffinityTerm": {"topologyKey": "zone"}}]}});
+    let settings = PodSettings {
+        resources: r#"{"limits": {"cpu": 0.05, "memory": "1Gi"}}"#.parse().unwrap(),
+        node_selector: r#"{"vlans": ""}"#.parse().unwrap(),
+        affinity: affinity.to_string().parse().unwrap(),
+        ..PodSettings::default()
+    };
+    let rendering = rendered_with(&plan(json!({"availability": "ActiveStandby"})), &Facts::default(), settings);
+    let pod = &find(&rendering, kinds::STATEFUL_SET)["spec"]["template"]["spec"];
+    assert_eq!(pod["containers"][0]["resources"]["requests"], json!({"cpu": "0.05", "memory": "32Mi"}));
+    assert_eq!(pod["nodeSelector"], json!({"kubernetes.io/os": "linux", "vlans": ""}));
+    let terms = &pod["affinity"]["podAntiAffinity"][preferred];
+    assert_eq!([&terms[0]["weight"], &terms[1]["weight"]], [5, 100]);
 }
 
 #[test]

@@ -1,11 +1,11 @@
 //! The pods. They are a StatefulSet because a Deployment starts the new pod while the old one still holds the addresses.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tombolo_api::{dataplane::ELECTION_KEY, infra::Availability, value::ObjectKey};
 use tombolo_cluster::kinds;
 
 use super::{Facts, Link, METRICS_PORT, Scope, Tuning, link::INTERFACE, network::METRICS};
-use crate::{Settings, children::Rendered};
+use crate::{Settings, children::Rendered, quantity::millis, settings::Resources};
 
 /// On a pod: [`super::Rendering::link`].
 pub const LINK_ANNOTATION: &str = "hostedcluster.densityops.com/link";
@@ -38,6 +38,10 @@ pub(super) fn stateful_set(
     let mut metadata = scope.owner.marks();
     let annotations = json!({LINK_ANNOTATION: link.hash, NETWORKS_ANNOTATION: link.selection});
     json_patch::merge(&mut metadata, &json!({"labels": scope.pod_labels(), "annotations": annotations}));
+    json_patch::merge(
+        &mut metadata,
+        &json!({"labels": settings.pod.labels.0, "annotations": settings.pod.annotations.0}),
+    );
     let tuning = (link.tuning == Tuning::Unavailable).then_some(Tuning::UNAVAILABLE);
     let content = json!({
         "metadata": {"annotations": {TUNING_ANNOTATION: tuning, RETRY_ANNOTATION: facts.retry.map(|count| count.to_string())}},
@@ -57,16 +61,11 @@ pub(super) fn stateful_set(
 fn pod(scope: &Scope<'_>, link: &Link, election: Option<&ObjectKey>, settings: &Settings) -> Value {
     let mut volumes = vec![json!({"name": "state", "emptyDir": {}})];
     volumes.extend(election.map(|secret| json!({"name": "election", "secret": {"secretName": secret.name}})));
-    let apart = json!({"labelSelector": {"matchLabels": scope.pod_labels()}, "topologyKey": "kubernetes.io/hostname"});
-    let affinity = json!({
-        "podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]},
-    });
-    json!({
+    let mut pod = json!({
         "serviceAccountName": scope.names.base,
         "enableServiceLinks": false,
         "terminationGracePeriodSeconds": GRACE_SECONDS,
         "nodeSelector": {"kubernetes.io/os": "linux"},
-        "affinity": election.map(|_| affinity),
         "securityContext": {
             // Capabilities reach only uid 0. Otherwise the image or the platform chooses the user.
             "runAsNonRoot": election.is_none(),
@@ -76,7 +75,27 @@ fn pod(scope: &Scope<'_>, link: &Link, election: Option<&ObjectKey>, settings: &
         },
         "volumes": volumes,
         "containers": [container(scope, link, election.is_some(), settings)],
-    })
+    });
+    json_patch::merge(&mut pod, &settings.pod.spec());
+    if election.is_some() {
+        let apart =
+            json!({"labelSelector": {"matchLabels": scope.pod_labels()}, "topologyKey": "kubernetes.io/hostname"});
+        let terms = &mut pod["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"];
+        let chosen = terms.as_array().cloned().unwrap_or_default();
+        *terms = chosen.into_iter().chain([json!({"weight": 100, "podAffinityTerm": apart})]).collect();
+    }
+    pod
+}
+
+fn resources(chosen: &Resources, link: &Link, elects: bool) -> Value {
+    let Resources { mut requests, mut limits } = chosen.clone();
+    // The request is also the pod's share of a busy node, and a holder that is starved loses the election.
+    for (name, usual) in [("cpu", if elects { "100m" } else { "50m" }), ("memory", "32Mi")] {
+        let lower_limit = limits.get(name).filter(|limit| millis(limit) < millis(usual));
+        requests.entry(name.to_owned()).or_insert_with(|| lower_limit.map_or(usual, String::as_str).to_owned());
+    }
+    limits.extend(link.resource.iter().map(|name| (name.clone(), "1".to_owned())));
+    json!({"requests": requests, "limits": limits})
 }
 
 fn container(scope: &Scope<'_>, link: &Link, elects: bool, settings: &Settings) -> Value {
@@ -99,7 +118,6 @@ fn container(scope: &Scope<'_>, link: &Link, elects: bool, settings: &Settings) 
     let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": path}}});
     let (port_name, port, protocol) = METRICS;
     let probe = |path, period, failures| json!({"httpGet": {"path": path, "port": port_name}, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures});
-    let limits: Map<_, _> = link.resource.iter().map(|name| (name.clone(), json!("1"))).collect();
     json!({
         "name": "dataplane",
         "image": settings.image,
@@ -109,8 +127,7 @@ fn container(scope: &Scope<'_>, link: &Link, elects: bool, settings: &Settings) 
         "ports": [{"name": port_name, "containerPort": port, "protocol": protocol}],
         "readinessProbe": probe("/readyz", 1, 3),
         "livenessProbe": probe("/healthz", 10, 6),
-        // The request is also the pod's share of a busy node, and a holder that is starved loses the election.
-        "resources": {"requests": {"cpu": if elects { "100m" } else { "50m" }, "memory": "32Mi"}, "limits": limits},
+        "resources": resources(&settings.pod.resources, link, elects),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": capabilities},
         "volumeMounts": mounts,

@@ -1,0 +1,274 @@
+//! What the operator's admin chooses for every data plane. Each part is checked as it is parsed, since a change rolls
+//! every data plane at once.
+
+use std::{collections::BTreeMap, str::FromStr};
+
+use k8s_openapi::api::core::v1::{Affinity, Toleration};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tombolo_api::value::parse_object_name;
+
+use crate::quantity::millis;
+
+/// Labels and annotations of a pod that tombolo, the StatefulSet or Multus relies on. One that ends in `/` is a prefix.
+const RESERVED: [&str; 8] = [
+    "app.kubernetes.io/name",
+    "app.kubernetes.io/instance",
+    "app.kubernetes.io/managed-by",
+    "controller-revision-hash",
+    "apps.kubernetes.io/",
+    "statefulset.kubernetes.io/",
+    "hostedcluster.densityops.com/",
+    "k8s.v1.cni.cncf.io/",
+];
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub image: String,
+    pub pull_policy: String,
+    /// Namespaces whose pods may scrape the data planes.
+    pub metrics_namespaces: Vec<String>,
+    pub pod: PodSettings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodSettings {
+    pub resources: Resources,
+    pub node_selector: NodeSelector,
+    pub tolerations: Tolerations,
+    pub affinity: PodAffinity,
+    pub priority_class: Option<String>,
+    pub labels: PodLabels,
+    pub annotations: PodAnnotations,
+    /// Secrets in each Infra's own namespace. None is copied there: that would hand the credentials to its tenants.
+    pub pull_secrets: Vec<String>,
+}
+
+impl PodSettings {
+    /// A merge patch for a pod's spec, in which null stands for each field that was left alone.
+    pub(crate) fn spec(&self) -> Value {
+        let secrets: Vec<_> = self.pull_secrets.iter().map(|name| json!({"name": name})).collect();
+        json!({
+            "nodeSelector": self.node_selector.0,
+            "tolerations": (!self.tolerations.0.is_empty()).then_some(&self.tolerations.0),
+            "affinity": (self.affinity.0 != Affinity::default()).then_some(&self.affinity.0),
+            "priorityClassName": self.priority_class,
+            "imagePullSecrets": (!secrets.is_empty()).then_some(secrets),
+        })
+    }
+}
+
+type Strings = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Resources {
+    pub(crate) requests: Strings,
+    pub(crate) limits: Strings,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeSelector(pub(crate) Strings);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tolerations(pub(crate) Vec<Toleration>);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodAffinity(pub(crate) Affinity);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodLabels(pub(crate) Strings);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodAnnotations(pub(crate) Strings);
+
+impl FromStr for Resources {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        struct Written {
+            requests: BTreeMap<String, Value>,
+            limits: BTreeMap<String, Value>,
+        }
+        let written: Written = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let amounts = |part: &str, amounts: BTreeMap<String, Value>| -> Result<Strings, String> {
+            let check = |(name, amount): (String, Value)| {
+                let is_known = matches!(name.as_str(), "cpu" | "memory" | "ephemeral-storage");
+                if !is_known && !name.contains('/') && !name.starts_with("hugepages-") {
+                    return Err(format!("{part}.{name}: no such resource; use cpu, memory or ephemeral-storage"));
+                }
+                let text = amount.as_str().map_or_else(|| amount.to_string(), str::to_owned);
+                millis(&text).ok_or(format!("{part}.{name}: {amount} is not a quantity such as 100m or 64Mi"))?;
+                Ok((name, text))
+            };
+            amounts.into_iter().map(check).collect()
+        };
+        let (requests, limits) = (amounts("requests", written.requests)?, amounts("limits", written.limits)?);
+        for (name, request) in &requests {
+            if let Some(limit) = limits.get(name).filter(|limit| millis(limit) < millis(request)) {
+                return Err(format!("requests.{name}: {request} is more than its limit, {limit}"));
+            }
+        }
+        Ok(Self { requests, limits })
+    }
+}
+
+impl FromStr for NodeSelector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        labels(text).map(Self)
+    }
+}
+
+impl FromStr for PodLabels {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        labels(text).and_then(unreserved).map(Self)
+    }
+}
+
+impl FromStr for PodAnnotations {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let annotations: Strings = strict(text)?;
+        annotations.keys().try_for_each(|key| check_key(key))?;
+        unreserved(annotations).map(Self)
+    }
+}
+
+impl FromStr for PodAffinity {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        strict(text).map(Self)
+    }
+}
+
+impl FromStr for Tolerations {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut tolerations: Vec<Toleration> = strict(text)?;
+        for (index, toleration) in tolerations.iter_mut().enumerate() {
+            // The API server drops an empty field, and its absence would read as drift.
+            let Toleration { key, operator, value, effect, .. } = toleration;
+            for field in [key, operator, value, effect] {
+                field.take_if(|text| text.is_empty());
+            }
+            check_toleration(toleration).map_err(|why| format!("[{index}]: {why}"))?;
+        }
+        Ok(Self(tolerations))
+    }
+}
+
+fn check_toleration(toleration: &Toleration) -> Result<(), String> {
+    let Toleration { key, operator, value, effect, toleration_seconds } = toleration;
+    key.as_deref().map_or(Ok(()), check_key)?;
+    match (operator.as_deref().unwrap_or("Equal"), key, value) {
+        ("Exists", _, None) | ("Equal", Some(_), _) => {}
+        ("Exists", ..) => return Err("the operator Exists takes no value".to_owned()),
+        ("Equal", ..) => return Err("with no key, the operator must be Exists".to_owned()),
+        (other, ..) => return Err(format!("{other:?} is no operator: use Equal or Exists")),
+    }
+    match (effect.as_deref(), toleration_seconds) {
+        (Some("NoExecute"), _) | (None | Some("NoSchedule" | "PreferNoSchedule"), None) => Ok(()),
+        (_, Some(_)) => Err("tolerationSeconds needs the effect NoExecute".to_owned()),
+        (Some(other), None) => Err(format!("{other:?} is no effect: use NoSchedule, PreferNoSchedule or NoExecute")),
+    }
+}
+
+/// Kubernetes' types skip a field that they do not know, so a misspelt one shows only by not coming back.
+fn strict<T: Serialize + DeserializeOwned>(text: &str) -> Result<T, String> {
+    let written: Value = serde_json::from_str(text).map_err(|error| format!("not JSON: {error}"))?;
+    let parsed = T::deserialize(&written).map_err(|error| error.to_string())?;
+    match lost(&written, &json!(parsed)) {
+        Some(path) => Err(format!("{}: unknown field", path.trim_start_matches('.'))),
+        None => Ok(parsed),
+    }
+}
+
+fn lost(written: &Value, kept: &Value) -> Option<String> {
+    match written {
+        Value::Null => None,
+        _ if kept.is_null() => Some(String::new()),
+        Value::Object(fields) => {
+            fields.iter().find_map(|(name, it)| Some(format!(".{name}{}", lost(it, &kept[name])?)))
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().find_map(|(at, it)| Some(format!("[{at}]{}", lost(it, &kept[at])?)))
+        }
+        _ => None,
+    }
+}
+
+fn labels(text: &str) -> Result<Strings, String> {
+    let labels: Strings = strict(text)?;
+    for (key, value) in &labels {
+        check_key(key)?;
+        if !value.is_empty() && !is_word(value) {
+            return Err(format!("{key}: {value:?} is not a label's value: use up to 63 letters, digits and inner -_."));
+        }
+    }
+    Ok(labels)
+}
+
+fn check_key(key: &str) -> Result<(), String> {
+    let is_valid =
+        key.split_once('/').map_or(is_word(key), |(domain, name)| parse_object_name(domain).is_ok() && is_word(name));
+    if is_valid { Ok(()) } else { Err(format!("{key:?} is not a key such as zone or example.com/zone")) }
+}
+
+fn is_word(text: &str) -> bool {
+    let is_edge = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.starts_with(is_edge)
+        && text.ends_with(is_edge)
+        && text.chars().all(|c| is_edge(c) || "-_.".contains(c))
+}
+
+fn unreserved(entries: Strings) -> Result<Strings, String> {
+    let is_reserved = |key: &&String| RESERVED.iter().any(|it| key == it || (it.ends_with('/') && key.starts_with(it)));
+    match entries.keys().find(is_reserved) {
+        Some(key) => Err(format!("{key} is reserved: tombolo, Kubernetes or Multus sets it on the pod")),
+        None => Ok(entries),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal<T: FromStr<Err = String>>(text: &str) -> String {
+        text.parse::<T>().err().unwrap_or_default()
+    }
+
+    #[test]
+    fn a_bad_value_is_refused_with_its_place_and_cause() {
+        let terms = r#"{"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"match": []}]}}}"#;
+        for (error, expected) in [
+            (refusal::<Resources>(r#"{"request": {}}"#), "unknown field `request`"),
+            (refusal::<Resources>(r#"{"limits": {"mem": "1Gi"}}"#), "limits.mem: no such resource"),
+            (refusal::<Resources>(r#"{"limits": {"memory": "64MB"}}"#), r#"limits.memory: "64MB" is not a quantity"#),
+            (
+                refusal::<Resources>(r#"{"requests": {"cpu": 1}, "limits": {"cpu": "900m"}}"#),
+                "more than its limit, 900m",
+            ),
+            (refusal::<NodeSelector>("zone=a"), "not JSON"),
+            (refusal::<NodeSelector>(r#"{"zone": "a b"}"#), r#"zone: "a b" is not a label's value"#),
+            (refusal::<Tolerations>(r#"[{"key": "a"}, {"keys": "b"}]"#), "[1].keys: unknown field"),
+            (refusal::<Tolerations>(r#"[{"key": "", "value": "b"}]"#), "[0]: with no key"),
+            (refusal::<Tolerations>(r#"[{"key": "a", "effect": "noschedule"}]"#), r#""noschedule" is no effect"#),
+            (refusal::<Tolerations>(r#"[{"key": "a", "tolerationSeconds": 5}]"#), "needs the effect NoExecute"),
+            (refusal::<PodAffinity>(terms), "nodeSelectorTerms[0].match: unknown field"),
+            (refusal::<PodLabels>(r#"{"app.kubernetes.io/name": "x"}"#), "app.kubernetes.io/name is reserved"),
+            (refusal::<PodAnnotations>(r#"{"k8s.v1.cni.cncf.io/networks": "x"}"#), "is reserved"),
+            (refusal::<PodAnnotations>(r#"{"a/b/c": "x"}"#), r#""a/b/c" is not a key"#),
+        ] {
+            assert!(error.contains(expected), "{error:?} lacks {expected:?}");
+        }
+    }
+}
