@@ -8,6 +8,8 @@ pub const STATE: &str = "/run/lab";
 pub const BIN: &str = "/run/lab/bin";
 /// The CNI plugins that the node can call.
 pub const CNI_BIN: &str = "/run/lab/cni/bin";
+/// A folder on the host's disk, for what must really be synced. Only a bare lab has one.
+pub const DISK: &str = "/run/lab/disk";
 pub const LOGS: &str = "/run/lab/logs";
 pub const KUBECONFIG: &str = "/run/lab/kubeconfig";
 /// Signs the API server's certificate and those of the stand-in control plane.

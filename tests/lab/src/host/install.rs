@@ -36,6 +36,39 @@ pub(super) fn debian(packages: &BTreeSet<&str>) -> Result<()> {
         bail!("install your distribution's equivalents of these Debian packages, then try again: {list}");
     }
     eprintln!("lab: installing with apt-get: {list}");
+    apt_install(&[], packages).with_context(|| format!("install these packages, then try again: {list}"))
+}
+
+/// Unpacks Debian packages, and those of their dependencies that the machine lacks, into the folder that it returns.
+///
+/// Installing a server's package would start it on the host's network.
+pub fn unpack_debian(packages: &BTreeSet<&str>) -> Result<PathBuf> {
+    let root = cache()?.join("debian");
+    let _turn = wait_for_turn()?;
+    let receipt = |package: &str| root.join(format!("{package}.unpacked"));
+    let missing: BTreeSet<_> = packages.iter().copied().filter(|package| !receipt(package).exists()).collect();
+    if missing.is_empty() {
+        return Ok(root);
+    }
+    let list = spaced(&missing);
+    ensure!(on_path("apt-get").next().is_some(), "this needs apt-get, to fetch these Debian packages: {list}");
+    eprintln!("lab: unpacking into {}: {list}", root.display());
+    let downloads = tempfile::tempdir_in(cache()?)?;
+    fs::create_dir(downloads.path().join("partial"))?;
+    let archives = format!("Dir::Cache::archives={}", downloads.path().display());
+    // apt's own user may not enter the cache.
+    apt_install(&["--download-only", "--reinstall", "-o", &archives, "-o", "APT::Sandbox::User=root"], &missing)?;
+    for file in fs::read_dir(&downloads)? {
+        let file = file?.path();
+        if file.extension().is_some_and(|extension| extension == "deb") {
+            run(Command::new("dpkg-deb").arg("--extract").arg(file).arg(&root))?;
+        }
+    }
+    missing.into_iter().try_for_each(|package| fs::write(receipt(package), ""))?;
+    Ok(root)
+}
+
+fn apt_install(options: &[&str], packages: &BTreeSet<&str>) -> Result<()> {
     let apt = |args: &[&str]| {
         let mut command = as_root("env")?;
         command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=120"]).args(args);
@@ -45,8 +78,7 @@ pub(super) fn debian(packages: &BTreeSet<&str>) -> Result<()> {
     if let Err(error) = run(&mut apt(&["update"])?) {
         eprintln!("lab: {error:#}; trying with the package lists at hand");
     }
-    run(apt(&["install", "--yes", "--no-remove", "--no-install-recommends"])?.args(packages))
-        .with_context(|| format!("install these packages, then try again: {list}"))
+    run(apt(&["install", "--yes", "--no-remove", "--no-install-recommends"])?.args(options).args(packages))
 }
 
 pub(super) fn conda_forge(packages: &BTreeSet<&str>, prefix: &Path) -> Result<()> {

@@ -14,14 +14,26 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
+pub use install::unpack_debian;
 pub(crate) use supervisor::supervise;
 pub use tools::Tools;
 
 use crate::stage;
 
+/// How much of a cluster a lab runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Form {
+    Whole,
+    /// etcd and the API server. Objects are stored, and nothing acts on them.
+    ApiOnly,
+    /// No cluster. This form alone has [`crate::layout::DISK`].
+    Bare,
+}
+
 /// What each stage of a lab is told.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Plan {
+    pub form: Form,
     pub tools: Tools,
     pub binary: PathBuf,
     pub multus: Option<PathBuf>,
@@ -30,22 +42,30 @@ pub(crate) struct Plan {
     pub launcher_pid: u32,
     /// Filled in once they exist.
     pub cgroups: Vec<cgroups::Cgroup>,
+    pub disk: Option<PathBuf>,
 }
 
 /// A command that boots a lab with `binary` as the product, runs `command` in it and exits with that command's code.
 ///
 /// `launcher` is the file of the running program, which must call [`crate::run_stage_if_asked`].
 pub fn launch(launcher: &Path, tools: &Tools, binary: &Path, command: Vec<String>) -> Result<Command> {
+    launch_as(Form::Whole, launcher, tools, binary, command)
+}
+
+/// Like [`launch`], for a lab of any form.
+pub fn launch_as(form: Form, launcher: &Path, tools: &Tools, binary: &Path, command: Vec<String>) -> Result<Command> {
     let existing = |path: &Path| path.canonicalize().with_context(|| format!("cannot find {}", path.display()));
     let multus = env::var_os("LAB_MULTUS").filter(|path| !path.is_empty());
     let multus = multus.map(|path| existing(path.as_ref()).context("LAB_MULTUS")).transpose()?;
     let plan = Plan {
+        form,
         tools: tools.clone(),
         binary: existing(binary)?,
         multus,
         command,
         launcher_pid: std::process::id(),
         cgroups: Vec::new(),
+        disk: None,
     };
     let program = if geteuid().is_root() { Command::new(stage::THIS_PROGRAM) } else { as_root(launcher)? };
     stage::command(program, "supervise", &plan)

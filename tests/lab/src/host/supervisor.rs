@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{SigSet, Signal};
 
-use super::Plan;
 use super::cgroups::Claim;
+use super::{Form, Plan};
 use crate::command::exit_code;
 use crate::stage;
 
@@ -24,6 +24,11 @@ pub(crate) fn supervise(mut plan: Plan) -> Result<i32> {
 
     let claim = Claim::new().context("making the lab's cgroups")?;
     plan.cgroups = claim.cgroups();
+    // Not in /tmp, which is often in memory.
+    let disk =
+        (plan.form == Form::Bare).then(|| tempfile::Builder::new().prefix("tombolo-lab-").tempdir_in("/var/tmp"));
+    let disk = disk.transpose().context("making a folder in /var/tmp")?;
+    plan.disk = disk.as_ref().map(|folder| folder.path().to_owned());
     unshare(CloneFlags::CLONE_NEWPID).context("making a PID namespace (in a container, the lab needs privileges)")?;
     let mut init = stage::command(Command::new(stage::THIS_PROGRAM), "init", &plan)?.spawn()?;
 

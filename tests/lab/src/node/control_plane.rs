@@ -8,7 +8,7 @@ use super::pki::PKI;
 use crate::api;
 use crate::layout::{ADMIN_CERT, ADMIN_KEY, CA_CERT, ETCD, KUBECONFIG, NODE_IP, SERVICE_CIDR, STATE};
 
-pub(super) fn start() -> Result<()> {
+pub(super) fn start_api_server() -> Result<()> {
     daemon::ETCD.launch(&format!(
         "--data-dir={STATE}/etcd --listen-client-urls={ETCD} --advertise-client-urls={ETCD}
          --listen-peer-urls=http://127.0.0.1:2380 --heartbeat-interval=50 --election-timeout=250"
@@ -33,8 +33,10 @@ pub(super) fn start() -> Result<()> {
     api::create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &attachment_definition())?;
     daemon::API_SERVER.wait_until("the attachments' kind to be served", || {
         api::list("/apis/k8s.cni.cncf.io/v1/network-attachment-definitions")
-    })?;
+    })
+}
 
+pub(super) fn start_controllers() -> Result<()> {
     let client = format!(
         "--kubeconfig={KUBECONFIG} --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000"
     );

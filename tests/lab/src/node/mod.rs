@@ -19,8 +19,8 @@ use nix::sys::wait::{WaitStatus, wait};
 pub(crate) use control_plane::wait_for_api_server;
 
 use crate::command::exit_code;
-use crate::host::Plan;
-use crate::layout::{BIN, CNI_BIN, KUBECONFIG, LOGS, NODE_IP, SERVICE_CIDR, state, write};
+use crate::host::{Form, Plan};
+use crate::layout::{BIN, CNI_BIN, DISK, KUBECONFIG, LOGS, NODE_IP, SERVICE_CIDR, state, write};
 use crate::{Cmd, stage};
 
 /// PID 1. It only reaps, which would steal the exit codes of any other children that it had.
@@ -29,6 +29,7 @@ pub(crate) fn init(plan: &Plan) -> Result<i32> {
     SigSet::all().thread_unblock()?;
     isolation::enter(&plan.cgroups)?;
     gather_programs(plan)?;
+    plan.disk.iter().try_for_each(|folder| symlink(folder, DISK))?;
 
     let mut node = stage::command(Command::new(state("bin/xtask")), "node", plan)?;
     for proxy in ["http_proxy", "https_proxy", "all_proxy"] {
@@ -59,7 +60,11 @@ pub(crate) fn init(plan: &Plan) -> Result<i32> {
 pub(crate) fn run(plan: &Plan) -> Result<i32> {
     let started = Instant::now();
     let version = if plan.cgroups.iter().any(|cgroup| cgroup.is_v2()) { 2 } else { 1 };
-    eprintln!("lab: booting a one-node cluster (cgroup v{version})");
+    match plan.form {
+        Form::Whole => eprintln!("lab: booting a one-node cluster (cgroup v{version})"),
+        Form::ApiOnly => eprintln!("lab: booting an API server"),
+        Form::Bare => {}
+    }
     boot(plan).inspect_err(|_| eprintln!("{}", daemon::recent_logs()))?;
     eprintln!("lab: ready after {:.1} s", started.elapsed().as_secs_f32());
 
@@ -70,10 +75,17 @@ pub(crate) fn run(plan: &Plan) -> Result<i32> {
 
 fn boot(plan: &Plan) -> Result<()> {
     network()?;
+    if plan.form == Form::Bare {
+        return Ok(());
+    }
     pki::create()?;
+    if plan.form == Form::ApiOnly {
+        return control_plane::start_api_server();
+    }
     thread::scope(|scope| {
         let runtime = scope.spawn(|| worker::start_runtime(plan));
-        control_plane::start()?;
+        control_plane::start_api_server()?;
+        control_plane::start_controllers()?;
         runtime.join().map_err(|_| anyhow!("starting the container runtime panicked"))?
     })?;
     worker::join_cluster()

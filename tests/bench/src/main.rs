@@ -1,0 +1,35 @@
+//! `cargo xtask bench`. `docs/performance.md` has the method and the results.
+//!
+//! Each [`Part`] runs in a lab of its own, and returns rows.
+#![allow(dead_code)]
+
+mod launch;
+mod part;
+mod row;
+mod samples;
+mod table;
+mod usage;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use part::{Part, Setting};
+use row::{Goal, Row};
+
+/// In the order in which they run.
+const PARTS: &[Part] = &[];
+
+fn main() -> ExitCode {
+    if let Some(code) = tombolo_lab::run_stage_if_asked() {
+        return code;
+    }
+    let outcome = match std::env::args_os().nth(1) {
+        Some(first) if first == part::MARKER => Setting::parse_from(std::env::args_os().skip(1)).measure(),
+        _ => launch::run(&launch::Options::parse()),
+    };
+    if let Err(error) = &outcome {
+        eprintln!("error: {error:#}");
+    }
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,52 @@
+//! Rounds, and the figures drawn from them.
+
+use anyhow::Result;
+
+/// Measures each contender `rounds` times, in turns, so that a slow spell of the machine falls on all alike.
+///
+/// Returns the samples of each contender, in the contenders' order.
+pub fn alternate<C, S, const N: usize>(
+    rounds: usize,
+    contenders: [C; N],
+    mut measure: impl FnMut(&C) -> Result<S>,
+) -> Result<[Vec<S>; N]> {
+    let mut samples = [const { Vec::new() }; N];
+    for _ in 0..rounds {
+        for (contender, samples) in contenders.iter().zip(&mut samples) {
+            samples.push(measure(contender)?);
+        }
+    }
+    Ok(samples)
+}
+
+/// The median of one figure of each sample.
+pub fn median<S>(samples: &[S], figure: impl Fn(&S) -> f64) -> f64 {
+    percentile(samples.iter().map(figure), 50)
+}
+
+/// By nearest rank, so it is a value that was measured. NaN if there is none, which meets no goal.
+pub fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    let rank = (values.len() * percent).div_ceil(100);
+    values.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn contenders_take_turns() {
+        let mut clock = 0..;
+        let samples = alternate(2, ['a', 'b'], |name| Ok(format!("{name}{}", clock.next().unwrap()))).unwrap();
+        assert_eq!(samples, [["a0", "a2"], ["b1", "b3"]]);
+    }
+
+    #[test]
+    fn percentiles_go_by_nearest_rank() {
+        assert_eq!(median(&[9.0, 1.0, 2.0], |value| *value), 2.0);
+        assert_eq!(percentile((1..=200).map(f64::from), 99), 198.0);
+        assert!(percentile([], 50).is_nan());
+    }
+}
