@@ -91,7 +91,7 @@ impl Files {
             rustls::Error::InconsistentKeys(_) => Error::Mismatch { cert: self.cert.clone(), key: self.key.clone() },
             other => bad_certificate(other.to_string()),
         })?;
-        serving.replace(pair, not_after);
+        serving.replace(pair, not_before, not_after);
         Ok(())
     }
 }

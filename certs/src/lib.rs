@@ -1,5 +1,5 @@
-//! The webhook's serving certificate: issued by a CA of its own, or read from files. Either way it is replaced while
-//! the server runs.
+//! A serving certificate: issued by the webhook's own CA, or read from files. Either way it is replaced while the
+//! server runs.
 
 mod certificate;
 mod error;

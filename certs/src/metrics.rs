@@ -7,6 +7,7 @@ use prometheus_client::{
 #[derive(Clone, Default)]
 pub struct Metrics {
     expiry: Family<[(&'static str, &'static str); 1], Gauge>,
+    issued: Family<[(&'static str, &'static str); 1], Gauge>,
     pub loads: Counter,
     pub errors: Counter,
 }
@@ -20,6 +21,11 @@ impl Metrics {
             "When the serving certificate (leaf), or the CA that signed it (ca), expires",
             metrics.expiry.clone(),
         );
+        registry.register(
+            "issued_timestamp_seconds",
+            "When the life of that certificate began",
+            metrics.issued.clone(),
+        );
         registry.register("loads", "Serving certificates put into use", metrics.loads.clone());
         registry.register(
             "errors",
@@ -29,11 +35,9 @@ impl Metrics {
         metrics
     }
 
-    pub fn leaf_expires(&self, at: Timestamp) {
-        self.expiry.get_or_create(&[("certificate", "leaf")]).set(at.as_second());
-    }
-
-    pub fn ca_expires(&self, at: Timestamp) {
-        self.expiry.get_or_create(&[("certificate", "ca")]).set(at.as_second());
+    /// `certificate` is `leaf` or `ca`. With both ends of its life, one alert suits every lifetime.
+    pub fn in_use(&self, certificate: &'static str, issued: Timestamp, expires: Timestamp) {
+        self.issued.get_or_create(&[("certificate", certificate)]).set(issued.as_second());
+        self.expiry.get_or_create(&[("certificate", certificate)]).set(expires.as_second());
     }
 }

@@ -44,9 +44,9 @@ impl Serving {
         Ok(config)
     }
 
-    pub fn replace(&self, key: CertifiedKey, not_after: Timestamp) {
+    pub fn replace(&self, key: CertifiedKey, issued: Timestamp, not_after: Timestamp) {
         self.current.store(Some(Arc::new(Current { key: Arc::new(key), not_after })));
-        self.metrics.leaf_expires(not_after);
+        self.metrics.in_use("leaf", issued, not_after);
         self.metrics.loads.inc();
         tracing::info!(expires = %not_after, "serving a new certificate");
     }

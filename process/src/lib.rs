@@ -2,9 +2,12 @@
 //! probe and metrics routes.
 
 mod http;
+mod metrics;
 mod probes;
 mod shutdown;
+mod usage;
 
 pub use http::{Limits, serve};
-pub use probes::probes;
+pub use metrics::metrics;
+pub use probes::{health, probes};
 pub use shutdown::{Shutdown, on_signal};

@@ -8,20 +8,48 @@ use prometheus_client::{
     },
     registry::{Registry, Unit},
 };
+use tombolo_api::field::{ErrorKind, Findings};
+use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA, Kind};
 
-use crate::review::{Phase, Verdict};
+use crate::review::{Phase, Request, Verdict};
+
+/// What is reviewed. The sender of a request writes its kind, so any other is counted as `other`.
+const REVIEWED: &[(Kind, &[Phase])] =
+    &[(INFRA, &[Phase::Mutate, Phase::Validate]), (HOSTED_CLUSTER, &[Phase::Validate])];
+
+const ALLOWED: &str = "allowed";
+const DENIED: &str = "denied";
+const UNAVAILABLE: &str = "unavailable";
+
+/// A denial counts once, under the first of these that it holds, or else as [`INVALID`].
+const REASONS: [(ErrorKind, &str); 3] =
+    [(ErrorKind::Forbidden, "forbidden"), (ErrorKind::Unsafe, "unsafe"), (ErrorKind::Conflict, "conflict")];
+const INVALID: &str = "invalid";
+
+type Label = (&'static str, &'static str);
 
 pub struct Metrics {
-    reviews: Family<[(&'static str, &'static str); 2], Counter>,
+    reviews: Family<[Label; 3], Counter>,
+    denials: Family<[Label; 2], Counter>,
     duration: Histogram,
 }
 
 impl Metrics {
     pub fn new(registry: &mut Registry) -> Self {
-        let metrics =
-            Self { reviews: Family::default(), duration: Histogram::new(exponential_buckets(0.00025, 4.0, 8)) };
+        let duration = Histogram::new(exponential_buckets(0.00025, 4.0, 8));
+        let metrics = Self { reviews: Family::default(), denials: Family::default(), duration };
+        // A series that appears only with its first event hides that event from `rate`.
+        for (kind, phases) in REVIEWED {
+            for result in [ALLOWED, DENIED, UNAVAILABLE] {
+                phases.iter().for_each(|phase| metrics.add_reviews(kind.name, *phase, result, 0));
+            }
+            for reason in REASONS.map(|(_, reason)| reason).into_iter().chain([INVALID]) {
+                metrics.add_denials(kind.name, reason, 0);
+            }
+        }
         let registry = registry.sub_registry_with_prefix("tombolo_webhook");
         registry.register("reviews", "Admission reviews answered", metrics.reviews.clone());
+        registry.register("denials", "Reviews denied, by their gravest reason", metrics.denials.clone());
         registry.register_with_unit(
             "review_duration",
             "Time to judge a review",
@@ -31,14 +59,30 @@ impl Metrics {
         metrics
     }
 
-    pub fn record(&self, phase: Phase, verdict: &Verdict, took: Duration) {
-        let phase = if phase == Phase::Mutate { "mutate" } else { "validate" };
+    pub fn record(&self, phase: Phase, request: &Request, verdict: &Verdict, took: Duration) {
+        let kind = REVIEWED.iter().find(|(kind, _)| request.is_about(*kind)).map_or("other", |(kind, _)| kind.name);
         let result = match verdict {
-            Verdict::Judged { findings, .. } if !findings.errors.is_empty() => "denied",
-            Verdict::Judged { .. } | Verdict::Patch(_) => "allowed",
-            Verdict::Unavailable(_) => "unavailable",
+            Verdict::Judged { findings, .. } if !findings.errors.is_empty() => {
+                self.add_denials(kind, gravest_reason(findings), 1);
+                DENIED
+            }
+            Verdict::Judged { .. } | Verdict::Patch(_) => ALLOWED,
+            Verdict::Unavailable(_) => UNAVAILABLE,
         };
-        self.reviews.get_or_create(&[("phase", phase), ("result", result)]).inc();
+        self.add_reviews(kind, phase, result, 1);
         self.duration.observe(took.as_secs_f64());
     }
+
+    fn add_reviews(&self, kind: &'static str, phase: Phase, result: &'static str, count: u64) {
+        let phase = if phase == Phase::Mutate { "mutate" } else { "validate" };
+        self.reviews.get_or_create(&[("kind", kind), ("phase", phase), ("result", result)]).inc_by(count);
+    }
+
+    fn add_denials(&self, kind: &'static str, reason: &'static str, count: u64) {
+        self.denials.get_or_create(&[("kind", kind), ("reason", reason)]).inc_by(count);
+    }
+}
+
+fn gravest_reason(findings: &Findings) -> &'static str {
+    REASONS.into_iter().find(|(kind, _)| findings.has(*kind)).map_or(INVALID, |(_, reason)| reason)
 }

@@ -51,7 +51,7 @@ impl Webhook {
         let started = Instant::now();
         let late = |_| Verdict::Unavailable("the API server was too slow to answer the webhook's questions".to_owned());
         let verdict = timeout(CHECK_TIMEOUT, self.judge(phase, &request)).await.unwrap_or_else(late);
-        self.metrics.record(phase, &verdict, started.elapsed());
+        self.metrics.record(phase, &request, &verdict, started.elapsed());
         Ok(Json(verdict.into_review(&request)))
     }
 

@@ -23,7 +23,7 @@ use self::{
     authority::{Leaf, View},
     objects::Objects,
     renewal::Renewal,
-    schedule::Schedule,
+    schedule::{BACKDATE, Schedule, after},
     sync::Synchronizer,
 };
 use crate::{Error, metrics::Metrics, serving::Serving};
@@ -73,8 +73,9 @@ async fn renew(
         let Some(leaf) = renewal.due(&view.borrow(), &schedule, Timestamp::now()) else { continue };
         match issue::leaf(&leaf, &host) {
             Ok(pair) => {
-                serving.replace(pair, leaf.not_after);
-                metrics.ca_expires(leaf.issuer.certificate.not_after);
+                serving.replace(pair, leaf.issued, leaf.not_after);
+                let ca = &leaf.issuer.certificate;
+                metrics.in_use("ca", after(ca.not_before, BACKDATE), ca.not_after);
                 served.send_replace(Some(leaf.clone()));
                 renewal.leaf = Some(leaf);
             }

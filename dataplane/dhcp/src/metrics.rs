@@ -66,10 +66,11 @@ impl Metrics {
     /// Registers `tombolo_dhcp_*` in a registry that has no prefix.
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self::default();
-        // A series that starts at zero shows its first event in `rate()`.
-        for reason in Dropped::ALL {
-            metrics.dropped(*reason, 0);
-        }
+        start(&metrics.drops, "reason", Dropped::ALL.iter().map(|reason| reason.label()));
+        let replies = [ReplyKind::Offer, ReplyKind::Ack, ReplyKind::Nak];
+        start(&metrics.requests, "type", RequestKind::ALL.map(RequestKind::label));
+        start(&metrics.replies, "type", replies.map(ReplyKind::label));
+        start(&metrics.writes, "result", [true, false].map(result));
         let all = metrics.clone();
         let registry = registry.sub_registry_with_prefix("tombolo_dhcp");
         registry.register("requests", "Well-formed messages from clients", all.requests);
@@ -99,7 +100,7 @@ impl Metrics {
     }
 
     pub(crate) fn wrote(&self, bytes: usize, succeeded: bool) {
-        self.writes.get_or_create(&[("result", if succeeded { "ok" } else { "failed" })]).inc();
+        self.writes.get_or_create(&[("result", result(succeeded))]).inc();
         self.written_bytes.inc_by(bytes as u64);
     }
 
@@ -107,4 +108,13 @@ impl Metrics {
     pub(crate) fn drops(&self, reason: Dropped) -> u64 {
         self.drops.get_or_create(&[("reason", reason.label())]).get()
     }
+}
+
+/// A series that starts at zero shows its first event in `rate()`.
+fn start(family: &Labelled, label: &'static str, values: impl IntoIterator<Item = &'static str>) {
+    values.into_iter().for_each(|value| drop(family.get_or_create(&[(label, value)])));
+}
+
+fn result(succeeded: bool) -> &'static str {
+    if succeeded { "success" } else { "error" }
 }

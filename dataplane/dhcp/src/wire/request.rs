@@ -25,7 +25,7 @@ pub enum RequestKind {
 }
 
 impl RequestKind {
-    const ALL: [Self; 5] = [Self::Discover, Self::Request, Self::Decline, Self::Release, Self::Inform];
+    pub const ALL: [Self; 5] = [Self::Discover, Self::Request, Self::Decline, Self::Release, Self::Inform];
 
     pub fn label(self) -> &'static str {
         match self {

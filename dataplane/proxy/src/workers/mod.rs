@@ -94,5 +94,6 @@ impl Checked {
 }
 
 fn labels(cluster: &ObjectKey, port: u16) -> [(&'static str, String); 2] {
-    [("cluster", cluster.to_string()), ("port", port.to_string())]
+    // Not `cluster`, which many a Prometheus adds to every series.
+    [("hosted_cluster", cluster.to_string()), ("port", port.to_string())]
 }

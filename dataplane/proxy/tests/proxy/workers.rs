@@ -69,7 +69,7 @@ async fn start(port: u16, workers: &[u8], change: impl FnOnce(&mut Limits)) -> R
 }
 
 fn gauge(port: u16) -> String {
-    format!("healthy_workers{{cluster=\"clusters/red\",port=\"{port}\"}}")
+    format!("healthy_workers{{hosted_cluster=\"clusters/red\",port=\"{port}\"}}")
 }
 
 async fn until_healthy(rig: &Rig, port: u16, count: u64) {

@@ -69,7 +69,8 @@ fn apps_are_balanced_over_live_workers(home: &Namespace, cluster: &HostedCluster
     let dies = Router::start(&b.vm, &domain, &b.name)?;
     let wait_for_answers = |expected: &[&str]| {
         [("http", 80), ("https", 443)].into_iter().try_for_each(|(scheme, port)| {
-            let series = format!(r#"tombolo_proxy_healthy_workers{{cluster="{home}/{}",port="{port}"}}"#, cluster.name);
+            let series =
+                format!(r#"tombolo_proxy_healthy_workers{{hosted_cluster="{home}/{}",port="{port}"}}"#, cluster.name);
             home.wait_for(&format!("{scheme} to be answered by {expected:?}"), || {
                 let healthy = metric(home, &cluster.name, &series)?;
                 ensure!(healthy == Some(expected.len() as u64), "{healthy:?} are healthy");
