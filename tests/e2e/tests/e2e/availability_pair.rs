@@ -45,13 +45,7 @@ impl Pair {
     }
 
     fn metric(&self, pod: u8, name: &str) -> Result<u64> {
-        let url = format!("http://{}:9090/metrics", self.site.dataplane(pod).ip()?);
-        let metrics = Cmd::line("curl --disable --silent --show-error --max-time 5").arg(url).run()?;
-        Ok(metrics
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))
-            .context(metrics.clone())?
-            .parse()?)
+        self.site.dataplane(pod).metrics()?.get(name)
     }
 
     fn wait_for_addresses(&self, pod: u8, count: usize) -> Result<()> {

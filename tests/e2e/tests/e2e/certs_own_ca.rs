@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 use tombolo_lab::api::{self, text};
-use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, Pod, RELEASE, kubectl};
+use tombolo_lab::{CHART_NAMESPACE, Lab, Pod, RELEASE, kubectl};
 
 use crate::chart_release::{
     CA_SECRET, Presented, bundles, configurations, handshake, idle_infra, under_steady_applies, upgrade,
@@ -143,12 +143,10 @@ fn each_replica_reports_when_its_certificates_expire() -> Result<()> {
     let _lab = Lab::shared()?;
     let now = std::time::UNIX_EPOCH.elapsed()?.as_secs();
     for pod in webhook_pods()? {
-        let metrics =
-            Cmd::line("curl --disable --silent --fail").arg(format!("http://{}:8081/metrics", pod.ip()?)).run()?;
+        let metrics = pod.metrics()?;
         let hours_left = |certificate: &str| -> Result<u64> {
-            let name = format!("tombolo_certificate_expiry_timestamp_seconds{{certificate=\"{certificate}\"}} ");
-            let value = metrics.lines().find_map(|line| line.strip_prefix(&name)).context(name)?;
-            Ok((value.parse::<u64>()? - now + 1800) / 3600)
+            let name = format!("tombolo_certificate_expiry_timestamp_seconds{{certificate=\"{certificate}\"}}");
+            Ok((metrics.get(&name)? - now + 1800) / 3600)
         };
         assert!((12..=24).contains(&hours_left("leaf")?), "{metrics}");
         assert!((364 * 24..=365 * 24).contains(&hours_left("ca")?), "{metrics}");

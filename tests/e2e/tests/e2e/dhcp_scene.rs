@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::{Cmd, Lab, Site, Standalone, Vlan, poll};
+use tombolo_lab::{Lab, Site, Standalone, Vlan, poll};
 
 pub const SERVER: Ipv4Addr = address(0, 2);
 
@@ -77,16 +77,10 @@ impl Scene {
 
     pub fn metric(&self, series: &str) -> Result<u64> {
         let metrics = match self {
-            Self::Standalone(server, _) => server.http("/metrics")?,
-            Self::Pod(site) => {
-                let url = format!("http://{}:9090/metrics", site.dataplane(0).ip()?);
-                Cmd::line("curl --disable --silent --show-error --max-time 30").arg(url).run()?
-            }
+            Self::Standalone(server, _) => server.metrics()?,
+            Self::Pod(site) => site.dataplane(0).metrics()?,
         };
-        let value = metrics
-            .lines()
-            .find_map(|line| line.strip_prefix("tombolo_dhcp_")?.strip_prefix(series)?.strip_prefix(' '));
-        Ok(value.with_context(|| format!("no {series} in {metrics}"))?.parse()?)
+        metrics.get(&format!("tombolo_dhcp_{series}"))
     }
 
     pub fn wait_for_metric(&self, series: &str, is_right: impl Fn(u64) -> bool) -> Result<()> {

@@ -30,13 +30,8 @@ pub fn machine(vlan: &Vlan, host: u8) -> Result<Vm> {
     Ok(vm)
 }
 
-pub fn value_of(metrics: &str, series: &str) -> Result<u64> {
-    let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-    Ok(value.with_context(|| format!("there is no {series}"))?.parse()?)
-}
-
 pub fn metric(server: &Standalone, series: &str) -> Result<u64> {
-    value_of(&server.http("/metrics")?, series)
+    server.metrics()?.get(series)
 }
 
 /// `area` is `dns` or `proxy`.

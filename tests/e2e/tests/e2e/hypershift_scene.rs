@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::api::{self, items, text};
-use tombolo_lab::{Cmd, HOSTED_SERVICES, HostedCluster, INFRA_API, Lab, Namespace, Site, Vlan, Vm, traces_of};
+use tombolo_lab::{HOSTED_SERVICES, HostedCluster, INFRA_API, Lab, Namespace, Site, Vlan, Vm, traces_of};
 
 use crate::admission_scene::infra;
 use crate::dataplane_clients::PROXY;
@@ -68,9 +68,7 @@ pub fn reaches_all_services(vm: &Vm, cluster: &HostedCluster) -> Result<()> {
 
 /// The value of a series at an Infra's data plane, if it has one yet.
 pub fn metric(home: &Namespace, infra: &str, series: &str) -> Result<Option<u64>> {
-    let url = format!("http://{}:9090/metrics", home.pod(&format!("{infra}-dataplane-0")).ip()?);
-    let metrics = Cmd::line("curl --disable --silent --show-error --fail --max-time 30").arg(url).run()?;
-    Ok(metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')).map(str::parse).transpose()?)
+    Ok(home.pod(&format!("{infra}-dataplane-0")).metrics()?.find(series).map(|value| value as u64))
 }
 
 /// The names of the product's NetworkPolicies in a namespace.

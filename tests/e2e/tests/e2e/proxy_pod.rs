@@ -9,7 +9,7 @@ use tombolo_lab::layout::{CA_CERT, NODE_IP, hosted_name};
 use tombolo_lab::{Cmd, Lab, Site, api};
 
 use crate::dataplane_clients::{Connection, ECHO_PORT, echo};
-use crate::dns_scene::{machine, value_of};
+use crate::dns_scene::machine;
 
 const LOOP_PORT: u16 = 7008;
 
@@ -31,8 +31,8 @@ fn routes_stay_on_the_vlan_and_follow_a_service_that_comes_late_and_moves() -> R
     let node_curl = || Cmd::line("curl --disable --silent --show-error --max-time 30").args(["--cacert", CA_CERT]);
     let wait_for_drop = |reason: &str| {
         namespace.wait_for(reason, || {
-            let metrics = node_curl().arg(format!("http://{pod_ip}:9090/metrics")).run()?;
-            ensure!(value_of(&metrics, &format!("tombolo_proxy_drops_total{{reason=\"{reason}\"}}"))? == 1);
+            let metrics = site.dataplane(0).metrics()?;
+            ensure!(metrics.get(&format!("tombolo_proxy_drops_total{{reason=\"{reason}\"}}"))? == 1);
             Ok(())
         })
     };

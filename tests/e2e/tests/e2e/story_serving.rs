@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
+use tombolo_lab::api;
 use tombolo_lab::layout::hosted_name;
-use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, Lease, Signal, Sink, Site, TLS_BACKENDS, Vlan, Vm, traces_of};
+use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, Lease, Metrics, Signal, Sink, Site, TLS_BACKENDS, Vlan, Vm, traces_of};
 
 /// A subnet, and the addresses that its Infra must default to.
 struct Subnet {
@@ -136,11 +136,7 @@ fn defaults_are_explicit(site: &Site, infra: &Value, subnet: &Subnet) -> Result<
 }
 
 fn reconciles() -> Result<u64> {
-    let service = api::get(&format!("/api/v1/namespaces/{CHART_NAMESPACE}/services/tombolo-controller-metrics"))?;
-    let url = format!("http://{}:8080/metrics", text(&service, "/spec/clusterIP"));
-    let metrics = tombolo_lab::poll("the controller's metrics", || Cmd::line("curl -sS --fail -m 5").arg(&url).run())?;
-    let counters = metrics.lines().filter(|line| line.starts_with("tombolo_controller_reconciles_total"));
-    Ok(counters.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum())
+    tombolo_lab::poll("the controller's metrics", Metrics::of_controller)?.get("tombolo_controller_reconciles_total")
 }
 
 fn reaches_its_control_plane(vm: &Vm, subnet: &Subnet) -> Result<()> {
