@@ -1,14 +1,22 @@
 # One image runs the webhook, the controller and every data plane.
 image:
+  # Without a tag.
   repository: tombolo
   # Empty means the chart's appVersion.
   tag: ""
   # "sha256:...". Takes the place of the tag.
   digest: ""
+  # Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
 
 # For the webhook and the controller: [{name: my-secret}].
 imagePullSecrets: []
+
+# Serve only the Infras and HostedClusters in these namespaces, which must exist. Empty means all.
+watchNamespaces: []
+
+# Deny or Warn: what becomes of an Infra, or of our annotations on a HostedCluster, written outside watchNamespaces.
+unwatchedAction: Deny
 
 # Namespaces whose NetworkAttachmentDefinitions any Infra may use. For others, its author needs the verb "use".
 sharedAttachmentNamespaces: [default]
@@ -20,15 +28,67 @@ clusterRanges: []
 log:
   # A level, or a filter such as "info,tombolo_webhook=debug".
   level: info
-  # text or json
+  # text or json.
   format: text
 
 metrics:
   # Namespaces whose pods may scrape the data planes.
   namespaces: []
-  # The Services in front of the controller's and the webhook's /metrics.
   service:
+    # Make Services in front of the controller's and the webhook's /metrics.
     enabled: true
+    # On those Services.
+    annotations: {}
+  secure:
+    # Serve the controller's /metrics only over TLS, on port 8443, and only to tokens that may get that URL.
+    enabled: false
+    # A Secret with tls.crt, tls.key and ca.crt. Empty means a certificate from cert-manager or service-ca, by certificates.mode.
+    secretName: ""
+  serviceMonitor:
+    # ServiceMonitors for the controller and the webhook. They need the Prometheus Operator.
+    enabled: false
+    # More labels, such as those by which your Prometheus selects a ServiceMonitor.
+    labels: {}
+    # Such as 30s. Empty means Prometheus's default.
+    interval: ""
+    # Empty means Prometheus's default.
+    scrapeTimeout: ""
+    # Applied to each target, after the chart's own.
+    relabelings: []
+    # Applied to each series.
+    metricRelabelings: []
+  podMonitor:
+    # A PodMonitor for the data planes. It needs Prometheus's namespace in metrics.namespaces.
+    enabled: false
+    # More labels, such as those by which your Prometheus selects a PodMonitor.
+    labels: {}
+    # Such as 30s. Empty means Prometheus's default.
+    interval: ""
+    # Empty means Prometheus's default.
+    scrapeTimeout: ""
+    # Applied to each target, after the chart's own.
+    relabelings: []
+    # Applied to each series.
+    metricRelabelings: []
+  prometheusRule:
+    # A PrometheusRule with the alerts.
+    enabled: false
+    # More labels, such as those by which your Prometheus selects a PrometheusRule.
+    labels: {}
+    # More labels for every alert, to route it by.
+    alertLabels: {}
+    # The names of alerts to leave out.
+    disabled: []
+    # Where your readers find docs/runbooks.md. Each alert links to its entry there.
+    runbookURL: docs/runbooks.md
+  dashboard:
+    # A ConfigMap with a Grafana dashboard.
+    enabled: false
+    # Empty means the release's namespace.
+    namespace: ""
+    # The labels by which Grafana's sidecar finds it.
+    labels: {grafana_dashboard: "1"}
+    # Its annotations, such as the one that names a folder.
     annotations: {}
 
 crds:
@@ -39,13 +99,20 @@ rbac:
   # Let holders of the built-in "edit" and "admin" roles write Infras. Holders of "view" can always read them.
   aggregateEdit: false
 
+openshift:
+  scc:
+    # Make a SecurityContextConstraints for ActiveStandby pods, and a ClusterRole that may use it. Others need none.
+    enabled: false
+    # Namespaces, which must exist, whose ServiceAccounts get that role.
+    namespaces: []
+
 certificates:
-  # selfManaged, certManager, serviceCA or secret
+  # selfManaged, certManager, serviceCA or secret.
   mode: selfManaged
   selfManaged:
-    # At least 30s.
+    # How long a CA lasts. At least 30s.
     caLifetime: 365d
-    # At least 10s, and at most caLifetime.
+    # How long a serving certificate lasts. At least 10s, and at most caLifetime.
     leafLifetime: 24h
   certManager:
     # {name, kind, group} of an issuer that fills in ca.crt. Empty means a private CA, made by cert-manager.
@@ -57,6 +124,7 @@ certificates:
     caBundle: ""
 
 webhook:
+  # With one, no Infra can be written while its node is down.
   replicas: 2
   # How long the API server waits for an answer.
   timeoutSeconds: 10
@@ -65,30 +133,47 @@ webhook:
   # How long a pod is ready before it counts as available, while the nodes put it into the Service.
   minReadySeconds: 3
   podDisruptionBudget:
+    # Let one replica be evicted at a time.
     enabled: true
   # On both webhook configurations.
   configurationAnnotations: {}
+  # No limits by default: the caches grow with the cluster.
   resources:
     requests: {cpu: 100m, memory: 32Mi}
   # Empty means: on different nodes where possible.
   topologySpreadConstraints: []
+  # Labels that its nodes must have.
   nodeSelector: {kubernetes.io/os: linux}
+  # Taints that it tolerates.
   tolerations: []
+  # Its affinity.
   affinity: {}
+  # Its PriorityClass.
   priorityClassName: ""
+  # More labels for its pods.
   podLabels: {}
+  # More annotations for its pods.
   podAnnotations: {}
+  # More environment variables, as in a container.
   extraEnv: []
 
 controller:
+  # No limits by default: the caches grow with the cluster.
   resources:
     requests: {cpu: 100m, memory: 64Mi}
+  # Labels that its nodes must have.
   nodeSelector: {kubernetes.io/os: linux}
+  # Taints that it tolerates.
   tolerations: []
+  # Its affinity.
   affinity: {}
+  # Its PriorityClass.
   priorityClassName: ""
+  # More labels for its pods.
   podLabels: {}
+  # More annotations for its pods.
   podAnnotations: {}
+  # More environment variables, as in a container.
   extraEnv: []
 
 # The pods that serve the VLANs. A change here replaces every one of them at once.

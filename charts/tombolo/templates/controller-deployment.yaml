@@ -7,6 +7,9 @@
   "dataplane-image" (include "tombolo.image" .)
   "dataplane-pull-policy" .Values.image.pullPolicy
 }}
+{{- with .Values.watchNamespaces }}
+{{- $_ := set $flags "watch-namespaces" (join "," .) }}
+{{- end }}
 {{- $dataplane := .Values.dataplane | default dict }}
 {{- range $field, $value := omit $dataplane "priorityClassName" "imagePullSecrets" }}
 {{- if $value }}
@@ -22,6 +25,13 @@
 {{- $names = append $names .name }}
 {{- end }}
 {{- $_ := set $flags "dataplane-pull-secrets" (join "," $names) }}
+{{- end }}
+{{- if .Values.metrics.secure.enabled }}
+{{- $_ := merge $flags (dict
+  "secure-metrics-listen" "0.0.0.0:8443"
+  "metrics-tls-cert" "/etc/tombolo/metrics/tls.crt"
+  "metrics-tls-key" "/etc/tombolo/metrics/tls.key"
+) }}
 {{- end }}
 {{- with .Values.metrics.namespaces }}
 {{- $_ := set $flags "metrics-namespaces" (join "," .) }}
@@ -53,4 +63,15 @@ spec:
             {{- include "tombolo.flags" $flags | trim | nindent 12 }}
           ports:
             - {name: metrics, containerPort: 8080}
+            {{- if .Values.metrics.secure.enabled }}
+            - {name: metrics-tls, containerPort: 8443}
+            {{- end }}
           {{- include "tombolo.container" $controller | nindent 10 }}
+          {{- if .Values.metrics.secure.enabled }}
+          volumeMounts:
+            - {name: metrics-tls, mountPath: /etc/tombolo/metrics, readOnly: true}
+      volumes:
+        - name: metrics-tls
+          secret:
+            secretName: {{ include "tombolo.metricsSecret" . | quote }}
+          {{- end }}

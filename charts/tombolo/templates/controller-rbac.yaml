@@ -1,47 +1,73 @@
+{{- /* What makes and removes a data plane. With watchNamespaces, it is granted only there. */}}
+{{- define "tombolo.controllerWrites" -}}
+- apiGroups: [hostedcluster.densityops.com]
+  resources: [infras]
+  verbs: [create, patch, delete]
+# OpenShift asks for this before an owner reference may block deletion.
+- apiGroups: [hostedcluster.densityops.com]
+  resources: [infras/finalizers]
+  verbs: [update]
+- apiGroups: [""]
+  resources: [services, serviceaccounts]
+  verbs: [create, patch, delete]
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [create, update, patch, delete]
+- apiGroups: [apps]
+  resources: [statefulsets]
+  verbs: [create, patch, delete]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles, rolebindings]
+  verbs: [create, patch, delete]
+- apiGroups: [k8s.cni.cncf.io]
+  resources: [network-attachment-definitions]
+  verbs: [create, patch, delete]
+# The election key of an ActiveStandby pair. It is never read back.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
+# To replace a pod that is stuck on an outdated revision.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [delete]
+{{- end }}
+{{- $name := include "tombolo.controller" . }}
+{{- $labels := include "tombolo.labels" (list $ "controller") }}
+{{- $subject := dict "kind" "ServiceAccount" "name" $name "namespace" .Release.Namespace | toJson -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ include "tombolo.controller" . }}
+  name: {{ $name }}
   labels:
-    {{- include "tombolo.labels" (list $ "controller") | nindent 4 }}
+    {{- $labels | nindent 4 }}
 rules:
   - apiGroups: [hostedcluster.densityops.com]
     resources: [infras]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [get, list, watch]
   - apiGroups: [hostedcluster.densityops.com]
     resources: [infras/status]
     verbs: [patch]
-  # OpenShift asks for this before an owner reference may block deletion.
-  - apiGroups: [hostedcluster.densityops.com]
-    resources: [infras/finalizers]
-    verbs: [update]
   # What a data plane is made of.
   - apiGroups: [""]
-    resources: [services, serviceaccounts]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [get, list, watch, create, update, patch, delete]
+    resources: [services, serviceaccounts, configmaps]
+    verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [statefulsets]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [get, list, watch]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [get, list, watch]
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [network-attachment-definitions]
+    verbs: [get, list, watch]
+  # Also beside each backend, in namespaces that are not known beforehand.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [k8s.cni.cncf.io]
-    resources: [network-attachment-definitions]
-    verbs: [get, list, watch, create, patch, delete]
-  # The election key of an ActiveStandby pair. It is never read back.
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [create]
-  # To say why a pod is not ready, and to replace one that is stuck on an outdated revision.
+  # To say why a pod is not ready.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, delete]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
@@ -63,3 +89,63 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  {{- with (.Values.dataplane).priorityClassName }}
+  # To refuse to start, and not to stop every data plane, if it does not exist.
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    resourceNames: [{{ quote . }}]
+    verbs: [get]
+  {{- end }}
+  {{- if not .Values.watchNamespaces }}
+  {{- include "tombolo.controllerWrites" . | nindent 2 }}
+  {{- else }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-watched
+  labels:
+    {{- $labels | nindent 4 }}
+rules:
+  {{- include "tombolo.controllerWrites" . | nindent 2 }}
+{{- range uniq .Values.watchNamespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-watched
+  namespace: {{ quote . }}
+  labels:
+    {{- $labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-watched}
+subjects: [{{ $subject }}]
+{{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- $labels | nindent 4 }}
+rules:
+  # The claims on networks.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, update, delete]
+  # To give way to `tombolo controller --take-over`.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [tombolo-take-over]
+    verbs: [list, watch, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- $labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+subjects: [{{ $subject }}]

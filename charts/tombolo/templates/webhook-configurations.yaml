@@ -11,6 +11,10 @@
 {{- fail "certificates.secret.caBundle is required when certificates.mode is secret, unless webhook.configurationAnnotations asks an injector for it" }}
 {{- end }}
 {{- end }}
+{{- $watched := "" }}
+{{- with .Values.watchNamespaces }}
+{{- $watched = dict "namespaceSelector" (dict "matchExpressions" (list (dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" .))) | toYaml }}
+{{- end }}
 {{- range $kind, $verb := dict "MutatingWebhookConfiguration" "mutate" "ValidatingWebhookConfiguration" "validate" }}
 {{- $client := dict "service" (dict "name" (include "tombolo.webhook" $) "namespace" $.Release.Namespace "path" (printf "/%s" $verb) "port" 443) }}
 {{- with $caBundle }}
@@ -31,36 +35,14 @@ metadata:
 webhooks:
   - name: {{ $verb }}.infras.hostedcluster.densityops.com
     {{- $target | nindent 4 }}
-    rules:
-      - apiGroups: [hostedcluster.densityops.com]
-        apiVersions: [v1alpha1]
-        resources: [infras]
-        operations: [CREATE, UPDATE]
-        scope: Namespaced
-    {{- /* Removing a finalizer is an UPDATE. Neither an outage nor an invalid stored spec may block it. */}}
-    matchConditions:
-      - name: spec-is-new-or-changed
-        expression: >-
-          oldObject == null || has(object.spec) != has(oldObject.spec) ||
-          (has(object.spec) && object.spec != oldObject.spec)
+    {{- include "tombolo.judged.infras" $ | nindent 4 }}
+    {{- with $watched }}{{ nindent 4 . }}{{ end }}
     {{- if eq $verb "mutate" }}
     reinvocationPolicy: IfNeeded
     {{- else }}
   - name: validate.hostedclusters.hostedcluster.densityops.com
     {{- $target | nindent 4 }}
-    rules:
-      - apiGroups: [hypershift.openshift.io]
-        apiVersions: ["*"]
-        resources: [hostedclusters]
-        operations: [CREATE, UPDATE]
-        scope: Namespaced
-    {{- /* HyperShift's own updates must never depend on this webhook. */}}
-    matchConditions:
-      - name: adds-or-changes-our-annotations
-        expression: >-
-          has(object.metadata.annotations) && object.metadata.annotations.exists(name,
-          name.startsWith('hostedcluster.densityops.com/') && (oldObject == null ||
-          !has(oldObject.metadata.annotations) || !(name in oldObject.metadata.annotations) ||
-          oldObject.metadata.annotations[name] != object.metadata.annotations[name]))
+    {{- include "tombolo.judged.hostedclusters" $ | nindent 4 }}
+    {{- with $watched }}{{ nindent 4 . }}{{ end }}
     {{- end }}
 {{- end }}

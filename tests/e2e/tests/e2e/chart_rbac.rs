@@ -28,6 +28,9 @@ const CONTROLLER: &str = "
     events                                           list
     secrets                                          create";
 
+const CONTROLLER_AT_HOME: &str = "
+    leases.coordination.k8s.io=tombolo-take-over     list watch patch delete";
+
 const WEBHOOK: &str = "
     infras.hostedcluster.densityops.com              get list watch
     namespaces                                       list watch
@@ -51,7 +54,7 @@ fn listed(table: &str) -> BTreeSet<String> {
 }
 
 /// Every right that one of the release's ServiceAccounts has in a namespace.
-fn rights(account: &str, namespace: &str) -> Result<BTreeSet<String>> {
+pub fn rights(account: &str, namespace: &str) -> Result<BTreeSet<String>> {
     let review = kubectl(["create", "--raw=/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", "--filename=-"])
         .arg(format!("--as=system:serviceaccount:{CHART_NAMESPACE}:{account}"))
         .stdin(json!({"spec": {"namespace": namespace}}))
@@ -75,7 +78,7 @@ fn the_service_accounts_have_exactly_the_listed_rights() -> Result<()> {
     let everyones = rights("default", "kube-node-lease")?;
     for (account, namespace, table) in [
         ("tombolo-controller", "kube-node-lease", CONTROLLER),
-        ("tombolo-controller", CHART_NAMESPACE, CONTROLLER),
+        ("tombolo-controller", CHART_NAMESPACE, &format!("{CONTROLLER}{CONTROLLER_AT_HOME}")),
         ("tombolo-webhook", "kube-node-lease", WEBHOOK),
         ("tombolo-webhook", CHART_NAMESPACE, &format!("{WEBHOOK}{WEBHOOK_AT_HOME}")),
     ] {

@@ -6,7 +6,7 @@ use tombolo_lab::api::{self, text};
 use tombolo_lab::{Cmd, Lab, chart_path, helm, kubectl, layout::repository};
 
 fn template(release: &str, namespace: &str, values: &Value) -> Cmd {
-    helm(["template", release, &chart_path(), "--namespace", namespace, "--values=-"]).stdin(values)
+    helm(["template", release, &chart_path(), "--namespace", namespace, "--no-hooks", "--values=-"]).stdin(values)
 }
 
 struct Rendered(Vec<Value>);
@@ -46,7 +46,11 @@ impl Rendered {
         assert_eq!(self.flag("webhook", "tls-cert")?, format!("{folder}/tls.crt"));
         assert_eq!(self.flag("webhook", "tls-key")?, format!("{folder}/tls.key"));
         assert!(self.flag("webhook", "ca-secret").is_err());
-        assert!(self.all("Role").iter().all(|role| role["kind"] == "ClusterRole"));
+        assert!(
+            self.all("Role")
+                .iter()
+                .all(|role| role["kind"] == "ClusterRole" || role["metadata"]["name"] != "tombolo-webhook")
+        );
         assert!(!self.get("ClusterRole", "tombolo-webhook")?.to_string().contains("webhookconfigurations"));
         Ok(text(pod, "/volumes/0/secret/secretName"))
     }

@@ -1,0 +1,36 @@
+{{- /* The webhook checks nobody's rights outside watchNamespaces, and what is stored there would be served if the list grew. */}}
+{{- if .Values.watchNamespaces }}
+{{- range $resource := list "infras" "hostedclusters" }}
+{{- $name := printf "%s-unwatched-%s" (include "tombolo.fullname" $) $resource }}
+{{- $judged := include (printf "tombolo.judged.%s" $resource) $ | fromYaml }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "tombolo.labels" (list $ "webhook") | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules: {{ toJson $judged.rules }}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson $.Values.watchNamespaces }}}
+  matchConditions: {{ toJson $judged.matchConditions }}
+  validations:
+    - expression: "false"
+      # Not Invalid: `kubectl apply --force` answers that by deleting the object.
+      reason: Forbidden
+      message: tombolo does not serve this namespace; an admin can add it to the chart's watchNamespaces
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "tombolo.labels" (list $ "webhook") | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [{{ $.Values.unwatchedAction | default "Deny" }}]
+{{- end }}
+{{- end }}
