@@ -13,8 +13,7 @@ pub(super) fn start_api_server() -> Result<()> {
         "--data-dir={STATE}/etcd --listen-client-urls={ETCD} --advertise-client-urls={ETCD}
          --listen-peer-urls=http://127.0.0.1:2380 --heartbeat-interval=50 --election-timeout=250"
     ))?;
-    // The API server retries a refused connection only after a second or more.
-    daemon::ETCD.wait_until("etcd to listen", || Ok(std::net::TcpStream::connect(("127.0.0.1", 2379))?))?;
+    wait_for_etcd()?;
     daemon::API_SERVER.launch(&format!(
         "--etcd-servers={ETCD} --advertise-address={NODE_IP} --secure-port=6443
          --service-cluster-ip-range={SERVICE_CIDR} --authorization-mode=RBAC --allow-privileged
@@ -46,6 +45,18 @@ pub(super) fn start_controllers() -> Result<()> {
          --node-monitor-grace-period=1h --flex-volume-plugin-dir={STATE}/volume-plugins"
     ))?;
     daemon::SCHEDULER.launch(&client)
+}
+
+pub(crate) fn start_storage_again() -> Result<()> {
+    daemon::ETCD.start()?;
+    wait_for_etcd()?;
+    daemon::API_SERVER.start()?;
+    wait_for_api_server()
+}
+
+/// The API server retries a refused connection only after a second or more.
+fn wait_for_etcd() -> Result<()> {
+    daemon::ETCD.wait_until("etcd to listen", || Ok(std::net::TcpStream::connect(("127.0.0.1", 2379))?))
 }
 
 pub(crate) fn wait_for_api_server() -> Result<()> {

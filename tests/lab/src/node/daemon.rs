@@ -69,7 +69,7 @@ impl Daemon {
         self.pid().is_ok_and(|pid| kill(pid, None).is_ok())
     }
 
-    fn pid(self) -> Result<Pid> {
+    pub fn pid(self) -> Result<Pid> {
         Ok(Pid::from_raw(read(self.file("pid"))?.parse()?))
     }
 

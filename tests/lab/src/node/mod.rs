@@ -16,7 +16,7 @@ use anyhow::{Context, Result, anyhow};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::wait::{WaitStatus, wait};
 
-pub(crate) use control_plane::wait_for_api_server;
+pub(crate) use control_plane::{start_storage_again, wait_for_api_server};
 
 use crate::command::exit_code;
 use crate::host::{Form, Plan};
