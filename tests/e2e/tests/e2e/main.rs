@@ -20,6 +20,7 @@ mod chart_render;
 mod controller_bypass;
 mod controller_children;
 mod controller_claims;
+mod controller_wakeups;
 mod dataplane_clients;
 mod dataplane_faults;
 mod dataplane_reload;
