@@ -1,11 +1,13 @@
 //! The `tombolo` binary: argument parsing and wiring.
 
+mod cluster;
 mod controller;
 mod crds;
 mod dataplane;
 mod inputs;
 mod logging;
 mod output;
+mod self_test;
 mod settings;
 mod validate;
 mod webhook;
@@ -36,6 +38,8 @@ enum Command {
     Dataplane(dataplane::Args),
     /// Check Infra manifests by the webhook's offline rules. Exits 0 if valid, 1 if invalid, 2 if unusable.
     Validate(validate::Args),
+    /// Check that the installed webhook and controller work, as `helm test` does. Exits 1 if not.
+    SelfTest(self_test::Args),
     /// Print the CustomResourceDefinitions.
     Crds,
 }
@@ -47,6 +51,7 @@ fn main() -> ExitCode {
         Command::Controller(args) => serve(&logging, |shutdown| controller::run(*args, shutdown)),
         Command::Dataplane(args) => serve(&logging, |shutdown| dataplane::run(args, shutdown)),
         Command::Validate(args) => return validate::run(&args),
+        Command::SelfTest(args) => serve(&logging, |shutdown| self_test::run(args, shutdown)),
         Command::Crds => crds::run(),
     };
     result.map_or_else(|error| output::fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)

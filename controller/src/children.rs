@@ -94,6 +94,12 @@ impl Digest for Child {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Drift {
+    Missing,
+    Edited,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ApplyError {
     #[error("{} {key} exists and was not made for this Infra; delete or rename one of them", kind.name)]
@@ -160,6 +166,11 @@ impl Children {
 
     /// Returns the object as it then is. Writes nothing if it is as it should be, and never takes over someone else's.
     pub async fn apply(&self, owner: &Owner, wanted: &Rendered) -> Result<Value, ApplyError> {
+        Ok(self.repair(owner, wanted).await?.0)
+    }
+
+    /// The same, and says what was amiss, unless a new rendering explains the write.
+    pub async fn repair(&self, owner: &Owner, wanted: &Rendered) -> Result<(Value, Option<Drift>), ApplyError> {
         let Rendered { kind, key, object } = wanted;
         let failed = |error| ApplyError::Api { kind: *kind, key: key.clone(), source: Box::new(error) };
         let mut live = self.get(*kind, key);
@@ -168,14 +179,19 @@ impl Children {
             new["metadata"]["resourceVersion"] = CREATE_ONLY.into();
             match self.write(*kind, key, &new).await {
                 Err(kube::Error::Api(status)) if status.code == 409 => {}
-                result => return result.map_err(failed),
+                result => return Ok((result.map_err(failed)?, Some(Drift::Missing))),
             }
             live = json!(kind.within(&self.client, &key.namespace).get_opt(&key.name).await.map_err(failed)?);
         }
         if !live.is_null() && !owner.made(&live) {
             return Err(ApplyError::NameTaken { kind: *kind, key: key.clone() });
         }
-        if wanted.is_met_by(&live) { Ok(live) } else { self.write(*kind, key, object).await.map_err(failed) }
+        if wanted.is_met_by(&live) {
+            return Ok((live, None));
+        }
+        let hash = |object: &Value| object["metadata"]["annotations"][HASH_ANNOTATION].clone();
+        let drift = (hash(&live) == hash(object)).then_some(Drift::Edited);
+        Ok((self.write(*kind, key, object).await.map_err(failed)?, drift))
     }
 
     async fn write(&self, kind: Kind, key: &ObjectKey, object: &Value) -> Result<Value, kube::Error> {

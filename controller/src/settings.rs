@@ -3,7 +3,11 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use k8s_openapi::api::core::v1::{Affinity, Toleration};
+use k8s_openapi::api::{
+    core::v1::{Affinity, Toleration},
+    scheduling::v1::PriorityClass,
+};
+use kube::{Api, Client};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tombolo_api::value::parse_object_name;
@@ -45,6 +49,17 @@ pub struct PodSettings {
 }
 
 impl PodSettings {
+    /// Each StatefulSet would delete its pod, and only then learn that the API server refuses the next.
+    pub(crate) async fn check_priority_class(&self, client: &Client) -> anyhow::Result<()> {
+        let Some(name) = &self.priority_class else { return Ok(()) };
+        match Api::<PriorityClass>::all(client.clone()).get_opt(name).await {
+            Ok(None) => anyhow::bail!("--dataplane-priority-class: there is no PriorityClass {name}"),
+            Ok(Some(_)) => {}
+            Err(error) => tracing::warn!(%error, "cannot tell whether PriorityClass {name} exists"),
+        }
+        Ok(())
+    }
+
     /// A merge patch for a pod's spec, in which null stands for each field that was left alone.
     pub(crate) fn spec(&self) -> Value {
         let secrets: Vec<_> = self.pull_secrets.iter().map(|name| json!({"name": name})).collect();
@@ -144,8 +159,31 @@ impl FromStr for PodAffinity {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        strict(text).map(Self)
+        let affinity: Affinity = strict(text)?;
+        check_terms(&json!(affinity)).map(|()| Self(affinity))
     }
+}
+
+/// The rules of an affinity that its types do not hold. Each field's name means the same at any depth.
+fn check_terms(value: &Value) -> Result<(), String> {
+    let Value::Object(fields) = value else { return value.as_array().into_iter().flatten().try_for_each(check_terms) };
+    let values = value["values"].as_array().map_or(0, Vec::len);
+    let fault = match (value["operator"].as_str(), value["weight"].as_i64()) {
+        (Some("In" | "NotIn"), _) => (values == 0).then_some("this operator needs values"),
+        (Some("Exists" | "DoesNotExist"), _) => (values > 0).then_some("this operator takes no values"),
+        (Some("Gt" | "Lt"), _) => (values != 1).then_some("this operator takes one value"),
+        (Some(_), _) => Some("the operator must be In, NotIn, Exists, DoesNotExist, Gt or Lt"),
+        (_, Some(weight)) => (!(1..=100).contains(&weight)).then_some("the weight must be 1 to 100"),
+        _ => (value["nodeSelectorTerms"] == json!([])).then_some("a term is required"),
+    };
+    if let Some(fault) = fault {
+        return Err(format!("{value}: {fault}"));
+    }
+    fields.iter().try_for_each(|(name, inner)| match name.as_str() {
+        "key" | "topologyKey" => check_key(inner.as_str().unwrap_or_default()).map_err(|why| format!("{name}: {why}")),
+        "matchLabels" => labels(&inner.to_string()).map(drop),
+        _ => check_terms(inner),
+    })
 }
 
 impl FromStr for Tolerations {
@@ -249,6 +287,7 @@ mod tests {
     #[test]
     fn a_bad_value_is_refused_with_its_place_and_cause() {
         let terms = r#"{"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"match": []}]}}}"#;
+        let lower_case = r#""matchExpressions": [{"key": "a", "operator": "in"}]"#;
         for (error, expected) in [
             (refusal::<Resources>(r#"{"request": {}}"#), "unknown field `request`"),
             (refusal::<Resources>(r#"{"limits": {"mem": "1Gi"}}"#), "limits.mem: no such resource"),
@@ -264,6 +303,7 @@ mod tests {
             (refusal::<Tolerations>(r#"[{"key": "a", "effect": "noschedule"}]"#), r#""noschedule" is no effect"#),
             (refusal::<Tolerations>(r#"[{"key": "a", "tolerationSeconds": 5}]"#), "needs the effect NoExecute"),
             (refusal::<PodAffinity>(terms), "nodeSelectorTerms[0].match: unknown field"),
+            (refusal::<PodAffinity>(&terms.replace(r#""match": []"#, lower_case)), "the operator must be In"),
             (refusal::<PodLabels>(r#"{"app.kubernetes.io/name": "x"}"#), "app.kubernetes.io/name is reserved"),
             (refusal::<PodAnnotations>(r#"{"k8s.v1.cni.cncf.io/networks": "x"}"#), "is reserved"),
             (refusal::<PodAnnotations>(r#"{"a/b/c": "x"}"#), r#""a/b/c" is not a key"#),

@@ -1,7 +1,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures::channel::mpsc::UnboundedReceiver;
-use kube::Client;
+use kube::{Client, runtime::events::Recorder};
 use tokio::sync::Notify;
 use tombolo_api::{
     attachment::{Attachment, NetworkId},
@@ -21,10 +21,10 @@ use super::{
     stored::{Stored, Superseded},
 };
 use crate::{
-    Options, Settings,
+    Options, Settings, WatchedNamespaces,
     children::Children,
     metrics::Metrics,
-    owner::UID_LABEL,
+    owner::{MANAGER, UID_LABEL},
     wakeups::{Topic, Wakeups},
 };
 
@@ -32,6 +32,7 @@ use crate::{
 pub struct Context {
     pub(super) client: Client,
     pub(super) settings: Settings,
+    pub(super) watched: WatchedNamespaces,
     pub(super) metrics: Metrics,
     pub(super) wakeups: Wakeups,
     pub(super) infras: Cache<Stored>,
@@ -42,6 +43,7 @@ pub struct Context {
     pub(super) pods: Cache<Pod>,
     pub(super) hosted: Cache<Annotated>,
     pub(super) reloads: Reloads,
+    pub(super) recorder: Recorder,
     /// Signalled when an Infra or a pod may have gone.
     pub(super) departures: Arc<Notify>,
     services: Cache<Service>,
@@ -61,7 +63,7 @@ pub struct Changes {
 impl Context {
     /// Starts the watches.
     pub fn watch(options: Options, metrics: Metrics) -> (Self, Changes) {
-        let Options { client, namespace, settings, .. } = options;
+        let Options { client, namespace, settings, watched, .. } = options;
         let (wakeups, woken) = Wakeups::new();
         let departures = Arc::new(Notify::new());
         let watch = |kind| Watch::new(&client, kind);
@@ -91,6 +93,7 @@ impl Context {
             }),
             virtual_machines: topical(watch(kinds::VM).metadata_only(), &wakeups, Topic::VirtualMachine),
             reloads: Reloads::default(),
+            recorder: Recorder::new(client.clone(), MANAGER.into()),
             children: Children::watch(&client, &metrics, &wakeups),
             claims: Claims::watch(&client, namespace, &metrics, &wakeups),
             networks: Networks {
@@ -117,6 +120,7 @@ impl Context {
             policies: topical(watch(kinds::NETWORK_POLICY), &wakeups, |key| Topic::Policies(key.namespace)),
             client,
             settings,
+            watched,
             metrics,
             wakeups,
             departures,
@@ -174,7 +178,12 @@ impl Reader<'_> {
 
     /// Those that name this Infra, which wake it of their own accord.
     pub fn hosted_clusters(&self) -> Vec<HostedCluster> {
-        self.context.hosted.group(&self.infra.to_string()).into_iter().map(|(_, cluster)| cluster.0.clone()).collect()
+        // The webhook checks nobody's rights in other namespaces.
+        let guests = self.context.hosted.group(&self.infra.to_string()).into_iter();
+        guests
+            .filter(|(key, _)| self.context.watched.contains(&key.namespace))
+            .map(|(_, cluster)| cluster.0.clone())
+            .collect()
     }
 
     pub fn plane_owners(&self, namespace: &str) -> Vec<String> {

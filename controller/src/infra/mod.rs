@@ -2,11 +2,13 @@
 
 mod claims;
 mod context;
+mod events;
 mod facts;
 mod guests;
 mod health;
 mod hosted;
 mod machines;
+mod outages;
 mod pod;
 mod policies;
 mod provision;
@@ -19,6 +21,7 @@ mod stored;
 mod teardown;
 mod trouble;
 mod upkeep;
+mod watched;
 
 use std::{sync::Arc, time::Duration};
 
@@ -29,6 +32,7 @@ use tombolo_cluster::kinds::INFRA;
 use tombolo_process::Shutdown;
 
 pub use context::Context;
+pub use watched::WatchedNamespaces;
 
 use crate::queue::{self, Again, ERROR_RETRY};
 
@@ -64,5 +68,6 @@ async fn measured(key: ObjectKey, context: Arc<Context>) -> Again {
         result => result.inspect_err(|error| tracing::warn!(%error, "failed; retrying")),
     };
     context.metrics.reconciled(INFRA, result.is_ok(), started.elapsed());
+    tracing::debug!(took = ?started.elapsed(), "reconciled");
     result.unwrap_or(Some(ERROR_RETRY))
 }

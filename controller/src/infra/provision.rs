@@ -8,7 +8,7 @@ use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     api::{Patch, PatchParams},
-    runtime::events::{Event, EventType, Recorder},
+    runtime::events::{EventType, Recorder},
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
@@ -20,7 +20,7 @@ use tombolo_api::{
 };
 use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA};
 
-use super::Context;
+use super::{Context, events};
 use crate::{
     children::{Rendered, explain},
     owner::MANAGER,
@@ -30,8 +30,6 @@ use crate::{
 const RETRY: Duration = Duration::from_secs(10);
 /// The API server keeps an Event for an hour.
 const REPEAT: Duration = Duration::from_secs(30 * 60);
-/// The API server's limit.
-const MAX_NOTE: usize = 1024;
 
 /// An Event's reason and message.
 #[derive(Clone, PartialEq)]
@@ -40,7 +38,6 @@ struct Complaint(&'static str, String);
 /// `changes` names HostedClusters, and Infras that may be theirs.
 pub async fn run(context: &Context, changes: impl Stream<Item = ObjectKey>) {
     context.metrics.will_reconcile(HOSTED_CLUSTER);
-    let recorder = Recorder::new(context.client.clone(), MANAGER.into());
     let mut changes = std::pin::pin!(changes.ready_chunks(1024));
     let mut told: HashMap<ObjectKey, (Complaint, Instant)> = HashMap::new();
     let (mut unsettled, mut next_retry) = (Vec::new(), Instant::now() + RETRY);
@@ -50,6 +47,7 @@ pub async fn run(context: &Context, changes: impl Stream<Item = ObjectKey>) {
             keys.append(&mut unsettled);
             next_retry = Instant::now() + RETRY;
         }
+        keys.retain(|key| context.watched.contains(&key.namespace));
         keys.sort();
         keys.dedup();
         for key in keys {
@@ -64,7 +62,7 @@ pub async fn run(context: &Context, changes: impl Stream<Item = ObjectKey>) {
             let result = match (settled, cluster) {
                 (Ok(Some(complaint)), Some(cluster)) => {
                     let is_known = told.get(&key).is_some_and(|(last, at)| *last == complaint && at.elapsed() < REPEAT);
-                    let sent = if is_known { Ok(()) } else { tell(&recorder, cluster, &complaint).await };
+                    let sent = if is_known { Ok(()) } else { tell(&context.recorder, cluster, &complaint).await };
                     told.extend((!is_known && sent.is_ok()).then(|| (key.clone(), (complaint, Instant::now()))));
                     sent
                 }
@@ -176,13 +174,5 @@ async fn tell(
         uid: Some(cluster.uid.clone()),
         ..Default::default()
     };
-    let note = message.get(..message.floor_char_boundary(MAX_NOTE)).map(str::to_owned);
-    // The recorder folds Events of one action into the first, note and all.
-    let action = format!("Provision-{}", tombolo_api::dataplane::short_hash(message.as_bytes()));
-    recorder
-        .publish(
-            &Event { type_: EventType::Warning, reason: (*reason).to_owned(), note, action, secondary: None },
-            &about,
-        )
-        .await
+    recorder.publish(&events::event(EventType::Warning, "Provision", reason, message), &about).await
 }

@@ -12,7 +12,7 @@ use tombolo_cluster::{Digest, Service, kinds};
 use super::{
     Context,
     context::Reader,
-    facts, guests,
+    events, facts, guests,
     health::{self, Health},
     hosted::{self, Guest},
     machines, reloads,
@@ -43,6 +43,9 @@ pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, ku
     let key = infra.owner.key.clone();
     let reader = context.reader(&key);
     let running = Running::observe(&infra.owner, context).await?;
+    if !context.watched.contains(&key.namespace) {
+        return super::watched::leave_alone(&mut infra, &running, context).await.map(|()| None);
+    }
     if infra.is_leaving {
         return teardown::finalize(&mut infra, &running, context).await.map(|()| None);
     }
@@ -137,7 +140,7 @@ async fn apply(
     let mut rendering = render::render(owner, plan, link, &facts, &context.settings);
     // The configuration holds the Service's address. Learning that first spares it a second write.
     if let Some(service) = rendering.objects.iter().find(|object| object.kind == kinds::SERVICE) {
-        let live = children.apply(owner, service).await?;
+        let live = events::apply(infra, service, context).await?;
         if !facts.services.contains_key(&service.key) {
             facts.services.extend(Service::read(&service.key, &live).map(|live| (service.key.clone(), live.into())));
             rendering = render::render(owner, plan, link, &facts, &context.settings);
@@ -147,7 +150,7 @@ async fn apply(
         upkeep::ensure_election_key(owner, secret, &rendering, context).await?;
     }
     for object in rendering.objects.iter().filter(|object| object.kind != kinds::SERVICE) {
-        children.apply(owner, object).await?;
+        events::apply(infra, object, context).await?;
     }
     let mut refused = BTreeMap::new();
     for policy in &rendering.backend_policies {

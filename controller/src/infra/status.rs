@@ -3,15 +3,16 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use tombolo_api::{
-    dataplane::{Component, FaultReason, Report},
-    infra::{ClusterStatus, ComponentStatus, InfraSpec, InfraStatus, PoolStatus},
+    dataplane::{Component, Config, FaultReason, Report},
+    infra::{AddressStatus, ClusterStatus, ComponentStatus, HolderStatus, InfraSpec, InfraStatus, PoolStatus},
 };
 
 use super::{
     guests::GuestBook,
     health::Health,
+    outages,
     render::{self, Tuning},
-    running::Running,
+    running::{Member, Running},
     stored::Stored,
     trouble::{Reason, Trouble},
 };
@@ -52,6 +53,7 @@ impl Progress {
 pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Running, now: Timestamp) -> InfraStatus {
     let mut conditions = Conditions { infra, now, list: Vec::new() };
     let mut applied = infra.candidate.applied.clone();
+    let (mut addresses, mut last_holder) = (infra.status.addresses, infra.status.holder.clone());
     let mut clusters = None;
     match progress {
         Progress::Blocked(trouble) => {
@@ -66,7 +68,7 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
             clusters = infra.status.clusters.as_ref().map(|lines| lines.iter().map(stale).collect());
         }
         Progress::Idle if running.pods.is_empty() => {
-            applied = None;
+            (applied, addresses, last_holder) = (None, None, None);
             conditions.set("Ready", Ok(()), "NoComponents", "no component is enabled, so nothing runs");
         }
         Progress::Idle => {
@@ -81,6 +83,7 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
             clusters = guests.as_ref().map(|guests| guests.lines.clone());
             if health.is_in_force {
                 applied = Some(spec.clone());
+                addresses = running.config.as_ref().map(self::addresses).or(addresses);
             }
             let serving = "the data plane holds its addresses and serves the current spec";
             conditions.set("Ready", health.ready.clone(), "Serving", serving);
@@ -101,19 +104,46 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
     if let Some(state) = isolation(infra, running) {
         conditions.set("Isolated", state, "ForwardingOff", "the data plane forwards no IP packets from the VLAN");
     }
-    let serving = running.pods.iter().filter(|member| member.pod.is_ready && !member.pod.is_leaving);
-    let report = serving.filter_map(|member| member.report.as_ref()).find(|report| report.active);
+    let holder = holder(running, last_holder.as_ref());
+    let report = holder.and_then(|member| member.report.as_ref());
     // Leases outlast a pod.
     let last_pool =
         infra.status.pool.clone().filter(|_| running.config.as_ref().is_some_and(|config| config.dhcp.is_some()));
+    let pool = report.and_then(|report| report.pool).map(PoolStatus::from).or(last_pool);
+    if let Some((config, report)) = running.config.as_ref().zip(report) {
+        for (name, state, reason, message) in outages::judge(config, &report.outages, pool.as_ref(), &infra.status) {
+            conditions.set(name, state, reason, message);
+        }
+    }
+    let holder = holder.map(|member| HolderStatus { name: member.key.name.clone(), uid: member.pod.uid.clone() });
     InfraStatus {
         conditions: Some(conditions.list),
         component_status: Some(report.map(|report| components(report, running)).unwrap_or_default()),
         observed_generation: infra.generation,
         clusters,
         provisioned: infra.has_met_its_cluster.then_some(true),
-        pool: report.and_then(pool).or(last_pool),
+        addresses,
+        holder: holder.or(last_holder),
+        pool,
         applied,
+    }
+}
+
+/// A pod that died leaves its report behind, so for a moment two may seem to be active. The last holder then stays.
+fn holder<'a>(running: &'a Running, last: Option<&HolderStatus>) -> Option<&'a Member> {
+    let serving = running.pods.iter().filter(|member| member.pod.is_ready && !member.pod.is_leaving);
+    let active = serving.filter(|member| member.report.as_ref().is_some_and(|report| report.active));
+    active.min_by_key(|member| last.is_none_or(|last| last.uid != member.pod.uid))
+}
+
+fn addresses(config: &Config) -> AddressStatus {
+    let dhcp = config.dhcp.as_ref();
+    AddressStatus {
+        dhcp: dhcp.map(|dhcp| dhcp.server),
+        dns: config.dns.as_ref().map(|dns| dns.server),
+        proxy: config.proxy.as_ref().map(|proxy| proxy.server),
+        range_start: dhcp.map(|dhcp| dhcp.range.start),
+        range_end: dhcp.map(|dhcp| dhcp.range.end),
     }
 }
 
@@ -147,15 +177,6 @@ fn components(report: &Report, running: &Running) -> ComponentStatus {
     }
 }
 
-fn pool(report: &Report) -> Option<PoolStatus> {
-    report.pool.map(|pool| PoolStatus {
-        size: pool.size.try_into().unwrap_or(i64::MAX),
-        used: pool.used.try_into().unwrap_or(i64::MAX),
-        lowest_leased: pool.leased.map(|range| range.start),
-        highest_leased: pool.leased.map(|range| range.end),
-    })
-}
-
 struct Conditions<'a> {
     infra: &'a Stored,
     now: Timestamp,
@@ -170,8 +191,7 @@ impl Conditions<'_> {
             Err(trouble) => ("False", trouble.reason.to_string(), trouble.message),
         };
         message.truncate(message.floor_char_boundary(MAX_MESSAGE));
-        let before =
-            self.infra.status.conditions.iter().flatten().find(|old| old.type_ == name && old.status == status);
+        let before = self.infra.status.condition(name).filter(|old| old.status == status);
         self.list.push(Condition {
             type_: name.to_owned(),
             status: status.to_owned(),

@@ -13,7 +13,7 @@ use tombolo_api::{
 };
 use tombolo_cluster::{Digest, Object, kinds::INFRA};
 
-use super::Context;
+use super::{Context, events};
 use crate::owner::{MANAGER, Owner};
 
 const FINALIZER: &str = "hostedcluster.densityops.com/cleanup";
@@ -111,9 +111,11 @@ impl Stored {
         context.metrics.writing(INFRA, "status");
         let api = INFRA.metadata_within(&context.client, &self.owner.key.namespace);
         match api.patch_status(&self.owner.key.name, &params(), &self.guarded("/status", json!(status))?).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
-            result => result.map(|updated| self.advance(updated, context)),
+            Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
+            result => self.advance(result?, context),
         }
+        events::publish(&self.owner, events::news(&self.status, status), context).await;
+        Ok(())
     }
 
     fn advance(&mut self, updated: Object<true>, context: &Context) {

@@ -38,9 +38,6 @@ pub use workload::{LINK_ANNOTATION, TUNING_ANNOTATION, replicas};
 
 pub const MAX_SHARDS: u32 = MAX_LEASES.div_ceil(LEASES_PER_SHARD);
 const METRICS_PORT: u16 = 9090;
-/// A StatefulSet's name and a revision hash must fit a label value together.
-const MAX_BASE: usize = 52;
-const SUFFIX: &str = "-dataplane";
 
 /// What rendering needs to know of the cluster. The default is a cluster with nothing in it.
 #[derive(Default)]
@@ -79,17 +76,8 @@ impl Rendering {
     }
 }
 
-/// `<name>-dataplane`, with a hash in it where the Infra's name would not do for a Service or a StatefulSet.
 pub fn names(infra: &ObjectKey) -> ObjectNames {
-    let name = &infra.name;
-    let starts_well = name.starts_with(|c: char| c.is_ascii_lowercase());
-    if starts_well && !name.contains('.') && name.len() + SUFFIX.len() <= MAX_BASE {
-        return ObjectNames { base: format!("{name}{SUFFIX}") };
-    }
-    let hash: String = short_hash(name.as_bytes()).chars().take(8).collect();
-    let prefix = if starts_well { "" } else { "i" };
-    let stem: String = prefix.chars().chain(name.replace('.', "-").chars()).take(MAX_BASE - SUFFIX.len() - 9).collect();
-    ObjectNames { base: format!("{stem}-{hash}{SUFFIX}") }
+    ObjectNames::of(&infra.name)
 }
 
 /// Where the StatefulSet is, and each other object that has the base name.

@@ -151,7 +151,7 @@ fn every_infra_name_gives_a_distinct_name_that_suits_a_service() {
         infras.iter().map(|name| names(&ObjectKey::new("n", *name)).base).collect();
     assert_eq!(bases.len(), infras.len());
     for base in bases {
-        assert!(base.len() <= MAX_BASE && base.starts_with(char::is_alphabetic) && !base.contains('.'), "{base}");
+        assert!(base.len() <= 52 && base.starts_with(char::is_alphabetic) && !base.contains('.'), "{base}");
     }
 }
 

@@ -1,0 +1,80 @@
+mod deployed;
+
+use std::{env, net::SocketAddr, os::unix::process::CommandExt, process::Command};
+
+use anyhow::Context;
+use clap::Parser;
+use kube::Client;
+use tombolo_controller::{Ended, Options, TakeOver};
+use tombolo_process::Shutdown;
+
+use crate::Cli;
+use deployed::Deployed;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where the claims on networks are kept. [default: the pod's namespace, or the kubeconfig's]
+    #[arg(long, env = "TOMBOLO_NAMESPACE")]
+    namespace: Option<String>,
+    /// Serve only the Infras and HostedClusters in these namespaces. [default: all]
+    #[arg(long, env = "TOMBOLO_WATCH_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = crate::settings::namespace)]
+    watch_namespaces: Vec<String>,
+    /// Run in place of the deployed controller, with its settings and rights, until this process ends.
+    #[arg(long, env = "TOMBOLO_TAKE_OVER")]
+    take_over: bool,
+    /// Where to serve /metrics, /healthz and /readyz.
+    #[arg(long, env = "TOMBOLO_METRICS_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:8080")]
+    metrics_listen: SocketAddr,
+    #[command(flatten)]
+    settings: crate::settings::Args,
+}
+
+pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
+    let client = crate::connect().await?;
+    if args.take_over {
+        return take_over(&client, args.namespace.as_deref(), shutdown).await;
+    }
+    match tombolo_controller::run(options(args, client), shutdown).await? {
+        Ended::Stopped => Ok(()),
+        // A fresh process stands by. An exit would do that too, but the kubelet's back-off would delay its return.
+        Ended::Displaced => {
+            let error = Command::new(env::current_exe()?).args(env::args_os().skip(1)).exec();
+            Err(error).context("cannot start afresh")
+        }
+    }
+}
+
+fn options(args: Args, client: Client) -> Options {
+    Options {
+        namespace: args.namespace.unwrap_or_else(|| client.default_namespace().to_owned()),
+        client,
+        watched: crate::non_empty(args.watch_namespaces).into_iter().collect(),
+        has_taken_over: args.take_over,
+        metrics_listen: args.metrics_listen,
+        settings: args.settings.into(),
+    }
+}
+
+async fn take_over(client: &Client, namespace: Option<&str>, shutdown: Shutdown) -> anyhow::Result<()> {
+    let deployed = Deployed::find(client, namespace).await?;
+    let own: Vec<_> = env::args_os().map(|arg| arg.to_string_lossy().into_owned()).collect();
+    let cli = Cli::try_parse_from(own.iter().chain(&deployed.flags_beside(&own)))
+        .context("this build does not take the deployed controller's flags")?;
+    let crate::Command::Controller(args) = cli.command else { anyhow::bail!("not the controller's arguments") };
+    let options = options(*args, deployed.impersonate().await?);
+
+    let holder = format!("{} (process {})", env::var("USER").as_deref().unwrap_or("someone"), std::process::id());
+    let lease = TakeOver::ask(client, &deployed.namespace, &holder).await?;
+    let work = async {
+        if deployed.is_running {
+            shutdown.run_until_cancelled(lease.granted()).await.transpose()?;
+        }
+        tombolo_controller::run(options, shutdown).await.map(drop)
+    };
+    let result = tokio::select! {
+        result = work => result,
+        error = lease.lost() => return Err(error),
+    };
+    lease.hand_back().await;
+    result
+}

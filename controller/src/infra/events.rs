@@ -1,0 +1,145 @@
+//! Events on an Infra.
+//!
+//! Each follows a write: of a status that differs from the stored one, or of a repair. The status is written by
+//! compare-and-swap, so there is no Event at rest, and none comes twice after a restart or from a second controller.
+
+use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Condition};
+use kube::runtime::events::{Event, EventType};
+use serde_json::Value;
+use tombolo_api::{dataplane::short_hash, infra::InfraStatus};
+use tombolo_cluster::kinds::{EVENT, INFRA};
+
+use super::{Context, outages::NEARLY_FULL, stored::Stored, trouble::Reason};
+use crate::{
+    children::{ApplyError, Drift, Rendered},
+    owner::Owner,
+};
+
+/// The API server's limit.
+const MAX_NOTE: usize = 1024;
+
+/// `action` is what the controller was doing.
+pub fn event(type_: EventType, action: &str, reason: &str, message: &str) -> Event {
+    Event {
+        type_,
+        reason: reason.to_owned(),
+        note: message.get(..message.floor_char_boundary(MAX_NOTE)).map(str::to_owned),
+        // The recorder folds Events of one action into the first, note and all.
+        action: format!("{action}-{}", short_hash(message.as_bytes())),
+        secondary: None,
+    }
+}
+
+/// An Event that is lost is not worth another reconcile.
+pub async fn publish(owner: &Owner, events: impl IntoIterator<Item = Event>, context: &Context) {
+    for event in events {
+        let about = ObjectReference {
+            api_version: Some(INFRA.api_version.to_owned()),
+            kind: Some(INFRA.name.to_owned()),
+            namespace: Some(owner.key.namespace.clone()),
+            name: Some(owner.key.name.clone()),
+            uid: Some(owner.uid.clone()),
+            ..Default::default()
+        };
+        context.metrics.writing(EVENT, "create");
+        if let Err(error) = context.recorder.publish(&event, &about).await {
+            tracing::warn!(%error, reason = event.reason, "cannot record an Event");
+        }
+    }
+}
+
+/// Applies one of the Infra's objects, and tells of any drift that this repairs.
+pub async fn apply(infra: &Stored, object: &Rendered, context: &Context) -> Result<Value, ApplyError> {
+    let (live, drift) = context.children.repair(&infra.owner, object).await?;
+    let what = match drift {
+        Some(Drift::Edited) => "was edited, and the edit is undone; change the Infra instead",
+        // Unless this very spec was served, the object is merely new.
+        Some(Drift::Missing) if infra.was_ready() => "was missing, and is made again",
+        _ => return Ok(live),
+    };
+    let message = format!("{} {} {what}", object.kind.name, object.key.name);
+    publish(&infra.owner, [event(EventType::Warning, "Repair", "DriftRepaired", &message)], context).await;
+    Ok(live)
+}
+
+pub fn news(old: &InfraStatus, new: &InfraStatus) -> Vec<Event> {
+    let conditions = new.conditions.iter().flatten().filter_map(|now| change(old.condition(&now.type_), now));
+    holder(old, new).into_iter().chain(conditions).collect()
+}
+
+fn holder(old: &InfraStatus, new: &InfraStatus) -> Option<Event> {
+    let (old, new) = old.holder.as_ref().zip(new.holder.as_ref()).filter(|(old, new)| old != new)?;
+    let (type_, reason, message) = if old.name == new.name {
+        (
+            EventType::Normal,
+            "PodReplaced",
+            format!("pod {} was replaced, and the new one holds the addresses", new.name),
+        )
+    } else {
+        (EventType::Warning, "Failover", format!("pod {} took the addresses over from {}", new.name, old.name))
+    };
+    Some(event(type_, "Observe", reason, &message))
+}
+
+fn change(old: Option<&Condition>, new: &Condition) -> Option<Event> {
+    let is_passing =
+        |it: &Condition| [Reason::Progressing, Reason::Deleting].iter().any(|own| it.reason == own.to_string());
+    let is_alarming = |it: &Condition| (it.status == "False" && !is_passing(it)) || it.reason == NEARLY_FULL;
+    if is_passing(new) || old.is_some_and(|old| (&old.status, &old.reason) == (&new.status, &new.reason)) {
+        return None;
+    }
+    let type_ = match is_alarming(new) {
+        true => EventType::Warning,
+        false if new.type_ == "Ready" || old.is_some_and(is_alarming) => EventType::Normal,
+        false => return None,
+    };
+    // `Redundant` shares its reasons with `Ready`, so the note says which one it is.
+    Some(event(type_, "Observe", &new.reason, &format!("{}={}: {}", new.type_, new.status, new.message)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Each step is a status: `Type=Status/Reason` for a condition, and `@name/uid` for the holder.
+    fn reasons(steps: &[&str]) -> Vec<String> {
+        let status = |step: &&str| {
+            let (mut conditions, mut holder) = (Vec::new(), Value::Null);
+            for word in step.split_whitespace() {
+                match word.split(['=', '@', '/']).collect::<Vec<_>>()[..] {
+                    ["", name, uid] => holder = json!({"name": name, "uid": uid}),
+                    [kind, status, reason] => conditions.push(json!({
+                        "type": kind, "status": status, "reason": reason, "message": "é".repeat(600),
+                        "lastTransitionTime": "2026-01-01T00:00:00Z",
+                    })),
+                    _ => unreachable!("{word}"),
+                }
+            }
+            serde_json::from_value(json!({"conditions": conditions, "holder": holder})).unwrap()
+        };
+        let statuses: Vec<InfraStatus> = steps.iter().map(status).collect();
+        let events = statuses.windows(2).flat_map(|pair| news(&pair[0], &pair[1]));
+        let events = events.inspect(|event| assert!(event.note.as_ref().unwrap().len() <= MAX_NOTE));
+        events.map(|event| format!("{:?} {}", event.type_, event.reason)).collect()
+    }
+
+    #[test]
+    fn an_infra_that_starts_well_gets_one_event() {
+        let starting = "Ready=False/Progressing Redundant=False/Progressing";
+        let serving = "Ready=True/Serving Redundant=True/StandbyReady Isolated=True/ForwardingOff @a/1";
+        assert_eq!(reasons(&["", starting, serving, serving, "Ready=False/Deleting @a/1"]), ["Normal Serving"]);
+    }
+
+    #[test]
+    fn a_trouble_is_told_once_and_so_is_its_end() {
+        let steps = ["P=True/Free", "P=True/NearlyFull", "P=False/Full", "P=False/Full", "P=True/Free"];
+        assert_eq!(reasons(&steps), ["Warning NearlyFull", "Warning Full", "Normal Free"]);
+    }
+
+    #[test]
+    fn a_new_holder_is_a_replacement_or_a_failover() {
+        assert_eq!(reasons(&["", "@a/1", "@a/2", "@b/3", "@b/3"]), ["Normal PodReplaced", "Warning Failover"]);
+    }
+}
