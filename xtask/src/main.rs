@@ -2,8 +2,10 @@
 
 mod cargo;
 mod demo;
+mod dist;
 mod reference;
 mod test;
+mod values;
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -39,7 +41,7 @@ enum Task {
         #[arg(last = true)]
         command: Vec<String>,
     },
-    /// Write the API reference, docs/api, from the CRDs
+    /// Write the API reference, docs/api, from the CRDs, and the chart's table of values
     Reference,
     /// Measure speed and memory beside Kea, dnsmasq, Unbound, HAProxy and nginx
     #[command(disable_help_flag = true)]
@@ -50,6 +52,8 @@ enum Task {
     /// Build the release binary, and print its path
     #[command(hide = true)]
     ReleaseBinary,
+    /// Write a release: the packaged chart, install.yaml, the image archive, an OLM bundle and their checksums
+    Dist(dist::Options),
     /// Build the release image as an OCI archive, without Docker
     Image {
         /// The image's name and tag
@@ -114,6 +118,7 @@ fn run(task: Task) -> Result<()> {
                 .context("starting the benchmarks")
         }
         Task::ReleaseBinary => cargo::product(true).map(|binary| println!("{}", binary.display())),
+        Task::Dist(options) => dist::run(options),
         Task::Image { name, output, binary } => {
             let binary = Product { release: true, binary }.build()?;
             let output = output.unwrap_or_else(|| layout::repository("target/tombolo.oci.tar"));

@@ -22,7 +22,9 @@ pub fn write() -> Result<()> {
 }
 
 fn pages() -> Result<Vec<(PathBuf, String)>> {
-    let mut pages = Vec::new();
+    let (readme, values) = (repository("charts/tombolo/README.md"), repository("charts/tombolo/values.yaml"));
+    let table = crate::values::readme(&fs::read_to_string(&readme)?, &fs::read_to_string(values)?)?;
+    let mut pages = vec![(readme, table)];
     for entry in fs::read_dir(repository("charts/tombolo/files"))? {
         let source = fs::read_to_string(entry?.path()).unwrap_or_default();
         if source.lines().any(|line| line == "kind: CustomResourceDefinition") {

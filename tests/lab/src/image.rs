@@ -116,7 +116,7 @@ impl Root {
 }
 
 /// The same files give the same bytes, whoever packs them and when.
-fn tar(folder: &Path, archive: &Path) -> Result<()> {
+pub fn tar(folder: &Path, archive: &Path) -> Result<()> {
     let mut entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
     entries.sort();
     Cmd::line(

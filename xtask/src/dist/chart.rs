@@ -1,0 +1,78 @@
+//! The packaged chart, and what it renders.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tombolo_lab::api::text;
+use tombolo_lab::host::Tools;
+use tombolo_lab::{Cmd, RELEASE, chart_path, image};
+
+use super::{ImageName, files, write};
+use crate::values;
+
+/// Marks that would be untrue of an object which Helm did not install.
+const HELMS_MARKS: [&str; 3] = ["app.kubernetes.io/managed-by", "helm.sh/chart", "helm.sh/resource-policy"];
+
+pub struct Chart {
+    helm: PathBuf,
+    package: PathBuf,
+    /// `Chart.yaml`.
+    pub about: Value,
+}
+
+impl Chart {
+    /// Not `helm package`, whose archive holds times and modes that differ between checkouts.
+    pub fn package(image: &ImageName, folder: &Path) -> Result<Self> {
+        let (source, staging) = (PathBuf::from(chart_path()), tempfile::tempdir()?);
+        let read = |name: &Path| fs::read_to_string(source.join(name)).with_context(|| format!("reading {name:?}"));
+        let copy = staging.path().join("tombolo");
+        files(&source)?.iter().try_for_each(|name| write(&copy.join(name), &read(name)?))?;
+        let values = with_image(&read("values.yaml".as_ref())?, image)?;
+        write(&copy.join("README.md"), &values::readme(&read("README.md".as_ref())?, &values)?)?;
+        write(&copy.join("values.yaml"), &values)?;
+
+        let about: Value = serde_saphyr::from_str(&read("Chart.yaml".as_ref())?)?;
+        let (stated, built) = (text(&about, "/appVersion"), env!("CARGO_PKG_VERSION"));
+        ensure!(stated == built, "Chart.yaml's appVersion is {stated}, but Cargo.toml's version is {built}");
+        let package = folder.join(format!("tombolo-{}.tgz", text(&about, "/version")));
+        let archive = package.with_extension("tar");
+        image::tar(staging.path(), &archive)?;
+        Cmd::line("gzip --no-name --best").arg(&archive).run()?;
+        fs::rename(package.with_extension("tar.gz"), &package)?;
+        Ok(Self { helm: Tools::ensure()?.path("helm")?.to_owned(), package, about })
+    }
+
+    pub fn version(&self) -> &str {
+        text(&self.about, "/version")
+    }
+
+    /// The objects of an install, in the order to apply them.
+    pub fn render(&self, namespace: &str, values: &Value) -> Result<Vec<Value>> {
+        let template = Cmd::new(&self.helm).args(["template", RELEASE]).arg(&self.package);
+        let printed = template.args(["--namespace", namespace, "--no-hooks", "--values=-"]).stdin(values).run();
+        let printed = printed.context("the chart does not render; is --image a valid name?")?;
+        let mut objects: Vec<Value> = serde_saphyr::from_multiple(&printed)?;
+        for object in &mut objects {
+            for place in ["/metadata/labels", "/metadata/annotations", "/spec/template/metadata/labels"] {
+                if let Some(Value::Object(marks)) = object.pointer_mut(place) {
+                    marks.retain(|name, _| !HELMS_MARKS.contains(&name.as_str()));
+                }
+            }
+        }
+        Ok(objects)
+    }
+}
+
+/// Edits the text, to keep the comments that `helm show values` prints.
+fn with_image(values: &str, image: &ImageName) -> Result<String> {
+    let (before, block) = values.split_once("\nimage:\n").context("values.yaml has no image")?;
+    let mut block = block.to_owned();
+    for (key, value) in [("repository", &image.repository), ("tag", &image.tag), ("digest", &image.digest)] {
+        let start = format!("  {key}: ");
+        let line = block.lines().find(|line| line.starts_with(&start)).with_context(|| format!("no image.{key}"))?;
+        block = block.replacen(line, &format!("{start}{}", json!(value)), 1);
+    }
+    Ok(format!("{before}\nimage:\n{block}"))
+}
