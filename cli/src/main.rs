@@ -6,6 +6,7 @@ mod crds;
 mod dataplane;
 mod inputs;
 mod logging;
+mod migrate;
 mod output;
 mod self_test;
 mod settings;
@@ -40,6 +41,8 @@ enum Command {
     Validate(validate::Args),
     /// Check that the installed webhook and controller work, as `helm test` does. Exits 1 if not.
     SelfTest(self_test::Args),
+    /// Move Infras from the oooi operator's servers to tombolo's, with their leases.
+    Migrate(migrate::Args),
     /// Print the CustomResourceDefinitions.
     Crds,
 }
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
         Command::Dataplane(args) => serve(&logging, |shutdown| dataplane::run(args, shutdown)),
         Command::Validate(args) => return validate::run(&args),
         Command::SelfTest(args) => serve(&logging, |shutdown| self_test::run(args, shutdown)),
+        Command::Migrate(args) => serve(&logging, |shutdown| migrate::run(args, shutdown)),
         Command::Crds => crds::run(),
     };
     result.map_or_else(|error| output::fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)

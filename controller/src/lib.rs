@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 use tombolo_process::{Limits, Shutdown, probes, serve};
 
 pub use handover::TakeOver;
-pub use infra::WatchedNamespaces;
+pub use infra::{WatchedNamespaces, oooi};
 pub use settings::Settings;
 
 pub struct Options {

@@ -15,6 +15,7 @@ use super::{
     claims::Claims,
     hosted::{Annotated, KONNECTIVITY_ROUTE, PlaneOwner, RouteHost},
     machines::{Defined, Instance},
+    oooi,
     pod::Pod,
     policies::Policy,
     reloads::Reloads,
@@ -41,6 +42,7 @@ pub struct Context {
     pub(super) claims: Claims,
     pub(super) networks: Networks,
     pub(super) pods: Cache<Pod>,
+    pub(super) oooi: Cache<oooi::Server>,
     pub(super) hosted: Cache<Annotated>,
     pub(super) reloads: Reloads,
     pub(super) recorder: Recorder,
@@ -79,7 +81,7 @@ impl Context {
                 provisioner.wake(infra);
             }
         });
-        let guests = hosted.clone();
+        let (guests, on_oooi) = (hosted.clone(), wakeups.clone());
         let (mut infra_watch, on_stored) = (watch(kinds::INFRA), wakeups.clone());
         let context = Self {
             infras: infra_watch.also_fill(move |key, _| on_stored.wake(key)),
@@ -116,6 +118,9 @@ impl Context {
                 pod_wakeups.wake(&pod.owner);
                 on_pod.notify_one();
             }),
+            oooi: watch(kinds::POD).labelled(oooi::SELECTOR).start_with(move |_, server: &oooi::Server| {
+                server.infra.iter().for_each(|infra| on_oooi.wake(infra));
+            }),
             services: topical(watch(kinds::SERVICE), &wakeups, Topic::Service),
             policies: topical(watch(kinds::NETWORK_POLICY), &wakeups, |key| Topic::Policies(key.namespace)),
             client,
@@ -135,6 +140,7 @@ impl Context {
             self.networks.attachments.is_synced(),
             self.networks.infras.is_synced(),
             self.pods.is_synced(),
+            self.oooi.is_synced(),
             self.services.is_synced(),
             self.policies.is_synced(),
             self.hosted.is_synced(),

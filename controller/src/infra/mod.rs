@@ -8,6 +8,7 @@ mod guests;
 mod health;
 mod hosted;
 mod machines;
+pub mod oooi;
 mod outages;
 mod pod;
 mod policies;

@@ -15,7 +15,7 @@ use super::{
     events, facts, guests,
     health::{self, Health},
     hosted::{self, Guest},
-    machines, reloads,
+    machines, oooi, reloads,
     render::{self, Facts, Link, Rendering},
     running::Running,
     status::{self, Progress},
@@ -49,6 +49,9 @@ pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, ku
     if infra.is_leaving {
         return teardown::finalize(&mut infra, &running, context).await.map(|()| None);
     }
+    if let Some(pause) = oooi::truce(&infra, &running, Timestamp::now()) {
+        return Ok(Some(pause));
+    }
     infra.meet(&reader.hosted_clusters());
     let admission = readmit(&infra.candidate, &reader);
     let progress = match converge(&mut infra, &admission, &running, &reader).await {
@@ -72,6 +75,7 @@ async fn converge(
     reader: &Reader<'_>,
 ) -> Result<Progress, Stop> {
     let context = reader.context;
+    oooi::give_way(infra, running, context).await??;
     let plan = admission.plan().ok_or_else(|| Trouble::refused(&admission.findings))?;
     let Some(claim) = Claim::of(plan) else {
         teardown::retire(&infra.owner, running, context, |kind, key| running.is_ledger(kind, key)).await?;

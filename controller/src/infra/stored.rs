@@ -13,7 +13,10 @@ use tombolo_api::{
 };
 use tombolo_cluster::{Digest, Object, kinds::INFRA};
 
-use super::{Context, events};
+use super::{
+    Context, events,
+    oooi::{SERVED_BY_ANNOTATION, ServedBy},
+};
 use crate::owner::{MANAGER, Owner};
 
 const FINALIZER: &str = "hostedcluster.densityops.com/cleanup";
@@ -27,6 +30,7 @@ pub struct Stored {
     pub is_leaving: bool,
     pub is_provisioned: bool,
     pub has_met_its_cluster: bool,
+    pub served_by: Option<ServedBy>,
     /// Empty if it does not decode.
     pub status: InfraStatus,
     finalizers: Vec<String>,
@@ -44,6 +48,7 @@ impl Digest for Stored {
             is_provisioned: metadata["labels"][PROVISIONED_LABEL] == "true",
             has_met_its_cluster: object["status"]["provisioned"] == true,
             is_leaving: !metadata["deletionTimestamp"].is_null(),
+            served_by: ServedBy::stated(metadata["annotations"][SERVED_BY_ANNOTATION].as_str()),
             status: InfraStatus::deserialize(&object["status"]).unwrap_or_default(),
             finalizers: Deserialize::deserialize(&metadata["finalizers"]).unwrap_or_default(),
             version: text("resourceVersion"),
