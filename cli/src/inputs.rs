@@ -34,6 +34,10 @@ impl Inputs {
         inputs
     }
 
+    pub fn includes(&self, path: &Path) -> bool {
+        fs::canonicalize(path).is_ok_and(|path| self.seen.contains(&path))
+    }
+
     fn visit(&mut self, path: &Path) {
         if !self.seen.insert(fs::canonicalize(path).unwrap_or_else(|_| path.to_owned())) {
             return;

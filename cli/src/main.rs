@@ -8,6 +8,7 @@ mod inputs;
 mod logging;
 mod migrate;
 mod output;
+mod render;
 mod self_test;
 mod settings;
 mod validate;
@@ -43,6 +44,8 @@ enum Command {
     SelfTest(self_test::Args),
     /// Move Infras from the oooi operator's servers to tombolo's, with their leases.
     Migrate(migrate::Args),
+    /// Print what the controller would apply, or what an edit would change. Exits as validate does.
+    Render(Box<render::Args>),
     /// Print the CustomResourceDefinitions.
     Crds,
 }
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
         Command::Validate(args) => return validate::run(&args),
         Command::SelfTest(args) => serve(&logging, |shutdown| self_test::run(args, shutdown)),
         Command::Migrate(args) => serve(&logging, |shutdown| migrate::run(args, shutdown)),
+        Command::Render(args) => return render::run(*args),
         Command::Crds => crds::run(),
     };
     result.map_or_else(|error| output::fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)

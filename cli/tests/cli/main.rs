@@ -4,5 +4,6 @@
 #[path = "../../../tests/cases/admission.rs"]
 mod admission_cases;
 mod crds;
+mod render;
 mod run;
 mod validate;

@@ -27,6 +27,10 @@ impl Folder {
         self
     }
 
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
     pub fn run(&self, args: &str) -> Outcome {
         self.pipe(args, "")
     }

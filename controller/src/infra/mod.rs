@@ -12,6 +12,7 @@ pub mod oooi;
 mod outages;
 mod pod;
 mod policies;
+mod preview;
 mod provision;
 mod reconcile;
 mod reloads;
@@ -33,6 +34,7 @@ use tombolo_cluster::kinds::INFRA;
 use tombolo_process::Shutdown;
 
 pub use context::Context;
+pub use preview::{Preview, Scenery};
 pub use watched::WatchedNamespaces;
 
 use crate::queue::{self, Again, ERROR_RETRY};

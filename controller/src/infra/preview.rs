@@ -1,0 +1,162 @@
+//! What the controller would apply, with manifests standing in for the cluster. Pure.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tombolo_api::{
+    attachment::Attachment,
+    infra::{Candidate, Claim, Plan, Surroundings, readmit},
+    value::{ObjectKey, Target},
+};
+use tombolo_cluster::{
+    Digest, Service,
+    kinds::{self, Kind},
+};
+
+use super::{
+    policies::{Isolated, Policy, isolated},
+    render::{self, Facts, Link, Tuning},
+};
+use crate::{
+    Settings,
+    owner::{Owner, PART_LABEL},
+};
+
+/// For an Infra that has no UID yet.
+const NO_UID: &str = "00000000-0000-0000-0000-000000000000";
+
+/// The objects around an Infra. Of two with one name, the later counts.
+pub struct Scenery<'a>(BTreeMap<(&'a str, ObjectKey), &'a Value>);
+
+#[derive(Default)]
+pub struct Preview {
+    /// In the order in which they are applied.
+    pub objects: Vec<Value>,
+    /// What the manifests leave open.
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Scenery<'a> {
+    /// `namespace` serves for objects that name none.
+    pub fn new(namespace: &str, objects: impl IntoIterator<Item = &'a Value>) -> Self {
+        let entry = |object: &'a Value| {
+            let metadata = &object["metadata"];
+            let key = ObjectKey::new(metadata["namespace"].as_str().unwrap_or(namespace), metadata["name"].as_str()?);
+            Some(((object["kind"].as_str()?, key), object))
+        };
+        Self(objects.into_iter().filter_map(entry).collect())
+    }
+
+    /// The objects for a valid Infra, or why it can have none. `before` is what an earlier spec left.
+    pub fn preview(&self, infra: &Value, namespace: &str, before: &Preview, settings: &Settings) -> Result<Preview, String> {
+        let candidate = Candidate { applied: None, ..Candidate::read(infra, namespace) };
+        let admission = readmit(&candidate, self);
+        let plan = admission.plan().ok_or_else(|| admission.findings.summary(1))?;
+        if Claim::of(plan).is_none() {
+            return Ok(Preview { objects: before.ledger().cloned().collect(), warnings: Vec::new() });
+        }
+        let owner = Owner { key: candidate.key, uid: infra["metadata"]["uid"].as_str().unwrap_or(NO_UID).to_owned() };
+        let key = plan.attachment.key(&owner.key.namespace);
+        let known = self.attachment(&key);
+        let unseen = json!({"spec": {"config": r#"{"type": "unknown"}"#}});
+        let attachment = known.clone().unwrap_or_else(|| Arc::new(Attachment::read(key.clone(), &unseen)));
+        let link = Link::new(&owner, plan, &attachment, Tuning::Chained)
+            .map_err(|why| format!("attachment {key} cannot be used: {why}"))?;
+        let facts = Facts { ledger_shards: before.ledger().count() as u32, ..self.facts(&owner, plan) };
+        let rendering = render::render(&owner, plan, &link, &facts, settings);
+
+        let mut warnings = Vec::new();
+        if known.is_none() {
+            warnings.push(format!("attachment {key} is not among the inputs, so the one derived from it is left out"));
+        }
+        if let Some(first) = rendering.backend_faults.first() {
+            let count = rendering.backend_faults.len();
+            warnings.push(format!("among the inputs, {count} backends cannot be resolved and get no address: {first}"));
+        }
+        if let Some(secret) = &rendering.election_secret {
+            warnings.push(format!("Secret {secret} is left out, since its content is random"));
+        }
+        let all = rendering.objects.into_iter().chain(rendering.backend_policies);
+        let objects = all.filter(|it| known.is_some() || it.kind != kinds::ATTACHMENT).map(|it| it.object).collect();
+        Ok(Preview { objects, warnings })
+    }
+
+    fn facts(&self, owner: &Owner, plan: &Plan) -> Facts {
+        let services = self.all(kinds::SERVICE).filter_map(|(key, object)| {
+            Some((key.clone(), Arc::new(Service::read(key, &with_service_defaults(object))?)))
+        });
+        let mut facts = Facts { services: services.collect(), ..Facts::default() };
+        for route in plan.routes() {
+            let Target::Service { service: key, .. } = &route.target else { continue };
+            let is_backend = |service: &&Arc<Service>| !service.selector.is_empty() && *key != render::base_key(&owner.key);
+            if let Some(service) = facts.services.get(key).filter(is_backend) {
+                facts.isolated.insert(key.clone(), self.isolated_pods(&key.namespace, &service.selector));
+            }
+        }
+        facts
+    }
+
+    fn isolated_pods(&self, namespace: &str, labels: &BTreeMap<String, String>) -> Vec<LabelSelector> {
+        let here = |kind| self.all(kind).filter(move |(key, _)| key.namespace == namespace);
+        let policies =
+            here(kinds::NETWORK_POLICY).filter_map(|(key, object)| Policy::read(key, &with_policy_defaults(object)));
+        let Isolated::Only(candidates) = isolated(labels, &policies.map(Arc::new).collect::<Vec<_>>()) else {
+            return vec![LabelSelector { match_labels: Some(labels.clone()), match_expressions: None }];
+        };
+        let pods: Vec<BTreeMap<_, _>> = here(kinds::POD)
+            .map(|(_, pod)| Deserialize::deserialize(&pod["metadata"]["labels"]).unwrap_or_default())
+            .collect();
+        let selects_a_pod = |candidate: &LabelSelector| {
+            Selector::try_from(candidate.clone()).is_ok_and(|selector| pods.iter().any(|pod| selector.matches(pod)))
+        };
+        candidates.into_iter().filter(selects_a_pod).collect()
+    }
+
+    fn all(&self, kind: Kind) -> impl Iterator<Item = (&ObjectKey, &Value)> {
+        self.0.iter().filter(move |((name, _), _)| *name == kind.name).map(|((_, key), object)| (key, *object))
+    }
+}
+
+impl Surroundings for Scenery<'_> {
+    fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
+        let object = self.0.get(&(kinds::ATTACHMENT.name, key.clone()))?;
+        Some(Arc::new(Attachment::read(key.clone(), object)))
+    }
+}
+
+impl Preview {
+    /// Whether going from `before` to this replaces the pods.
+    pub fn replaces_pods_of(&self, before: &Self) -> bool {
+        before.pod_template().is_some_and(|old| Some(old) != self.pod_template())
+    }
+
+    fn pod_template(&self) -> Option<&Value> {
+        self.objects.iter().find(|object| object["kind"] == kinds::STATEFUL_SET.name).map(|set| &set["spec"]["template"])
+    }
+
+    fn ledger(&self) -> impl Iterator<Item = &Value> {
+        self.objects.iter().filter(|object| object["metadata"]["labels"][PART_LABEL] == "ledger")
+    }
+}
+
+/// A manifest lacks what the API server fills in.
+fn with_service_defaults(service: &Value) -> Value {
+    let spec = &service["spec"];
+    let port = |port: &Value| {
+        let mut filled = json!({"protocol": "TCP", "targetPort": port["port"]});
+        json_patch::merge(&mut filled, port);
+        filled
+    };
+    let ports: Vec<_> = spec["ports"].as_array().into_iter().flatten().map(port).collect();
+    let addresses = spec.get("clusterIPs").cloned().unwrap_or_else(|| json!([spec["clusterIP"]]));
+    json!({"spec": {"selector": spec["selector"], "ports": ports, "clusterIPs": addresses}})
+}
+
+fn with_policy_defaults(policy: &Value) -> Value {
+    let mut filled = json!({"spec": {"policyTypes": ["Ingress"]}});
+    json_patch::merge(&mut filled, policy);
+    filled
+}
