@@ -1,0 +1,88 @@
+//! Values that change what the controller does, and `helm test`.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tombolo_lab::api::{self, text};
+use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, Pod, RELEASE, Site, helm, kubectl};
+
+use crate::chart_rbac::rights;
+use crate::chart_release::{idle_infra, upgrade};
+
+fn upgrade_to(values: &Value) -> Result<()> {
+    upgrade().arg("--values=-").stdin(values).run().map(drop)
+}
+
+fn helm_test() -> Cmd {
+    helm(["test", RELEASE, "--namespace", CHART_NAMESPACE, "--logs"])
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn pod_settings_roll_the_data_plane_and_an_unwatched_one_is_left_alone() -> Result<()> {
+    let lab = Lab::exclusive()?;
+    let (site, other) = (Site::new(&lab, "settings")?, lab.namespace("watched")?);
+    let (home, pod) = (&site.namespace, site.dataplane(0));
+    site.serve(&site.infra())?;
+    let refusal = Cmd::line("tombolo controller --dataplane-priority-class=absent").refused()?;
+    assert!(refusal.contains("there is no PriorityClass absent"), "{refusal}");
+
+    upgrade_to(&json!({"dataplane": {"nodeSelector": {"vlans": "elsewhere"}}}))?;
+    let message = home.wait_not_ready(Site::INFRA, "Unschedulable")?;
+    assert!(message.contains("node affinity/selector"), "{message}");
+
+    let term = json!({"matchExpressions": [{"key": "vlans", "operator": "DoesNotExist"}]});
+    let dataplane = json!({
+        "resources": {"requests": {"cpu": 0.02}, "limits": {"memory": "0.5Gi"}},
+        "tolerations": [{"key": "vlans", "operator": "Exists", "effect": ""}],
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}},
+        "priorityClassName": "system-cluster-critical",
+        "podLabels": {"team": "007"},
+        "podAnnotations": {"note": "$(HOME), \"quoted\""},
+        "imagePullSecrets": [{"name": "one"}, {"name": "two"}],
+    });
+    upgrade_to(&json!({"dataplane": dataplane, "watchNamespaces": [home.name(), other.name()]}))?;
+    home.wait_ready(Site::INFRA)?;
+    let running = pod.get()?;
+    let resources = json!({"requests": {"cpu": "20m", "memory": "32Mi"}, "limits": {"memory": "512Mi"}});
+    assert_eq!(running["spec"]["containers"][0]["resources"], resources);
+    assert_eq!(running["spec"]["tolerations"][0], json!({"key": "vlans", "operator": "Exists"}));
+    for field in ["affinity", "priorityClassName", "imagePullSecrets"] {
+        assert_eq!(running["spec"][field], dataplane[field]);
+    }
+    assert_eq!(running["metadata"]["labels"]["team"], "007");
+    assert_eq!(running["metadata"]["annotations"]["note"], dataplane["podAnnotations"]["note"]);
+
+    // The Infra's namespace leaves the list, and its pod settings go too.
+    let claims = || {
+        api::list(&format!(
+            "/api/v1/namespaces/{CHART_NAMESPACE}/configmaps?labelSelector=hostedcluster.densityops.com/part"
+        ))
+    };
+    let claimed = claims()?;
+    upgrade_to(&json!({"watchNamespaces": [other.name()]}))?;
+    assert!(home.wait_not_ready(Site::INFRA, "NotWatched")?.contains("watchNamespaces"));
+    home.wait_for("a new Infra to be refused", || {
+        let refusal = home.applying(idle_infra("new")).arg("--dry-run=server").refused()?;
+        ensure!(refusal.contains("tombolo does not serve this namespace"), "{refusal}");
+        Ok(())
+    })?;
+    let there = rights("tombolo-controller", home.name())?;
+    let writes = there.iter().filter(|right| !["get ", "list ", "watch "].iter().any(|verb| right.starts_with(verb)));
+    let harmless = ["networkpolicies", "events", "/status", "reviews"];
+    assert_eq!(writes.filter(|right| !harmless.iter().any(|it| right.contains(it))).collect::<Vec<_>>(), [""; 0]);
+
+    let passed = helm_test().run()?;
+    assert!(passed.contains("ok: the controller reconciles"), "{passed}");
+    assert!(!claimed.is_empty() && claims()? == claimed);
+    assert_eq!(pod.uid()?, text(&running, "/metadata/uid"));
+    site.vlan.vm()?.udhcpc()?;
+
+    kubectl(["delete", "validatingwebhookconfiguration", "tombolo"]).run()?;
+    let failed = helm_test().output()?;
+    assert!(!failed.success() && failed.stdout.contains("does not call the validating webhook"), "{failed}");
+    Pod::new(CHART_NAMESPACE, "tombolo-test").delete()?;
+
+    home.kubectl(["delete", "infra", Site::INFRA, "--wait=false"]).run()?;
+    upgrade_to(&json!({}))?;
+    home.kubectl(["wait", "--for=delete", "--timeout=2m", "infra", Site::INFRA]).run().map(drop)
+}
