@@ -185,3 +185,14 @@ pub enum Backend {
     /// A Service that has no address yet. Its connections are closed and counted.
     Missing,
 }
+
+impl Backend {
+    /// `host:port`, as a report names it. `None` unless it is one server.
+    pub fn label(&self) -> Option<String> {
+        match self {
+            Self::Address(address) => Some(address.to_string()),
+            Self::Name { host, port } => Some(format!("{host}:{port}")),
+            Self::Workers { .. } | Self::Missing => None,
+        }
+    }
+}

@@ -17,6 +17,10 @@ pub const MAX_LEASES: u32 = 10_000;
 /// How many leases the controller counts on one ledger ConfigMap to hold.
 pub const LEASES_PER_SHARD: u32 = 250;
 
+/// A StatefulSet's name and a revision hash must fit a label value together.
+const MAX_BASE: usize = 52;
+const SUFFIX: &str = "-dataplane";
+
 /// The names of one Infra's objects, all in its namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ObjectNames {
@@ -25,6 +29,19 @@ pub struct ObjectNames {
 }
 
 impl ObjectNames {
+    /// `<name>-dataplane`, with a hash in it where the Infra's name would not do for a Service or a StatefulSet.
+    pub fn of(name: &str) -> Self {
+        let starts_well = name.starts_with(|c: char| c.is_ascii_lowercase());
+        if starts_well && !name.contains('.') && name.len() + SUFFIX.len() <= MAX_BASE {
+            return Self { base: format!("{name}{SUFFIX}") };
+        }
+        let hash: String = short_hash(name.as_bytes()).chars().take(8).collect();
+        let prefix = if starts_well { "" } else { "i" };
+        let stem: String =
+            prefix.chars().chain(name.replace('.', "-").chars()).take(MAX_BASE - SUFFIX.len() - 9).collect();
+        Self { base: format!("{stem}-{hash}{SUFFIX}") }
+    }
+
     pub fn config(&self) -> String {
         format!("{}-config", self.base)
     }

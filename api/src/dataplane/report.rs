@@ -1,3 +1,5 @@
+use std::{collections::BTreeMap, net::SocketAddr};
+
 use serde::{Deserialize, Serialize};
 
 /// What one data plane pod says of itself, stored under its pod name in the status ConfigMap.
@@ -16,6 +18,19 @@ pub struct Report {
     /// Empty when everything that is configured works.
     pub faults: Vec<Fault>,
     pub pool: Option<PoolUse>,
+    pub outages: Outages,
+}
+
+/// What fails VMs although the data plane works. Each is listed only once it has lasted, and none bears on `Ready`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Outages {
+    /// No address is left for a new client.
+    pub pool_exhausted: bool,
+    /// The upstream DNS servers that do not answer.
+    pub upstreams: Vec<SocketAddr>,
+    /// The backends that take no connection, as `host:port`, each with what it does instead: "refuses connections".
+    pub backends: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

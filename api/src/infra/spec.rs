@@ -29,7 +29,13 @@ use crate::{dataplane::Component, field::given, value::ObjectKey};
     printcolumn(name = "Network", type_ = "string", json_path = ".spec.networkConfig.networkAttachmentDefinition"),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Leased", type_ = "integer", json_path = ".status.pool.used"),
+    printcolumn(name = "Pool", type_ = "integer", json_path = ".status.pool.size"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "DHCP", type_ = "string", json_path = ".status.addresses.dhcp", priority = 1),
+    printcolumn(name = "DNS", type_ = "string", json_path = ".status.addresses.dns", priority = 1),
+    printcolumn(name = "Proxy", type_ = "string", json_path = ".status.addresses.proxy", priority = 1),
+    printcolumn(name = "Holder", type_ = "string", json_path = ".status.holder.name", priority = 1)
 )]
 #[serde(rename_all = "camelCase")]
 pub struct InfraSpec {

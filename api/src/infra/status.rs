@@ -1,9 +1,12 @@
+use std::net::Ipv4Addr;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::InfraSpec;
+use crate::dataplane::PoolUse;
 
 /// What the controller last saw.
 #[skip_serializing_none]
@@ -12,7 +15,9 @@ use super::InfraSpec;
 pub struct InfraStatus {
     /// Ready: the data plane holds its addresses and serves the current spec. Isolated: it forwards no IP packets from
     /// the VLAN. BackendsResolved: every Service that the proxy relays to exists. NamesRedirected: DNS leads
-    /// to every service of its HostedClusters. A false one says what to do.
+    /// to every service of its HostedClusters. Redundant: a standby could take over. PoolAvailable: a new VM can get an
+    /// address. UpstreamsReachable: every upstream DNS server answers. BackendsReachable: no backend is failing the
+    /// proxy's connections. A false one says what to do.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
     /// Which components are serving.
@@ -23,11 +28,45 @@ pub struct InfraStatus {
     pub clusters: Option<Vec<ClusterStatus>>,
     /// Whether the controller has seen the HostedCluster that this Infra was made for. Only then does it go with it.
     pub provisioned: Option<bool>,
+    /// The addresses in force on the VLAN. They differ from the spec's until a change of address is served.
+    pub addresses: Option<AddressStatus>,
+    /// The pod that holds those addresses, or that last did.
+    pub holder: Option<HolderStatus>,
     /// How full the DHCP pool is.
     pub pool: Option<PoolStatus>,
     /// The spec in force, with every default, from the time that the data plane first serves. A change to what running
     /// VMs depend on is judged against it.
     pub applied: Option<InfraSpec>,
+}
+
+impl InfraStatus {
+    pub fn condition(&self, name: &str) -> Option<&Condition> {
+        self.conditions.iter().flatten().find(|condition| condition.type_ == name)
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AddressStatus {
+    /// The DHCP server's address.
+    pub dhcp: Option<Ipv4Addr>,
+    /// The DNS server's address.
+    pub dns: Option<Ipv4Addr>,
+    /// The proxy's address.
+    pub proxy: Option<Ipv4Addr>,
+    /// The first address of the DHCP range.
+    pub range_start: Option<Ipv4Addr>,
+    /// The last address of the DHCP range.
+    pub range_end: Option<Ipv4Addr>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct HolderStatus {
+    /// The pod's name.
+    pub name: String,
+    /// Its UID, since a replacement has the same name.
+    pub uid: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -50,9 +89,29 @@ pub struct PoolStatus {
     /// How many are leased.
     pub used: i64,
     /// The lowest leased address of the range.
-    pub lowest_leased: Option<std::net::Ipv4Addr>,
+    pub lowest_leased: Option<Ipv4Addr>,
     /// The highest leased address of the range.
-    pub highest_leased: Option<std::net::Ipv4Addr>,
+    pub highest_leased: Option<Ipv4Addr>,
+}
+
+impl PoolStatus {
+    /// The share in use from which a pool counts as nearly full.
+    pub const NEARLY_FULL_PERCENT: i64 = 90;
+
+    pub fn has_reached(&self, percent: i64) -> bool {
+        self.used > 0 && self.used.saturating_mul(100) >= self.size.saturating_mul(percent)
+    }
+}
+
+impl From<PoolUse> for PoolStatus {
+    fn from(pool: PoolUse) -> Self {
+        Self {
+            size: pool.size.try_into().unwrap_or(i64::MAX),
+            used: pool.used.try_into().unwrap_or(i64::MAX),
+            lowest_leased: pool.leased.map(|range| range.start),
+            highest_leased: pool.leased.map(|range| range.end),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -28,6 +28,11 @@ impl ClientKey {
         Self(digest(identifier))
     }
 
+    /// The key of a card that sends no identifier.
+    pub fn of_card(mac: Mac) -> Self {
+        Self::of(&[&[1], &mac.0[..]].concat())
+    }
+
     /// The padding makes the input longer than any client identifier, so no client can send one that has this key.
     pub fn of_machine(machine: &Machine) -> Self {
         Self::of(&[&[0; 256], format!("{}/{}", machine.vm, machine.interface).as_bytes()].concat())
@@ -70,6 +75,12 @@ impl Record {
     /// Whether someone may be using the address.
     pub fn holds(&self, now: Time) -> bool {
         self.is_open() || self.expires > now
+    }
+
+    /// Of two records for one address, the higher counts. An address that has moved to another shard leaves a closed
+    /// record behind, until that shard is next written.
+    pub fn rank(&self) -> (bool, Time) {
+        (self.is_open(), self.expires)
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {

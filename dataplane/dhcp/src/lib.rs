@@ -8,7 +8,9 @@ mod clock;
 mod engine;
 pub mod fuzz;
 mod hosts;
+mod inheritance;
 mod lease;
+mod listing;
 mod metrics;
 mod service;
 mod sockets;
@@ -18,6 +20,8 @@ mod tests;
 mod wire;
 
 pub use hosts::Hosts;
+pub use inheritance::Inheritance;
+pub use listing::{Entry, Listing};
 pub use metrics::Metrics;
 pub use service::{Dhcp, Status, Storage};
 pub use store::{Blob, BlobError, BlobFuture, Blobs, OpenError};

@@ -51,6 +51,8 @@ pub struct Status {
     pub loaded: bool,
     /// `None` while DHCP is off, or its leases are not known.
     pub pool: Option<PoolUse>,
+    /// Whether no address is left for a new client.
+    pub is_exhausted: bool,
     /// Why new clients get no lease.
     pub fault: Option<Fault>,
 }
@@ -283,14 +285,15 @@ impl Shared {
             _ => None,
         };
         let fault = fault.map(|(reason, message)| Fault { component: Some(Component::Dhcp), reason, message });
-        let status = Status { loaded: engine.tenure().is_none() || engine.has_tried_store(), pool, fault };
+        let loaded = engine.tenure().is_none() || engine.has_tried_store();
+        let status = Status { loaded, pool, is_exhausted: engine.is_exhausted(), fault };
         self.status.send_if_modified(|current| std::mem::replace(current, status) != *current);
     }
 }
 
-const RECOVERING: &str = "a ledger ConfigMap was emptied or damaged, so any address may be in use. New clients wait \
-    for one lease time, while the others renew. To accept the risk and serve them now, empty every ledger ConfigMap \
-    and then delete all of this Infra's pods";
+const RECOVERING: &str = "a ledger ConfigMap was emptied or damaged, or not all of an earlier server's leases could be \
+    read, so any address may be in use. New clients wait for one lease time, while the others renew. To accept the \
+    risk and serve them now, empty every ledger ConfigMap and then delete all of this Infra's pods";
 
 const THROTTLED: &str = "new leases are slow, because so many were asked for that the ledger's write budget is spent. \
     Look on the VLAN for a guest that keeps changing its MAC address or client identifier";

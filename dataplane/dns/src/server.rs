@@ -1,4 +1,4 @@
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use prometheus_client::registry::Registry;
@@ -76,6 +76,15 @@ impl Dns {
     /// In the order configured.
     pub fn upstreams(&self) -> Vec<UpstreamHealth> {
         self.0.shared.responder.load().forwarder.as_ref().map(|forwarder| forwarder.health()).unwrap_or_default()
+    }
+
+    /// The same, after asking those that are down or have been silent for `quiet`.
+    pub async fn check_upstreams(&self, quiet: Duration) -> Vec<UpstreamHealth> {
+        let forwarder = self.0.shared.responder.load().forwarder.clone();
+        if let Some(forwarder) = forwarder {
+            forwarder.check(quiet).await;
+        }
+        self.upstreams()
     }
 
     /// Where the sockets of one side and transport are bound.

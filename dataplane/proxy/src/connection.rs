@@ -26,6 +26,7 @@ use crate::{
     metrics::{Dropped, Metrics},
     relay::{Pipes, Relay},
     routes::{Choices, Routes},
+    suspects::Suspects,
 };
 
 /// What every connection works with.
@@ -37,6 +38,7 @@ pub struct Shared {
     pub connections: Shares,
     pub hello_bytes: Shares,
     pub pipes: Pipes,
+    pub suspects: Suspects,
     pub tasks: TaskTracker,
     /// Cancelled when the time for draining is up.
     pub cut: CancellationToken,
@@ -137,7 +139,7 @@ async fn open(shared: &Shared, mut client: TcpStream, arrival: Arrival) -> Resul
             }
         }
     };
-    let backend = target.connect(&routes, shared.limits.connect).await?;
+    let backend = target.connect(&routes, shared.limits.connect).await.inspect_err(|_| shared.suspects.note(target))?;
     Ok(Opened { client, backend, hello })
 }
 

@@ -15,6 +15,7 @@ mod relay;
 mod resolver;
 mod routes;
 mod server;
+mod suspects;
 mod workers;
 
 pub use client_hello::{Greeting, HelloReader};

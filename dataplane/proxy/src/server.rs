@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeMap,
     io,
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
@@ -50,6 +51,7 @@ impl Proxy {
             connections: Shares::new(limits.connections),
             hello_bytes: Shares::new(limits.hello_bytes),
             pipes: Pipes::new(limits.pipes, metrics.pipes.clone()),
+            suspects: Default::default(),
             metrics,
             tasks: TaskTracker::new(),
             cut: CancellationToken::new(),
@@ -79,13 +81,28 @@ impl Proxy {
     fn routes(&self, config: Option<&ProxyConfig>) -> Routes {
         let mut workers = self.0.workers.lock();
         workers.reload(config);
-        let target = |backend: &Backend| match backend {
+        let mut target = |backend: &Backend| match backend {
             Backend::Address(address) => Target::Address(*address),
             Backend::Name { host, port } => Target::Name(self.0.resolver.follow(host), *port),
             Backend::Workers { cluster, port } => Target::Workers(workers.pool(cluster, *port)),
             Backend::Missing => Target::Missing,
         };
-        config.map(|config| Routes::new(config, target)).unwrap_or_default()
+        let mut backends = Vec::new();
+        let listed = |backend: &Backend| {
+            let target = target(backend);
+            backends.push((backend.clone(), target.clone()));
+            target
+        };
+        let routes = config.map(|config| Routes::new(config, listed)).unwrap_or_default();
+        self.0.shared.suspects.reload(backends);
+        routes
+    }
+
+    /// Each backend that is given by address or name, as `host:port`, with its symptom if it failed a client and still
+    /// fails. No other is dialled.
+    pub async fn check_backends(&self) -> BTreeMap<String, Option<&'static str>> {
+        let Shared { suspects, routes, limits, .. } = &*self.0.shared;
+        suspects.check(routes.load_full(), limits.connect).await
     }
 
     /// Where the listeners of one side are bound, in the order of their configured ports.

@@ -14,6 +14,7 @@ mod health;
 mod hosts;
 mod members;
 mod monitor;
+mod outages;
 mod panics;
 mod services;
 mod start;

@@ -8,14 +8,15 @@ use std::{
 use anyhow::Context;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
-use tombolo_api::dataplane::{Component, Fault, FaultReason};
+use tombolo_api::dataplane::{Component, Fault, FaultReason, Outages};
 use tombolo_dhcp::{Dhcp, Status, Storage};
 use tombolo_dns::{Devices, Dns};
 use tombolo_proxy::Proxy;
 
 use crate::{
     desired::{Desired, Revision},
-    hosts, members,
+    health::Health,
+    hosts, members, outages,
 };
 
 pub struct Services {
@@ -56,6 +57,14 @@ impl Services {
     pub fn share_members(&self, desired: watch::Receiver<Desired>) -> impl Future<Output = ()> + use<> {
         let proxy = self.proxy.clone();
         members::share(self.dhcp.hosts(), desired, move |members| proxy.set_members(members))
+    }
+
+    pub fn watch_outages(
+        &self,
+        health: watch::Receiver<Health>,
+        found: watch::Sender<Outages>,
+    ) -> impl Future<Output = ()> + use<> {
+        outages::watch(self.dhcp.status(), self.dns.clone(), self.proxy.clone(), health, found)
     }
 
     /// Starts, reloads and stops servers to match `revision`. No open connection is dropped.

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result};
 use prometheus_client::registry::Registry;
 use tokio::{sync::watch, task::JoinSet};
-use tombolo_api::dataplane::ObjectNames;
+use tombolo_api::dataplane::{ObjectNames, Outages};
 use tombolo_dhcp::Storage;
 use tombolo_dns::Devices;
 use tombolo_process::Shutdown;
@@ -61,6 +61,7 @@ pub async fn run(options: Options, shutdown: Shutdown) -> Result<()> {
     let Options { interface, state_dir: dir, metrics_listen, form } = options;
     let (desire, desired) = watch::channel(Desired::default());
     let (publish, health) = watch::channel(Health::default());
+    let (found, outages) = watch::channel(Outages::default());
     let mut registry = Registry::default();
     // None of these ends unless it panics, and all stop when this function returns.
     let mut tasks = JoinSet::new();
@@ -87,18 +88,22 @@ pub async fn run(options: Options, shutdown: Shutdown) -> Result<()> {
                 None => Tenure::by_attachment(&interface),
             };
             tasks.spawn(cluster::follow_config(api.clone(), pod.objects.config(), ConfigCache::new(&dir), desire));
-            tasks.spawn(cluster::report(api.clone(), pod.clone(), health.clone()));
+            tasks.spawn(cluster::report(api.clone(), pod.clone(), health.clone(), outages));
             (Storage::Ledger { dir, blobs: Arc::new(Ledger::new(api, pod.objects)) }, tenure, Some(pod.interface))
         }
     };
 
     let listener = metrics_listen.map(|address| monitor::listen(address, pod_network.as_deref())).transpose()?;
+    let is_pod = pod_network.is_some();
     let services = Services::open(Devices { vlan: interface, pod_network }, storage, &mut registry)?;
     if tenure.is_elected() {
         services.expect_peer();
     }
     tasks.spawn(services.share_hosts(desired.clone()));
     tasks.spawn(services.share_members(desired.clone()));
+    if is_pod {
+        tasks.spawn(services.watch_outages(health.clone(), found));
+    }
     if let Some(listener) = listener {
         tasks.spawn(monitor::serve(listener, registry, health));
     }

@@ -75,6 +75,15 @@ impl Policy {
     }
 
     /// Whether any client may be given this address.
+    pub fn reservation_count(&self) -> u64 {
+        self.reserved.len() as u64
+    }
+
+    /// How many addresses of the range are not reserved.
+    pub fn unreserved(&self) -> u64 {
+        self.range.size() - self.reserved.iter().filter(|address| self.range.contains(**address)).count() as u64
+    }
+
     pub fn in_pool(&self, address: Ipv4Addr) -> bool {
         self.range.contains(address) && !self.is_reserved(address)
     }

@@ -25,6 +25,18 @@ pub struct Unused {
 }
 
 impl Engine {
+    /// Whether leases have taken every address that a card with no reservation could get. Offers take none for good.
+    pub fn is_exhausted(&self) -> bool {
+        let Some(policy) = self.policy() else { return false };
+        let used = self.table.live_count();
+        // Spares the count below while the pool is far from full.
+        if used == 0 || used as u64 + policy.reservation_count() < policy.size {
+            return false;
+        }
+        let taken = self.table.iter().filter(|lease| lease.live && policy.in_pool(lease.record.address)).count();
+        used >= policy.capacity || (taken > 0 && taken as u64 >= policy.unreserved())
+    }
+
     /// The next address for a new client, which may be one that was offered to another.
     pub(super) fn allocate(&mut self, policy: &Policy, request: &Request, now: Time) -> Option<Ipv4Addr> {
         self.next_free(policy, now).or_else(|| {

@@ -15,7 +15,7 @@ pub use blobs::{Blob, BlobError, BlobFuture, Blobs, TimeLimited};
 pub use ledger::Ledger;
 pub use local_copy::LocalCopy;
 use parking_lot::Mutex;
-pub use standalone::Standalone;
+pub use standalone::{JOURNAL_FILE, Standalone};
 
 use crate::{Metrics, clock::Clock, engine::Engine, lease::Time};
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{engine::Health, lease::Record};
 
-const FILE: &str = "leases.journal";
+pub const JOURNAL_FILE: &str = "leases.journal";
 /// A sync costs far more than a lease does, so under load it pays to let requests gather.
 const GATHER: Duration = Duration::from_millis(2);
 const LAZY: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ pub struct Standalone {
 
 impl Standalone {
     pub fn open(dir: &Path) -> Result<(Journal, Vec<Record>), OpenError> {
-        let journal = Journal::open(dir, FILE, Durability::Synced)?;
+        let journal = Journal::open(dir, JOURNAL_FILE, Durability::Synced)?;
         let records = journal.read()?.unwrap_or_default();
         Ok((journal, records))
     }

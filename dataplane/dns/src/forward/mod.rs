@@ -13,15 +13,15 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, sync::SetOnce, time::timeout};
-use tombolo_net::{Exhausted, Share, Shares, Transport};
+use tokio::{runtime::Handle, sync::SetOnce, task::JoinSet, time::timeout};
+use tombolo_net::{Exhausted, Share, Shares, Transport, WireName};
 
 pub use self::upstream::UpstreamHealth;
-use self::{cache::Cache, upstream::Upstream};
+use self::{attempt::Attempt, cache::Cache, upstream::Upstream};
 use crate::{
     Limits,
     metrics::{Dropped, Metrics, Outcome},
-    wire::{Answer, LoopMark, Query, Question, Rcode},
+    wire::{Answer, LoopMark, Query, Question, Rcode, kind},
 };
 
 /// What outlives a change of upstreams.
@@ -106,6 +106,18 @@ impl Forwarder {
 
     pub fn health(&self) -> Vec<UpstreamHealth> {
         self.upstreams.iter().map(|upstream| upstream.health()).collect()
+    }
+
+    /// Puts a question to each upstream that is down, or has been silent for `quiet`. Any reply is a sign of life.
+    pub async fn check(&self, quiet: Duration) {
+        // Resolvers answer this themselves (RFC 6303), so one that is cut off from the Internet does so promptly too.
+        let Some(name) = WireName::from_text(b"1.0.0.127.in-addr.arpa") else { return };
+        let question = Arc::new(Question { name, kind: kind::PTR, dnssec_ok: false, checking_disabled: false });
+        let is_due = |upstream: &&Arc<Upstream>| !upstream.health().up || upstream.is_quiet(quiet, Instant::now());
+        let attempt = |upstream: &Arc<Upstream>| {
+            Attempt { context: self.context.clone(), upstream: upstream.clone(), question: question.clone() }.run()
+        };
+        self.upstreams.iter().filter(is_due).map(attempt).collect::<JoinSet<_>>().join_all().await;
     }
 
     /// Appends the reply to `out` if the cache has it. Else the query must wait.

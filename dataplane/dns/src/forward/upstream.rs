@@ -41,6 +41,10 @@ impl Upstream {
         UpstreamHealth { address: self.address, up: self.memory.lock().down.is_none() }
     }
 
+    pub fn is_quiet(&self, quiet: Duration, now: Instant) -> bool {
+        self.memory.lock().last_heard.is_none_or(|heard| now.saturating_duration_since(heard) >= quiet)
+    }
+
     pub fn heard(&self, now: Instant) {
         let mut memory = self.memory.lock();
         memory.last_heard = Some(now);

@@ -12,7 +12,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
-use tombolo_api::dataplane::{Report, VERSION};
+use tombolo_api::dataplane::{Outages, Report, VERSION};
 
 use super::{RETRY, attempt, follow};
 use crate::{Pod, health::Health};
@@ -22,7 +22,7 @@ const PROMPT: Duration = Duration::from_millis(200);
 /// The same for the rest. Tenants can change pool use at will, and etcd keeps every write.
 const LAZY: Duration = Duration::from_secs(5);
 
-pub async fn report(api: Api<ConfigMap>, pod: Pod, health: watch::Receiver<Health>) {
+pub async fn report(api: Api<ConfigMap>, pod: Pod, health: watch::Receiver<Health>, outages: watch::Receiver<Outages>) {
     let name = pod.objects.status();
     let stored = watch::Sender::new(None);
     // Watching shows when the ConfigMap was emptied or made anew.
@@ -30,13 +30,14 @@ pub async fn report(api: Api<ConfigMap>, pod: Pod, health: watch::Receiver<Healt
         let text = map.and_then(|map| map.data?.remove(&pod.name));
         stored.send_replace(text.and_then(|text| serde_json::from_str(&text).ok()));
     });
-    tokio::join!(watching, keep_written(&api, &pod, health, &stored));
+    tokio::join!(watching, keep_written(&api, &pod, health, outages, &stored));
 }
 
 async fn keep_written(
     api: &Api<ConfigMap>,
     pod: &Pod,
     mut health: watch::Receiver<Health>,
+    mut outages: watch::Receiver<Outages>,
     stored: &watch::Sender<Option<Report>>,
 ) {
     let name = pod.objects.status();
@@ -44,7 +45,7 @@ async fn keep_written(
     let mut last_write: Option<Instant> = None;
     let mut failing = false;
     loop {
-        let wanted = describe(&health.borrow_and_update(), pod);
+        let wanted = describe(&health.borrow_and_update(), &outages.borrow_and_update(), pod);
         let pause = wanted.as_ref().and_then(|wanted| pause_before(wanted, observed.borrow_and_update().as_ref()));
         let due = pause.map(|pause| last_write.map_or_else(Instant::now, |last| last + pause));
         if let Some(wanted) = wanted.filter(|_| due.is_some_and(|due| due <= Instant::now())) {
@@ -68,6 +69,7 @@ async fn keep_written(
         }
         tokio::select! {
             Ok(()) = health.changed() => {}
+            Ok(()) = outages.changed() => {}
             Ok(()) = observed.changed() => {}
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             else => return,
@@ -75,7 +77,7 @@ async fn keep_written(
     }
 }
 
-fn describe(health: &Health, pod: &Pod) -> Option<Report> {
+fn describe(health: &Health, outages: &Outages, pod: &Pod) -> Option<Report> {
     health.is_reportable().then(|| Report {
         version: VERSION,
         pod_uid: pod.uid.clone(),
@@ -84,6 +86,7 @@ fn describe(health: &Health, pod: &Pod) -> Option<Report> {
         forwarding: health.forwarding,
         faults: health.faults.clone(),
         pool: health.pool,
+        outages: outages.clone(),
     })
 }
 
@@ -91,7 +94,8 @@ fn describe(health: &Health, pod: &Pod) -> Option<Report> {
 fn pause_before(wanted: &Report, stored: Option<&Report>) -> Option<Duration> {
     let gist = |report: &Report| {
         let faults: Vec<_> = report.faults.iter().map(|fault| (fault.component, fault.reason)).collect();
-        (report.config_hash.clone(), report.active, report.forwarding, faults, report.pool.map(|pool| pool.size))
+        let size = report.pool.map(|pool| pool.size);
+        (report.config_hash.clone(), report.active, report.forwarding, faults, size, report.outages.clone())
     };
     match stored {
         Some(stored) if stored == wanted => None,
@@ -130,6 +134,7 @@ mod tests {
         assert_eq!(pause_after(|report| report.active = true), Some(PROMPT));
         assert_eq!(pause_after(|report| report.forwarding = true), Some(PROMPT));
         assert_eq!(pause_after(|report| report.faults.clear()), Some(PROMPT));
+        assert_eq!(pause_after(|report| report.outages.pool_exhausted = true), Some(PROMPT));
     }
 
     #[test]

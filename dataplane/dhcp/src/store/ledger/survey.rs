@@ -78,12 +78,10 @@ impl Survey {
             }
         };
         self.shards.insert(index, Seen { version, header, needs_repair });
-        // An address that has moved leaves a closed record behind, until that shard is next written.
-        let rank = |record: &Record| (record.is_open(), record.expires);
         for record in records {
             let address = record.address;
             let loser = match self.records.get(&address) {
-                Some(other) if rank(other) >= rank(&record) => Some((record, index)),
+                Some(other) if other.rank() >= record.rank() => Some((record, index)),
                 _ => self.records.insert(address, record).zip(self.homes.insert(address, index)),
             };
             if let Some(seen) =

@@ -1,0 +1,66 @@
+//! The backends that have failed a client. Only those are checked, since a TLS server logs each bare connection.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tombolo_api::dataplane::Backend;
+
+use crate::{backend::Target, metrics::Dropped, routes::Routes};
+
+/// Each backend that is given by address or name, under its `host:port`, and whether it is suspect.
+#[derive(Default)]
+pub struct Suspects(Mutex<BTreeMap<String, (Target, bool)>>);
+
+impl Suspects {
+    pub fn reload(&self, backends: Vec<(Backend, Target)>) {
+        let mut known = self.0.lock();
+        let entry = |(backend, target): (Backend, Target)| {
+            let label = backend.label()?;
+            let is_suspect = known.get(&label).is_some_and(|(_, is_suspect)| *is_suspect);
+            Some((label, (target, is_suspect)))
+        };
+        *known = backends.into_iter().filter_map(entry).collect();
+    }
+
+    pub fn note(&self, failed: &Target) {
+        for (target, is_suspect) in self.0.lock().values_mut() {
+            *is_suspect |= match (&*target, failed) {
+                (Target::Address(a), Target::Address(b)) => a == b,
+                (Target::Name(a, a_port), Target::Name(b, b_port)) => Arc::ptr_eq(a, b) && a_port == b_port,
+                _ => false,
+            };
+        }
+    }
+
+    /// Connects to each suspect, and clears those that accept.
+    pub async fn check(&self, routes: Arc<Routes>, patience: Duration) -> BTreeMap<String, Option<&'static str>> {
+        let (mut found, mut checks) = (BTreeMap::new(), JoinSet::new());
+        for (label, (target, is_suspect)) in self.0.lock().iter() {
+            found.insert(label.clone(), None);
+            if *is_suspect {
+                let (label, target, routes) = (label.clone(), target.clone(), routes.clone());
+                checks.spawn(async move { (label, target.connect(&routes, patience).await.err()) });
+            }
+        }
+        for (label, failure) in checks.join_all().await {
+            if let Some((_, is_suspect)) = self.0.lock().get_mut(&label) {
+                *is_suspect = failure.is_some();
+            }
+            found.insert(label, failure.and_then(symptom));
+        }
+        found
+    }
+}
+
+/// `None` if the fault is not the backend's.
+fn symptom(failure: Dropped) -> Option<&'static str> {
+    match failure {
+        Dropped::BackendRefused => Some("refuses connections"),
+        Dropped::BackendTimeout => Some("does not answer"),
+        Dropped::BackendUnreachable => Some("cannot be reached"),
+        Dropped::BackendUnresolved => Some("has no address in DNS"),
+        Dropped::Loop => Some("leads back to the proxy"),
+        _ => None,
+    }
+}

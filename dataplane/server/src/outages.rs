@@ -1,0 +1,145 @@
+//! Looks for what fails VMs although this process works: a full pool, dead upstreams and dead backends.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tokio::{sync::watch, time::sleep};
+use tombolo_api::dataplane::Outages;
+use tombolo_dhcp::Status;
+use tombolo_dns::Dns;
+use tombolo_proxy::Proxy;
+
+use crate::health::Health;
+
+/// The pause between two looks.
+const ROUND: Duration = Duration::from_secs(2);
+/// An upstream that has said nothing for this long is asked a question.
+const QUIET: Duration = Duration::from_secs(10);
+/// How many bad looks in a row make an outage of something that is reached over a network.
+const ONSET: u32 = 2;
+/// How many good looks in a row end an outage. Each relapse doubles that, since every change is a write and an Event.
+const RECOVERY: u32 = 2;
+const MAX_RECOVERY: u32 = 128;
+/// After this many good looks in a row, earlier outages are forgotten.
+const FORGIVENESS: u32 = 300;
+
+pub async fn watch(
+    leases: watch::Receiver<Status>,
+    dns: Dns,
+    proxy: Proxy,
+    health: watch::Receiver<Health>,
+    found: watch::Sender<Outages>,
+) {
+    let pool = || std::future::ready([((), leases.borrow().is_exhausted.then_some(()))]);
+    let upstreams = || async {
+        let checked = dns.check_upstreams(QUIET).await;
+        checked.into_iter().map(|upstream| (upstream.address, (!upstream.up).then_some(()))).collect::<Vec<_>>()
+    };
+    let publish = |edit: &dyn Fn(&mut Outages)| {
+        found.send_if_modified(|outages| {
+            let before = outages.clone();
+            edit(outages);
+            *outages != before
+        });
+    };
+    tokio::join!(
+        follow(health.clone(), 1, pool, |bad| publish(&|it| it.pool_exhausted = !bad.is_empty())),
+        follow(health.clone(), ONSET, upstreams, |bad| publish(&|it| it.upstreams = bad.keys().copied().collect())),
+        follow(
+            health,
+            ONSET,
+            || proxy.check_backends(),
+            |bad| publish(&|it| it.backends = bad.iter().map(|(at, why)| (at.clone(), (*why).to_owned())).collect())
+        ),
+    );
+}
+
+/// `look` gives each thing there is, with its symptom if it has one. `tell` gets those that have an outage.
+async fn follow<K: Ord + Clone, S: Copy, F: Future<Output: IntoIterator<Item = (K, Option<S>)>>>(
+    mut health: watch::Receiver<Health>,
+    onset: u32,
+    look: impl Fn() -> F,
+    tell: impl Fn(BTreeMap<K, S>),
+) {
+    // A standby has no address on the VLAN, so to it an upstream there would seem dead.
+    let is_serving = |health: &Health| health.active && !health.starting;
+    while health.wait_for(is_serving).await.is_ok() {
+        let mut records: BTreeMap<K, Record<S>> = BTreeMap::new();
+        while is_serving(&health.borrow()) {
+            let seen = look().await.into_iter();
+            let update = |(key, symptom)| {
+                let record = records.remove(&key).unwrap_or(Record::CLEAN).after(symptom, onset);
+                (key, record)
+            };
+            records = seen.map(update).collect();
+            tell(records.iter().filter_map(|(key, record)| Some((key.clone(), record.outage?))).collect());
+            sleep(ROUND).await;
+        }
+        tell(BTreeMap::new());
+    }
+}
+
+/// How one thing has looked of late.
+#[derive(Clone, Copy)]
+struct Record<S> {
+    /// The symptom with which it began. One that alternates with another causes no writes.
+    outage: Option<S>,
+    bad_looks: u32,
+    good_looks: u32,
+    recovery: u32,
+}
+
+impl<S> Record<S> {
+    const CLEAN: Self = Self { outage: None, bad_looks: 0, good_looks: 0, recovery: RECOVERY };
+
+    fn after(self, symptom: Option<S>, onset: u32) -> Self {
+        if symptom.is_some() {
+            let bad_looks = self.bad_looks.saturating_add(1);
+            let outage = self.outage.or(symptom.filter(|_| bad_looks >= onset));
+            return Self { outage, bad_looks, good_looks: 0, ..self };
+        }
+        match self.good_looks + 1 {
+            FORGIVENESS.. => Self::CLEAN,
+            good_looks if self.outage.is_some() && good_looks >= self.recovery => {
+                Self { good_looks, recovery: MAX_RECOVERY.min(2 * self.recovery), ..Self::CLEAN }
+            }
+            good_looks => Self { good_looks, bad_looks: 0, ..self },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For each look, `.` or a symptom: the same for the outage.
+    fn outages(looks: &str) -> String {
+        let step = |record: &mut Record<char>, look| {
+            *record = record.after((look != '.').then_some(look), ONSET);
+            Some(record.outage.unwrap_or('.'))
+        };
+        looks.chars().scan(Record::CLEAN, step).collect()
+    }
+
+    #[test]
+    fn one_look_neither_starts_nor_ends_an_outage() {
+        assert_eq!(outages("x.x.xx.x..."), ".....xxxx..");
+    }
+
+    #[test]
+    fn an_outage_keeps_its_first_symptom() {
+        assert_eq!(outages("xxyxy"), ".xxxx");
+    }
+
+    #[test]
+    fn what_flaps_settles_as_an_outage() {
+        let seen = outages(&"xx.....".repeat(100));
+        assert_eq!(seen.matches("x.").count(), 2, "{seen}");
+        assert!(seen.ends_with('x'));
+    }
+
+    #[test]
+    fn a_long_calm_restores_the_quick_recovery() {
+        let seen = outages(&format!("{}{}xx..", "xx.....".repeat(100), ".".repeat(FORGIVENESS as usize)));
+        assert!(seen.ends_with("..xx."), "{seen}");
+    }
+}
