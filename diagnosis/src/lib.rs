@@ -1,0 +1,24 @@
+//! `tombolo status` and `tombolo leases`.
+//!
+//! ```text
+//! API server ─▶ gather ─▶ Evidence ─▶ judge ─▶ Diagnosis ─▶ print, or JSON
+//! ```
+//!
+//! Only `read` does I/O with the cluster. It gets and lists, and dials no pod.
+
+#![allow(clippy::indexing_slicing, reason = "a missing key of a `serde_json::Value` reads as null")]
+
+mod evidence;
+mod gather;
+mod judge;
+pub mod leases;
+pub mod print;
+mod read;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+pub use gather::{gather, gather_fleet};
+pub use judge::{judge, judge_fleet};
+pub use read::Reader;
+pub use verdict::{Diagnosis, Fleet, State};

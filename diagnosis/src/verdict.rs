@@ -1,0 +1,134 @@
+//! A diagnosis. These types are also what `-o json` prints.
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde::Serialize;
+use tombolo_api::{infra::PoolStatus, value::AddressRange};
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// The spec does not ask for it.
+    Off,
+    Ok,
+    /// VMs are served, but someone should look.
+    Warning,
+    /// It could not be checked.
+    Unknown,
+    Broken,
+}
+
+/// What is so of one link, or of a part of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub state: State,
+    /// One word for scripts, if anything is amiss.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Link {
+    pub name: &'static str,
+    /// The worst of its parts.
+    #[serde(flatten)]
+    pub finding: Finding,
+    /// The others.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub also: Vec<Finding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Diagnosis {
+    pub namespace: String,
+    pub name: String,
+    pub state: State,
+    /// Whether the Infra's status may be out of date. `None` if that cannot be told.
+    pub stale: Option<bool>,
+    /// The first link that has the worst state, unless all is well.
+    pub cause: Option<Link>,
+    pub network: Option<Network>,
+    pub links: Vec<Link>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Network {
+    pub cidr: Ipv4Net,
+    /// False for a spec that has never been served.
+    pub in_force: bool,
+    pub gateway: Ipv4Addr,
+    pub dhcp: Option<Ipv4Addr>,
+    pub dns: Option<Ipv4Addr>,
+    pub proxy: Option<Ipv4Addr>,
+    pub range: Option<AddressRange>,
+    pub reservations: usize,
+    pub pool: Option<PoolStatus>,
+}
+
+/// Many Infras, by their conditions alone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Fleet {
+    pub state: State,
+    pub controller: Finding,
+    pub items: Vec<Summary>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Summary {
+    pub namespace: String,
+    pub name: String,
+    pub cidr: Option<Ipv4Net>,
+    pub pool: Option<PoolStatus>,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+impl Finding {
+    pub fn ok(message: impl Into<String>) -> Self {
+        Self { state: State::Ok, reason: None, message: message.into(), remedy: None }
+    }
+
+    pub fn off(message: &str) -> Self {
+        Self { state: State::Off, ..Self::ok(message) }
+    }
+
+    pub fn amiss(state: State, reason: &str, message: impl Into<String>) -> Self {
+        Self { state, reason: Some(reason.to_owned()), ..Self::ok(message) }
+    }
+
+    pub fn unreadable(why: &str) -> Self {
+        Self::amiss(State::Unknown, "Unreadable", why)
+    }
+
+    /// It depends on an earlier link that is not well.
+    pub fn unreached(why: &str) -> Self {
+        Self::amiss(State::Unknown, "NotReached", why)
+    }
+
+    /// The controller and the pods put the remedy in the message.
+    pub fn of(state: State, condition: &Condition) -> Self {
+        Self::amiss(state, &condition.reason, &condition.message)
+    }
+
+    pub fn fix(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+}
+
+impl Link {
+    pub fn new(name: &'static str, mut parts: Vec<Finding>) -> Self {
+        parts.sort_by_key(|part| std::cmp::Reverse(part.state));
+        parts.dedup();
+        let mut parts = parts.into_iter();
+        let finding = parts.next().unwrap_or_else(|| Finding::unreached("nothing is known"));
+        Self { name, finding, also: parts.collect() }
+    }
+}
