@@ -48,6 +48,8 @@ mod lab_fidelity;
 mod monitoring_chart;
 mod monitoring_prometheus;
 mod monitoring_secure;
+mod oooi_move;
+mod oooi_scene;
 mod proxy_pod;
 mod proxy_standalone;
 mod story_faults;
