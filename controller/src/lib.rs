@@ -7,21 +7,22 @@ mod drift;
 mod handover;
 mod infra;
 mod metrics;
+mod monitor;
 mod owner;
 mod quantity;
 mod queue;
+mod scrapers;
 pub mod settings;
 mod wakeups;
 
 use std::{net::SocketAddr, sync::Arc};
 
-use anyhow::Context as _;
 use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
-use tombolo_process::{Limits, Shutdown, probes, serve};
+use tombolo_process::Shutdown;
 
 pub use handover::TakeOver;
-pub use infra::{WatchedNamespaces, oooi};
+pub use infra::{Preview, Scenery, WatchedNamespaces, oooi};
+pub use monitor::SecureMetrics;
 pub use settings::Settings;
 
 pub struct Options {
@@ -32,6 +33,7 @@ pub struct Options {
     /// Whether this process holds a [`TakeOver`]. If not, it gives way to one that does.
     pub has_taken_over: bool,
     pub metrics_listen: SocketAddr,
+    pub secure_metrics: Option<SecureMetrics>,
     pub settings: Settings,
 }
 
@@ -45,13 +47,13 @@ pub async fn run(options: Options, signalled: Shutdown) -> anyhow::Result<Ended>
     options.settings.pod.check_priority_class(&options.client).await?;
     let shutdown = signalled.child_token();
     let turn = (!options.has_taken_over).then(|| handover::Turn::watch(&options.client, &options.namespace));
-    let address = options.metrics_listen;
-    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
     let mut registry = Registry::default();
+    let monitor = monitor::Monitor::listen(&options, &mut registry).await?;
     let (context, changes) = infra::Context::watch(options, metrics::Metrics::new(&mut registry));
+    registry.register_collector(context.conditions());
     let context = Arc::new(context);
     let watched = context.clone();
-    let probes = probes(registry, move || watched.readiness());
+    let monitor = monitor.serve(registry, move || watched.readiness(), shutdown.clone());
     let reconcile = async {
         let Some(turn) = turn else { return infra::run(context, changes, shutdown.clone()).await };
         if shutdown.run_until_cancelled(turn.begins()).await.is_some() {
@@ -62,6 +64,6 @@ pub async fn run(options: Options, signalled: Shutdown) -> anyhow::Result<Ended>
             tokio::join!(infra::run(context, changes, shutdown.clone()), give_way);
         }
     };
-    tokio::join!(serve(listener, None, probes, Limits::default(), shutdown.clone()), reconcile);
+    tokio::join!(monitor, reconcile);
     Ok(if signalled.is_cancelled() { Ended::Stopped } else { Ended::Displaced })
 }

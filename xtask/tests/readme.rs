@@ -54,7 +54,8 @@ fn in_the_lab() -> Result<()> {
     let script = format!("{CARGO}\ncd \"$CHECKOUT\"\n{}", commands.join("\n"));
     let shell = Cmd::line("bash -euxo pipefail -c").arg(script).env("CHECKOUT", checkout.path()).env("LAB_BIN", BIN);
     shell.timeout(Duration::from_secs(400)).run()?;
-    let images = kubectl(["get", "pods", "--namespace=clusters", "--output=jsonpath={.items[*].spec.containers[0].image}"]);
+    let images =
+        kubectl(["get", "pods", "--namespace=clusters", "--output=jsonpath={.items[*].spec.containers[0].image}"]);
     assert_eq!(images.run()?, concat!("registry.example.com/tombolo:", env!("CARGO_PKG_VERSION")));
 
     kubectl(["delete", "infras", "--all", "--namespace=clusters"]).run()?;

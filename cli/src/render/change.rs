@@ -9,9 +9,11 @@ const ABSENT: &str = "/dev/null";
 
 /// Empty if nothing differs.
 pub fn diff(before: &[Value], after: &[Value]) -> anyhow::Result<String> {
-    let among = |objects: &'_ [Value], object: &Value| objects.iter().find(|other| name(other) == name(object)).cloned();
+    let among =
+        |objects: &'_ [Value], object: &Value| objects.iter().find(|other| name(other) == name(object)).cloned();
     let kept = after.iter().map(|new| (name(new), among(before, new), Some(new.clone())));
-    let dropped = before.iter().filter(|old| among(after, old).is_none()).map(|old| (name(old), Some(old.clone()), None));
+    let dropped =
+        before.iter().filter(|old| among(after, old).is_none()).map(|old| (name(old), Some(old.clone()), None));
     let mut text = String::new();
     for (name, old, new) in kept.chain(dropped) {
         let header = |object: &Option<Value>| if object.is_some() { name.as_str() } else { ABSENT };

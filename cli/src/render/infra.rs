@@ -107,7 +107,10 @@ fn in_force(namespace: &str, old: &[Input], new: &[Input]) -> Result<BTreeMap<Ob
 fn warn_of_what_is_left_out(new: &[Input], in_force: &BTreeMap<ObjectKey, Value>, judged: &[Checked<'_>]) {
     let others: Vec<_> = in_force.keys().filter(|key| judged.iter().all(|infra| infra.key != **key)).collect();
     if let Some(first) = others.first() {
-        tell(format_args!("warning: {} Infras, such as {first}, are only in --previous, and are taken to stay", others.len()));
+        tell(format_args!(
+            "warning: {} Infras, such as {first}, are only in --previous, and are taken to stay",
+            others.len()
+        ));
     }
     if new.iter().any(|(_, document)| matches!(document.kind(), "HostedCluster" | "VirtualMachineInstance")) {
         tell("warning: the names, routes and leases that HostedClusters and VMs add are not rendered");

@@ -90,7 +90,9 @@ fn render(args: Args) -> anyhow::Result<bool> {
 
 /// A full disk must not leave half a file. Devices and pipes are written as they are.
 fn write(path: &Path, text: &str) -> anyhow::Result<()> {
-    let (Ok(file), Ok(metadata)) = (fs::canonicalize(path), fs::metadata(path)) else { return Ok(fs::write(path, text)?) };
+    let (Ok(file), Ok(metadata)) = (fs::canonicalize(path), fs::metadata(path)) else {
+        return Ok(fs::write(path, text)?);
+    };
     let Some(folder) = file.parent().filter(|_| metadata.is_file()) else { return Ok(fs::write(path, text)?) };
     let mut next = tempfile::NamedTempFile::new_in(folder)?;
     next.write_all(text.as_bytes())?;

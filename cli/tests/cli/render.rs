@@ -23,7 +23,8 @@ fn edit(from: &str, to: &str) -> Outcome {
 fn the_derived_attachment_needs_its_original() {
     let with = kinds(folder().run("render --config infra.yaml --config nets.yaml").says(0, ""));
     assert_eq!(with[with.len() - 2..], ["NetworkAttachmentDefinition", "StatefulSet"]);
-    let without = kinds(folder().run("render -f infra.yaml").says(0, "attachment clusters/vlan100 is not among the inputs"));
+    let without =
+        kinds(folder().run("render -f infra.yaml").says(0, "attachment clusters/vlan100 is not among the inputs"));
     assert_eq!(without.len(), with.len() - 1);
 }
 
@@ -69,15 +70,25 @@ fn unusable_input_and_output_are_named() {
 #[test]
 fn an_edit_is_shown_as_a_diff_with_its_cost() {
     assert_eq!(edit("1h", "1h # the same").says(0, "no change").stdout, "");
-    assert_eq!(edit("      serverIP: 192.168.100.10\n", "").says(0, "no change").stdout, "", "an omitted field is carried");
+    assert_eq!(
+        edit("      serverIP: 192.168.100.10\n", "").says(0, "no change").stdout,
+        "",
+        "an omitted field is carried"
+    );
 
     let diff = edit("rangeEnd: 192.168.100.200", "rangeEnd: 192.168.100.210");
-    let changed: Vec<_> = diff.says(0, "safe, and replaces no pod").stdout.lines().filter(|line| line.starts_with(['+', '-'])).collect();
+    let changed: Vec<_> =
+        diff.says(0, "safe, and replaces no pod").stdout.lines().filter(|line| line.starts_with(['+', '-'])).collect();
     assert_eq!(changed[1], "+++ ConfigMap/clusters/my-cluster-dataplane-config");
     assert!(changed.len() == 4 && changed[2].contains("100.200") && changed[3].contains("100.210"), "{changed:?}");
 
     edit("spec:\n", "spec:\n  availability: ActiveStandby\n").says(0, "replaces the data plane's pods");
-    assert!(edit("name: my-cluster\n", "name: other\n").says(0, "Infra clusters/other: new").stdout.starts_with("--- /dev/null"));
+    assert!(
+        edit("name: my-cluster\n", "name: other\n")
+            .says(0, "Infra clusters/other: new")
+            .stdout
+            .starts_with("--- /dev/null")
+    );
 }
 
 #[test]

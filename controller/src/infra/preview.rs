@@ -51,7 +51,13 @@ impl<'a> Scenery<'a> {
     }
 
     /// The objects for a valid Infra, or why it can have none. `before` is what an earlier spec left.
-    pub fn preview(&self, infra: &Value, namespace: &str, before: &Preview, settings: &Settings) -> Result<Preview, String> {
+    pub fn preview(
+        &self,
+        infra: &Value,
+        namespace: &str,
+        before: &Preview,
+        settings: &Settings,
+    ) -> Result<Preview, String> {
         let candidate = Candidate { applied: None, ..Candidate::read(infra, namespace) };
         let admission = readmit(&candidate, self);
         let plan = admission.plan().ok_or_else(|| admission.findings.summary(1))?;
@@ -91,7 +97,8 @@ impl<'a> Scenery<'a> {
         let mut facts = Facts { services: services.collect(), ..Facts::default() };
         for route in plan.routes() {
             let Target::Service { service: key, .. } = &route.target else { continue };
-            let is_backend = |service: &&Arc<Service>| !service.selector.is_empty() && *key != render::base_key(&owner.key);
+            let is_backend =
+                |service: &&Arc<Service>| !service.selector.is_empty() && *key != render::base_key(&owner.key);
             if let Some(service) = facts.services.get(key).filter(is_backend) {
                 facts.isolated.insert(key.clone(), self.isolated_pods(&key.namespace, &service.selector));
             }
@@ -134,7 +141,10 @@ impl Preview {
     }
 
     fn pod_template(&self) -> Option<&Value> {
-        self.objects.iter().find(|object| object["kind"] == kinds::STATEFUL_SET.name).map(|set| &set["spec"]["template"])
+        self.objects
+            .iter()
+            .find(|object| object["kind"] == kinds::STATEFUL_SET.name)
+            .map(|set| &set["spec"]["template"])
     }
 
     fn ledger(&self) -> impl Iterator<Item = &Value> {
