@@ -52,6 +52,7 @@ mod oooi_move;
 mod oooi_scene;
 mod proxy_pod;
 mod proxy_standalone;
+mod render_equality;
 mod story_faults;
 mod story_policies;
 mod story_samples;
