@@ -90,6 +90,10 @@ fn missing_pod(running: &Running, availability: Availability) -> Option<Trouble>
             let remedy = "ActiveStandby needs the label pod-security.kubernetes.io/enforce=privileged on the namespace";
             Trouble::new(Reason::PodRejected, format!("{remedy}: {why}"))
         }
+        Some(why) if why.contains("security context constraint") && availability == Availability::ActiveStandby => {
+            let remedy = "ActiveStandby needs its own SCC: add the namespace to the chart's openshift.scc.namespaces";
+            Trouble::new(Reason::PodRejected, format!("{remedy}: {why}"))
+        }
         Some(why) => Trouble::new(Reason::PodRejected, format!("the API server refuses the data plane's pod: {why}")),
         None => Trouble::new(Reason::Progressing, "waiting for a pod to be created"),
     })
