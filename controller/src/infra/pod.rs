@@ -70,7 +70,8 @@ fn container_trouble(pod: &str, container: &Value) -> Option<Trouble> {
         "ContainerCreating" | "PodInitializing" => return None,
         reason if reason.contains("Image") || reason == "RegistryUnavailable" => {
             let image = container["image"].as_str().unwrap_or_default();
-            let remedy = "push it where the nodes can pull it, or correct the chart's image values";
+            let remedy = "push it where the nodes can pull it, or correct the chart's image values and \
+                          dataplane.imagePullSecrets, which must be in this namespace";
             Trouble::new(
                 Reason::ImageUnavailable,
                 format!("pod {pod} cannot get the image {image}; {remedy}: {detail}"),
