@@ -28,7 +28,7 @@
 {{- end }}
 {{- if .Values.metrics.secure.enabled }}
 {{- $_ := merge $flags (dict
-  "secure-metrics-listen" "0.0.0.0:8443"
+  "metrics-tls-listen" "0.0.0.0:8443"
   "metrics-tls-cert" "/etc/tombolo/metrics/tls.crt"
   "metrics-tls-key" "/etc/tombolo/metrics/tls.key"
 ) }}

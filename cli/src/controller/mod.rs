@@ -1,11 +1,11 @@
 mod deployed;
 
-use std::{env, net::SocketAddr, os::unix::process::CommandExt, process::Command};
+use std::{env, net::SocketAddr, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
 use anyhow::Context;
 use clap::Parser;
 use kube::Client;
-use tombolo_controller::{Ended, Options, TakeOver};
+use tombolo_controller::{Ended, Options, SecureMetrics, TakeOver};
 use tombolo_process::Shutdown;
 
 use crate::Cli;
@@ -25,6 +25,15 @@ pub struct Args {
     /// Where to serve /metrics, /healthz and /readyz.
     #[arg(long, env = "TOMBOLO_METRICS_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:8080")]
     metrics_listen: SocketAddr,
+    /// Serve /metrics only here instead: over TLS, to bearer tokens that may get that URL.
+    #[arg(long, env = "TOMBOLO_METRICS_TLS_LISTEN", value_name = "ADDR", requires_all = ["metrics_tls_cert", "metrics_tls_key"])]
+    metrics_tls_listen: Option<SocketAddr>,
+    /// The PEM certificate chain for that. It is reloaded when it changes.
+    #[arg(long, env = "TOMBOLO_METRICS_TLS_CERT", value_name = "FILE", requires = "metrics_tls_listen")]
+    metrics_tls_cert: Option<PathBuf>,
+    /// Its PEM private key.
+    #[arg(long, env = "TOMBOLO_METRICS_TLS_KEY", value_name = "FILE", requires = "metrics_tls_listen")]
+    metrics_tls_key: Option<PathBuf>,
     #[command(flatten)]
     settings: crate::settings::Args,
 }
@@ -45,12 +54,14 @@ pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
 }
 
 fn options(args: Args, client: Client) -> Options {
+    let secure = args.metrics_tls_listen.zip(args.metrics_tls_cert.zip(args.metrics_tls_key));
     Options {
         namespace: args.namespace.unwrap_or_else(|| client.default_namespace().to_owned()),
         client,
         watched: crate::non_empty(args.watch_namespaces).into_iter().collect(),
         has_taken_over: args.take_over,
         metrics_listen: args.metrics_listen,
+        secure_metrics: secure.map(|(listen, (cert, key))| SecureMetrics { listen, cert, key }),
         settings: args.settings.into(),
     }
 }

@@ -1,6 +1,7 @@
 //! The controller of the `Infra` kind.
 
 mod claims;
+mod conditions;
 mod context;
 mod events;
 mod facts;

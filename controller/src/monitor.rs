@@ -1,0 +1,57 @@
+//! The controller's probes and `/metrics`.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::{Context, Result};
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tombolo_certs::Source;
+use tombolo_process::{Limits, Shutdown, health, metrics, probes, serve};
+
+use crate::scrapers;
+
+/// Where `/metrics` is served over TLS, to those who have the right. The probes stay where the kubelet reaches them.
+#[derive(Clone, Debug)]
+pub struct SecureMetrics {
+    pub listen: SocketAddr,
+    /// PEM files, which are reloaded when they change.
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
+pub struct Monitor {
+    open: TcpListener,
+    secure: Option<(TcpListener, tombolo_certs::Certificates)>,
+    client: kube::Client,
+}
+
+impl Monitor {
+    pub async fn listen(options: &crate::Options, registry: &mut Registry) -> Result<Self> {
+        let bind =
+            async |address| TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
+        let secure = match options.secure_metrics.clone() {
+            Some(SecureMetrics { listen, cert, key }) => {
+                Some((bind(listen).await?, tombolo_certs::start(Source::Files { cert, key }, registry)?))
+            }
+            None => None,
+        };
+        Ok(Self { open: bind(options.metrics_listen).await?, secure, client: options.client.clone() })
+    }
+
+    pub async fn serve(
+        self,
+        registry: Registry,
+        readiness: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+        shutdown: Shutdown,
+    ) {
+        let limits = Limits::default();
+        let Some((listener, certificates)) = self.secure else {
+            return serve(self.open, None, probes(registry, readiness), limits, shutdown).await;
+        };
+        let guarded = scrapers::guard(metrics(registry), self.client);
+        tokio::join!(
+            serve(self.open, None, health(readiness), limits, shutdown.clone()),
+            serve(listener, Some(certificates.server_config().into()), guarded, limits, shutdown)
+        );
+    }
+}

@@ -1,0 +1,165 @@
+//! Who may read the secured `/metrics`: holders of a bearer token that the API server allows `get` on that URL.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::Request,
+    http::{
+        HeaderMap, StatusCode,
+        header::{AUTHORIZATION, WWW_AUTHENTICATE},
+    },
+    middleware::{Next, from_fn},
+    response::{IntoResponse, Response},
+};
+use k8s_openapi::api::{
+    authentication::v1::{TokenReview, TokenReviewSpec},
+    authorization::v1::{NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+};
+use kube::{Api, Client, api::PostParams};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use tokio::time::{Instant, timeout};
+
+/// How long a token is let in before it is reviewed again.
+const FRESH: Duration = Duration::from_secs(60);
+/// The same while the API server does not answer, which is when the metrics matter most.
+const STALE: Duration = Duration::from_secs(15 * 60);
+const MAX_REMEMBERED: usize = 1024;
+/// Half of the time that Prometheus gives a scrape.
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Puts `routes` behind the check.
+pub fn guard(routes: Router, client: Client) -> Router {
+    let scrapers = Arc::new(Scrapers { client, admitted: Mutex::default(), turn: Default::default() });
+    routes.route_layer(from_fn(move |request: Request, next: Next| {
+        let scrapers = scrapers.clone();
+        async move {
+            match scrapers.admit(request.headers()).await {
+                Ok(()) => next.run(request).await,
+                Err(refusal) => refusal.into_response(),
+            }
+        }
+    }))
+}
+
+struct Scrapers {
+    client: Client,
+    admitted: Mutex<Admitted>,
+    /// One review at a time, so that strangers cannot flood the API server through us.
+    turn: tokio::sync::Mutex<()>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum Refusal {
+    #[error("send a bearer token that the API server accepts")]
+    Unauthenticated,
+    #[error("{0} may not get the non-resource URL /metrics")]
+    Forbidden(String),
+    #[error("the API server did not review the token; the controller's log says why")]
+    Unreviewed,
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let body = format!("{self}\n");
+        match self {
+            Self::Unauthenticated => (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], body).into_response(),
+            Self::Forbidden(_) => (StatusCode::FORBIDDEN, body).into_response(),
+            Self::Unreviewed => (StatusCode::SERVICE_UNAVAILABLE, body).into_response(),
+        }
+    }
+}
+
+impl Scrapers {
+    async fn admit(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let token = bearer_token(headers).ok_or(Refusal::Unauthenticated)?;
+        let hash = Sha256::digest(token).into();
+        if self.admitted.lock().holds(&hash, FRESH, Instant::now()) {
+            return Ok(());
+        }
+        let answer = match timeout(REVIEW_TIMEOUT, self.review(token)).await {
+            Ok(answer) => answer.map_err(|error| error.to_string()),
+            Err(_) => Err(format!("no answer within {REVIEW_TIMEOUT:?}")),
+        };
+        let verdict = answer.unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot review a scraper's token");
+            Err(Refusal::Unreviewed)
+        });
+        self.admitted.lock().settle(hash, verdict, Instant::now())
+    }
+
+    async fn review(&self, token: &str) -> Result<Result<(), Refusal>, kube::Error> {
+        let _turn = self.turn.lock().await;
+        let params = PostParams::default();
+        let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences: None };
+        let review = Api::all(self.client.clone()).create(&params, &TokenReview { spec, ..Default::default() }).await?;
+        let Some(user) = review.status.filter(|it| it.authenticated == Some(true)).and_then(|it| it.user) else {
+            return Ok(Err(Refusal::Unauthenticated));
+        };
+        let name = user.username.clone().unwrap_or_default();
+        let url = NonResourceAttributes { path: Some("/metrics".to_owned()), verb: Some("get".to_owned()) };
+        let spec = SubjectAccessReviewSpec {
+            user: user.username,
+            uid: user.uid,
+            groups: user.groups,
+            extra: user.extra,
+            non_resource_attributes: Some(url),
+            resource_attributes: None,
+        };
+        let question = SubjectAccessReview { spec, ..Default::default() };
+        let review = Api::all(self.client.clone()).create(&params, &question).await?;
+        Ok(if review.status.is_some_and(|it| it.allowed) { Ok(()) } else { Err(Refusal::Forbidden(name)) })
+    }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    Some(token.trim()).filter(|token| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
+}
+
+type TokenHash = [u8; 32];
+
+/// When each token last passed. Refusals are not kept: they could crowd these out, and a new right works at once.
+#[derive(Default)]
+struct Admitted(HashMap<TokenHash, Instant>);
+
+impl Admitted {
+    fn holds(&self, token: &TokenHash, within: Duration, now: Instant) -> bool {
+        self.0.get(token).is_some_and(|passed| now.duration_since(*passed) < within)
+    }
+
+    /// Takes note of a review, and says whether the token gets in.
+    fn settle(&mut self, token: TokenHash, verdict: Result<(), Refusal>, now: Instant) -> Result<(), Refusal> {
+        self.0.retain(|_, passed| now.duration_since(*passed) < STALE);
+        if verdict == Err(Refusal::Unreviewed) && self.0.contains_key(&token) {
+            return Ok(());
+        }
+        self.0.remove(&token);
+        if verdict.is_ok() && self.0.len() < MAX_REMEMBERED {
+            self.0.insert(token, now);
+        }
+        verdict
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_outlasts_an_outage_for_a_while_but_never_a_refusal() {
+        let (mut admitted, start, token) = (Admitted::default(), Instant::now(), [1; 32]);
+        let outage = || Err(Refusal::Unreviewed);
+        assert_eq!(admitted.settle(token, outage(), start), outage());
+        assert_eq!(admitted.settle(token, Ok(()), start), Ok(()));
+        assert!(admitted.holds(&token, FRESH, start + FRESH / 2) && !admitted.holds(&token, FRESH, start + FRESH));
+        assert_eq!(admitted.settle(token, outage(), start + STALE / 2), Ok(()));
+        assert_eq!(admitted.settle(token, outage(), start + STALE), outage());
+
+        let now = start + STALE;
+        assert_eq!(admitted.settle(token, Ok(()), now), Ok(()));
+        assert_eq!(admitted.settle(token, Err(Refusal::Unauthenticated), now), Err(Refusal::Unauthenticated));
+        assert_eq!(admitted.settle(token, outage(), now), outage());
+    }
+}
