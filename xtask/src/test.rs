@@ -31,7 +31,7 @@ pub struct Options {
 }
 
 pub fn run(launcher: &Path, options: &Options) -> Result<()> {
-    let tools = Tools::ensure()?;
+    let tools = Tools::ensure()?.with_prometheus()?;
     if !options.lab_only {
         step("formatting", &mut cargo("fmt --all --check"))?;
         step("the chart's lint", Command::new(tools.path("helm")?).args(["lint", "--strict", &chart_path()]))?;

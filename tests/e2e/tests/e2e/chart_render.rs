@@ -5,18 +5,18 @@ use serde_json::{Value, json};
 use tombolo_lab::api::{self, text};
 use tombolo_lab::{Cmd, Lab, chart_path, helm, kubectl, layout::repository};
 
-fn template(release: &str, namespace: &str, values: &Value) -> Cmd {
+pub fn template(release: &str, namespace: &str, values: &Value) -> Cmd {
     helm(["template", release, &chart_path(), "--namespace", namespace, "--no-hooks", "--values=-"]).stdin(values)
 }
 
-struct Rendered(Vec<Value>);
+pub struct Rendered(pub Vec<Value>);
 
 impl Rendered {
-    fn with(values: Value) -> Result<Self> {
+    pub fn with(values: Value) -> Result<Self> {
         Self::parse(&template("tombolo", "home", &values).run()?)
     }
 
-    fn parse(yaml: &str) -> Result<Self> {
+    pub fn parse(yaml: &str) -> Result<Self> {
         Ok(Self(yaml.split("\n---\n").map(serde_saphyr::from_str).collect::<Result<_, _>>()?))
     }
 
@@ -24,12 +24,12 @@ impl Rendered {
         self.0.iter().filter(|object| text(object, "/kind").ends_with(kind_ending)).collect()
     }
 
-    fn get(&self, kind: &str, name: &str) -> Result<&Value> {
+    pub fn get(&self, kind: &str, name: &str) -> Result<&Value> {
         let found = self.all(kind).into_iter().find(|object| text(object, "/metadata/name") == name);
         found.with_context(|| format!("no {kind} named {name}"))
     }
 
-    fn pod(&self, component: &str) -> Result<&Value> {
+    pub fn pod(&self, component: &str) -> Result<&Value> {
         Ok(&self.get("Deployment", &format!("tombolo-{component}"))?["spec"]["template"]["spec"])
     }
 

@@ -66,6 +66,11 @@ const TOOLS: &[Tool] = &[
     Tool { program: CNI_PLUGIN, source: Source::CondaForge, package: "cni-plugins", version: None },
 ];
 
+/// Debian builds Prometheus without its discovery of Kubernetes, and conda-forge without promtool.
+const PROMETHEUS: Tool =
+    Tool { program: "prometheus", source: Source::CondaForge, package: "prometheus", version: None };
+const PROMTOOL: &str = "promtool";
+
 const CNI_PLUGIN: &str = "host-local";
 
 /// Where each of the lab's programs is.
@@ -75,11 +80,25 @@ pub struct Tools(BTreeMap<String, PathBuf>);
 impl Tools {
     /// Takes each program from `PATH` if its version fits, else from the cache, and installs those that are missing.
     pub fn ensure() -> Result<Self> {
+        Self(BTreeMap::new()).with(TOOLS)
+    }
+
+    /// Adds the two programs that only the tests of monitoring need.
+    pub fn with_prometheus(mut self) -> Result<Self> {
+        let promtool = match on_path(PROMTOOL).next() {
+            Some(path) => path,
+            None => install::unpack_debian(&["prometheus"].into())?.join("usr/bin").join(PROMTOOL),
+        };
+        ensure!(promtool.is_file(), "there is no {}: put {PROMTOOL} on PATH", promtool.display());
+        self.0.insert(PROMTOOL.to_owned(), promtool);
+        self.with(&[PROMETHEUS])
+    }
+
+    fn with(mut self, tools: &[Tool]) -> Result<Self> {
         let prefix = install::cache()?.join("conda");
         let _turn = install::wait_for_turn()?;
-        let mut found = Self(BTreeMap::new());
         for source in [Source::Debian, Source::CondaForge] {
-            let missing = found.search(source, &prefix);
+            let missing = self.search(tools, source, &prefix);
             if missing.is_empty() {
                 continue;
             }
@@ -87,10 +106,10 @@ impl Tools {
                 Source::Debian => install::debian(&missing)?,
                 Source::CondaForge => install::conda_forge(&missing, &prefix)?,
             }
-            let missing = found.search(source, &prefix);
+            let missing = self.search(tools, source, &prefix);
             ensure!(missing.is_empty(), "these packages gave no program of a version that fits: {missing:?}");
         }
-        Ok(found)
+        Ok(self)
     }
 
     pub fn path(&self, program: &str) -> Result<&Path> {
@@ -106,9 +125,9 @@ impl Tools {
     }
 
     /// Records the programs that can be found, and returns the packages of the others.
-    fn search(&mut self, source: Source, prefix: &Path) -> BTreeSet<&'static str> {
+    fn search(&mut self, tools: &[Tool], source: Source, prefix: &Path) -> BTreeSet<&'static str> {
         let mut missing = BTreeSet::new();
-        for tool in TOOLS.iter().filter(|tool| tool.source == source) {
+        for tool in tools.iter().filter(|tool| tool.source == source) {
             let cached = ["bin", "lib/cni"].map(|folder| prefix.join(folder).join(tool.program));
             match on_path(tool.program).chain(cached).find(|path| path.is_file() && tool.fits(path)) {
                 Some(path) => drop(self.0.insert(tool.program.to_owned(), path)),
@@ -124,6 +143,9 @@ impl Tool {
         // Plugins are often built without a version number, but tell which versions of the protocol they speak.
         if self.program == CNI_PLUGIN {
             return Cmd::new(path).env("CNI_COMMAND", "VERSION").run().is_ok_and(|reply| reply.contains("\"1.0.0\""));
+        }
+        if self.program == PROMETHEUS.program {
+            return Cmd::new(path).arg("--version").run().is_ok_and(|version| !version.contains("+ds"));
         }
         let Some((ask, fit)) = &self.version else { return true };
         let printed = Cmd::new(path).args(ask.split_whitespace()).env("KUBECONFIG", "/dev/null").run();
