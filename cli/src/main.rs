@@ -1,23 +1,27 @@
 //! The `tombolo` binary: argument parsing and wiring.
 
 mod cluster;
+mod completions;
 mod controller;
 mod crds;
 mod dataplane;
 mod inputs;
+mod leases;
 mod logging;
 mod migrate;
 mod output;
+mod plugin;
 mod render;
 mod self_test;
 mod settings;
+mod status;
 mod validate;
 mod webhook;
 
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tombolo_process::Shutdown;
 
 /// Puts DHCP, split-horizon DNS and an SNI proxy on an isolated VLAN, so that VMs reach their hosted control plane.
@@ -32,6 +36,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say why an Infra's VMs are not served, link by link. With no name, list the Infras.
+    Status(status::Args),
+    /// List who holds which address, and until when.
+    Leases(leases::Args),
     /// Serve the admission webhook: /mutate and /validate.
     Webhook(webhook::Args),
     /// Run a data plane for each Infra in the cluster.
@@ -48,11 +56,20 @@ enum Command {
     Render(Box<render::Args>),
     /// Print the CustomResourceDefinitions.
     Crds,
+    /// Print a completion script for a shell.
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
-    let Cli { command, logging } = Cli::parse();
+    let parser = match plugin::role() {
+        plugin::Role::Own => Cli::command(),
+        plugin::Role::Plugin => plugin::dress(Cli::command()),
+        plugin::Role::Completer => return inquire(plugin::complete(Cli::command())),
+    };
+    let Cli { command, logging } = Cli::from_arg_matches(&parser.get_matches()).unwrap_or_else(|error| error.exit());
     let result = match command {
+        Command::Status(args) => return inquire(status::run(args)),
+        Command::Leases(args) => return inquire(leases::run(args)),
         Command::Webhook(args) => serve(&logging, |shutdown| webhook::run(args, shutdown)),
         Command::Controller(args) => serve(&logging, |shutdown| controller::run(*args, shutdown)),
         Command::Dataplane(args) => serve(&logging, |shutdown| dataplane::run(args, shutdown)),
@@ -61,6 +78,7 @@ fn main() -> ExitCode {
         Command::Migrate(args) => serve(&logging, |shutdown| migrate::run(args, shutdown)),
         Command::Render(args) => return render::run(*args),
         Command::Crds => crds::run(),
+        Command::Completions(args) => completions::run(&args, Cli::command()),
     };
     result.map_or_else(|error| output::fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)
 }
@@ -70,11 +88,23 @@ where
     F: Future<Output = anyhow::Result<()>>,
 {
     logging.init()?;
+    block_on(async { run(tombolo_process::on_signal()?).await })
+}
+
+/// For a command that only reads, so a signal may simply end it. Its 1 is a finding, so a failure is 2.
+fn inquire(work: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
+    block_on(work).unwrap_or_else(|error| {
+        output::tell(format_args!("error: {}", tombolo_diagnosis::print::printable(&format!("{error:#}"))));
+        ExitCode::from(2)
+    })
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     // Fails only if a provider is installed already.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no C++ toolchain")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
-    let result = runtime.block_on(async { run(tombolo_process::on_signal()?).await });
+    let result = runtime.block_on(work);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     result

@@ -4,6 +4,7 @@
 #[path = "../../../tests/cases/admission.rs"]
 mod admission_cases;
 mod crds;
+mod diagnosis;
 mod render;
 mod run;
 mod validate;

@@ -117,7 +117,7 @@ fn check(target: &Target, evidence: &Evidence, holder: Option<&Holder<'_>>) -> F
 }
 
 fn ready_endpoints(service: &Value, port: u16, slices: &Seen<Vec<Value>>) -> Seen<usize> {
-    fn items<'a>(list: &'a Value) -> impl Iterator<Item = &'a Value> {
+    fn items(list: &Value) -> impl Iterator<Item = &Value> {
         list.as_array().into_iter().flatten()
     }
     // A slice knows the port by the Service's name for it, which is empty for a lone port.
