@@ -83,12 +83,8 @@ fn an_edit_is_shown_as_a_diff_with_its_cost() {
     assert!(changed.len() == 4 && changed[2].contains("100.200") && changed[3].contains("100.210"), "{changed:?}");
 
     edit("spec:\n", "spec:\n  availability: ActiveStandby\n").says(0, "replaces the data plane's pods");
-    assert!(
-        edit("name: my-cluster\n", "name: other\n")
-            .says(0, "Infra clusters/other: new")
-            .stdout
-            .starts_with("--- /dev/null")
-    );
+    let added = folder().run("render --config infra.yaml --previous nets.yaml");
+    assert!(added.says(0, "Infra clusters/my-cluster: new").stdout.starts_with("--- /dev/null"));
 }
 
 #[test]
