@@ -41,7 +41,7 @@ impl Chart {
         image::tar(staging.path(), &archive)?;
         Cmd::line("gzip --no-name --best").arg(&archive).run()?;
         fs::rename(package.with_extension("tar.gz"), &package)?;
-        Ok(Self { helm: Tools::ensure()?.path("helm")?.to_owned(), package, about })
+        Ok(Self { helm: Tools::helm()?, package, about })
     }
 
     pub fn version(&self) -> &str {

@@ -38,6 +38,8 @@ const fn conda(program: &'static str, package: &'static str, ask: &'static str, 
     Tool { program, source: Source::CondaForge, package, version: Some((ask, fit)) }
 }
 
+const HELM: Tool = conda("helm", "kubernetes-helm=4", "version --short", (4, 0)..=(4, u32::MAX));
+
 const TOOLS: &[Tool] = &[
     Tool { version: Some(("--version", (1, 6)..=NEWEST)), ..debian("containerd", "containerd") },
     debian("containerd-shim-runc-v2", "containerd"),
@@ -53,7 +55,7 @@ const TOOLS: &[Tool] = &[
     debian("socat", "socat"),
     conda("etcd", "etcd", "--version", (3, 4)..=NEWEST),
     conda("runc", "runc", "--version", (1, 1)..=NEWEST),
-    conda("helm", "kubernetes-helm=4", "version --short", (4, 0)..=(4, u32::MAX)),
+    HELM,
     conda("kubectl", "kubernetes-client=1.34", "version --client", (1, 33)..=(1, 35)),
     conda("kubelet", "kubernetes-node=1.34", "--version", KUBERNETES),
     conda("kube-proxy", "kubernetes-node=1.34", "--version", KUBERNETES),
@@ -81,6 +83,11 @@ impl Tools {
     /// Takes each program from `PATH` if its version fits, else from the cache, and installs those that are missing.
     pub fn ensure() -> Result<Self> {
         Self(BTreeMap::new()).with(TOOLS)
+    }
+
+    /// Only helm, which needs no root.
+    pub fn helm() -> Result<PathBuf> {
+        Self(BTreeMap::new()).with(&[HELM])?.path(HELM.program).map(Path::to_owned)
     }
 
     /// Adds the two programs that only the tests of monitoring need.
