@@ -38,7 +38,7 @@ impl Engine {
         if let Some(machine) = self.machine_behind(request) {
             return machine;
         }
-        let card = || ClientKey::of(&[&[1], &request.mac.0[..]].concat());
+        let card = || ClientKey::of_card(request.mac);
         let is_reserved = self.policy().is_some_and(|policy| policy.reserved_address(request.mac).is_some());
         let named =
             request.ciaddr.or(request.requested.filter(|_| is_reserved && request.kind != RequestKind::Discover));

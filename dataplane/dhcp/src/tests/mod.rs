@@ -2,6 +2,7 @@
 
 mod client;
 mod floods;
+mod inheritance;
 mod journal;
 mod ledger;
 mod machines;
