@@ -1,0 +1,157 @@
+//! Waits, with no fault in progress, until the cluster is as it should be and the clients find it so.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use tombolo_lab::api::{self, items, text};
+use tombolo_lab::{HOSTED_SERVICES, INFRA_API, kubectl, poll_within};
+
+use crate::act::PATIENCE;
+use crate::cast::{CLUSTERS, HOME, Ledger, Seat, Shape, Slot, Version};
+use crate::checks::answers::{Destination, Question, backend_name, upstream_address};
+use crate::checks::convergence::{self, Infras, Wishes, guests, is_settled, spec, wish_of};
+use crate::checks::coverage::Tally;
+use crate::checks::objects::{self, Stillness};
+use crate::node;
+use crate::record::{Check, Finding};
+use crate::scene::Scene;
+use crate::traffic::{dns, proxy};
+
+const KINDS: &str = "configmaps,controllerrevisions,network-attachment-definitions,networkpolicies,pods,roles,\
+                     rolebindings,secrets,services,serviceaccounts,statefulsets";
+/// Longer than any retry of the controller's.
+const REST: Duration = Duration::from_secs(12);
+
+pub fn reach(scene: &Scene) -> Result<()> {
+    let started = scene.record.now();
+    let infras = patiently(|| {
+        let infras = infras()?;
+        let running = scene.node.running();
+        let has_pods = |slot| running.iter().any(|process| process.slot() == Some(slot));
+        convergence::judge_infras(&infras, &scene.history.lock(), has_pods)?;
+        let wishes = wishes()?;
+        convergence::judge_provisioning(&infras, &wishes)?;
+        for (slot, infra) in infras.iter().filter(|(_, infra)| is_settled(infra)) {
+            let outcome = scene.segment(*slot)?.vm.enter(|| try_out(scene, *slot, spec(infra), &wishes, started));
+            outcome.map_err(|error| Check::Converged.fails(format!("{slot} is Ready, but {error:#}")))?;
+        }
+        find_no_stray_server(scene, &infras)?;
+        objects::judge(&made()?, &infras, &wishes)?;
+        Ok(infras)
+    })?;
+
+    let (mut history, mut waiting) = (scene.history.lock(), 0);
+    for slot in Slot::all() {
+        match infras.get(&slot) {
+            None => history.forget(slot),
+            Some(infra) if !is_settled(infra) => waiting += 1,
+            Some(infra) => history.confirm(slot, Version::of(spec(infra)).unwrap_or_default()),
+        }
+    }
+    let (serving, took) = (infras.len() - waiting, scene.record.now() - started);
+    scene.record.add(Tally::ConflictSeen, waiting as u64);
+    scene.record.say(format!("checkpoint: {serving} Infras serve and {waiting} are in Conflict, after {took:.1?}"));
+    Ok(())
+}
+
+/// Call it when the clients have stopped. Their leases run out first, which is written down.
+pub fn rest(scene: &Scene) -> Result<()> {
+    let look = || {
+        let running = scene.node.running();
+        let controller = running.iter().find(|process| process.pod.contains("-controller-")).context("no controller")?;
+        // A provisioned Infra whose annotations ask for an unsafe change is tried again for as long as they do.
+        let writes = node::metric(controller, "tombolo_controller_writes_total", r#"kind="Infra",verb="apply""#)?;
+        anyhow::Ok(Stillness::of(made()?.iter().chain(infras()?.values()), writes))
+    };
+    patiently(|| {
+        let before = look()?;
+        sleep(REST);
+        Ok(before.judge(&look()?)?)
+    })?;
+    scene.record.say(format!("at rest: nothing was written for {REST:?}"));
+    Ok(())
+}
+
+/// Deletes every HostedCluster and Infra, and waits until nothing is left of them.
+pub fn clear(scene: &Scene) -> Result<()> {
+    CLUSTERS.into_iter().try_for_each(|cluster| api::delete(&scene.cluster(cluster)?.path()))?;
+    Slot::all().filter(|slot| !CLUSTERS.contains(slot)).try_for_each(|slot| api::delete(&slot.path()))?;
+    scene.record.say("delete everything");
+    reach(scene)
+}
+
+/// Each look costs several requests.
+fn patiently<T>(mut look: impl FnMut() -> Result<T>) -> Result<T> {
+    poll_within(PATIENCE, "the cluster to settle", || look().inspect_err(|_| sleep(Duration::from_millis(700))))
+}
+
+/// Uses all that an Infra offers, from a machine on its VLAN.
+fn try_out(scene: &Scene, slot: Slot, spec: &Value, wishes: &Wishes, since: Duration) -> Result<()> {
+    let shape = Shape::of(spec).context("its addresses are no seat")?;
+    if shape.has_dhcp {
+        let (ledger, grant) = (Ledger::of(spec)?, scene.segment(slot)?.heard.lock().last_grant);
+        ensure!(grant.is_some_and(|(granter, at)| granter == ledger && at >= since), "it grants no new lease");
+    }
+    let mut questions = vec![(Question::Upstream(1), upstream_address(1))];
+    let mut destinations = Vec::new();
+    if let Some(version) = Version::of(spec) {
+        questions.extend([(Question::Version, version.address()), (Question::Api, shape.seat.proxy())]);
+        let namespace = text(spec, "/infraComponents/proxy/controlPlaneNamespace");
+        let backend = CLUSTERS.into_iter().find(|it| it.control_plane() == namespace).context("it has no backend")?;
+        destinations.extend((0..HOSTED_SERVICES.len()).map(|it| (Destination::Own(it), backend_name(backend, it))));
+    }
+    for guest in guests(slot, wishes) {
+        questions.push((Question::Hosted(guest), shape.seat.proxy()));
+        destinations.extend((0..HOSTED_SERVICES.len()).map(|it| (Destination::Hosted(guest, it), backend_name(guest, it))));
+    }
+    for (question, right) in questions {
+        let answer = dns::ask(scene, shape.seat, question, false).with_context(|| format!("it does not answer {question:?}"))?;
+        ensure!(answer == Some(right), "it answers {question:?} with {answer:?}");
+    }
+    for (destination, right) in destinations {
+        let backend = proxy::call(scene, shape.seat, destination, b"").with_context(|| format!("it does not relay {destination:?}"))?;
+        ensure!(Some(&backend) == right.as_ref(), "it relays {destination:?} to {backend}");
+    }
+    Ok(())
+}
+
+/// An Infra in Conflict may still sit where an earlier spec put it.
+fn find_no_stray_server(scene: &Scene, infras: &Infras) -> Result<(), Finding> {
+    for segment in scene.segments() {
+        let here = || infras.iter().filter(|(slot, _)| slot.vlan == segment.name);
+        let mut seats: Vec<Seat> = here().filter_map(|(_, infra)| Some(Shape::of(spec(infra))?.seat)).collect();
+        let is_waiting = |slot| here().any(|(other, infra)| *other == slot && !is_settled(infra));
+        seats.extend(scene.history.lock().on(segment.name).filter(|(_, it)| is_waiting(it.slot)).map(|(_, it)| it.shape.seat));
+        let present = segment.heard.lock().present.clone();
+        if let Some(stray) = present.iter().find(|address| !seats.iter().any(|seat| seat.addresses().contains(address))) {
+            return Err(Check::NoOrphan.fails(format!("on VLAN {}, something still has {stray}", segment.name)));
+        }
+    }
+    Ok(())
+}
+
+fn by_name(path: &str) -> Result<Infras> {
+    let objects = api::list(path)?.into_iter();
+    objects.map(|object| Ok((Slot::named(text(&object, "/metadata/name")).context("a stranger")?, object))).collect()
+}
+
+fn infras() -> Result<Infras> {
+    by_name(&format!("{INFRA_API}/namespaces/{HOME}/infras"))
+}
+
+fn wishes() -> Result<Wishes> {
+    let clusters = by_name(&format!("/apis/hypershift.openshift.io/v1beta1/namespaces/{HOME}/hostedclusters"))?;
+    Ok(clusters.iter().map(|(slot, cluster)| (*slot, wish_of(cluster))).collect())
+}
+
+/// All that the controller made, and what Kubernetes made for that. A StatefulSet's history counts only once it is gone.
+fn made() -> Result<Vec<Value>> {
+    let all = kubectl(["get", KINDS, "--all-namespaces", "--output=json"]).json()?;
+    let has_workload = |object: &Value| {
+        items(&all, "/items").iter().any(|it| text(it, "/metadata/uid") == text(object, "/metadata/ownerReferences/0/uid"))
+    };
+    let is_history = |object: &Value| text(object, "/kind") == "ControllerRevision" && has_workload(object);
+    Ok(items(&all, "/items").iter().filter(|object| objects::is_made(object) && !is_history(object)).cloned().collect())
+}

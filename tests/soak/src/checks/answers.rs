@@ -1,0 +1,125 @@
+//! No DNS answer and no backend is ever wrong: each comes from a spec that may be in force on that VLAN.
+
+use std::net::Ipv4Addr;
+
+use tombolo_lab::HOSTED_SERVICES;
+
+use crate::cast::{CLUSTERS, Seat, Slot, Version};
+use crate::history::History;
+use crate::record::{Check, Finding};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Question {
+    Version,
+    Api,
+    /// The API of a HostedCluster, which this Infra may or may not serve.
+    Hosted(Slot),
+    Upstream(u8),
+}
+
+/// Each number is an index into [`HOSTED_SERVICES`].
+#[derive(Clone, Copy, Debug)]
+pub enum Destination {
+    Own(usize),
+    Hosted(Slot, usize),
+    Unknown,
+}
+
+pub fn upstream_address(number: u8) -> Ipv4Addr {
+    Ipv4Addr::new(198, 51, 100, number)
+}
+
+/// What a backend calls itself.
+pub fn backend_name(cluster: Slot, service: usize) -> Option<String> {
+    HOSTED_SERVICES.get(service).map(|(name, ..)| format!("{cluster} {name}"))
+}
+
+impl Question {
+    pub fn judge(self, answer: Option<Ipv4Addr>, vlan: &str, seat: Seat, history: &History) -> Result<(), Finding> {
+        let is_provisioned = CLUSTERS.iter().any(|cluster| cluster.vlan == vlan);
+        let right: Vec<_> = match self {
+            Self::Version | Self::Api if is_provisioned => vec![None],
+            Self::Version => history.on(vlan).map(|(version, _)| Some(Version::address(version))).collect(),
+            Self::Api => vec![Some(seat.proxy())],
+            Self::Hosted(_) => vec![Some(seat.proxy()), None],
+            Self::Upstream(number) => vec![Some(upstream_address(number))],
+        };
+        if right.contains(&answer) {
+            return Ok(());
+        }
+        let evidence = format!("on VLAN {vlan}, {} answered {self:?} with {answer:?}, not one of {right:?}", seat.dns());
+        Err(Check::RightAnswer.fails(evidence))
+    }
+}
+
+impl Destination {
+    pub fn judge(self, backend: &str, vlan: &str, history: &History) -> Result<(), Finding> {
+        let right: Vec<_> = match self {
+            Self::Own(service) => history.on(vlan).filter_map(|(_, spec)| backend_name(spec.backend, service)).collect(),
+            Self::Hosted(cluster, service) => backend_name(cluster, service).into_iter().collect(),
+            Self::Unknown => Vec::new(),
+        };
+        if right.iter().any(|name| name == backend) {
+            return Ok(());
+        }
+        Err(Check::RightBackend.fails(format!("on VLAN {vlan}, {self:?} led to {backend}, not to one of {right:?}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cast::{SOLO, STEADY, Shape};
+    use crate::history::Spec;
+
+    const EAST: Slot = CLUSTERS[0];
+    const WEST: Slot = CLUSTERS[1];
+
+    fn send(history: &mut History, slot: Slot, backend: Slot) -> Version {
+        history.send(Spec { slot, shape: Shape::PLAIN, backend })
+    }
+
+    fn is_right(question: Question, answer: Option<Ipv4Addr>, history: &History) -> bool {
+        question.judge(answer, SOLO.vlan, Seat::FIRST, history).is_ok()
+    }
+
+    #[test]
+    fn a_version_is_wrong_if_it_is_outdated_refused_or_another_vlans() {
+        let mut history = History::default();
+        let versions = [SOLO, SOLO, SOLO, SOLO, STEADY].map(|slot| send(&mut history, slot, EAST));
+        let before = history.clone();
+        history.confirm(SOLO, versions[1]);
+        history.refuse(versions[3]);
+        let verdicts = versions.map(|version| is_right(Question::Version, Some(version.address()), &history));
+        assert_eq!(verdicts, [false, true, true, false, false]);
+        assert!(is_right(Question::Version, Some(versions[0].address()), &before.merge(&history)), "it was asked before");
+        assert!(!is_right(Question::Version, None, &history));
+    }
+
+    #[test]
+    fn a_name_is_wrong_at_another_address() {
+        let history = History::default();
+        let cases = [
+            (Question::Api, Seat::FIRST.proxy()),
+            (Question::Hosted(EAST), Seat::FIRST.proxy()),
+            (Question::Upstream(7), upstream_address(7)),
+        ];
+        for (question, address) in cases {
+            assert!(is_right(question, Some(address), &history));
+            assert!(!is_right(question, Some(upstream_address(8)), &history));
+        }
+    }
+
+    #[test]
+    fn a_backend_is_wrong_if_it_is_another_service_or_another_clusters() {
+        let mut history = History::default();
+        send(&mut history, SOLO, EAST);
+        let reaches = |destination: Destination, backend| destination.judge(backend, SOLO.vlan, &history).is_ok();
+        assert!(reaches(Destination::Own(0), "east kube-apiserver"));
+        assert!(reaches(Destination::Hosted(WEST, 0), "west kube-apiserver"));
+        assert!(!reaches(Destination::Own(1), "east kube-apiserver"));
+        assert!(!reaches(Destination::Own(0), "west kube-apiserver"));
+        assert!(!reaches(Destination::Hosted(WEST, 0), "east kube-apiserver"));
+        assert!(!reaches(Destination::Unknown, "east kube-apiserver"));
+    }
+}

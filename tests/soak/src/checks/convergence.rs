@@ -1,0 +1,168 @@
+//! Every Infra is Ready for its spec, or in Conflict for a true reason; and each HostedCluster has what it asks for.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use tombolo_lab::api::{condition, text};
+
+use crate::cast::{CLUSTERS, RIVAL, Shape, Slot};
+use crate::history::History;
+use crate::plan::Wish;
+use crate::record::{Check, Finding};
+
+pub type Infras = BTreeMap<Slot, Value>;
+/// Of the HostedClusters that exist.
+pub type Wishes = BTreeMap<Slot, Wish>;
+
+pub fn spec(infra: &Value) -> &Value {
+    infra.get("spec").unwrap_or(&Value::Null)
+}
+
+pub fn is_leaving(object: &Value) -> bool {
+    object.pointer("/metadata/deletionTimestamp").is_some()
+}
+
+/// A field of a condition, or an empty string if the status is of an earlier generation.
+fn current<'a>(infra: &'a Value, kind: &str, field: &str) -> &'a str {
+    let is_current = infra.pointer("/status/observedGeneration") == infra.pointer("/metadata/generation");
+    condition(infra, kind).ok().filter(|_| is_current && !is_leaving(infra)).map_or("", |it| text(it, field))
+}
+
+/// Whether it says that all its pods serve its spec.
+pub fn is_settled(infra: &Value) -> bool {
+    current(infra, "Ready", "/status") == "True" && current(infra, "Redundant", "/status") != "False"
+}
+
+fn is_in_conflict(infra: &Value) -> bool {
+    current(infra, "Ready", "/reason") == "Conflict"
+}
+
+pub fn wish_of(cluster: &Value) -> Wish {
+    let annotation = |name| text(cluster, &format!("/metadata/annotations/hostedcluster.densityops.com~1{name}"));
+    match Slot::named(annotation("infra")) {
+        Some(infra) => Wish::Join(infra),
+        None if annotation("cidr").is_empty() => Wish::Nothing,
+        None => Wish::Provision,
+    }
+}
+
+/// The HostedClusters that an Infra is to serve.
+pub fn guests(slot: Slot, wishes: &Wishes) -> impl Iterator<Item = Slot> {
+    let is_guest = move |cluster, wish| wish == Wish::Join(slot) || (wish == Wish::Provision && cluster == slot);
+    wishes.iter().filter(move |(cluster, wish)| is_guest(**cluster, **wish)).map(|(cluster, _)| *cluster)
+}
+
+/// An Infra in Conflict keeps the pods that it has, so two can be in each other's way.
+pub fn judge_infras(infras: &Infras, history: &History, has_pods: impl Fn(Slot) -> bool) -> Result<(), Finding> {
+    for (&slot, infra) in infras {
+        let shape = Shape::of(spec(infra));
+        let is_in_the_way = |(other, its): (&Slot, &Value)| match shape {
+            Some(shape) if is_settled(its) => {
+                other.vlan == slot.vlan && Shape::of(spec(its)).is_some_and(|theirs| theirs.collides_with(shape))
+            }
+            Some(shape) => has_pods(*other) && history.in_the_way_of(slot, shape).contains(other),
+            None => false,
+        };
+        let fault = if slot == RIVAL && has_pods(slot) {
+            "has a pod, though another Infra had its addresses first"
+        } else if is_in_conflict(infra) && !infras.iter().any(is_in_the_way) {
+            "is in Conflict, and nothing is in its way"
+        } else if !is_in_conflict(infra) && !is_settled(infra) {
+            "has not settled"
+        } else {
+            continue;
+        };
+        let [generation, status] = ["/metadata/generation", "/status/conditions"].map(|it| infra.pointer(it).cloned());
+        let (generation, status) = (generation.unwrap_or_default(), status.unwrap_or_default());
+        return Err(Check::Converged.fails(format!("{slot}, at generation {generation}, {fault}: {status}")));
+    }
+    Ok(())
+}
+
+pub fn judge_provisioning(infras: &Infras, wishes: &Wishes) -> Result<(), Finding> {
+    for cluster in CLUSTERS {
+        let (wish, exists) = (wishes.get(&cluster), infras.contains_key(&cluster));
+        if wish == Some(&Wish::Provision) && !exists {
+            return Err(Check::Converged.fails(format!("HostedCluster {cluster} has no Infra")));
+        }
+        // Nothing is taken away for a wish that cannot be met.
+        let is_stranded = matches!(wish, Some(Wish::Join(host)) if !infras.contains_key(host));
+        if exists && !is_stranded && guests(cluster, wishes).next().is_none() {
+            return Err(Check::NoOrphan.fails(format!("no HostedCluster wants Infra {cluster}")));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cast::{Ledger, SHARING, SOLO, Seat, Settings, Version, host, manifest};
+    use crate::history::Spec;
+
+    const RED: Slot = SHARING[0];
+    const GREEN: Slot = SHARING[1];
+    const APART: Shape = Shape { seat: Seat::ALL[1], has_dhcp: false, is_pair: false };
+
+    fn infra(slot: Slot, shape: Shape, reason: &str) -> (Slot, Value) {
+        let settings = Settings { lease_seconds: 20, range_end: host(254), backend: CLUSTERS[0] };
+        let mut infra = manifest(slot, shape, settings, Ledger(host(20)), Version(1));
+        let ready = json!({"type": "Ready", "status": if reason == "Serving" { "True" } else { "False" }, "reason": reason});
+        infra["metadata"]["generation"] = json!(2);
+        infra["status"] = json!({"observedGeneration": 2, "conditions": [ready]});
+        (slot, infra)
+    }
+
+    fn verdict<const N: usize>(infras: [(Slot, Value); N]) -> String {
+        judge_infras(&infras.into(), &History::default(), |_| true).err().map(|it| it.evidence).unwrap_or_default()
+    }
+
+    #[test]
+    fn ready_counts_only_for_the_current_spec_and_all_pods() {
+        assert_eq!(verdict([infra(RED, APART, "Serving")]), "");
+        assert!(verdict([infra(RED, APART, "Progressing")]).contains("has not settled"));
+        let changes: [fn(&mut Value); 3] = [
+            |infra| infra["metadata"]["generation"] = json!(3),
+            |infra| infra["metadata"]["deletionTimestamp"] = json!("now"),
+            |infra| infra["status"]["conditions"].as_array_mut().unwrap().push(json!({"type": "Redundant", "status": "False"})),
+        ];
+        for change in changes {
+            let (slot, mut infra) = infra(RED, APART, "Serving");
+            change(&mut infra);
+            assert!(verdict([(slot, infra)]).contains("has not settled"));
+        }
+        assert!(verdict([infra(RIVAL, APART, "Serving")]).contains("has a pod"));
+    }
+
+    #[test]
+    fn a_conflict_needs_a_holder_on_the_same_vlan() {
+        let waiting = || infra(GREEN, Shape::PLAIN, "Conflict");
+        assert_eq!(verdict([infra(RED, Shape::PLAIN, "Serving"), waiting()]), "");
+        for other in [infra(RED, APART, "Serving"), infra(SOLO, Shape::PLAIN, "Serving"), infra(RED, Shape::PLAIN, "Conflict")] {
+            assert!(verdict([other, waiting()]).contains("nothing is in its way"));
+        }
+    }
+
+    #[test]
+    fn two_that_want_each_others_seats_are_in_conflict_only_while_their_pods_run() {
+        let mut history = History::default();
+        for (slot, shape) in [(RED, APART), (GREEN, Shape::PLAIN)] {
+            history.send(Spec { slot, shape, backend: CLUSTERS[0] });
+        }
+        let infras = [infra(RED, Shape::PLAIN, "Conflict"), infra(GREEN, APART, "Conflict")].into();
+        assert_eq!([true, false].map(|runs| judge_infras(&infras, &history, |_| runs).is_ok()), [true, false]);
+    }
+
+    #[test]
+    fn a_provisioned_infra_exists_exactly_while_it_is_wanted() {
+        let [east, west] = CLUSTERS;
+        let (none, some) = (Infras::new(), Infras::from([infra(east, Shape::PLAIN, "Serving")]));
+        let check = |infras, cluster, wish| judge_provisioning(infras, &[(cluster, wish)].into()).err().map(|it| it.check);
+        assert_eq!(check(&some, east, Wish::Provision), None);
+        assert_eq!(check(&some, west, Wish::Join(east)), None);
+        assert_eq!(check(&none, east, Wish::Provision), Some(Check::Converged));
+        assert_eq!(check(&some, east, Wish::Nothing), Some(Check::NoOrphan));
+    }
+}

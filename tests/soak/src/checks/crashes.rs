@@ -1,0 +1,58 @@
+//! No process of the product ends unless it is told to, and none panics.
+
+use serde_json::Value;
+use tombolo_lab::api::text;
+
+use crate::record::{Check, Finding};
+
+/// SIGKILL comes only from outside: from the plan, or from the kubelet. The kernel's has an event of its own.
+const KILLED: u64 = 137;
+
+/// `events` is what `ctr events` printed. Returns how many of the product's containers ended, and which should not have.
+pub fn judge_exits(events: &str, pod_of: impl Fn(&str) -> Option<String>) -> (u64, Vec<Finding>) {
+    let (mut ended, mut findings) = (0, Vec::new());
+    for line in events.lines() {
+        let Some((head, body)) = line.find('{').and_then(|start| line.split_at_checked(start)) else { continue };
+        let event: Value = serde_json::from_str(body).unwrap_or_default();
+        let Some(pod) = pod_of(text(&event, "/container_id")) else { continue };
+        let code = event.get("exit_status").and_then(Value::as_u64).unwrap_or_default();
+        ended += u64::from(head.contains("/tasks/exit"));
+        if head.contains("/tasks/oom") || ![0, KILLED].contains(&code) {
+            findings.push(Check::NoCrash.fails(format!("{pod} ended of itself: {line}")));
+        }
+    }
+    (ended, findings)
+}
+
+/// A panic in one task leaves the controller or the webhook running.
+pub fn judge_log(pod: &str, log: &str) -> Result<(), Finding> {
+    let panic: Vec<_> = log.lines().skip_while(|line| !line.contains("panicked at")).take(3).collect();
+    if panic.is_empty() { Ok(()) } else { Err(Check::NoCrash.fails(format!("{pod} panicked:\n{}", panic.join("\n")))) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(topic: &str, fields: &str) -> (u64, usize) {
+        let line = format!("2026-01-01 09:00:00.1 +0000 UTC k8s.io /tasks/{topic} {{{fields}}}");
+        let (ended, findings) = judge_exits(&line, |container| (container == "ours").then(|| "pod".to_owned()));
+        (ended, findings.len())
+    }
+
+    #[test]
+    fn only_a_clean_exit_or_a_kill_passes() {
+        assert_eq!(verdict("exit", r#""container_id":"ours""#), (1, 0));
+        assert_eq!(verdict("exit", r#""container_id":"ours","exit_status":137"#), (1, 0));
+        assert_eq!(verdict("exit", r#""container_id":"ours","exit_status":101"#), (1, 1));
+        assert_eq!(verdict("oom", r#""container_id":"ours""#), (0, 1));
+        assert_eq!(verdict("exit", r#""container_id":"other","exit_status":1"#), (0, 0));
+    }
+
+    #[test]
+    fn a_panic_in_a_log_is_quoted() {
+        assert_eq!(judge_log("pod", "all is well"), Ok(()));
+        let finding = judge_log("pod", "well\nthread 'main' panicked at a.rs:1:\nthe cause").unwrap_err();
+        assert!(finding.evidence.ends_with("the cause"));
+    }
+}

@@ -1,0 +1,9 @@
+//! The rules, as pure functions of what was observed. Those for leases are in [`crate::traffic::crowd`].
+
+pub mod addresses;
+pub mod answers;
+pub mod convergence;
+pub mod coverage;
+pub mod crashes;
+pub mod footprint;
+pub mod objects;

@@ -1,0 +1,74 @@
+//! What `cargo xtask soak` runs inside a lab. `docs/development.md` describes the method.
+
+mod act;
+mod cast;
+mod checkpoint;
+mod checks;
+mod history;
+mod node;
+mod plan;
+mod record;
+mod run;
+mod scene;
+mod traffic;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use tombolo_api::value::parse_duration;
+
+use crate::plan::Plan;
+use crate::scene::Scene;
+
+#[derive(Parser)]
+#[command(about)]
+struct Options {
+    #[arg(long)]
+    seed: u64,
+    #[arg(long)]
+    duration: String,
+    #[arg(long)]
+    logs: Option<PathBuf>,
+    /// Print the plan, which needs no lab
+    #[arg(long)]
+    plan: bool,
+}
+
+fn main() -> ExitCode {
+    match soak(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn soak(options: &Options) -> Result<()> {
+    let Options { seed, duration, .. } = options;
+    let length = parse_duration(duration).map_err(|why| anyhow::anyhow!("--duration {duration}: {why}"))?;
+    let (least, most) = (Duration::from_secs(30), Duration::from_secs(7 * 86_400));
+    ensure!((least..=most).contains(&length), "--duration {duration}: it must be from 30s to 7d");
+    let plan = Plan::new(*seed, length);
+    if options.plan {
+        plan.opening.iter().for_each(|action| println!("{action:?}"));
+        plan.steps.iter().for_each(|step| println!("{step}"));
+        return Ok(());
+    }
+
+    let scene = Scene::build()?;
+    scene.record.say(format!("seed {seed}: {} steps in {duration}", plan.steps.len()));
+    run::run(&scene, &plan, *seed)?;
+    if let Some(folder) = &options.logs {
+        std::fs::create_dir_all(folder)?;
+        scene.node.logs().iter().try_for_each(|(pod, log)| std::fs::write(folder.join(format!("{pod}.log")), log))?;
+    }
+    let findings = scene.record.findings();
+    let again = format!("cargo xtask soak --seed {seed} --duration {duration} --logs target/soak");
+    ensure!(findings.is_empty(), "the soak failed:\n{}\nTo run the same plan again: {again}", findings.join("\n"));
+    scene.record.say(format!("seed {seed} passed"));
+    Ok(())
+}

@@ -1,0 +1,230 @@
+//! The DHCP clients of one VLAN, with no socket and no clock. They keep their own record of who was promised what, and
+//! hold the servers to it.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::seq::IteratorRandom;
+
+use super::Dice;
+use crate::cast::{ALWAYS_IN_RANGE, Ledger};
+use crate::checks::coverage::Tally;
+use crate::record::{Check, Finding, clock};
+
+const RETRY: Duration = Duration::from_millis(400);
+/// Then a client with no lease starts over.
+const TRIES: u32 = 5;
+/// A server that has no record of a rebooted client stays silent, as one that is down does. So the client sends a
+/// DISCOVER between its requests, and this many offers with no ACK show the difference.
+const OFFERS_FOR_SILENCE: u32 = 6;
+/// A NAK does not say whose it is. An offer that follows within this time does.
+const SAME_SERVER: Duration = Duration::from_secs(3);
+/// Clients that come and go under new names would fill a pool whose leases are longer.
+const SHORT_TERM: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Grant {
+    pub address: Ipv4Addr,
+    pub server: Ipv4Addr,
+    pub ledger: Ledger,
+    pub term: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ask {
+    Discover,
+    Select(Grant),
+    /// Requests another client's address, which a server grants if it has forgotten that lease.
+    Covet(Grant),
+    Renew(Grant),
+    Reboot(Grant),
+    Release(Grant),
+}
+
+pub struct Message {
+    pub client: u32,
+    pub xid: u32,
+    pub ask: Ask,
+}
+
+pub enum Answer {
+    Offer(Grant),
+    Ack(Grant),
+    Nak(String),
+}
+
+pub struct Reply {
+    pub xid: u32,
+    pub answer: Answer,
+}
+
+#[derive(Clone, Copy)]
+struct Hold {
+    grant: Grant,
+    /// When it was first asked for, which is when a client starts to count (RFC 2131, 4.4.1).
+    since: Duration,
+}
+
+#[derive(Clone, Copy)]
+struct Exchange {
+    xid: u32,
+    ask: Ask,
+    started: Duration,
+    tries: u32,
+    idle_offers: u32,
+}
+
+#[derive(Default)]
+struct Client {
+    id: u32,
+    hold: Option<Hold>,
+    exchange: Option<Exchange>,
+    due: Duration,
+    /// A lease that was taken from it, when, and why.
+    refused: Option<(Hold, Duration, String)>,
+}
+
+pub struct Crowd {
+    vlan: &'static str,
+    clients: Vec<Client>,
+    dice: Dice,
+    is_ending: bool,
+    pub last_grant: Option<(Ledger, Duration)>,
+}
+
+impl Client {
+    fn held(&self, now: Duration) -> Option<Hold> {
+        self.hold.filter(|hold| now < hold.since + hold.grant.term)
+    }
+
+    fn begin(&mut self, ask: Ask, now: Duration, dice: &mut Dice) {
+        if !matches!(ask, Ask::Renew(_) | Ask::Reboot(_)) {
+            self.hold = None;
+        }
+        (self.exchange, self.due) = (Some(Exchange { xid: dice.random(), ask, started: now, tries: 0, idle_offers: 0 }), now);
+    }
+
+    fn describe(&self, hold: Hold) -> String {
+        let Grant { address, term, ledger, .. } = hold.grant;
+        format!("vm-{} has {address} for {term:?} from {}, of the Infra with gateway {}", self.id, clock(hold.since), ledger.0)
+    }
+}
+
+impl Crowd {
+    pub fn new(vlan: &'static str, size: u32, mut dice: Dice) -> Self {
+        let clients = (0..size).map(|_| Client { id: dice.random(), ..Client::default() }).collect();
+        Self { vlan, clients, dice, is_ending: false, last_grant: None }
+    }
+
+    /// Every holder reboots once more, and nobody starts anything else.
+    pub fn call_the_roll(&mut self, now: Duration) {
+        self.is_ending = true;
+        for client in &mut self.clients {
+            client.exchange = None;
+            if let Some(hold) = client.held(now) {
+                client.begin(Ask::Reboot(hold.grant), now, &mut self.dice);
+            }
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.clients.iter().all(|client| client.exchange.is_none())
+    }
+
+    /// What is due to be sent.
+    pub fn tick(&mut self, now: Duration) -> Vec<Message> {
+        let Self { clients, dice, is_ending, .. } = self;
+        if clients.iter().all(|client| client.due > now) {
+            return Vec::new();
+        }
+        let coveted = clients.iter().filter_map(|client| client.held(now)).choose(dice);
+        let mut messages = Vec::new();
+        for client in clients.iter_mut().filter(|client| client.due <= now) {
+            let held = client.held(now);
+            client.exchange.take_if(|exchange| held.is_none() && exchange.tries >= TRIES);
+            if client.exchange.is_none() && !*is_ending {
+                let is_short = client.hold.or(coveted).is_some_and(|hold| hold.grant.term <= SHORT_TERM);
+                let ask = match (held, coveted, dice.random_range(0..100)) {
+                    (Some(hold), _, ..45) => Ask::Reboot(hold.grant),
+                    (Some(hold), _, ..75) => Ask::Renew(hold.grant),
+                    (Some(hold), _, 96..) if is_short => {
+                        client.due = hold.since + hold.grant.term;
+                        continue;
+                    }
+                    (Some(hold), ..) => Ask::Release(hold.grant),
+                    (None, Some(hold), ..50) => Ask::Covet(hold.grant),
+                    (None, ..) => Ask::Discover,
+                };
+                if held.is_none() && is_short && dice.random() {
+                    client.id = dice.random();
+                }
+                client.begin(ask, now, dice);
+            }
+            client.due = now + RETRY;
+            let Some(exchange) = &mut client.exchange else { continue };
+            exchange.tries += 1;
+            let is_probe = matches!(exchange.ask, Ask::Reboot(_)) && exchange.tries % 2 == 0;
+            let ask = if is_probe { Ask::Discover } else { exchange.ask };
+            messages.push(Message { client: client.id, xid: exchange.xid, ask });
+            client.exchange.take_if(|exchange| matches!(exchange.ask, Ask::Release(_)));
+        }
+        messages
+    }
+
+    /// Returns what was achieved. While packets are being dropped, silence proves nothing.
+    pub fn hear(&mut self, reply: &Reply, now: Duration, is_lossy: bool) -> Result<Option<Tally>, Finding> {
+        let is_asker = |client: &Client| client.exchange.is_some_and(|exchange| exchange.xid == reply.xid);
+        let rival = self.clients.iter().filter(|client| !is_asker(client)).find_map(|client| {
+            let (hold, Answer::Ack(grant)) = (client.held(now)?, &reply.answer) else { return None };
+            ((hold.grant.address, hold.grant.ledger) == (grant.address, grant.ledger)).then(|| client.describe(hold))
+        });
+        let Some(client) = self.clients.iter_mut().find(|client| is_asker(client)) else { return Ok(None) };
+        let Some(mut exchange) = client.exchange else { return Ok(None) };
+        let vlan = self.vlan;
+        let promised = client.held(now).filter(|hold| hold.grant.address <= ALWAYS_IN_RANGE);
+        let lost = |what: String| Err(Check::NoLeaseLost.fails(format!("on VLAN {vlan}, {what}")));
+        match (&reply.answer, exchange.ask) {
+            (&Answer::Ack(grant), ask) => {
+                (client.hold, client.exchange) = (Some(Hold { grant, since: exchange.started }), None);
+                client.due = now + Duration::from_millis(self.dice.random_range(500..6000));
+                if let Some((rival, own)) = rival.zip(client.held(now)) {
+                    return Err(Check::NoAddressHeldTwice.fails(format!("on VLAN {vlan}, {}; but {rival}", client.describe(own))));
+                }
+                Ok(Some(match ask {
+                    Ask::Renew(_) => Tally::LeaseRenewed,
+                    Ask::Reboot(_) => Tally::LeaseConfirmed,
+                    _ => {
+                        self.last_grant = Some((grant.ledger, exchange.started));
+                        Tally::LeaseGranted
+                    }
+                }))
+            }
+            (Answer::Nak(why), ask) => {
+                client.refused = promised.map(|hold| (hold, now, why.clone()));
+                client.begin(Ask::Discover, now, &mut self.dice);
+                Ok(matches!(ask, Ask::Covet(_)).then_some(Tally::LeaseDefended))
+            }
+            (Answer::Offer(offer), Ask::Reboot(own)) if offer.ledger == own.ledger => {
+                exchange.idle_offers += u32::from(!is_lossy);
+                client.exchange = Some(exchange);
+                let Some(hold) = promised.filter(|_| exchange.idle_offers >= OFFERS_FOR_SILENCE) else { return Ok(None) };
+                client.begin(Ask::Discover, now, &mut self.dice);
+                lost(format!("{}; the server makes it offers, but does not confirm that", client.describe(hold)))
+            }
+            (&Answer::Offer(offer), Ask::Discover | Ask::Reboot(_)) => {
+                client.begin(Ask::Select(offer), now, &mut self.dice);
+                match client.refused.take() {
+                    Some((hold, at, why)) if hold.grant.ledger == offer.ledger && now < at + SAME_SERVER => {
+                        lost(format!("{}; it got a NAK: {why}", client.describe(hold)))
+                    }
+                    _ => Ok(None),
+                }
+            }
+            (Answer::Offer(_), _) => Ok(None),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,84 @@
+//! A crowd against a model server, sound or with one flaw.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rand::SeedableRng;
+
+use super::*;
+use crate::cast::host;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Flaw {
+    None,
+    /// No flaw: a new Infra starts with no leases.
+    Replaced,
+    GrantsWhatIsHeld,
+    IgnoresReboots,
+    RefusesRenewals,
+}
+
+const TERM: Duration = Duration::from_secs(20);
+
+fn findings_against(flaw: Flaw, is_lossy: bool) -> BTreeSet<Check> {
+    let mut crowd = Crowd::new("test", 12, Dice::seed_from_u64(1));
+    let (mut leases, mut ledger) = (BTreeMap::<Ipv4Addr, (u32, Duration)>::new(), Ledger(host(20)));
+    let mut found = BTreeSet::new();
+    for tick in 0..1200 {
+        let now = Duration::from_millis(100) * tick;
+        if tick == 600 && flaw == Flaw::Replaced {
+            (leases, ledger) = (BTreeMap::new(), Ledger(host(21)));
+        }
+        leases.retain(|_, (_, until)| *until >= now);
+        for Message { client, xid, ask } in crowd.tick(now) {
+            let grant = |address| Grant { address, server: host(2), ledger, term: TERM };
+            let own = leases.iter().find(|(_, (holder, _))| *holder == client).map(|(address, _)| *address);
+            let answer = match ask {
+                Ask::Discover => {
+                    let free = (128..240).map(host).find(|address| !leases.contains_key(address));
+                    Answer::Offer(grant(own.or(free).unwrap()))
+                }
+                Ask::Release(_) => {
+                    leases.retain(|_, (holder, _)| *holder != client);
+                    continue;
+                }
+                Ask::Reboot(_) if own.is_none() || flaw == Flaw::IgnoresReboots => continue,
+                Ask::Renew(_) if flaw == Flaw::RefusesRenewals => Answer::Nak("no".into()),
+                Ask::Select(wish) | Ask::Covet(wish) | Ask::Renew(wish) | Ask::Reboot(wish) => {
+                    let is_anothers = leases.get(&wish.address).is_some_and(|(holder, _)| *holder != client);
+                    if is_anothers && flaw != Flaw::GrantsWhatIsHeld {
+                        Answer::Nak("in use".into())
+                    } else {
+                        leases.retain(|_, (holder, _)| *holder != client);
+                        leases.insert(wish.address, (client, now + TERM));
+                        Answer::Ack(grant(wish.address))
+                    }
+                }
+            };
+            found.extend(crowd.hear(&Reply { xid, answer }, now, is_lossy).err().map(|finding| finding.check));
+        }
+    }
+    assert_eq!(crowd.last_grant.map(|(granter, _)| granter), Some(ledger));
+    found
+}
+
+#[test]
+fn a_sound_server_passes_and_so_does_its_successor() {
+    assert_eq!(findings_against(Flaw::None, false), [].into());
+    assert_eq!(findings_against(Flaw::Replaced, false), [].into());
+}
+
+#[test]
+fn an_address_granted_twice_is_found() {
+    assert!(findings_against(Flaw::GrantsWhatIsHeld, false).contains(&Check::NoAddressHeldTwice));
+}
+
+#[test]
+fn a_lease_that_is_refused_is_found() {
+    assert_eq!(findings_against(Flaw::RefusesRenewals, false), [Check::NoLeaseLost].into());
+}
+
+#[test]
+fn silence_about_a_lease_is_found_unless_packets_are_being_dropped() {
+    assert_eq!(findings_against(Flaw::IgnoresReboots, false), [Check::NoLeaseLost].into());
+    assert_eq!(findings_against(Flaw::IgnoresReboots, true), [].into());
+}

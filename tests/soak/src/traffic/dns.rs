@@ -1,0 +1,112 @@
+//! DNS clients, and the upstream server.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpStream, UdpSocket};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use hickory_proto::op::{Message, Query, ResponseCode};
+use hickory_proto::rr::{Name, RData, Record, RecordType};
+use rand::RngExt;
+use tombolo_lab::Vm;
+use tombolo_lab::layout::hosted_name;
+
+use super::{Dice, visit};
+use crate::cast::{CLIENT, CLUSTERS, Seat, VERSION_NAME};
+use crate::checks::answers::{Question, upstream_address};
+use crate::checks::coverage::Tally;
+use crate::record::{Check, Finding};
+use crate::scene::{Scene, Segment};
+
+const PAUSE: Duration = Duration::from_millis(160);
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// Few enough that the cache is full of them early, and does not look like a leak.
+const UPSTREAM_NAMES: u8 = 200;
+
+pub fn run(scene: &Scene, segment: &Segment, dice: Dice) -> Result<()> {
+    let [east, west] = CLUSTERS;
+    visit(scene, segment, dice, PAUSE, |seat, dice| {
+        let question = match dice.random_range(0..8) {
+            0..3 => Question::Version,
+            3 => Question::Api,
+            4 => Question::Hosted(if dice.random() { east } else { west }),
+            _ => Question::Upstream(dice.random_range(0..UPSTREAM_NAMES)),
+        };
+        let before = scene.history.lock().clone();
+        match ask(scene, seat, question, dice.random_bool(0.1)) {
+            Ok(answer) => {
+                scene.record.count(Tally::DnsAnswered);
+                let history = before.merge(&scene.history.lock());
+                scene.record.note(question.judge(answer, segment.name, seat, &history).map_err(Into::into));
+            }
+            Err(error) if error.is::<Finding>() => scene.record.note(Err(error)),
+            Err(_) => scene.record.count(Tally::DnsUnanswered),
+        }
+    });
+    Ok(())
+}
+
+/// `None` is the answer that there is no such address. Call it inside a machine.
+pub fn ask(scene: &Scene, seat: Seat, question: Question, over_tcp: bool) -> Result<Option<Ipv4Addr>> {
+    let name = match question {
+        Question::Version => VERSION_NAME.to_owned(),
+        Question::Api => hosted_name("api"),
+        Question::Hosted(cluster) => scene.cluster(cluster)?.endpoints().into_iter().next().context("no API")?.0,
+        Question::Upstream(number) => format!("{number}.upstream.test"),
+    };
+    let mut query = Message::query();
+    query.metadata.recursion_desired = true;
+    query.add_query(Query::query(Name::from_ascii(format!("{name}."))?, RecordType::A));
+    let bytes = if over_tcp { by_tcp(seat, &query.to_vec()?)? } else { by_udp(seat, &query.to_vec()?)? };
+    let wrong = |what: String| Check::RightAnswer.fails(format!("{} answered {name} with {what}", seat.dns()));
+    let reply = Message::from_vec(&bytes).map_err(|error| wrong(error.to_string()))?;
+    // A late answer to an earlier socket that had this port.
+    ensure!(reply.metadata.id == query.metadata.id, "another query was answered");
+    let code = reply.metadata.response_code;
+    ensure!(matches!(code, ResponseCode::NoError | ResponseCode::NXDomain), "{code}");
+    match reply.answers.as_slice() {
+        [] => Ok(None),
+        [Record { data: RData::A(address), .. }] => Ok(Some(address.0)),
+        records => bail!(wrong(format!("{records:?}"))),
+    }
+}
+
+fn by_udp(seat: Seat, query: &[u8]) -> Result<Vec<u8>> {
+    let socket = UdpSocket::bind((CLIENT, 0))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
+    socket.connect((seat.dns(), 53))?;
+    socket.send(query)?;
+    let mut reply = vec![0; 512];
+    let length = socket.recv(&mut reply)?;
+    reply.truncate(length);
+    Ok(reply)
+}
+
+fn by_tcp(seat: Seat, query: &[u8]) -> Result<Vec<u8>> {
+    let mut stream = TcpStream::connect_timeout(&(seat.dns(), 53).into(), TIMEOUT)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.write_all(&[&u16::try_from(query.len())?.to_be_bytes(), query].concat())?;
+    let mut length = [0; 2];
+    stream.read_exact(&mut length)?;
+    let mut reply = vec![0; u16::from_be_bytes(length).into()];
+    stream.read_exact(&mut reply)?;
+    Ok(reply)
+}
+
+/// Knows `NUMBER.upstream.test`, and nothing else. It serves for as long as this process runs.
+pub fn serve_upstream(vm: &Vm) -> Result<()> {
+    let socket = vm.enter(|| Ok(UdpSocket::bind((CLIENT, 53))?))?;
+    let answer = move || -> Result<()> {
+        let mut buffer = [0; 1500];
+        let (length, from) = socket.recv_from(&mut buffer)?;
+        let mut reply = Message::from_vec(buffer.get(..length).unwrap_or_default())?.into_response();
+        let name = reply.queries.first().context("no question")?.name.clone();
+        match name.to_ascii().strip_suffix(".upstream.test.").and_then(|number| number.parse().ok()) {
+            Some(number) => drop(reply.add_answer(Record::from_rdata(name, 3, RData::A(upstream_address(number).into())))),
+            None => reply.metadata.response_code = ResponseCode::NXDomain,
+        }
+        Ok(socket.send_to(&reply.to_vec()?, from).map(drop)?)
+    };
+    std::thread::spawn(move || std::iter::repeat_with(answer).for_each(drop));
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! Clients of the proxy, and backends. A backend says who it is and then echoes, so nothing after the ClientHello is TLS.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rand::RngExt;
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use tombolo_lab::layout::hosted_name;
+use tombolo_lab::{HOSTED_SERVICES, Netns};
+
+use super::{Dice, visit};
+use crate::cast::{CLUSTERS, Seat};
+use crate::checks::answers::Destination;
+use crate::checks::coverage::Tally;
+use crate::record::{Check, Finding};
+use crate::scene::{Scene, Segment};
+
+const PAUSE: Duration = Duration::from_millis(600);
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// The first label of the name of each of [`HOSTED_SERVICES`].
+const LABELS: [&str; 4] = ["api", "oauth", "ignition", "konnectivity"];
+
+pub fn run(scene: &Scene, segment: &Segment, dice: Dice) -> Result<()> {
+    let [east, west] = CLUSTERS;
+    visit(scene, segment, dice, PAUSE, |seat, dice| {
+        let service = dice.random_range(0..HOSTED_SERVICES.len());
+        let destination = match dice.random_range(0..8) {
+            0..5 => Destination::Own(service),
+            5..7 => Destination::Hosted(if dice.random() { east } else { west }, service),
+            _ => Destination::Unknown,
+        };
+        // From a few bytes to enough for the proxy to splice.
+        let payload = dice.random::<[u8; 7]>().repeat(1 << dice.random_range(0..13));
+        let before = scene.history.lock().clone();
+        match call(scene, seat, destination, &payload) {
+            Ok(backend) => {
+                scene.record.count(Tally::ProxyRelayed);
+                let history = before.merge(&scene.history.lock());
+                scene.record.note(destination.judge(&backend, segment.name, &history).map_err(Into::into));
+            }
+            Err(error) if error.is::<Finding>() => scene.record.note(Err(error)),
+            Err(_) => scene.record.count(Tally::ProxyUnanswered),
+        }
+    });
+    Ok(())
+}
+
+/// Who answers. Call it inside a machine.
+pub fn call(scene: &Scene, seat: Seat, destination: Destination, payload: &[u8]) -> Result<String> {
+    let name = match destination {
+        Destination::Own(service) => LABELS.get(service).map(|label| hosted_name(label)),
+        Destination::Hosted(cluster, service) => scene.cluster(cluster)?.endpoints().get(service).map(|it| it.0.clone()),
+        Destination::Unknown => Some("unknown.example.org".to_owned()),
+    };
+    let sent = [&client_hello(name.context("no such service")?)?, payload].concat();
+    let mut stream = TcpStream::connect_timeout(&(seat.proxy(), 443).into(), TIMEOUT)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
+    stream.write_all(&sent)?;
+    stream.shutdown(Shutdown::Write)?;
+    let (mut reader, mut backend, mut echo) = (BufReader::new(stream), String::new(), Vec::new());
+    reader.read_line(&mut backend)?;
+    // A proxy that is killed may end the stream anywhere.
+    let _ = reader.read_to_end(&mut echo);
+    let backend = backend.strip_suffix('\n').context("it closed the connection")?;
+    ensure!(sent.starts_with(&echo), Check::RightBackend.fails(format!("the bytes to or from {backend} were changed")));
+    Ok(backend.to_owned())
+}
+
+/// No edit, outage of the API server or loss of packets may end a connection through a data plane that keeps running.
+pub fn keep_one_open(scene: &Scene, _: &Segment, _: Dice) -> Result<()> {
+    let mut stream = None;
+    while !scene.is_ending() {
+        sleep(Duration::from_secs(1));
+        let Some(open) = &mut stream else {
+            stream = connect().ok();
+            continue;
+        };
+        let ended = match open.write_all(b".").and_then(|()| open.read(&mut [0; 256])) {
+            Ok(0) => "closed".to_owned(),
+            Ok(_) => {
+                scene.record.count(Tally::ConnectionKept);
+                continue;
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
+            Err(error) => error.to_string(),
+        };
+        scene.record.find(Check::ConnectionKept.fails(format!("the steady data plane ended a connection: {ended}")));
+        stream = None;
+    }
+    Ok(())
+}
+
+fn connect() -> io::Result<TcpStream> {
+    let mut stream = TcpStream::connect_timeout(&(Seat::FIRST.proxy(), 6443).into(), TIMEOUT)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.read_exact(&mut [0])?;
+    Ok(stream)
+}
+
+fn client_hello(name: String) -> Result<Vec<u8>> {
+    let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(RootCertStore::empty())
+        .with_no_client_auth();
+    let mut hello = Vec::new();
+    ClientConnection::new(Arc::new(config), name.try_into()?)?.write_tls(&mut hello)?;
+    Ok(hello)
+}
+
+/// It serves for as long as this process runs.
+pub fn serve_backend(pod: &Netns, port: u16, name: String) -> Result<()> {
+    let listener = pod.enter(|| Ok(TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))?))?;
+    let answer = move |stream: TcpStream| {
+        let line = format!("{name}\n");
+        thread::spawn(move || {
+            // Or a proxy that vanished would leave a thread behind.
+            stream.set_read_timeout(Some(Duration::from_secs(600)))?;
+            (&stream).write_all(line.as_bytes())?;
+            io::copy(&mut &stream, &mut &stream)
+        });
+    };
+    thread::spawn(move || listener.incoming().flatten().for_each(answer));
+    Ok(())
+}
