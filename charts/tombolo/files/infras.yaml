@@ -25,9 +25,31 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.pool.used
+      name: Leased
+      type: integer
+    - jsonPath: .status.pool.size
+      name: Pool
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.addresses.dhcp
+      name: DHCP
+      priority: 1
+      type: string
+    - jsonPath: .status.addresses.dns
+      name: DNS
+      priority: 1
+      type: string
+    - jsonPath: .status.addresses.proxy
+      name: Proxy
+      priority: 1
+      type: string
+    - jsonPath: .status.holder.name
+      name: Holder
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -275,6 +297,32 @@ spec:
           status:
             description: What the controller last saw.
             properties:
+              addresses:
+                description: >-
+                  The addresses in force on the VLAN. They differ from the spec's until a change
+                  of address is served.
+                properties:
+                  dhcp:
+                    description: The DHCP server's address.
+                    format: ipv4
+                    type: string
+                  dns:
+                    description: The DNS server's address.
+                    format: ipv4
+                    type: string
+                  proxy:
+                    description: The proxy's address.
+                    format: ipv4
+                    type: string
+                  rangeEnd:
+                    description: The last address of the DHCP range.
+                    format: ipv4
+                    type: string
+                  rangeStart:
+                    description: The first address of the DHCP range.
+                    format: ipv4
+                    type: string
+                type: object
               applied:
                 description: >-
                   The spec in force, with every default, from the time that the data plane first
@@ -563,7 +611,7 @@ spec:
                     type: boolean
                 type: object
               conditions:
-                description: "Ready: the data plane holds its addresses and serves the current spec. Isolated: it forwards no IP packets from the VLAN. BackendsResolved: every Service that the proxy relays to exists. NamesRedirected: DNS leads to every service of its HostedClusters. A false one says what to do."
+                description: "Ready: the data plane holds its addresses and serves the current spec. Isolated: it forwards no IP packets from the VLAN. BackendsResolved: every Service that the proxy relays to exists. NamesRedirected: DNS leads to every service of its HostedClusters. Redundant: a standby could take over. PoolAvailable: a new VM can get an address. UpstreamsReachable: every upstream DNS server answers. BackendsReachable: no backend is failing the proxy's connections. A false one says what to do."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -613,6 +661,19 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              holder:
+                description: The pod that holds those addresses, or that last did.
+                properties:
+                  name:
+                    description: The pod's name.
+                    type: string
+                  uid:
+                    description: Its UID, since a replacement has the same name.
+                    type: string
+                required:
+                - name
+                - uid
+                type: object
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
