@@ -85,7 +85,7 @@ rules:
     resources: [routes]
     resourceNames: [konnectivity-server]
     verbs: [list, watch]
-  # To tell a HostedCluster what is wrong with its annotations.
+  # Events on Infras, and to tell a HostedCluster what is wrong with its annotations.
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
