@@ -4,6 +4,7 @@ mod cargo;
 mod demo;
 mod dist;
 mod reference;
+mod soak;
 mod test;
 mod values;
 
@@ -49,6 +50,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         args: Vec<String>,
     },
+    /// Change Infras at random under traffic and faults, and check that nothing is lost, wrong or left behind
+    Soak(soak::Options),
     /// Build the release binary, and print its path
     #[command(hide = true)]
     ReleaseBinary,
@@ -117,6 +120,7 @@ fn run(task: Task) -> Result<()> {
             Err(std::process::Command::new(bench).env("XTASK", launcher).args(args).exec())
                 .context("starting the benchmarks")
         }
+        Task::Soak(options) => Err(options.command(&launcher)?.exec()).context("starting the soak"),
         Task::ReleaseBinary => cargo::product(true).map(|binary| println!("{}", binary.display())),
         Task::Dist(options) => dist::run(options),
         Task::Image { name, output, binary } => {

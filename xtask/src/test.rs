@@ -9,8 +9,8 @@ use clap::Args;
 use tombolo_lab::chart_path;
 use tombolo_lab::host::{self, Tools};
 
-use crate::Product;
 use crate::cargo::{self, cargo};
+use crate::{Product, soak};
 
 #[derive(Args)]
 pub struct Options {
@@ -51,6 +51,7 @@ pub fn run(launcher: &Path, options: &Options) -> Result<()> {
 
     // These start labs of their own, so they run outside one.
     if options.filters.is_empty() {
+        step("a short soak", &mut soak::Options::short(&binary).command(launcher)?)?;
         for (name, target) in [("the demo and the lab's clean-up", "lifecycle"), ("the README", "readme")] {
             let mut tests = host::as_root("env")?;
             tests.arg(format!("LAB_BINARY={}", binary.display())).arg(artifacts.executable(target, true)?);
