@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use serde::Serialize;
 
-use crate::value::Malformed;
+use crate::value::{Malformed, parse_label_key, parse_label_value};
 
 /// How much of a value an error repeats.
 const MAX_ECHO: usize = 300;
@@ -230,6 +230,22 @@ impl Findings {
     ) -> Vec<(FieldPath, T)> {
         let items = self.items(path, list, max).into_iter().filter(|(_, text)| !text.is_empty());
         items.filter_map(|(path, text)| self.parse(&path, text, &parser).map(|value| (path, value))).collect()
+    }
+
+    pub fn one_of(&mut self, path: &FieldPath, text: Option<&str>, allowed: &[&str]) {
+        if let Some(text) = text.filter(|text| !allowed.contains(text)) {
+            self.invalid(path, text, format!("must be one of {}", allowed.join(", ")));
+        }
+    }
+
+    /// Checks a map of labels, such as a node selector.
+    pub fn labels<'a>(&mut self, path: &FieldPath, labels: impl IntoIterator<Item = (&'a String, &'a String)>) {
+        for (key, value) in labels {
+            self.parse(path, key, parse_label_key);
+            if !value.is_empty() {
+                self.parse(&path.key(key), value, parse_label_value);
+            }
+        }
     }
 
     /// Every error on one line, as the API server lists them, up to `max`.

@@ -113,6 +113,7 @@ pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
             shared_attachment_namespaces,
             ranges,
         }),
+        optional_kinds: &[],
         shutdown_delay: Duration::from_secs(args.shutdown_delay),
     };
     tombolo_webhook::run(options, shutdown).await

@@ -13,17 +13,18 @@ pub struct Kind {
     pub optional: bool,
 }
 
-const fn kind(api_version: &'static str, name: &'static str, plural: &'static str) -> Kind {
+pub const fn kind(api_version: &'static str, name: &'static str, plural: &'static str) -> Kind {
     Kind { api_version, name, plural, optional: false }
 }
 
-const fn optional(api_version: &'static str, name: &'static str, plural: &'static str) -> Kind {
+pub const fn optional(api_version: &'static str, name: &'static str, plural: &'static str) -> Kind {
     Kind { api_version, name, plural, optional: true }
 }
 
 pub const INFRA: Kind = kind(tombolo_api::infra::API_VERSION, tombolo_api::infra::KIND, "infras");
 
 pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
+pub const DEPLOYMENT: Kind = kind("apps/v1", "Deployment", "deployments");
 pub const EVENT: Kind = kind("v1", "Event", "events");
 pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
 pub const NETWORK_POLICY: Kind = kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
@@ -68,10 +69,18 @@ impl Kind {
     }
 
     pub fn metadata_within(self, client: &Client, namespace: &str) -> Api<Object<true>> {
-        Api::namespaced_with(client.clone(), namespace, &self.resource())
+        self.api(client, namespace)
     }
 
+    /// The namespace of a cluster-scoped object is empty.
     pub fn within(self, client: &Client, namespace: &str) -> Api<Object> {
-        Api::namespaced_with(client.clone(), namespace, &self.resource())
+        self.api(client, namespace)
+    }
+
+    fn api<const METADATA_ONLY: bool>(self, client: &Client, namespace: &str) -> Api<Object<METADATA_ONLY>> {
+        match namespace {
+            "" => Api::all_with(client.clone(), &self.resource()),
+            _ => Api::namespaced_with(client.clone(), namespace, &self.resource()),
+        }
     }
 }

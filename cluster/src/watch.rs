@@ -47,7 +47,16 @@ impl Watch {
     }
 
     pub fn named(self, name: &str) -> Self {
-        Self { config: self.config.fields(&format!("metadata.name={name}")), ..self }
+        self.selecting(&format!("metadata.name={name}"))
+    }
+
+    /// By a field selector.
+    pub fn selecting(self, fields: &str) -> Self {
+        Self { config: self.config.fields(fields), ..self }
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
     }
 
     pub fn metadata_only(self) -> Self {

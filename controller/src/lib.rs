@@ -2,23 +2,17 @@
 
 #![allow(clippy::indexing_slicing, reason = "a missing key of a `serde_json::Value` reads as null")]
 
-mod children;
-mod drift;
 mod handover;
 mod infra;
-mod metrics;
 mod monitor;
-mod owner;
-mod quantity;
-mod queue;
 mod scrapers;
 pub mod settings;
-mod wakeups;
 
 use std::{net::SocketAddr, sync::Arc};
 
 use prometheus_client::registry::Registry;
 use tombolo_process::Shutdown;
+use tombolo_reconcile::metrics::Metrics;
 
 pub use handover::TakeOver;
 pub use infra::{Preview, Scenery, WatchedNamespaces, oooi};
@@ -49,7 +43,7 @@ pub async fn run(options: Options, signalled: Shutdown) -> anyhow::Result<Ended>
     let turn = (!options.has_taken_over).then(|| handover::Turn::watch(&options.client, &options.namespace));
     let mut registry = Registry::default();
     let monitor = monitor::Monitor::listen(&options, &mut registry).await?;
-    let (context, changes) = infra::Context::watch(options, metrics::Metrics::new(&mut registry));
+    let (context, changes) = infra::Context::watch(options, Metrics::new(&mut registry));
     registry.register_collector(context.conditions());
     let context = Arc::new(context);
     let watched = context.clone();

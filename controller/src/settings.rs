@@ -11,8 +11,7 @@ use kube::{Api, Client};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tombolo_api::value::parse_object_name;
-
-use crate::quantity::millis;
+use tombolo_reconcile::quantity::millis;
 
 /// Labels and annotations of a pod that tombolo, the StatefulSet or Multus relies on. One that ends in `/` is a prefix.
 const RESERVED: [&str; 8] = [

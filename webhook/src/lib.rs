@@ -7,6 +7,7 @@ mod drain;
 mod hosted;
 mod infra;
 mod metrics;
+mod optional;
 mod ranges;
 mod references;
 mod review;
@@ -19,6 +20,7 @@ use anyhow::Context;
 use ipnet::IpNet;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
+use tombolo_api::optional::OptionalKind;
 pub use tombolo_certs::{OwnCa, Source};
 use tombolo_process::{Limits, Shutdown, probes, serve};
 
@@ -32,6 +34,7 @@ pub struct Options {
     pub cluster: Option<ClusterOptions>,
     /// How long to keep serving after a signal, while the Service's endpoints drain.
     pub shutdown_delay: Duration,
+    pub optional_kinds: &'static [OptionalKind],
 }
 
 pub struct ClusterOptions {
@@ -47,8 +50,11 @@ pub struct ClusterOptions {
 pub async fn run(options: Options, signalled: Shutdown) -> anyhow::Result<()> {
     let mut registry = Registry::default();
     let certificates = tombolo_certs::start(options.certificate, &mut registry)?;
-    let webhook =
-        Arc::new(Webhook { cluster: options.cluster.map(Cluster::watch), metrics: Metrics::new(&mut registry) });
+    let webhook = Arc::new(Webhook {
+        cluster: options.cluster.map(Cluster::watch),
+        metrics: Metrics::new(&mut registry, options.optional_kinds),
+        optional_kinds: options.optional_kinds,
+    });
     let bind = async |address| TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
     let (reviews, probe_listener) = (bind(options.listen).await?, bind(options.metrics_listen).await?);
     tracing::info!(address = %reviews.local_addr()?, metrics = %probe_listener.local_addr()?, "serving");

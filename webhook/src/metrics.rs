@@ -8,12 +8,15 @@ use prometheus_client::{
     },
     registry::{Registry, Unit},
 };
-use tombolo_api::field::{ErrorKind, Findings};
+use tombolo_api::{
+    field::{ErrorKind, Findings},
+    optional::OptionalKind,
+};
 use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA, Kind};
 
 use crate::review::{Phase, Request, Verdict};
 
-/// What is reviewed. The sender of a request writes its kind, so any other is counted as `other`.
+/// What is always reviewed. The sender of a request writes its kind, so an unknown one is counted as `other`.
 const REVIEWED: &[(Kind, &[Phase])] =
     &[(INFRA, &[Phase::Mutate, Phase::Validate]), (HOSTED_CLUSTER, &[Phase::Validate])];
 
@@ -32,12 +35,13 @@ pub struct Metrics {
     reviews: Family<[Label; 3], Counter>,
     denials: Family<[Label; 2], Counter>,
     duration: Histogram,
+    optional_kinds: &'static [OptionalKind],
 }
 
 impl Metrics {
-    pub fn new(registry: &mut Registry) -> Self {
+    pub fn new(registry: &mut Registry, optional_kinds: &'static [OptionalKind]) -> Self {
         let duration = Histogram::new(exponential_buckets(0.00025, 4.0, 8));
-        let metrics = Self { reviews: Family::default(), denials: Family::default(), duration };
+        let metrics = Self { reviews: Family::default(), denials: Family::default(), duration, optional_kinds };
         // A series that appears only with its first event hides that event from `rate`.
         for (kind, phases) in REVIEWED {
             for result in [ALLOWED, DENIED, UNAVAILABLE] {
@@ -60,7 +64,10 @@ impl Metrics {
     }
 
     pub fn record(&self, phase: Phase, request: &Request, verdict: &Verdict, took: Duration) {
-        let kind = REVIEWED.iter().find(|(kind, _)| request.is_about(*kind)).map_or("other", |(kind, _)| kind.name);
+        let optional =
+            || self.optional_kinds.iter().find(|kind| request.is_about_optional(kind)).map(OptionalKind::kind);
+        let kind = REVIEWED.iter().find(|(kind, _)| request.is_about(*kind)).map(|(kind, _)| kind.name);
+        let kind = kind.or_else(optional).unwrap_or("other");
         let result = match verdict {
             Verdict::Judged { findings, .. } if !findings.errors.is_empty() => {
                 self.add_denials(kind, gravest_reason(findings), 1);

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tombolo_api::{
     field::{ErrorKind, Findings},
     hosted::annotations,
+    optional::OptionalKind,
 };
 use tombolo_cluster::kinds::{HOSTED_CLUSTER, Kind};
 
@@ -53,6 +54,10 @@ pub struct RequestKind {
 impl Request {
     pub fn is_about(&self, kind: Kind) -> bool {
         self.kind.group == kind.group() && self.kind.kind == kind.name
+    }
+
+    pub fn is_about_optional(&self, kind: &OptionalKind) -> bool {
+        self.kind.group == kind.group() && self.kind.kind == kind.kind()
     }
 
     /// The object, if this adds or changes one of our annotations.

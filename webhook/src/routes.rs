@@ -12,12 +12,14 @@ use axum::{
 };
 use serde_json::Value;
 use tokio::time::timeout;
+use tombolo_api::optional::OptionalKind;
 use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA};
 
 use crate::{
     cluster::Cluster,
     hosted, infra,
     metrics::Metrics,
+    optional,
     review::{Phase, Request, Review, Verdict},
 };
 
@@ -33,6 +35,7 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(8);
 pub struct Webhook {
     pub cluster: Option<Cluster>,
     pub metrics: Metrics,
+    pub optional_kinds: &'static [OptionalKind],
 }
 
 pub fn router(webhook: Arc<Webhook>) -> Router {
@@ -56,13 +59,18 @@ impl Webhook {
     }
 
     async fn judge(&self, phase: Phase, request: &Request) -> Verdict {
+        let cluster = self.cluster.as_ref();
         let infra = request.new_spec().filter(|_| request.is_about(INFRA));
-        let hosted = request.new_annotations().filter(|_| request.is_about(HOSTED_CLUSTER)).zip(self.cluster.as_ref());
-        let verdict = match (infra, hosted, self.readiness()) {
-            (None, None, _) => Ok(Verdict::allowed()),
+        let hosted = request.new_annotations().filter(|_| request.is_about(HOSTED_CLUSTER)).zip(cluster);
+        let optional = self.optional_kinds.iter().find(|kind| request.is_about_optional(kind)).zip(request.new_spec());
+        let verdict = match (infra, hosted, optional, self.readiness()) {
+            (None, None, None, _) => Ok(Verdict::allowed()),
             (.., Err(reason)) => Ok(Verdict::Unavailable(reason)),
-            (Some(object), ..) => infra::review(phase, request, object, self.cluster.as_ref()).await,
-            (_, Some((object, cluster)), _) => hosted::review(request, object, cluster).await,
+            (Some(object), ..) => infra::review(phase, request, object, cluster).await,
+            (_, Some((object, cluster)), ..) => hosted::review(request, object, cluster).await,
+            (.., Some((kind, object)), _) => {
+                optional::review(kind, phase, request, object, cluster.map(|cluster| &cluster.client)).await
+            }
         };
         verdict.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot check a request against the cluster");

@@ -58,6 +58,24 @@ pub fn parse_object_name(text: &str) -> Result<String, Malformed> {
     Ok(text.to_owned())
 }
 
+/// The key of a label, such as `kubernetes.io/os`.
+pub fn parse_label_key(text: &str) -> Result<String, Malformed> {
+    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    if name.is_empty() || parse_label_value(name).is_err() || prefix.is_some_and(|it| parse_object_name(it).is_err()) {
+        return Malformed::because("not the key of a label, such as zone or example.com/zone");
+    }
+    Ok(text.to_owned())
+}
+
+pub fn parse_label_value(text: &str) -> Result<String, Malformed> {
+    const INNER: [char; 3] = ['-', '_', '.'];
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || INNER.contains(&c);
+    if text.len() > 63 || !text.chars().all(is_allowed) || text.trim_matches(INNER) != text {
+        return Malformed::because("not the value of a label: use up to 63 letters, digits and inner -, _ or .");
+    }
+    Ok(text.to_owned())
+}
+
 /// A Service as a user names it: `name`, or `name.namespace.svc` with or without `.cluster.local`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceName {

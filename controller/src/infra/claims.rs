@@ -19,17 +19,21 @@ use tombolo_api::{
     infra::{Claim, Neighbour},
     value::ObjectKey,
 };
-use tombolo_cluster::{Cache, Digest, Watch, kinds::CONFIG_MAP};
+use tombolo_cluster::{
+    Cache, Digest, Watch,
+    kinds::{CONFIG_MAP, INFRA},
+};
+use tombolo_reconcile::{
+    metrics::Metrics,
+    owner::{MANAGED_BY_LABEL, MANAGER, Owner},
+};
 
 use super::{
     Context,
+    children::PART_LABEL,
     stored::Stored,
+    topic::{Topic, Wakeups},
     trouble::{Reason, Trouble},
-};
-use crate::{
-    metrics::Metrics,
-    owner::{MANAGED_BY_LABEL, MANAGER, Owner, PART_LABEL},
-    wakeups::{Topic, Wakeups},
 };
 
 const NETWORK_ANNOTATION: &str = "hostedcluster.densityops.com/network";
@@ -117,7 +121,7 @@ impl Claims {
 
     pub fn holders(&self) -> Vec<Owner> {
         let holders = |register: &Register| -> Vec<Owner> {
-            register.0.iter().map(|(uid, holding)| Owner { key: holding.infra.clone(), uid: uid.clone() }).collect()
+            register.0.iter().map(|(uid, holding)| Owner::new(INFRA, holding.infra.clone(), uid)).collect()
         };
         self.cache.all().iter().flat_map(|(_, register)| holders(register)).collect()
     }

@@ -5,11 +5,13 @@ use kube::{Client, runtime::events::Recorder};
 use tokio::sync::Notify;
 use tombolo_api::{
     attachment::{Attachment, NetworkId},
+    dataplane::UID_LABEL,
     hosted::HostedCluster,
     infra::Surroundings,
     value::ObjectKey,
 };
 use tombolo_cluster::{AttachmentEntry, Cache, Digest, Networks, Service, Watch, kinds};
+use tombolo_reconcile::{children::Children, metrics::Metrics, owner::MANAGER, writer::Writer};
 
 use super::{
     claims::Claims,
@@ -19,15 +21,10 @@ use super::{
     pod::Pod,
     policies::Policy,
     reloads::Reloads,
-    stored::{Stored, Superseded},
+    stored::Stored,
+    topic::{Topic, Wakeups},
 };
-use crate::{
-    Options, Settings, WatchedNamespaces,
-    children::Children,
-    metrics::Metrics,
-    owner::{MANAGER, UID_LABEL},
-    wakeups::{Topic, Wakeups},
-};
+use crate::{Options, Settings, WatchedNamespaces};
 
 /// What every reconcile shares.
 pub struct Context {
@@ -37,7 +34,7 @@ pub struct Context {
     pub(super) metrics: Metrics,
     pub(super) wakeups: Wakeups,
     pub(super) infras: Cache<Stored>,
-    pub(super) superseded: Superseded,
+    pub(super) writer: Writer,
     pub(super) children: Children,
     pub(super) claims: Claims,
     pub(super) networks: Networks,
@@ -85,7 +82,7 @@ impl Context {
         let (mut infra_watch, on_stored) = (watch(kinds::INFRA), wakeups.clone());
         let context = Self {
             infras: infra_watch.also_fill(move |key, _| on_stored.wake(key)),
-            superseded: Superseded::default(),
+            writer: Writer::new(&client, &metrics),
             hosted,
             plane_owners: topical(watch(kinds::HOSTED_CONTROL_PLANE).metadata_only(), &wakeups, in_control_plane),
             routes: topical(watch(kinds::ROUTE).named(KONNECTIVITY_ROUTE), &wakeups, in_control_plane),
@@ -96,7 +93,7 @@ impl Context {
             virtual_machines: topical(watch(kinds::VM).metadata_only(), &wakeups, Topic::VirtualMachine),
             reloads: Reloads::default(),
             recorder: Recorder::new(client.clone(), MANAGER.into()),
-            children: Children::watch(&client, &metrics, &wakeups),
+            children: Children::watch(kinds::INFRA, super::children::watches(&client), &client, &metrics, &wakeups),
             claims: Claims::watch(&client, namespace, &metrics, &wakeups),
             networks: Networks {
                 attachments: watch(kinds::ATTACHMENT).start_with(
@@ -155,7 +152,7 @@ impl Context {
     /// Drops what is remembered of an Infra that has gone.
     pub(super) fn forget(&self, infra: &ObjectKey) {
         self.wakeups.forget(infra);
-        self.superseded.forget(infra);
+        self.writer.forget(infra);
     }
 
     /// Starts one Infra's reconcile afresh.

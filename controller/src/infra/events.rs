@@ -8,12 +8,12 @@ use kube::runtime::events::{Event, EventType};
 use serde_json::Value;
 use tombolo_api::{dataplane::short_hash, infra::InfraStatus};
 use tombolo_cluster::kinds::{EVENT, INFRA};
-
-use super::{Context, outages::NEARLY_FULL, stored::Stored, trouble::Reason};
-use crate::{
+use tombolo_reconcile::{
     children::{ApplyError, Drift, Rendered},
     owner::Owner,
 };
+
+use super::{Context, outages::NEARLY_FULL, stored::Stored, trouble::Reason};
 
 /// The API server's limit.
 const MAX_NOTE: usize = 1024;

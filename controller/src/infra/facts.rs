@@ -11,6 +11,7 @@ use tombolo_api::{
     value::{ObjectKey, Target},
 };
 use tombolo_cluster::kinds;
+use tombolo_reconcile::owner::Owner;
 
 use super::{
     context::Reader,
@@ -18,7 +19,6 @@ use super::{
     render::{self, Facts},
     running::{REJECTION_RETRY, Running},
 };
-use crate::owner::Owner;
 
 pub async fn gather(
     owner: &Owner,

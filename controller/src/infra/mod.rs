@@ -1,5 +1,6 @@
 //! The controller of the `Infra` kind.
 
+mod children;
 mod claims;
 mod conditions;
 mod context;
@@ -22,33 +23,29 @@ mod running;
 mod status;
 mod stored;
 mod teardown;
+mod topic;
 mod trouble;
 mod upkeep;
 mod watched;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use tombolo_api::value::ObjectKey;
 use tombolo_cluster::kinds::INFRA;
 use tombolo_process::Shutdown;
+use tombolo_reconcile::queue::{self, Again, ERROR_RETRY};
 
 pub use context::Context;
 pub use preview::{Preview, Scenery};
 pub use watched::WatchedNamespaces;
 
-use crate::queue::{self, Again, ERROR_RETRY};
-
 pub async fn run(context: Arc<Context>, changes: context::Changes, shutdown: Shutdown) {
     context.metrics.will_reconcile(INFRA);
-    // An empty cache would read as "everything is missing".
-    while context.readiness().is_err() {
-        if shutdown.run_until_cancelled(sleep(Duration::from_millis(50))).await.is_none() {
-            return;
-        }
+    if !queue::wait_until(|| context.readiness().is_ok(), &shutdown).await {
+        return;
     }
-    tracing::info!("reconciling");
     tokio::join!(
         queue::run(changes.infras, &shutdown, |key| measured(key, context.clone())),
         shutdown.run_until_cancelled(teardown::sweep_forever(&context)),
@@ -62,16 +59,12 @@ async fn measured(key: ObjectKey, context: Arc<Context>) -> Again {
         context.forget(&key);
         return None;
     };
-    // In both cases the cache is behind. The newer object is on its way and causes another reconcile.
-    if context.superseded.take(&infra) {
+    // The cache is behind. The newer object is on its way and causes another reconcile.
+    if context.writer.has_overwritten(&key, &infra.revision) {
         return Some(ERROR_RETRY);
     }
     let started = Instant::now();
-    let result = match reconcile::reconcile(infra.as_ref().clone(), &context).await {
-        Err(kube::Error::Api(status)) if status.is_conflict() => Ok(Some(ERROR_RETRY)),
-        result => result.inspect_err(|error| tracing::warn!(%error, "failed; retrying")),
-    };
-    context.metrics.reconciled(INFRA, result.is_ok(), started.elapsed());
+    let again = queue::measured(INFRA, &context.metrics, reconcile::reconcile(infra.as_ref().clone(), &context)).await;
     tracing::debug!(took = ?started.elapsed(), "reconciled");
-    result.unwrap_or(Some(ERROR_RETRY))
+    again
 }

@@ -7,14 +7,15 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use tombolo_api::{dataplane::Component, infra::InfraStatus, value::ObjectKey};
 use tombolo_cluster::Digest;
+pub use tombolo_reconcile::owner::Owner;
 
+pub use super::children::PART_LABEL;
 use super::{
     Context,
     running::Running,
     stored::Stored,
     trouble::{Reason, Trouble},
 };
-pub use crate::owner::{Owner, PART_LABEL};
 
 /// Selects oooi's Deployments and their pods.
 pub const SELECTOR: &str = "hostedcluster.densityops.com,app in (dhcp-server,dns-server,proxy-server)";

@@ -4,12 +4,13 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tombolo_api::value::ObjectKey;
 use tombolo_cluster::Digest;
+use tombolo_reconcile::owner::Owner;
 
 use super::{
     render::LINK_ANNOTATION,
     trouble::{Reason, Trouble},
 };
-use crate::owner::Owner;
+use tombolo_cluster::kinds::INFRA;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
@@ -30,7 +31,7 @@ pub struct Pod {
 
 impl Digest for Pod {
     fn read(key: &ObjectKey, object: &Value) -> Option<Self> {
-        let owner = Owner::of(object).filter(|owner| owner.key.namespace == key.namespace)?;
+        let owner = Owner::of(INFRA, object).filter(|owner| owner.key.namespace == key.namespace)?;
         let (metadata, status) = (&object["metadata"], &object["status"]);
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let condition =

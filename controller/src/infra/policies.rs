@@ -9,8 +9,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use tombolo_api::value::ObjectKey;
 use tombolo_cluster::Digest;
+use tombolo_reconcile::owner::Owner;
 
-use crate::owner::Owner;
+use tombolo_cluster::kinds::INFRA;
 
 type Labels = BTreeMap<String, String>;
 
@@ -23,7 +24,7 @@ impl Digest for Policy {
         let spec = &object["spec"];
         let is_ingress = spec["policyTypes"].as_array()?.iter().any(|kind| kind == "Ingress");
         let selector = Option::<LabelSelector>::deserialize(&spec["podSelector"]).ok()?.unwrap_or_default();
-        (is_ingress && Owner::of(object).is_none()).then_some(Self(selector))
+        (is_ingress && Owner::of(INFRA, object).is_none()).then_some(Self(selector))
     }
 
     fn groups(&self, key: &ObjectKey) -> Vec<String> {

@@ -15,18 +15,14 @@ use tombolo_cluster::{
     Digest, Service,
     kinds::{self, Kind},
 };
+use tombolo_reconcile::owner::Owner;
 
 use super::{
+    children::PART_LABEL,
     policies::{Isolated, Policy, isolated},
     render::{self, Facts, Link, Tuning},
 };
-use crate::{
-    Settings,
-    owner::{Owner, PART_LABEL},
-};
-
-/// For an Infra that has no UID yet.
-const NO_UID: &str = "00000000-0000-0000-0000-000000000000";
+use crate::Settings;
 
 /// The objects around an Infra. Of two with one name, the later counts.
 pub struct Scenery<'a>(BTreeMap<(&'a str, ObjectKey), &'a Value>);
@@ -64,7 +60,7 @@ impl<'a> Scenery<'a> {
         if Claim::of(plan).is_none() {
             return Ok(Preview { objects: before.ledger().cloned().collect(), warnings: Vec::new() });
         }
-        let owner = Owner { key: candidate.key, uid: infra["metadata"]["uid"].as_str().unwrap_or(NO_UID).to_owned() };
+        let owner = Owner::offline(kinds::INFRA, candidate.key, infra);
         let key = plan.attachment.key(&owner.key.namespace);
         let known = self.attachment(&key);
         let unseen = json!({"spec": {"config": r#"{"type": "unknown"}"#}});

@@ -19,12 +19,12 @@ use tombolo_api::{
     value::ObjectKey,
 };
 use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA};
-
-use super::{Context, events};
-use crate::{
+use tombolo_reconcile::{
     children::{Rendered, explain},
     owner::MANAGER,
 };
+
+use super::{Context, events};
 
 /// For failures, and for refusals whose cause may go unseen, such as a conflict.
 const RETRY: Duration = Duration::from_secs(10);

@@ -8,6 +8,10 @@ use tombolo_api::{
     infra::{Admission, Claim, Plan, Surroundings, readmit},
 };
 use tombolo_cluster::{Digest, Service, kinds};
+use tombolo_reconcile::{
+    children::{ApplyError, explain, is_refusal},
+    queue::Again,
+};
 
 use super::{
     Context,
@@ -23,10 +27,6 @@ use super::{
     teardown,
     trouble::{Reason, Trouble},
     upkeep,
-};
-use crate::{
-    children::{ApplyError, explain},
-    queue::Again,
 };
 
 /// For a state that may end with no event that we watch.
@@ -171,31 +171,18 @@ impl From<Trouble> for Stop {
 
 impl From<kube::Error> for Stop {
     fn from(error: kube::Error) -> Self {
-        match &error {
-            kube::Error::Api(status) if is_refusal(status) => {
-                Self::Blocked(Trouble::new(Reason::ApplyFailed, explain(&error)))
-            }
-            _ => Self::Api(error),
+        if is_refusal(&error) {
+            Self::Blocked(Trouble::new(Reason::ApplyFailed, explain(&error)))
+        } else {
+            Self::Api(error)
         }
     }
 }
 
 impl From<ApplyError> for Stop {
     fn from(error: ApplyError) -> Self {
-        let message = error.to_string();
-        match error {
-            ApplyError::NameTaken { .. } => Self::Blocked(Trouble::new(Reason::NameTaken, message)),
-            ApplyError::Api { source, .. } => match *source {
-                kube::Error::Api(status) if is_refusal(&status) => {
-                    Self::Blocked(Trouble::new(Reason::ApplyFailed, message))
-                }
-                transient => Self::Api(transient),
-            },
-        }
+        let reason =
+            if matches!(error, ApplyError::NameTaken { .. }) { Reason::NameTaken } else { Reason::ApplyFailed };
+        error.into_refusal().map_or_else(Self::Api, |message| Self::Blocked(Trouble::new(reason, message)))
     }
-}
-
-/// A quota, a policy, a missing right or someone's broken webhook, which an admin has to hear of; not a hiccup.
-fn is_refusal(status: &kube::core::Status) -> bool {
-    matches!(status.code, 400 | 403 | 404 | 413 | 422) || status.message.contains("failed calling webhook")
 }

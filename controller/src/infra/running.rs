@@ -10,13 +10,13 @@ use tombolo_api::{
     value::ObjectKey,
 };
 use tombolo_cluster::kinds::{self, Kind};
+use tombolo_reconcile::owner::Owner;
 
 use super::{
     Context,
     pod::Pod,
     render::{self, MAX_SHARDS, TUNING_ANNOTATION, Tuning},
 };
-use crate::owner::Owner;
 
 /// A pod that takes longer than this to start may have an Event that says why.
 const USUAL_START: Duration = Duration::from_secs(2);
@@ -69,7 +69,7 @@ impl Running {
         // An apply that was cut short, or a deletion, may have left a gap.
         let highest = (0..MAX_SHARDS).rfind(|&shard| {
             let found = context.children.find(kinds::CONFIG_MAP, &key(names.ledger(shard)));
-            found.is_some_and(|child| child.owner.key == owner.key)
+            found.is_some_and(|child| child.owner == owner.key)
         });
         let in_use = config.as_ref().map_or(0, |config| config.ledger_shards.min(MAX_SHARDS));
         let mut running = Self {

@@ -1,11 +1,11 @@
 //! From what a reconcile found to the Infra's status.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use tombolo_api::{
     dataplane::{Component, Config, FaultReason, Report},
     infra::{AddressStatus, ClusterStatus, ComponentStatus, HolderStatus, InfraSpec, InfraStatus, PoolStatus},
 };
+use tombolo_reconcile::conditions::Conditions;
 
 use super::{
     guests::GuestBook,
@@ -16,9 +16,6 @@ use super::{
     stored::Stored,
     trouble::{Reason, Trouble},
 };
-
-/// Messages quote pods and users, and the API server takes 32 KiB at most.
-const MAX_MESSAGE: usize = 4096;
 
 /// How far a reconcile got.
 pub enum Progress {
@@ -51,7 +48,7 @@ impl Progress {
 
 /// `spec` is the Infra's, with every default.
 pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Running, now: Timestamp) -> InfraStatus {
-    let mut conditions = Conditions { infra, now, list: Vec::new() };
+    let mut conditions = Conditions::after(&infra.status.conditions, infra.generation, now);
     let mut applied = infra.candidate.applied.clone();
     let (mut addresses, mut last_holder) = (infra.status.addresses, infra.status.holder.clone());
     let mut clusters = None;
@@ -177,28 +174,16 @@ fn components(report: &Report, running: &Running) -> ComponentStatus {
     }
 }
 
-struct Conditions<'a> {
-    infra: &'a Stored,
-    now: Timestamp,
-    list: Vec<Condition>,
+trait SetCondition {
+    /// `reason` and `message` are for the true condition.
+    fn set(&mut self, name: &str, state: Result<(), Trouble>, reason: &str, message: &str);
 }
 
-impl Conditions<'_> {
-    /// `reason` and `message` are for the true condition.
+impl SetCondition for Conditions<'_> {
     fn set(&mut self, name: &str, state: Result<(), Trouble>, reason: &str, message: &str) {
-        let (status, reason, mut message) = match state {
-            Ok(()) => ("True", reason.to_owned(), message.to_owned()),
-            Err(trouble) => ("False", trouble.reason.to_string(), trouble.message),
-        };
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
-        let before = self.infra.status.condition(name).filter(|old| old.status == status);
-        self.list.push(Condition {
-            type_: name.to_owned(),
-            status: status.to_owned(),
-            reason,
-            message,
-            observed_generation: self.infra.generation,
-            last_transition_time: before.map_or(Time(self.now), |old| old.last_transition_time.clone()),
-        });
+        match state {
+            Ok(()) => self.add(name, true, reason, message),
+            Err(trouble) => self.add(name, false, &trouble.reason.to_string(), &trouble.message),
+        }
     }
 }

@@ -1,9 +1,5 @@
 //! The Infra object itself: reading it, and writing its finalizer and status.
 
-use std::collections::HashMap;
-
-use kube::api::{Patch, PatchParams};
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tombolo_api::{
@@ -11,13 +7,13 @@ use tombolo_api::{
     infra::{Candidate, InfraStatus},
     value::ObjectKey,
 };
-use tombolo_cluster::{Digest, Object, kinds::INFRA};
+use tombolo_cluster::{Digest, kinds::INFRA};
+use tombolo_reconcile::{owner::Owner, writer::Revision};
 
 use super::{
     Context, events,
     oooi::{SERVED_BY_ANNOTATION, ServedBy},
 };
-use crate::owner::{MANAGER, Owner};
 
 const FINALIZER: &str = "hostedcluster.densityops.com/cleanup";
 
@@ -33,16 +29,14 @@ pub struct Stored {
     pub served_by: Option<ServedBy>,
     /// Empty if it does not decode.
     pub status: InfraStatus,
-    finalizers: Vec<String>,
-    version: String,
+    pub revision: Revision,
 }
 
 impl Digest for Stored {
     fn read(key: &ObjectKey, object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
-        let text = |name: &str| metadata[name].as_str().unwrap_or_default().to_owned();
         Some(Self {
-            owner: Owner { key: key.clone(), uid: text("uid") },
+            owner: Owner::new(INFRA, key.clone(), metadata["uid"].as_str().unwrap_or_default()),
             candidate: Candidate::from_cluster(object, &key.namespace),
             generation: metadata["generation"].as_i64(),
             is_provisioned: metadata["labels"][PROVISIONED_LABEL] == "true",
@@ -50,28 +44,8 @@ impl Digest for Stored {
             is_leaving: !metadata["deletionTimestamp"].is_null(),
             served_by: ServedBy::stated(metadata["annotations"][SERVED_BY_ANNOTATION].as_str()),
             status: InfraStatus::deserialize(&object["status"]).unwrap_or_default(),
-            finalizers: Deserialize::deserialize(&metadata["finalizers"]).unwrap_or_default(),
-            version: text("resourceVersion"),
+            revision: Revision::of(object),
         })
-    }
-}
-
-/// The versions of each Infra that this process has overwritten. Reconciling one would only repeat those writes.
-#[derive(Default)]
-pub struct Superseded(Mutex<HashMap<ObjectKey, Vec<String>>>);
-
-impl Superseded {
-    /// Says yes only once for a version, so that nothing can keep an Infra from being reconciled.
-    pub fn take(&self, infra: &Stored) -> bool {
-        let all = &mut *self.0.lock();
-        let mut versions = all.remove(&infra.owner.key).unwrap_or_default();
-        let Some(at) = versions.iter().position(|version| *version == infra.version) else { return false };
-        all.insert(infra.owner.key.clone(), versions.split_off(at + 1));
-        true
-    }
-
-    pub fn forget(&self, infra: &ObjectKey) {
-        self.0.lock().remove(infra);
     }
 }
 
@@ -89,57 +63,17 @@ impl Stored {
     }
 
     pub fn has_finalizer(&self) -> bool {
-        self.finalizers.iter().any(|name| name == FINALIZER)
+        self.revision.has_finalizer(FINALIZER)
     }
 
     pub async fn set_finalizer(&mut self, present: bool, context: &Context) -> Result<(), kube::Error> {
-        if self.has_finalizer() == present {
-            return Ok(());
-        }
-        self.finalizers.retain(|name| name != FINALIZER);
-        self.finalizers.extend(present.then(|| FINALIZER.to_owned()));
-        context.metrics.writing(INFRA, "finalizer");
-        let patch = self.guarded("/metadata/finalizers", json!(self.finalizers))?;
-        let api = INFRA.metadata_within(&context.client, &self.owner.key.namespace);
-        match api.patch(&self.owner.key.name, &params(), &patch).await {
-            Ok(updated) => self.advance(updated, context),
-            Err(kube::Error::Api(status)) if status.is_not_found() && !present => {}
-            Err(error) => return Err(error),
-        }
-        Ok(())
+        context.writer.set_finalizer(&self.owner, &mut self.revision, FINALIZER, present).await
     }
 
     pub async fn set_status(&mut self, status: &InfraStatus, context: &Context) -> Result<(), kube::Error> {
-        if *status == self.status {
-            return Ok(());
+        if *status != self.status && context.writer.set_status(&self.owner, &mut self.revision, json!(status)).await? {
+            events::publish(&self.owner, events::news(&self.status, status), context).await;
         }
-        context.metrics.writing(INFRA, "status");
-        let api = INFRA.metadata_within(&context.client, &self.owner.key.namespace);
-        match api.patch_status(&self.owner.key.name, &params(), &self.guarded("/status", json!(status))?).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(()),
-            result => self.advance(result?, context),
-        }
-        events::publish(&self.owner, events::news(&self.status, status), context).await;
         Ok(())
     }
-
-    fn advance(&mut self, updated: Object<true>, context: &Context) {
-        let old = std::mem::replace(&mut self.version, updated.metadata.resource_version.unwrap_or_default());
-        if old != self.version {
-            context.superseded.0.lock().entry(self.owner.key.clone()).or_default().push(old);
-        }
-    }
-
-    /// Sets one field whole, and fails with a conflict if the object changed since it was read.
-    fn guarded(&self, path: &str, value: Value) -> Result<Patch<()>, kube::Error> {
-        let operations = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": self.version},
-            {"op": "add", "path": path, "value": value},
-        ]);
-        serde_json::from_value(operations).map(Patch::Json).map_err(kube::Error::SerdeError)
-    }
-}
-
-fn params() -> PatchParams {
-    PatchParams { field_manager: Some(MANAGER.to_owned()), ..Default::default() }
 }

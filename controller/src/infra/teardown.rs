@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 use tombolo_api::value::ObjectKey;
 use tombolo_cluster::kinds::{self, Kind};
+use tombolo_reconcile::owner::Owner;
 
 use super::{
     Context,
@@ -15,7 +16,6 @@ use super::{
     stored::Stored,
     trouble::{Reason, Trouble},
 };
-use crate::owner::Owner;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
 const SWEEP_PAUSE: Duration = Duration::from_secs(2);

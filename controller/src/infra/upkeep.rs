@@ -10,6 +10,7 @@ use tombolo_api::{
     value::ObjectKey,
 };
 use tombolo_cluster::kinds::{self, NETWORK_POLICY};
+use tombolo_reconcile::{children::ApplyError, owner::Owner};
 
 use super::{
     Context,
@@ -18,7 +19,6 @@ use super::{
     render::{self, Rendering},
     running::Running,
 };
-use crate::{children::ApplyError, owner::Owner};
 
 /// How long a pod that started without its addresses runs before another is tried.
 const ADDRESS_PATIENCE: SignedDuration = SignedDuration::from_secs(20);

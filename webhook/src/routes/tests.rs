@@ -15,7 +15,7 @@ use crate::ClusterOptions;
 async fn start(cluster: Option<Cluster>, limits: Limits) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    let webhook = Webhook { cluster, metrics: Metrics::new(&mut Default::default()) };
+    let webhook = Webhook { cluster, metrics: Metrics::new(&mut Default::default(), &[]), optional_kinds: &[] };
     tokio::spawn(serve(listener, None, router(Arc::new(webhook)), limits, Shutdown::new()));
     address
 }

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 use tombolo_cluster::kinds;
+use tombolo_reconcile::children::Rendered;
 
 use super::Scope;
-use crate::children::Rendered;
 
 pub(super) fn objects(scope: &Scope<'_>, shards: u32) -> [Rendered; 3] {
     let names = &scope.names;

@@ -10,8 +10,7 @@ use tombolo_api::{
     dataplane::short_hash,
     infra::{Availability, Claim, Plan},
 };
-
-use crate::owner::Owner;
+use tombolo_reconcile::owner::Owner;
 
 pub(super) const INTERFACE: &str = "vlan0";
 /// The tuning plugin puts the interface's name in place of `IFNAME`.

@@ -27,12 +27,9 @@ use tombolo_cluster::{
     Service,
     kinds::{self, Kind},
 };
+use tombolo_reconcile::{children::Rendered, owner::Owner};
 
-use crate::{
-    Settings,
-    children::Rendered,
-    owner::{Owner, PART_LABEL},
-};
+use crate::{Settings, infra::children::PART_LABEL};
 pub use link::{FORWARDING_SYSCTL, Link, Tuning};
 pub use workload::{LINK_ANNOTATION, TUNING_ANNOTATION, replicas};
 

@@ -9,9 +9,10 @@ use tombolo_api::{
     value::{ObjectKey, Target},
 };
 use tombolo_cluster::kinds;
+use tombolo_reconcile::children::Rendered;
 
 use super::{Facts, METRICS_PORT, Scope};
-use crate::{Settings, children::Rendered};
+use crate::Settings;
 
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 

@@ -9,7 +9,7 @@ use super::*;
 use crate::settings::PodSettings;
 
 fn owner() -> Owner {
-    Owner { key: ObjectKey::new("clusters", "tenant"), uid: "the-uid".to_owned() }
+    Owner::new(kinds::INFRA, ObjectKey::new("clusters", "tenant"), "the-uid")
 }
 
 fn plan(changes: Value) -> Plan {

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 use tombolo_api::{dataplane::ELECTION_KEY, infra::Availability, value::ObjectKey};
 use tombolo_cluster::kinds;
+use tombolo_reconcile::{children::Rendered, quantity::millis};
 
 use super::{Facts, Link, METRICS_PORT, Scope, Tuning, link::INTERFACE, network::METRICS};
-use crate::{Settings, children::Rendered, quantity::millis, settings::Resources};
+use crate::{Settings, settings::Resources};
 
 /// On a pod: [`super::Rendering::link`].
 pub const LINK_ANNOTATION: &str = "hostedcluster.densityops.com/link";

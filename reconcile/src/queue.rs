@@ -8,7 +8,10 @@ use futures::{Stream, StreamExt, channel::mpsc, stream};
 use kube::runtime::scheduler::{ScheduleRequest, debounced_scheduler};
 use tokio::{task::JoinSet, time::Instant};
 use tombolo_api::value::ObjectKey;
+use tombolo_cluster::kinds::Kind;
 use tombolo_process::Shutdown;
+
+use crate::metrics::Metrics;
 
 const CONCURRENCY: usize = 16;
 /// Gathers the events that one job's writes cause into one more job.
@@ -17,6 +20,29 @@ pub const ERROR_RETRY: Duration = Duration::from_secs(2);
 
 /// When to run the job again if nothing wakes it sooner.
 pub type Again = Option<Duration>;
+
+/// Waits for the caches, since an empty one would read as "everything is missing". False if a shutdown came first.
+pub async fn wait_until(is_synced: impl Fn() -> bool, shutdown: &Shutdown) -> bool {
+    while !is_synced() {
+        if shutdown.run_until_cancelled(tokio::time::sleep(Duration::from_millis(50))).await.is_none() {
+            return false;
+        }
+    }
+    tracing::info!("reconciling");
+    true
+}
+
+/// Makes a job of one reconcile: counts it, and retries it if it fails.
+pub async fn measured(kind: Kind, metrics: &Metrics, reconcile: impl Future<Output = kube::Result<Again>>) -> Again {
+    let started = Instant::now();
+    let result = match reconcile.await {
+        // The cache was behind. The newer object is on its way and causes another reconcile.
+        Err(kube::Error::Api(status)) if status.is_conflict() => Ok(Some(ERROR_RETRY)),
+        result => result.inspect_err(|error| tracing::warn!(%error, "failed; retrying")),
+    };
+    metrics.reconciled(kind, result.is_ok(), started.elapsed());
+    result.unwrap_or(Some(ERROR_RETRY))
+}
 
 /// At shutdown, the jobs that are under way finish.
 pub async fn run<F>(woken: impl Stream<Item = ObjectKey>, shutdown: &Shutdown, job: impl Fn(ObjectKey) -> F)

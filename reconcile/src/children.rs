@@ -1,4 +1,4 @@
-//! The objects that the controller makes: watching them, applying them, and pruning them.
+//! The objects that a controller makes: watching them, applying them, and pruning them.
 
 use std::sync::Arc;
 
@@ -8,16 +8,13 @@ use kube::{
 };
 use serde_json::{Value, json};
 use tombolo_api::{dataplane::short_hash, value::ObjectKey};
-use tombolo_cluster::{
-    Cache, Digest, Watch,
-    kinds::{self, Kind},
-};
+use tombolo_cluster::{Cache, Digest, Watch, kinds::Kind};
 
 use crate::{
     drift::has_field,
     metrics::Metrics,
-    owner::{MANAGER, Owner, PART_LABEL, UID_LABEL},
-    wakeups::Wakeups,
+    owner::{self, MANAGER, Owner},
+    wakeups::{Topic, Wakeups},
 };
 
 /// A comparison with the live object cannot see a field that is no longer rendered. This can.
@@ -26,16 +23,6 @@ const HASH_ANNOTATION: &str = "hostedcluster.densityops.com/rendered";
 /// No object has this `resourceVersion`, and the API server checks it only against an object that exists. So an apply
 /// that states it can create but never overwrite. A plain create would not do: later applies could not remove its fields.
 const CREATE_ONLY: &str = "1";
-
-const KINDS: [Kind; 7] = [
-    kinds::STATEFUL_SET,
-    kinds::SERVICE,
-    kinds::SERVICE_ACCOUNT,
-    kinds::ROLE,
-    kinds::ROLE_BINDING,
-    kinds::NETWORK_POLICY,
-    kinds::ATTACHMENT,
-];
 
 /// An object as it should be.
 #[derive(Clone, Debug, PartialEq)]
@@ -70,7 +57,8 @@ impl Rendered {
 /// An object as it is.
 #[derive(PartialEq)]
 pub struct Child {
-    pub owner: Owner,
+    pub owner: ObjectKey,
+    owner_uid: String,
     uid: String,
     is_leaving: bool,
     /// As text it takes a fraction of the memory.
@@ -82,7 +70,8 @@ impl Digest for Child {
         let mut kept = object.clone();
         json_patch::merge(&mut kept, &json!({"apiVersion": null, "kind": null, "metadata": {"resourceVersion": null}}));
         Some(Self {
-            owner: Owner::of(object)?,
+            owner: owner::key_in(object)?,
+            owner_uid: owner::uid_in(object)?.to_owned(),
             uid: object["metadata"]["uid"].as_str()?.to_owned(),
             is_leaving: !object["metadata"]["deletionTimestamp"].is_null(),
             json: kept.to_string().into(),
@@ -90,7 +79,7 @@ impl Digest for Child {
     }
 
     fn groups(&self, _: &ObjectKey) -> Vec<String> {
-        vec![self.owner.uid.clone()]
+        vec![self.owner_uid.clone()]
     }
 }
 
@@ -102,19 +91,33 @@ pub enum Drift {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApplyError {
-    #[error("{} {key} exists and was not made for this Infra; delete or rename one of them", kind.name)]
-    NameTaken { kind: Kind, key: ObjectKey },
+    #[error("{} {key} exists and was not made for this {owner}; delete or rename one of them", kind.name)]
+    NameTaken { owner: &'static str, kind: Kind, key: ObjectKey },
     #[error("the API server did not take {} {key}: {}", kind.name, explain(source))]
     Api { kind: Kind, key: ObjectKey, source: Box<kube::Error> },
 }
 
 impl ApplyError {
+    /// What an admin has to hear of, in words; or else the hiccup, which a retry mends.
+    pub fn into_refusal(self) -> kube::Result<String> {
+        match self {
+            Self::Api { source, .. } if !is_refusal(&source) => Err(*source),
+            refusal => Ok(refusal.to_string()),
+        }
+    }
+
     /// Whether its namespace is being deleted, so that trying again is of no use.
     pub fn is_final(&self) -> bool {
         let Self::Api { source, .. } = self else { return false };
         let kube::Error::Api(status) = source.as_ref() else { return false };
         status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == "NamespaceTerminating")
     }
+}
+
+/// A quota, a policy, a missing right or someone's broken webhook, which an admin has to hear of; not a hiccup.
+pub fn is_refusal(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else { return false };
+    matches!(status.code, 400 | 403 | 404 | 413 | 422) || status.message.contains("failed calling webhook")
 }
 
 /// The API server's own words, where there are any.
@@ -126,23 +129,31 @@ pub fn explain(error: &kube::Error) -> String {
 }
 
 pub struct Children {
+    owner_kind: Kind,
     client: Client,
     metrics: Metrics,
     caches: Vec<(Kind, Cache<Child>)>,
 }
 
 impl Children {
-    pub fn watch(client: &Client, metrics: &Metrics, wakeups: &Wakeups) -> Self {
-        let watch = |kind, labels: &str| Watch::new(client, kind).labelled(&format!("{UID_LABEL}{labels}"));
-        let mut watches: Vec<_> = KINDS.into_iter().map(|kind| (kind, watch(kind, ""))).collect();
-        watches.push((kinds::CONFIG_MAP, watch(kinds::CONFIG_MAP, &format!(",{PART_LABEL}!=ledger"))));
-        // A ledger's data is the data plane's. Its digest leaves that out, so a write to it wakes nobody.
-        watches.push((kinds::CONFIG_MAP, watch(kinds::CONFIG_MAP, &format!(",{PART_LABEL}=ledger")).metadata_only()));
-        let start = |(kind, watch): (Kind, Watch)| {
+    /// Each of `watches` selects children of `owner_kind` by its [`owner::uid_label`]. They are pruned in this order.
+    pub fn watch<T: Topic>(
+        owner_kind: Kind,
+        watches: Vec<Watch>,
+        client: &Client,
+        metrics: &Metrics,
+        wakeups: &Wakeups<T>,
+    ) -> Self {
+        let start = |watch: Watch| {
             let wakeups = wakeups.clone();
-            (kind, watch.start_with(move |_, child: &Child| wakeups.wake(&child.owner.key)))
+            (watch.kind(), watch.start_with(move |_, child: &Child| wakeups.wake(&child.owner)))
         };
-        Self { client: client.clone(), metrics: metrics.clone(), caches: watches.into_iter().map(start).collect() }
+        Self {
+            owner_kind,
+            client: client.clone(),
+            metrics: metrics.clone(),
+            caches: watches.into_iter().map(start).collect(),
+        }
     }
 
     pub fn is_synced(&self) -> bool {
@@ -161,7 +172,10 @@ impl Children {
     /// The owners of all children of a kind.
     pub fn owners(&self, kind: Kind) -> Vec<Owner> {
         let caches = self.caches.iter().filter(|(cached, _)| *cached == kind);
-        caches.flat_map(|(_, cache)| cache.all()).map(|(_, child)| child.owner.clone()).collect()
+        caches
+            .flat_map(|(_, cache)| cache.all())
+            .map(|(_, child)| Owner::new(self.owner_kind, child.owner.clone(), &child.owner_uid))
+            .collect()
     }
 
     /// Returns the object as it then is. Writes nothing if it is as it should be, and never takes over someone else's.
@@ -184,7 +198,7 @@ impl Children {
             live = json!(kind.within(&self.client, &key.namespace).get_opt(&key.name).await.map_err(failed)?);
         }
         if !live.is_null() && !owner.made(&live) {
-            return Err(ApplyError::NameTaken { kind: *kind, key: key.clone() });
+            return Err(ApplyError::NameTaken { owner: owner.kind.name, kind: *kind, key: key.clone() });
         }
         if wanted.is_met_by(&live) {
             return Ok((live, None));

@@ -1,0 +1,21 @@
+use tombolo_api::{attachment::NetworkId, value::ObjectKey};
+
+pub type Wakeups = tombolo_reconcile::wakeups::Wakeups<Topic>;
+
+/// Something that a reconcile reads and does not own. It need not exist.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Topic {
+    Attachment(ObjectKey),
+    Service(ObjectKey),
+    /// The NetworkPolicies of a namespace.
+    Policies(String),
+    /// The attachments of a network.
+    Network(NetworkId),
+    /// The VirtualMachineInstances on an attachment.
+    Instances(ObjectKey),
+    VirtualMachine(ObjectKey),
+    /// The HostedControlPlanes and Routes of a namespace.
+    ControlPlane(String),
+    /// By the name of its ConfigMap.
+    Claim(String),
+}

@@ -1,0 +1,32 @@
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+/// Messages quote pods and users, and the API server takes 32 KiB at most.
+const MAX_MESSAGE: usize = 4096;
+
+/// The conditions of the next status. One that stays true, or false, keeps the time of its last transition.
+pub struct Conditions<'a> {
+    before: &'a [Condition],
+    generation: Option<i64>,
+    now: Timestamp,
+    pub list: Vec<Condition>,
+}
+
+impl<'a> Conditions<'a> {
+    pub fn after(before: &'a Option<Vec<Condition>>, generation: Option<i64>, now: Timestamp) -> Self {
+        Self { before: before.as_deref().unwrap_or_default(), generation, now, list: Vec::new() }
+    }
+
+    pub fn add(&mut self, name: &str, is_true: bool, reason: &str, message: &str) {
+        let status = if is_true { "True" } else { "False" };
+        let before = self.before.iter().find(|old| old.type_ == name && old.status == status);
+        self.list.push(Condition {
+            type_: name.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message: message.get(..message.floor_char_boundary(MAX_MESSAGE)).unwrap_or_default().to_owned(),
+            observed_generation: self.generation,
+            last_transition_time: before.map_or(Time(self.now), |old| old.last_transition_time.clone()),
+        });
+    }
+}

@@ -1,0 +1,121 @@
+//! The process around the controller of an optional kind.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::Context;
+use kube::Client;
+use prometheus_client::registry::Registry;
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tombolo_api::value::ObjectKey;
+use tombolo_cluster::{Cache, Digest, Watch, kinds::Kind};
+use tombolo_process::{Limits, Shutdown, probes, serve};
+
+use crate::{
+    metrics::Metrics,
+    owner::Owner,
+    queue::{self, Again, ERROR_RETRY},
+    wakeups::Wakeups,
+    writer::{Revision, Writer},
+};
+
+pub trait Controller: Send + Sync + 'static {
+    const KIND: Kind;
+
+    /// Whether each of its caches has had its first list.
+    fn is_synced(&self) -> bool;
+
+    /// An error is retried.
+    fn reconcile(&self, stored: Stored, shell: &Shell) -> impl Future<Output = kube::Result<Again>> + Send;
+}
+
+/// What a controller is given.
+pub struct Shell {
+    pub client: Client,
+    pub metrics: Metrics,
+    /// A topic is another's object. What a reconcile has noted is forgotten before the next.
+    pub wakeups: Wakeups<(Kind, ObjectKey)>,
+    pub writer: Writer,
+}
+
+/// An object of the controller's kind.
+pub struct Stored {
+    pub owner: Owner,
+    pub revision: Revision,
+    pub generation: Option<i64>,
+    pub is_leaving: bool,
+    /// Plain JSON, so that one that does not decode still gets a status and can still be deleted.
+    pub object: Value,
+}
+
+#[derive(PartialEq)]
+struct Whole(Value);
+
+impl Digest for Whole {
+    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
+        Some(Self(object.clone()))
+    }
+}
+
+struct Running<C> {
+    controller: C,
+    shell: Shell,
+    objects: Cache<Whole>,
+}
+
+/// `watch` starts the controller's own watches.
+pub async fn run<C: Controller>(
+    client: Client,
+    metrics_listen: SocketAddr,
+    shutdown: Shutdown,
+    watch: impl FnOnce(&Shell) -> C,
+) -> anyhow::Result<()> {
+    let listener =
+        TcpListener::bind(metrics_listen).await.with_context(|| format!("cannot listen on {metrics_listen}"))?;
+    let mut registry = Registry::default();
+    let metrics = Metrics::new(&mut registry);
+    metrics.will_reconcile(C::KIND);
+    let (wakeups, woken) = Wakeups::new();
+    let on_change = wakeups.clone();
+    let objects = Watch::new(&client, C::KIND).start_with(move |key, _| on_change.wake(key));
+    let shell = Shell { writer: Writer::new(&client, &metrics), client, metrics, wakeups };
+    let running = Arc::new(Running { controller: watch(&shell), shell, objects });
+
+    let watched = running.clone();
+    let probes = probes(registry, move || watched.readiness());
+    tokio::join!(serve(listener, None, probes, Limits::default(), shutdown.clone()), async {
+        if queue::wait_until(|| running.readiness().is_ok(), &shutdown).await {
+            queue::run(woken, &shutdown, |key| running.clone().reconcile(key)).await;
+        }
+    });
+    Ok(())
+}
+
+impl<C: Controller> Running<C> {
+    fn readiness(&self) -> Result<(), String> {
+        let is_synced = self.objects.is_synced() && self.controller.is_synced();
+        if is_synced { Ok(()) } else { Err("still reading the cluster".to_owned()) }
+    }
+
+    #[tracing::instrument(skip_all, fields(namespace = key.namespace, name = key.name))]
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> Again {
+        let Shell { metrics, wakeups, writer, .. } = &self.shell;
+        wakeups.forget(&key);
+        let Some(object) = self.objects.get(&key).map(|whole| whole.0.clone()) else {
+            writer.forget(&key);
+            return None;
+        };
+        let (metadata, revision) = (&object["metadata"], Revision::of(&object));
+        if writer.has_overwritten(&key, &revision) {
+            return Some(ERROR_RETRY);
+        }
+        let stored = Stored {
+            owner: Owner::new(C::KIND, key, metadata["uid"].as_str().unwrap_or_default()),
+            revision,
+            generation: metadata["generation"].as_i64(),
+            is_leaving: !metadata["deletionTimestamp"].is_null(),
+            object,
+        };
+        queue::measured(C::KIND, metrics, self.controller.reconcile(stored, &self.shell)).await
+    }
+}

@@ -1,0 +1,59 @@
+//! The review of an optional kind.
+
+use std::hash::{BuildHasher, RandomState};
+
+use kube::Client;
+use serde_json::{Value, json};
+use tombolo_api::{
+    field::ErrorKind,
+    optional::{Lookup, OptionalKind, Submission},
+    value::{parse_label, parse_object_name},
+};
+use tombolo_cluster::kinds;
+
+use crate::review::{Phase, Request, Verdict};
+
+pub async fn review(
+    kind: &OptionalKind,
+    phase: Phase,
+    request: &Request,
+    object: &Value,
+    client: Option<&Client>,
+) -> Result<Verdict, kube::Error> {
+    let mut found = Vec::new();
+    if let Some(client) = client {
+        for lookup in (kind.lookups)(object) {
+            found.extend(look_up(&lookup, client).await?);
+        }
+    }
+    let key = kind.key(object, request.namespace.as_deref().unwrap_or("default"));
+    let judgement = (kind.admit)(&Submission {
+        key: &key,
+        object,
+        old: request.old_object.as_ref(),
+        others: &found.iter().collect::<Vec<_>>(),
+        seed: RandomState::new().hash_one(&request.uid),
+    });
+    // A patch would drop such a field, or the schema would refuse it without our other findings.
+    let faults = [ErrorKind::Unknown, ErrorKind::WrongType, ErrorKind::Required];
+    if phase == Phase::Mutate && !faults.into_iter().any(|fault| judgement.findings.has(fault)) {
+        return Ok(Verdict::Patch(judgement.patch(object)));
+    }
+    Ok(Verdict::Judged { name: key.name, findings: judgement.findings })
+}
+
+async fn look_up(
+    Lookup { api_version, kind, plural, key }: &Lookup,
+    client: &Client,
+) -> Result<Option<Value>, kube::Error> {
+    // The names go into a URL.
+    if parse_object_name(&key.name).is_err() || !(key.namespace.is_empty() || parse_label(&key.namespace).is_ok()) {
+        return Ok(None);
+    }
+    match kinds::optional(api_version, kind, plural).within(client, &key.namespace).get(&key.name).await {
+        Ok(object) => Ok(Some(json!(object))),
+        // The cluster may lack the kind too.
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        Err(error) => Err(error),
+    }
+}
