@@ -195,6 +195,25 @@ dataplane:
   # [{name: my-secret}]. Each is looked for in the Infra's own namespace: tombolo copies no Secret.
   imagePullSecrets: []
 
+# Further kinds, each with a controller of its own, whose pod is set up as under "controller".
+options:
+  networkAddons:
+    # Serve NetworkAddonsConfig, which installs Multus and other add-ons on the nodes. Its controller can become root there.
+    enabled: false
+    # Where the add-ons run. Delete the config before changing it.
+    namespace: tombolo-network-addons
+    # Make that namespace, with privileged pods allowed. Uninstalling never removes it.
+    createNamespace: true
+    # The nodes' folder of CNI plugins. Empty means /opt/cni/bin, or /var/lib/cni/bin on OpenShift.
+    cniBinDir: ""
+    # The nodes' folder of CNI configurations.
+    cniConfDir: /etc/cni/net.d
+    # [{name: my-secret}], in the add-ons' namespace.
+    imagePullSecrets: []
+    # Images in place of the pinned ones, by the keys multus, linuxBridge, linuxBridgeMarker, kubemacpool,
+    # nmstateHandler, ovsCni and ovsMarker.
+    images: {}
+
 # The start of every object's name. Empty means that it comes from the release's name.
 fullnameOverride: ""
 

@@ -1,4 +1,5 @@
-{{/* What the webhook's and the controller's pods share. All but the first take (list $ COMPONENT). */}}
+{{/* What the webhook's and the controller's pods share. All but the first take (list $ COMPONENT).
+An option's controller has no values of its own, and takes the controller's. */}}
 
 {{/* A dict of flags as container arguments. The kubelet would expand $(NAME) in them, so "$" is doubled. */}}
 {{- define "tombolo.flags" -}}
@@ -8,7 +9,7 @@
 {{- end -}}
 
 {{- define "tombolo.podMetadata" -}}
-{{- $values := get (first .).Values (last .) -}}
+{{- $values := get (first .).Values (last .) | default (first .).Values.controller -}}
 labels:
   {{- merge (include "tombolo.labels" . | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 2 }}
 {{- with $values.podAnnotations }}
@@ -31,7 +32,7 @@ securityContext:
 imagePullSecrets:
   {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- $values := get $.Values (last .) }}
+{{- $values := get $.Values (last .) | default $.Values.controller }}
 {{- range $field, $value := pick $values "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
 {{- if $value }}
 {{ dict $field $value | toYaml }}
@@ -41,7 +42,7 @@ imagePullSecrets:
 
 {{- define "tombolo.container" -}}
 {{- $ := first . -}}
-{{- $values := get $.Values (last .) -}}
+{{- $values := get $.Values (last .) | default $.Values.controller -}}
 image: {{ include "tombolo.image" $ | quote }}
 imagePullPolicy: {{ $.Values.image.pullPolicy }}
 {{- with $values.extraEnv }}

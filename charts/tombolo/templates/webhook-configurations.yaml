@@ -45,4 +45,5 @@ webhooks:
     {{- include "tombolo.judged.hostedclusters" $ | nindent 4 }}
     {{- with $watched }}{{ nindent 4 . }}{{ end }}
     {{- end }}
+  {{- with include "tombolo.option.webhooks" (list $ $verb $target) | trim }}{{ nindent 2 . }}{{ end }}
 {{- end }}

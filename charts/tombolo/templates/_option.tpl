@@ -1,0 +1,121 @@
+{{/*
+What every optional kind has: its CRD, and a controller with a ServiceAccount of its own. The pod takes its settings
+from .Values.controller. The argument is a dict:
+
+  root          $
+  name          as on the command line. The CRD is files/NAME.yaml, the output of `tombolo crds NAME`.
+  flags         a dict
+  rules         YAML: the controller's rights, beyond reading its kind and writing that kind's status
+  webhookRules  YAML, optional: what the webhook looks up for this kind
+*/}}
+{{- define "tombolo.option" -}}
+{{- $ := .root }}
+{{- $component := list $ .name }}
+{{- $name := printf "%s-%s" (include "tombolo.fullname" $) .name }}
+{{- $crd := $.Files.Get (printf "files/%s.yaml" .name) | fromYaml }}
+{{- $own := printf "- {apiGroups: [%[1]s], resources: [%[2]s], verbs: [get, list, watch, patch]}\n- {apiGroups: [%[1]s], resources: [%[2]s/status], verbs: [patch]}" $crd.spec.group $crd.spec.names.plural }}
+{{- if $.Values.crds.enabled }}
+{{- $labels := include "tombolo.labels" $component | fromYaml }}
+{{- $_ := merge $crd.metadata (dict "labels" $labels "annotations" (dict "helm.sh/resource-policy" "keep")) }}
+---
+{{ toYaml $crd }}
+{{- end }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "tombolo.labels" $component | nindent 4 }}
+{{ include "tombolo.option.grant" (dict "root" $ "name" .name "rules" (printf "%s\n%s" $own .rules)) }}
+{{- if .webhookRules }}
+{{ include "tombolo.option.grant" (dict "root" $ "name" .name "rules" .webhookRules "toWebhook" true) }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "tombolo.labels" $component | nindent 4 }}
+spec:
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      {{- include "tombolo.selector" $component | nindent 6 }}
+  template:
+    metadata:
+      {{- include "tombolo.podMetadata" $component | nindent 6 }}
+    spec:
+      {{- include "tombolo.podSpec" $component | nindent 6 }}
+      terminationGracePeriodSeconds: 15
+      containers:
+        - name: controller
+          args:
+            - option
+            - {{ .name }}
+            {{- $flags := dict "log-level" $.Values.log.level "log-format" $.Values.log.format "metrics-listen" "0.0.0.0:8080" }}
+            {{- include "tombolo.flags" (merge $flags .flags) | trim | nindent 12 }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+          {{- include "tombolo.container" $component | nindent 10 }}
+{{- end -}}
+
+{{/* A role and its binding, for an option's controller: {root, name, rules}. With a namespace, it holds only there. */}}
+{{- define "tombolo.option.grant" -}}
+{{- $ := .root }}
+{{- $account := printf "%s-%s" (include "tombolo.fullname" $) .name }}
+{{- $metadata := dict "name" $account "labels" (include "tombolo.labels" (list $ .name) | fromYaml) }}
+{{- $kind := "ClusterRole" }}
+{{- if .namespace }}
+{{- $kind = "Role" }}
+{{- $_ := set $metadata "namespace" .namespace }}
+{{- end }}
+{{- if .toWebhook }}
+{{- $_ := set $metadata "name" (printf "%s-webhook" $account) }}
+{{- $account = include "tombolo.webhook" $ }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- .rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $metadata.name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ $.Release.Namespace | quote }}}
+{{- end -}}
+
+{{/* The webhooks of the options that are on, judged as Infras are: (list $ VERB TARGET). */}}
+{{- define "tombolo.option.webhooks" -}}
+{{- $ := first . }}
+{{- $verb := index . 1 }}
+{{- $target := last . }}
+{{- range $key, $option := $.Values.options }}
+{{- if $option.enabled }}
+{{- $crd := $.Files.Get (printf "files/%s.yaml" (kebabcase $key)) | fromYaml }}
+- name: {{ $verb }}.{{ $crd.metadata.name }}
+  {{- $target | nindent 2 }}
+  rules:
+    - apiGroups: [{{ $crd.spec.group }}]
+      apiVersions: ["*"]
+      resources: [{{ $crd.spec.names.plural }}]
+      operations: [CREATE, UPDATE]
+      scope: {{ $crd.spec.scope }}
+  {{- pick (include "tombolo.judged.infras" $ | fromYaml) "matchConditions" | toYaml | nindent 2 }}
+  {{- if eq $verb "mutate" }}
+  reinvocationPolicy: IfNeeded
+  {{- end }}
+{{- end }}
+{{- end }}
+{{- end -}}
