@@ -1,0 +1,127 @@
+//! Whether a DaemonSet or a Deployment has rolled out, and if not, whether it is stuck.
+
+use serde_json::Value;
+
+/// Reasons for which a container waits that do not pass by themselves.
+const STUCK: [&str; 6] = [
+    "ErrImagePull",
+    "ErrImageNeverPull",
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rollout {
+    /// The workload's controller has not yet seen this spec.
+    Unseen,
+    Underway {
+        ready: i64,
+        wanted: i64,
+    },
+    Done {
+        pods: i64,
+    },
+}
+
+impl Rollout {
+    pub fn of(workload: &Value) -> Self {
+        let status = &workload["status"];
+        if status["observedGeneration"].is_null() || status["observedGeneration"] != workload["metadata"]["generation"]
+        {
+            return Self::Unseen;
+        }
+        let count = |name: &str| status[name].as_i64().unwrap_or_default();
+        let (wanted, [updated, available, all]) = match workload["spec"]["replicas"].as_i64() {
+            Some(replicas) => (replicas, ["updatedReplicas", "availableReplicas", "replicas"].map(count)),
+            None => (
+                count("desiredNumberScheduled"),
+                ["updatedNumberScheduled", "numberAvailable", "currentNumberScheduled"].map(count),
+            ),
+        };
+        // Old pods count as available too.
+        let ready = (available - (all - updated)).clamp(0, wanted.max(0));
+        if ready == wanted { Self::Done { pods: wanted } } else { Self::Underway { ready, wanted } }
+    }
+}
+
+/// What keeps a pod from becoming ready, if waiting will not mend it.
+pub fn fault_of(pod: &Value) -> Option<Fault> {
+    if !pod["metadata"]["deletionTimestamp"].is_null() {
+        return None;
+    }
+    let (status, name) = (&pod["status"], text(&pod["metadata"]["name"]));
+    if let Some(unplaced) = items(&status["conditions"]).find(|condition| condition["reason"] == "Unschedulable") {
+        return Some(Fault { reason: "Unschedulable", message: format!("pod {name}: {}", text(&unplaced["message"])) });
+    }
+    let place = format!("pod {name} on node {}", text(&pod["spec"]["nodeName"]));
+    let containers = items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
+    containers.filter(|container| container["ready"] != true).find_map(|container| {
+        let waiting = &container["state"]["waiting"];
+        if STUCK.contains(&text(&waiting["reason"])) {
+            // The kubelet alternates between two wordings for a failed pull, and each would be a write.
+            return Some(if text(&waiting["reason"]).contains("Image") {
+                Fault {
+                    reason: "ImageUnavailable",
+                    message: format!("{place} cannot get the image {}", text(&container["image"])),
+                }
+            } else {
+                Fault { reason: "PodFailing", message: format!("{place} cannot start: {}", text(&waiting["message"])) }
+            });
+        }
+        let ends = [&container["state"]["terminated"], &container["lastState"]["terminated"]];
+        let end = ends.into_iter().find(|end| end["exitCode"].as_i64().is_some_and(|code| code != 0))?;
+        let last_words = text(&end["message"]).lines().rfind(|line| !line.trim().is_empty()).unwrap_or("no message");
+        let message =
+            format!("{place}: container {} exits with {}: {last_words}", text(&container["name"]), end["exitCode"]);
+        Some(Fault { reason: "PodFailing", message })
+    })
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_rollout_is_done_only_when_every_pod_is_new_and_available() {
+        let set = |seen, updated, available| {
+            let status = json!({"observedGeneration": seen, "desiredNumberScheduled": 3, "currentNumberScheduled": 3, "updatedNumberScheduled": updated, "numberAvailable": available});
+            Rollout::of(&json!({"metadata": {"generation": 2}, "status": status}))
+        };
+        assert_eq!(set(1, 3, 3), Rollout::Unseen);
+        assert_eq!(set(2, 1, 3), Rollout::Underway { ready: 1, wanted: 3 });
+        assert_eq!(set(2, 3, 2), Rollout::Underway { ready: 2, wanted: 3 });
+        assert_eq!(set(2, 3, 3), Rollout::Done { pods: 3 });
+        let old_pod_only = json!({"observedGeneration": 1, "replicas": 1, "availableReplicas": 1});
+        let deployment = json!({"metadata": {"generation": 1}, "spec": {"replicas": 1}, "status": old_pod_only});
+        assert_eq!(Rollout::of(&deployment), Rollout::Underway { ready: 0, wanted: 1 });
+    }
+
+    #[test]
+    fn a_crash_is_a_fault_only_until_the_container_is_ready_again() {
+        let pod = |ready| {
+            let last = json!({"terminated": {"exitCode": 2, "message": "starting\nno socket\n"}});
+            let status = json!({"containerStatuses": [{"name": "marker", "ready": ready, "lastState": last}]});
+            fault_of(&json!({"metadata": {"name": "p"}, "spec": {"nodeName": "n"}, "status": status}))
+        };
+        assert_eq!(pod(false).unwrap().message, "pod p on node n: container marker exits with 2: no socket");
+        assert_eq!(pod(true), None);
+    }
+}
