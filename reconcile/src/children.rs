@@ -205,7 +205,16 @@ impl Children {
         }
         let hash = |object: &Value| object["metadata"]["annotations"][HASH_ANNOTATION].clone();
         let drift = (hash(&live) == hash(object)).then_some(Drift::Edited);
-        Ok((self.write(*kind, key, object).await.map_err(failed)?, drift))
+        let applied = self.write(*kind, key, object).await.map_err(failed)?;
+        let live = if wanted.is_met_by(&applied) { applied } else { self.overwrite(wanted).await.map_err(failed)? };
+        Ok((live, drift))
+    }
+
+    /// Applying leaves an item that someone else put in a list, such as a port. A merge patch replaces whole lists.
+    async fn overwrite(&self, Rendered { kind, key, object }: &Rendered) -> Result<Value, kube::Error> {
+        self.metrics.writing(*kind, "apply");
+        let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+        Ok(kind.within(&self.client, &key.namespace).patch(&key.name, &params, &Patch::Merge(object)).await?.into())
     }
 
     async fn write(&self, kind: Kind, key: &ObjectKey, object: &Value) -> Result<Value, kube::Error> {

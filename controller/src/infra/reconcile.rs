@@ -89,7 +89,7 @@ async fn converge(
     let (plan, guests) = &hosted::admit_guests(infra, plan, reader);
     let machines = machines::on_network(&network, plan, guests, running, reader);
     let facts = facts::gather(&infra.owner, plan, machines, running, reader).await?;
-    let applied = apply(infra, plan, &link, facts, context).await?;
+    let applied = apply(infra, plan, &link, facts, running, context).await?;
     context.children.prune(&infra.owner, |kind, key| applied.rendering.contains(kind, key)).await?;
     upkeep::replace_stuck(running, plan.availability, context).await?;
 
@@ -138,6 +138,7 @@ async fn apply(
     plan: &Plan,
     link: &Link,
     mut facts: Facts,
+    running: &Running,
     context: &Context,
 ) -> Result<Applied, ApplyError> {
     let (owner, children) = (&infra.owner, &context.children);
@@ -151,9 +152,12 @@ async fn apply(
         }
     }
     if let Some(secret) = &rendering.election_secret {
-        upkeep::ensure_election_key(owner, secret, &rendering, context).await?;
+        upkeep::ensure_election_key(owner, secret, &rendering, running, context).await?;
     }
     for object in rendering.objects.iter().filter(|object| object.kind != kinds::SERVICE) {
+        if object.kind == kinds::SERVICE_ACCOUNT {
+            upkeep::end_pods_with_no_account(&object.key, running, context).await?;
+        }
         events::apply(infra, object, context).await?;
     }
     let mut refused = BTreeMap::new();

@@ -144,6 +144,10 @@ impl Running {
             let key = render::base_key(&owner.key);
             return context.children.delete(kinds::STATEFUL_SET, &key, uid).await;
         }
+        self.end_pods(context).await
+    }
+
+    pub async fn end_pods(&self, context: &Context) -> Result<(), kube::Error> {
         for member in self.pods.iter().filter(|member| !member.pod.is_leaving) {
             context.children.delete(kinds::POD, &member.key, &member.pod.uid).await?;
         }

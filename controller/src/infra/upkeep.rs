@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::LabelSelector};
-use kube::Api;
+use kube::{Api, api::PostParams};
 use serde::Deserialize;
 use tombolo_api::{
     dataplane::{ELECTION_KEY, FaultReason},
@@ -45,16 +45,32 @@ pub async fn replace_stuck(
     Ok(())
 }
 
+/// A pod's token is void once its ServiceAccount is deleted, and the kubelet fetches another only after most of an
+/// hour. Call this before the account is made again: should the controller stop in between, it is still missing.
+pub async fn end_pods_with_no_account(key: &ObjectKey, running: &Running, context: &Context) -> Result<(), ApplyError> {
+    let kind = kinds::SERVICE_ACCOUNT;
+    if running.pods.is_empty() || context.children.find(kind, key).is_some() {
+        return Ok(());
+    }
+    let failed = |error| ApplyError::Api { kind, key: key.clone(), source: Box::new(error) };
+    match kind.metadata_within(&context.client, &key.namespace).get_opt(&key.name).await.map_err(failed)? {
+        Some(_) => Ok(()),
+        None => running.end_pods(context).await.map_err(failed),
+    }
+}
+
 /// The controller may create Secrets but not read them, so it tries whenever a pod has yet to start, and the API
-/// server says if the key is there.
+/// server says if the key is there. Pods with different keys would both hold the addresses, so those that may have a
+/// lost key end before a new one is made.
 pub async fn ensure_election_key(
     owner: &Owner,
     key: &ObjectKey,
     rendering: &Rendering,
+    running: &Running,
     context: &Context,
 ) -> Result<(), ApplyError> {
-    let pods = context.pods.group(&owner.key.to_string());
-    if !pods.is_empty() && pods.iter().all(|(_, pod)| pod.has_started && pod.link == rendering.link) {
+    let pods = &running.pods;
+    if !pods.is_empty() && pods.iter().all(|member| member.pod.has_started && member.pod.link == rendering.link) {
         return Ok(());
     }
     let failed = |error| ApplyError::Api { kind: kinds::SECRET, key: key.clone(), source: Box::new(error) };
@@ -63,11 +79,22 @@ pub async fn ensure_election_key(
         data: Some([(ELECTION_KEY.to_owned(), ByteString(rand::random::<[u8; 32]>().to_vec()))].into()),
         ..Default::default()
     };
-    context.metrics.writing(kinds::SECRET, "create");
-    match Api::namespaced(context.client.clone(), &key.namespace).create(&Default::default(), &secret).await {
-        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
-        result => result.map(drop).map_err(failed),
+    let secret = &secret;
+    let is_new = |dry_run| async move {
+        context.metrics.writing(kinds::SECRET, "create");
+        let params = PostParams { dry_run, ..PostParams::default() };
+        match Api::namespaced(context.client.clone(), &key.namespace).create(&params, secret).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(false),
+            result => result.map(|_| true).map_err(failed),
+        }
+    };
+    if pods.iter().any(|member| member.pod.link == rendering.link) {
+        if !is_new(true).await? {
+            return Ok(());
+        }
+        running.end_pods(context).await.map_err(failed)?;
     }
+    is_new(false).await.map(drop)
 }
 
 /// A blocked Infra keeps what it has, but for a policy that has become the only one to isolate a backend's pods.

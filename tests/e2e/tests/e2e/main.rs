@@ -56,6 +56,7 @@ mod oooi_scene;
 mod proxy_pod;
 mod proxy_standalone;
 mod render_equality;
+mod soak_findings;
 mod story_faults;
 mod story_policies;
 mod story_samples;

@@ -1,0 +1,68 @@
+//! Faults that `cargo xtask soak` found, each by the shortest way to it.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tombolo_lab::{Lab, Site, Vlan};
+
+const BASE: &str = "my-cluster-dataplane";
+
+fn pair(lab: &Lab, prefix: &str) -> Result<Site> {
+    let site = Site::with(lab, lab.privileged_namespace(prefix)?, Vlan::macvlan)?;
+    let mut infra = site.infra();
+    infra["spec"]["availability"] = json!("ActiveStandby");
+    site.serve(&infra)?;
+    site.namespace.wait_condition(Site::INFRA, "Redundant", "True", None)?;
+    Ok(site)
+}
+
+/// Waits until both pods are others than before `event`, and hear each other.
+fn replaces_both_pods(site: &Site, event: impl FnOnce() -> Result<String>) -> Result<()> {
+    let pods = [0, 1].map(|ordinal| site.dataplane(ordinal));
+    let before = [pods[0].uid()?, pods[1].uid()?];
+    event()?;
+    site.namespace.wait_for("two new pods that hear each other", || {
+        pods.iter().try_for_each(|pod| {
+            ensure!(!before.contains(&pod.uid()?), "{} is the old one", pod.name());
+            ensure!(pod.metrics()?.get("tombolo_election_peer_up")? == 1, "{} hears no peer", pod.name());
+            Ok(())
+        })
+    })
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn no_pod_outlives_its_service_account_or_its_election_key() -> Result<()> {
+    let lab = Lab::shared()?;
+    let site = pair(&lab, "credentials")?;
+    let delete = |args: &[&str]| site.namespace.kubectl(["delete", "--wait=false"]).args(args).run();
+
+    replaces_both_pods(&site, || delete(&["serviceaccount", BASE]))?;
+    site.vlan.vm()?.udhcpc()?;
+
+    replaces_both_pods(&site, || {
+        delete(&["secret", "--all"])?;
+        delete(&["pod", site.dataplane(1).name()])
+    })
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn an_item_that_someone_adds_to_a_list_is_removed() -> Result<()> {
+    let lab = Lab::shared()?;
+    let site = Site::new(&lab, "added")?;
+    site.serve(&site.infra())?;
+    let additions = [
+        ("service", "/spec/ports", json!({"name": "added", "port": 1})),
+        ("statefulset", "/spec/template/spec/containers/0/env", json!({"name": "ADDED", "value": "1"})),
+    ];
+    for (kind, list, item) in additions {
+        let items = || anyhow::Ok(site.namespace.get(kind, BASE)?.pointer(list).cloned().unwrap_or(Value::Null));
+        let (before, patch) = (items()?, json!([{"op": "add", "path": format!("{list}/-"), "value": item}]));
+        site.namespace.kubectl(["patch", kind, BASE, "--type=json", "--patch", &patch.to_string()]).run()?;
+        site.namespace.wait_for(&format!("{list} to be as before"), || {
+            ensure!(items()? == before, "{}", items()?);
+            Ok(())
+        })?;
+    }
+    site.namespace.wait_ready(Site::INFRA).map(drop)
+}
