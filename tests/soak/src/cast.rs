@@ -37,8 +37,11 @@ pub const RIVAL: Slot = Slot { name: "rival", vlan: "steady" };
 /// Alone on its VLAN, and made anew as soon as it is deleted.
 pub const SOLO: Slot = Slot { name: "solo", vlan: "solo" };
 /// These compete for three seats and one DHCP role.
-pub const SHARING: [Slot; 3] =
-    [Slot { name: "red", vlan: "shared" }, Slot { name: "green", vlan: "shared" }, Slot { name: "blue", vlan: "shared" }];
+pub const SHARING: [Slot; 3] = [
+    Slot { name: "red", vlan: "shared" },
+    Slot { name: "green", vlan: "shared" },
+    Slot { name: "blue", vlan: "shared" },
+];
 /// HostedClusters, and the Infras that the controller makes for them. Their control planes serve the other Infras too.
 pub const CLUSTERS: [Slot; 2] = [Slot { name: "east", vlan: "east" }, Slot { name: "west", vlan: "west" }];
 
@@ -80,8 +83,8 @@ impl fmt::Display for Slot {
 pub struct Seat(u8);
 
 impl Seat {
-    pub const FIRST: Self = Self(2);
-    pub const ALL: [Self; 3] = [Self::FIRST, Self(5), Self(8)];
+    pub const FIRST: Self = Self(1);
+    pub const ALL: [Self; 3] = [Self::FIRST, Self(4), Self(7)];
 
     pub fn dhcp(self) -> Ipv4Addr {
         host(self.0)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tombolo_lab::api::{self, items, text};
-use tombolo_lab::{HOSTED_SERVICES, INFRA_API, kubectl, poll_within};
+use tombolo_lab::{HOSTED_SERVICES, INFRA_API, Metrics, kubectl, poll_within};
 
 use crate::act::PATIENCE;
 use crate::cast::{CLUSTERS, HOME, Ledger, Seat, Shape, Slot, Version};
@@ -14,19 +14,19 @@ use crate::checks::answers::{Destination, Question, backend_name, upstream_addre
 use crate::checks::convergence::{self, Infras, Wishes, guests, is_settled, spec, wish_of};
 use crate::checks::coverage::Tally;
 use crate::checks::objects::{self, Stillness};
-use crate::node;
 use crate::record::{Check, Finding};
 use crate::scene::Scene;
 use crate::traffic::{dns, proxy};
 
 const KINDS: &str = "configmaps,controllerrevisions,network-attachment-definitions,networkpolicies,pods,roles,\
                      rolebindings,secrets,services,serviceaccounts,statefulsets";
+const WRITES: &str = "tombolo_controller_writes_total";
 /// Longer than any retry of the controller's.
 const REST: Duration = Duration::from_secs(12);
 
 pub fn reach(scene: &Scene) -> Result<()> {
     let started = scene.record.now();
-    let infras = patiently(|| {
+    let infras = patiently(scene, || {
         let infras = infras()?;
         let running = scene.node.running();
         let has_pods = |slot| running.iter().any(|process| process.slot() == Some(slot));
@@ -59,13 +59,17 @@ pub fn reach(scene: &Scene) -> Result<()> {
 /// Call it when the clients have stopped. Their leases run out first, which is written down.
 pub fn rest(scene: &Scene) -> Result<()> {
     let look = || {
-        let running = scene.node.running();
-        let controller = running.iter().find(|process| process.pod.contains("-controller-")).context("no controller")?;
+        let metrics = Metrics::of_controller()?;
         // A provisioned Infra whose annotations ask for an unsafe change is tried again for as long as they do.
-        let writes = node::metric(controller, "tombolo_controller_writes_total", r#"kind="Infra",verb="apply""#)?;
-        anyhow::Ok(Stillness::of(made()?.iter().chain(infras()?.values()), writes))
+        let retries = metrics.find(&format!(r#"{WRITES}{{kind="Infra",verb="apply"}}"#)).unwrap_or_default();
+        let writes = metrics.find(WRITES).unwrap_or_default() - retries;
+        ensure!(
+            metrics.names().any(|name| name.starts_with(WRITES.trim_end_matches("_total"))),
+            "there is no {WRITES}"
+        );
+        anyhow::Ok(Stillness::of(made()?.iter().chain(infras()?.values()), writes as u64))
     };
-    patiently(|| {
+    patiently(scene, || {
         let before = look()?;
         sleep(REST);
         Ok(before.judge(&look()?)?)
@@ -82,9 +86,19 @@ pub fn clear(scene: &Scene) -> Result<()> {
     reach(scene)
 }
 
-/// Each look costs several requests.
-fn patiently<T>(mut look: impl FnMut() -> Result<T>) -> Result<T> {
-    poll_within(PATIENCE, "the cluster to settle", || look().inspect_err(|_| sleep(Duration::from_millis(700))))
+/// A long wait says now and then what it is for.
+fn patiently<T>(scene: &Scene, mut look: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut last_word = scene.record.now();
+    poll_within(PATIENCE, "the cluster to settle", || {
+        look().inspect_err(|error| {
+            if scene.record.now() > last_word + Duration::from_secs(20) {
+                last_word = scene.record.now();
+                scene.record.say(format!("still waiting: {:.400}", format!("{error:#}")));
+            }
+            // Each look costs several requests.
+            sleep(Duration::from_millis(700));
+        })
+    })
 }
 
 /// Uses all that an Infra offers, from a machine on its VLAN.
@@ -104,14 +118,17 @@ fn try_out(scene: &Scene, slot: Slot, spec: &Value, wishes: &Wishes, since: Dura
     }
     for guest in guests(slot, wishes) {
         questions.push((Question::Hosted(guest), shape.seat.proxy()));
-        destinations.extend((0..HOSTED_SERVICES.len()).map(|it| (Destination::Hosted(guest, it), backend_name(guest, it))));
+        destinations
+            .extend((0..HOSTED_SERVICES.len()).map(|it| (Destination::Hosted(guest, it), backend_name(guest, it))));
     }
     for (question, right) in questions {
-        let answer = dns::ask(scene, shape.seat, question, false).with_context(|| format!("it does not answer {question:?}"))?;
+        let answer =
+            dns::ask(scene, shape.seat, question, false).with_context(|| format!("it does not answer {question:?}"))?;
         ensure!(answer == Some(right), "it answers {question:?} with {answer:?}");
     }
     for (destination, right) in destinations {
-        let backend = proxy::call(scene, shape.seat, destination, b"").with_context(|| format!("it does not relay {destination:?}"))?;
+        let backend = proxy::call(scene, shape.seat, destination, b"")
+            .with_context(|| format!("it does not relay {destination:?}"))?;
         ensure!(Some(&backend) == right.as_ref(), "it relays {destination:?} to {backend}");
     }
     Ok(())
@@ -123,9 +140,12 @@ fn find_no_stray_server(scene: &Scene, infras: &Infras) -> Result<(), Finding> {
         let here = || infras.iter().filter(|(slot, _)| slot.vlan == segment.name);
         let mut seats: Vec<Seat> = here().filter_map(|(_, infra)| Some(Shape::of(spec(infra))?.seat)).collect();
         let is_waiting = |slot| here().any(|(other, infra)| *other == slot && !is_settled(infra));
-        seats.extend(scene.history.lock().on(segment.name).filter(|(_, it)| is_waiting(it.slot)).map(|(_, it)| it.shape.seat));
+        seats.extend(
+            scene.history.lock().on(segment.name).filter(|(_, it)| is_waiting(it.slot)).map(|(_, it)| it.shape.seat),
+        );
         let present = segment.heard.lock().present.clone();
-        if let Some(stray) = present.iter().find(|address| !seats.iter().any(|seat| seat.addresses().contains(address))) {
+        if let Some(stray) = present.iter().find(|address| !seats.iter().any(|seat| seat.addresses().contains(address)))
+        {
             return Err(Check::NoOrphan.fails(format!("on VLAN {}, something still has {stray}", segment.name)));
         }
     }
@@ -150,7 +170,9 @@ fn wishes() -> Result<Wishes> {
 fn made() -> Result<Vec<Value>> {
     let all = kubectl(["get", KINDS, "--all-namespaces", "--output=json"]).json()?;
     let has_workload = |object: &Value| {
-        items(&all, "/items").iter().any(|it| text(it, "/metadata/uid") == text(object, "/metadata/ownerReferences/0/uid"))
+        items(&all, "/items")
+            .iter()
+            .any(|it| text(it, "/metadata/uid") == text(object, "/metadata/ownerReferences/0/uid"))
     };
     let is_history = |object: &Value| text(object, "/kind") == "ControllerRevision" && has_workload(object);
     Ok(items(&all, "/items").iter().filter(|object| objects::is_made(object) && !is_history(object)).cloned().collect())

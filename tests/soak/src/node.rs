@@ -7,12 +7,12 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tombolo_lab::api::text;
-use tombolo_lab::{Background, CHART_NAMESPACE, Cmd, Netns};
+use tombolo_lab::{Background, CHART_NAMESPACE, Cmd};
 
 use crate::cast::{HOME, Slot};
 use crate::checks::footprint::Sample;
@@ -23,7 +23,6 @@ const POD_LOGS: &str = "/var/log/pods";
 /// The process of one of the product's containers.
 #[derive(Clone, Debug)]
 pub struct Process {
-    pub container: String,
     pub pod: String,
     pub pid: Pid,
 }
@@ -52,10 +51,6 @@ impl Process {
         if self.slot().is_some() { HOME } else { CHART_NAMESPACE }
     }
 
-    pub fn netns(&self) -> Netns {
-        Netns::at(format!("/proc/{}/ns/net", self.pid))
-    }
-
     /// Until then the runtime is still setting the container up.
     fn is_running(&self) -> bool {
         fs::read_link(format!("/proc/{}/exe", self.pid)).is_ok_and(|program| program.ends_with("tombolo"))
@@ -63,7 +58,9 @@ impl Process {
 
     fn sample(&self, at: Duration) -> Option<Sample> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?;
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok());
+        let field = |name| {
+            status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok())
+        };
         let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid)).ok()?.count() as u64;
         Some(Sample { at, memory_kib: field("RssAnon:")? + field("VmSwap:")?, descriptors })
     }
@@ -163,16 +160,7 @@ fn read_bundle(bundle: &Path) -> Result<Option<Process>> {
     let annotation = |key| text(&config, &format!("/annotations/io.kubernetes.cri.{key}"));
     let is_ours = annotation("container-type") == "container"
         && [HOME, CHART_NAMESPACE].contains(&annotation("sandbox-namespace"));
-    Ok(is_ours.then(|| Process { container: name_of(bundle), pod: annotation("sandbox-name").to_owned(), pid }))
-}
-
-/// The sum of a metric's series at a pod of the chart, but for those that `skip` names.
-pub fn metric(pod: &Process, name: &str, skip: &str) -> Result<u64> {
-    let address = tombolo_lab::Pod::new(pod.namespace(), &pod.pod).ip()?;
-    let page = Cmd::line("curl --disable --silent --show-error --fail").arg(format!("{address}:8080/metrics")).run()?;
-    ensure!(page.contains(name.trim_end_matches("_total")), "{} has no metric {name}", pod.pod);
-    let series = page.lines().filter(|line| line.starts_with(name) && !line.contains(skip));
-    series.map(|line| Ok(line.rsplit(' ').next().context("no value")?.parse::<u64>()?)).sum()
+    Ok(is_ours.then(|| Process { pod: annotation("sandbox-name").to_owned(), pid }))
 }
 
 fn entries<P: AsRef<Path>>(folder: P) -> impl Iterator<Item = PathBuf> + use<P> {

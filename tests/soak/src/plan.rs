@@ -166,7 +166,11 @@ impl Dealer {
             vec![Action::Sneak(sneaking, self.shape(sneaking), self.settings(sneaking))],
             vec![first(leaving)],
             vec![second(SOLO), Action::Put(SOLO, self.shape(SOLO), self.settings(SOLO))],
-            vec![Action::Delete(RIVAL), Action::Offend(Offence::Conflict), Action::Sneak(RIVAL, rival, self.settings(RIVAL))],
+            vec![
+                Action::Delete(RIVAL),
+                Action::Offend(Offence::Conflict),
+                Action::Sneak(RIVAL, rival, self.settings(RIVAL)),
+            ],
             vec![Action::Offend(Offence::Invalid)],
             vec![Action::Offend(Offence::Unsafe)],
         ]);

@@ -58,7 +58,12 @@ pub struct Record {
 
 impl Record {
     pub fn start() -> Self {
-        Self { started: Instant::now(), tallies: Mutex::default(), counts: Mutex::default(), findings: Mutex::default() }
+        Self {
+            started: Instant::now(),
+            tallies: Mutex::default(),
+            counts: Mutex::default(),
+            findings: Mutex::default(),
+        }
     }
 
     pub fn now(&self) -> Duration {

@@ -7,7 +7,9 @@ use tombolo_lab::INFRA_API;
 use tombolo_lab::api::{self, text};
 
 use super::{Actor, insist};
-use crate::cast::{ALWAYS_IN_RANGE, CLUSTERS, HOME, Ledger, RIVAL, STEADY, Seat, Settings, Shape, Slot, Version, host, manifest};
+use crate::cast::{
+    ALWAYS_IN_RANGE, CLUSTERS, HOME, Ledger, RIVAL, STEADY, Seat, Settings, Shape, Slot, Version, host, manifest,
+};
 use crate::checks::convergence::{is_leaving, is_settled, spec};
 use crate::checks::coverage::Tally;
 use crate::history::Spec;
@@ -47,7 +49,10 @@ impl Actor<'_, '_> {
             Reply::Denied(why) => {
                 let is_true = why.contains(CONFLICT) && !before.in_the_way_of(slot, shape).is_empty();
                 ensure!(is_true, Check::Admission.fails(format!("{what} was refused for no true reason: {why}")));
-                ensure!(slot != STEADY, Check::Admission.fails(format!("{what} yields to an Infra that never served: {why}")));
+                ensure!(
+                    slot != STEADY,
+                    Check::Admission.fails(format!("{what} yields to an Infra that never served: {why}"))
+                );
                 record.say(format!("{what} is refused for a conflict"));
             }
         }
@@ -83,8 +88,13 @@ impl Actor<'_, '_> {
             Offence::Conflict => (RIVAL, Shape::PLAIN, settings, CONFLICT),
         };
         let reply = insist("the webhook to answer", || self.send(slot, shape, settings))?;
-        let Reply::Denied(why) = reply else { bail!(Check::Admission.fails(format!("{offence:?} spec of {slot} got in"))) };
-        ensure!(why.contains(expected), Check::Admission.fails(format!("{offence:?} spec of {slot} is refused thus: {why}")));
+        let Reply::Denied(why) = reply else {
+            bail!(Check::Admission.fails(format!("{offence:?} spec of {slot} got in")))
+        };
+        ensure!(
+            why.contains(expected),
+            Check::Admission.fails(format!("{offence:?} spec of {slot} is refused thus: {why}"))
+        );
         self.scene.record.did(Tally::SpecRefused, format!("{offence:?} spec of {slot} is refused"));
         Ok(())
     }
@@ -122,7 +132,8 @@ impl Actor<'_, '_> {
         let manifest = manifest(slot, shape, settings, ledger, version);
         let outcome = match live {
             Some(_) => api::merge_patch(&slot.path(), &manifest).map(|_| Reply::Changed(version)),
-            None => api::create(&format!("{INFRA_API}/namespaces/{HOME}/infras"), &manifest).map(|_| Reply::Created(version)),
+            None => api::create(&format!("{INFRA_API}/namespaces/{HOME}/infras"), &manifest)
+                .map(|_| Reply::Created(version)),
         };
         outcome.or_else(|error| {
             let why = denial(&error).ok_or(error)?;

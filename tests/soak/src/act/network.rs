@@ -35,7 +35,11 @@ impl Loss {
             let rule = if percent == 100 { "counter drop" } else { &rule };
             format!("chain on_{hook} {{ type filter hook {hook} device {device} priority 0; {rule}; }}\n")
         };
-        format!("table netdev {table} {{\n{}{}}}\n", chain("ingress", self.percent_in), chain("egress", self.percent_out))
+        format!(
+            "table netdev {table} {{\n{}{}}}\n",
+            chain("ingress", self.percent_in),
+            chain("egress", self.percent_out)
+        )
     }
 }
 

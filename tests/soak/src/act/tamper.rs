@@ -1,7 +1,9 @@
 //! Deleting and editing what the controller made.
 //!
-//! Left out, since the manual makes no promise for them: the election's Secret, a pod deleted by force, more replicas,
-//! a valid configuration that someone else wrote, and a ledger emptied while the pods that know it may end.
+//! Left out, since the manual makes no promise for them: a pod deleted by force, more replicas, a valid
+//! configuration that someone else wrote, and a ledger emptied while the pods that know it may end.
+
+use std::fmt;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -18,7 +20,7 @@ use crate::plan::Pick;
 pub const MARK: &str = "tampered";
 
 /// One sort of object that the controller makes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Child {
     group: &'static str,
     resource: &'static str,
@@ -28,12 +30,19 @@ pub struct Child {
     ends_pods: bool,
 }
 
+impl fmt::Debug for Child {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}", self.resource, self.name.trim_end_matches('-'))
+    }
+}
+
 const fn child(group: &'static str, resource: &'static str, name: &'static str) -> Child {
     Child { group, resource, name, ends_pods: false }
 }
 
 const WORKLOAD: Child = Child { ends_pods: true, ..child("apis/apps/v1", "statefulsets", "") };
 const ACCOUNT: Child = Child { ends_pods: true, ..child("api/v1", "serviceaccounts", "") };
+const KEY: Child = Child { ends_pods: true, ..child("api/v1", "secrets", "") };
 const CONFIG: Child = child("api/v1", "configmaps", "-config");
 const STATUS: Child = child("api/v1", "configmaps", "-status");
 const CLAIM: Child = child("api/v1", "configmaps", "-claim-");
@@ -44,7 +53,8 @@ const BINDING: Child = child("apis/rbac.authorization.k8s.io/v1", "rolebindings"
 const POLICY: Child = child("apis/networking.k8s.io/v1", "networkpolicies", "");
 const ATTACHMENT: Child = child("apis/k8s.cni.cncf.io/v1", "network-attachment-definitions", "");
 
-pub const CHILDREN: [Child; 10] = [WORKLOAD, ACCOUNT, CONFIG, STATUS, CLAIM, SERVICE, ROLE, BINDING, POLICY, ATTACHMENT];
+pub const CHILDREN: [Child; 11] =
+    [WORKLOAD, ACCOUNT, KEY, CONFIG, STATUS, CLAIM, SERVICE, ROLE, BINDING, POLICY, ATTACHMENT];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Edit {
@@ -163,7 +173,7 @@ impl Actor<'_, '_> {
         act: impl Fn(&str, &Value) -> Result<()>,
     ) -> Result<()> {
         let Child { group, resource, .. } = child;
-        let name = insist(&format!("one of the {resource} to tamper with"), || {
+        let done = insist(&format!("one of the {resource} to tamper with"), || {
             let mut objects = api::list(&match child {
                 CLAIM => format!("/{group}/namespaces/{CHART_NAMESPACE}/{resource}"),
                 _ => format!("/{group}/{resource}?labelSelector={UID_LABEL}"),
@@ -172,12 +182,16 @@ impl Actor<'_, '_> {
                 let owner = Slot::named(text(object, "/metadata/labels/hostedcluster.densityops.com~1infra-name"));
                 text(object, "/metadata/name").contains(child.name) && owner.is_none_or(&may)
             });
+            // There may be no pair but the witness.
+            if objects.is_empty() && child == KEY {
+                return Ok(None);
+            }
             let object = pick.among(objects).context("there is none")?;
             let [namespace, name] = ["namespace", "name"].map(|field| text(&object, &format!("/metadata/{field}")));
             act(&format!("/{group}/namespaces/{namespace}/{resource}/{name}"), &object)?;
-            Ok(name.to_owned())
+            Ok(Some(name.to_owned()))
         })?;
-        self.scene.record.did(tally, format!("{verb} {resource}/{name}"));
+        done.into_iter().for_each(|name| self.scene.record.did(tally, format!("{verb} {resource}/{name}")));
         Ok(())
     }
 }

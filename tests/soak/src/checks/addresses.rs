@@ -28,7 +28,8 @@ impl Overlaps {
             let is_pair = matches!(pods.as_slice(), [a, b] if a != b && Slot::of_pod(a).is_some_and(|it| Some(it) == Slot::of_pod(b)));
             let lasted = now - *self.0.entry(*address).or_insert(now);
             if !is_pair || lasted > ELECTION {
-                let evidence = format!("on VLAN {vlan}, {} have both answered for {address} for {lasted:.1?}", pods.join(" and "));
+                let evidence =
+                    format!("on VLAN {vlan}, {} have both answered for {address} for {lasted:.1?}", pods.join(" and "));
                 return Err(Check::NoAddressHeldTwice.fails(evidence));
             }
         }
@@ -44,7 +45,8 @@ mod tests {
     /// The first second at which it fails.
     fn first_failure(pods: [&str; 2], lossy_until: u64) -> Option<u64> {
         let (mut overlaps, shared) = (Overlaps::default(), [(host(2), pods.map(String::from).to_vec())].into());
-        (0..60).find(|&second| overlaps.judge("test", &shared, Duration::from_secs(second), second < lossy_until).is_err())
+        (0..60)
+            .find(|&second| overlaps.judge("test", &shared, Duration::from_secs(second), second < lossy_until).is_err())
     }
 
     #[test]

@@ -47,7 +47,8 @@ impl Question {
         if right.contains(&answer) {
             return Ok(());
         }
-        let evidence = format!("on VLAN {vlan}, {} answered {self:?} with {answer:?}, not one of {right:?}", seat.dns());
+        let evidence =
+            format!("on VLAN {vlan}, {} answered {self:?} with {answer:?}, not one of {right:?}", seat.dns());
         Err(Check::RightAnswer.fails(evidence))
     }
 }
@@ -55,7 +56,9 @@ impl Question {
 impl Destination {
     pub fn judge(self, backend: &str, vlan: &str, history: &History) -> Result<(), Finding> {
         let right: Vec<_> = match self {
-            Self::Own(service) => history.on(vlan).filter_map(|(_, spec)| backend_name(spec.backend, service)).collect(),
+            Self::Own(service) => {
+                history.on(vlan).filter_map(|(_, spec)| backend_name(spec.backend, service)).collect()
+            }
             Self::Hosted(cluster, service) => backend_name(cluster, service).into_iter().collect(),
             Self::Unknown => Vec::new(),
         };
@@ -92,7 +95,10 @@ mod tests {
         history.refuse(versions[3]);
         let verdicts = versions.map(|version| is_right(Question::Version, Some(version.address()), &history));
         assert_eq!(verdicts, [false, true, true, false, false]);
-        assert!(is_right(Question::Version, Some(versions[0].address()), &before.merge(&history)), "it was asked before");
+        assert!(
+            is_right(Question::Version, Some(versions[0].address()), &before.merge(&history)),
+            "it was asked before"
+        );
         assert!(!is_right(Question::Version, None, &history));
     }
 

@@ -109,7 +109,8 @@ mod tests {
     fn infra(slot: Slot, shape: Shape, reason: &str) -> (Slot, Value) {
         let settings = Settings { lease_seconds: 20, range_end: host(254), backend: CLUSTERS[0] };
         let mut infra = manifest(slot, shape, settings, Ledger(host(20)), Version(1));
-        let ready = json!({"type": "Ready", "status": if reason == "Serving" { "True" } else { "False" }, "reason": reason});
+        let ready =
+            json!({"type": "Ready", "status": if reason == "Serving" { "True" } else { "False" }, "reason": reason});
         infra["metadata"]["generation"] = json!(2);
         infra["status"] = json!({"observedGeneration": 2, "conditions": [ready]});
         (slot, infra)
@@ -126,7 +127,12 @@ mod tests {
         let changes: [fn(&mut Value); 3] = [
             |infra| infra["metadata"]["generation"] = json!(3),
             |infra| infra["metadata"]["deletionTimestamp"] = json!("now"),
-            |infra| infra["status"]["conditions"].as_array_mut().unwrap().push(json!({"type": "Redundant", "status": "False"})),
+            |infra| {
+                infra["status"]["conditions"]
+                    .as_array_mut()
+                    .unwrap()
+                    .push(json!({"type": "Redundant", "status": "False"}))
+            },
         ];
         for change in changes {
             let (slot, mut infra) = infra(RED, APART, "Serving");
@@ -140,7 +146,9 @@ mod tests {
     fn a_conflict_needs_a_holder_on_the_same_vlan() {
         let waiting = || infra(GREEN, Shape::PLAIN, "Conflict");
         assert_eq!(verdict([infra(RED, Shape::PLAIN, "Serving"), waiting()]), "");
-        for other in [infra(RED, APART, "Serving"), infra(SOLO, Shape::PLAIN, "Serving"), infra(RED, Shape::PLAIN, "Conflict")] {
+        for other in
+            [infra(RED, APART, "Serving"), infra(SOLO, Shape::PLAIN, "Serving"), infra(RED, Shape::PLAIN, "Conflict")]
+        {
             assert!(verdict([other, waiting()]).contains("nothing is in its way"));
         }
     }
@@ -159,7 +167,8 @@ mod tests {
     fn a_provisioned_infra_exists_exactly_while_it_is_wanted() {
         let [east, west] = CLUSTERS;
         let (none, some) = (Infras::new(), Infras::from([infra(east, Shape::PLAIN, "Serving")]));
-        let check = |infras, cluster, wish| judge_provisioning(infras, &[(cluster, wish)].into()).err().map(|it| it.check);
+        let check =
+            |infras, cluster, wish| judge_provisioning(infras, &[(cluster, wish)].into()).err().map(|it| it.check);
         assert_eq!(check(&some, east, Wish::Provision), None);
         assert_eq!(check(&some, west, Wish::Join(east)), None);
         assert_eq!(check(&none, east, Wish::Provision), Some(Check::Converged));

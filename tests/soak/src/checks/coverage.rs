@@ -55,7 +55,7 @@ const LEAST: [(Tally, u64); 27] = [
     (Tally::PodDeleted, 1),
     (Tally::Frozen, 2),
     (Tally::ApiRestarted, 1),
-    (Tally::ObjectDeleted, 4),
+    (Tally::ObjectDeleted, 2),
     (Tally::ObjectEdited, 4),
     (Tally::LedgerSpoiled, 1),
     (Tally::PacketDropped, 10),

@@ -49,7 +49,11 @@ impl Footprint {
         let ([_, memory, memory_later], [_, descriptors, descriptors_later]) = (self.memory_kib, self.descriptors);
         let grows = memory_later > memory + MEMORY_KIB.max(memory * MEMORY_PERCENT / 100)
             || descriptors_later > descriptors + DESCRIPTORS;
-        if grows && self.watched >= LEAST_WATCH { Err(Check::FlatFootprint.fails(format!("{pod} grows: {self}"))) } else { Ok(()) }
+        if grows && self.watched >= LEAST_WATCH {
+            Err(Check::FlatFootprint.fails(format!("{pod} grows: {self}")))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -66,7 +70,8 @@ mod tests {
     use super::*;
 
     fn is_flat(seconds: u64, memory_kib: fn(u64) -> u64, descriptors: fn(u64) -> u64) -> bool {
-        let sample = |at| Sample { at: Duration::from_secs(at), memory_kib: memory_kib(at), descriptors: descriptors(at) };
+        let sample =
+            |at| Sample { at: Duration::from_secs(at), memory_kib: memory_kib(at), descriptors: descriptors(at) };
         Footprint::of(&(0..=seconds).map(sample).collect::<Vec<_>>()).judge("pod").is_ok()
     }
 

@@ -37,7 +37,9 @@ pub fn is_made(object: &Value) -> bool {
 /// The UIDs of the Infras that an object is for.
 fn owners(object: &Value) -> Vec<&str> {
     match object.get("data").and_then(Value::as_object) {
-        Some(holders) if text(object, "/metadata/name").contains("-claim-") => holders.keys().map(String::as_str).collect(),
+        Some(holders) if text(object, "/metadata/name").contains("-claim-") => {
+            holders.keys().map(String::as_str).collect()
+        }
         _ => vec![text(object, "/metadata/labels/hostedcluster.densityops.com~1infra-uid")],
     }
 }
@@ -50,7 +52,8 @@ pub fn judge(made: &[Value], infras: &Infras, wishes: &Wishes) -> Result<(), Fin
     }
     // The controller leaves all that belongs to an Infra in Conflict as it is.
     let is_left = |slot: &Slot| infras.get(slot).is_some_and(|infra| !is_settled(infra));
-    let may_be_unmarked = |object: &Value| Slot::of_pod(&format!("{}-", text(object, "/metadata/name"))).is_some_and(|it| is_left(&it));
+    let may_be_unmarked =
+        |object: &Value| Slot::of_pod(&format!("{}-", text(object, "/metadata/name"))).is_some_and(|it| is_left(&it));
     if let Some(stray) = made.iter().find(|object| owners(object) == [""] && !may_be_unmarked(object)) {
         return Err(Check::NoOrphan.fails(format!("{} names no Infra", name(stray))));
     }
@@ -65,7 +68,8 @@ fn judge_own(slot: Slot, infra: &Value, own: &[&Value], wishes: &Wishes) -> Resu
         return Err(Check::Converged.fails(format!("an edit of {} was not undone: {edited}", name(edited))));
     }
     let has = |prefix: &str| own.iter().any(|object| name(object).starts_with(prefix));
-    let wanted = KINDS.map(|kind| format!("{kind} {HOME}/")).into_iter().chain(["ConfigMap tombolo-system/".to_owned()]);
+    let wanted =
+        KINDS.map(|kind| format!("{kind} {HOME}/")).into_iter().chain(["ConfigMap tombolo-system/".to_owned()]);
     let backend = text(spec(infra), "/infraComponents/proxy/controlPlaneNamespace").to_owned();
     let backends: BTreeSet<_> = guests(slot, wishes).map(Slot::control_plane).chain([backend]).collect();
     if let Some(missing) = wanted.chain(backends.iter().map(|it| format!("NetworkPolicy {it}/"))).find(|it| !has(it)) {
@@ -118,7 +122,10 @@ mod tests {
 
     fn whole() -> Vec<Value> {
         let claim = json!({"kind": "ConfigMap", "metadata": {"namespace": "tombolo-system", "name": "tombolo-claim-1"}, "data": {"u": ""}});
-        [claim, object("NetworkPolicy", "soak-east", "u")].into_iter().chain(KINDS.map(|kind| object(kind, HOME, "u"))).collect()
+        [claim, object("NetworkPolicy", "soak-east", "u")]
+            .into_iter()
+            .chain(KINDS.map(|kind| object(kind, HOME, "u")))
+            .collect()
     }
 
     fn verdict(change: impl FnOnce(&mut Vec<Value>)) -> Option<Check> {
@@ -136,7 +143,9 @@ mod tests {
     #[test]
     fn an_object_that_no_infra_needs_is_an_orphan() {
         assert_eq!(verdict(|_| {}), None);
-        for orphan in [object("Secret", HOME, "gone"), object("Secret", HOME, ""), object("NetworkPolicy", "soak-west", "u")] {
+        for orphan in
+            [object("Secret", HOME, "gone"), object("Secret", HOME, ""), object("NetworkPolicy", "soak-west", "u")]
+        {
             assert_eq!(verdict(|made| made.push(orphan)), Some(Check::NoOrphan));
         }
         assert_eq!(verdict(|made| made[0]["data"]["gone"] = json!("")), Some(Check::NoOrphan));

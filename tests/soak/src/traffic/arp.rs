@@ -46,7 +46,9 @@ pub fn watch_addresses(scene: &Scene, segment: &Segment, is_over: impl Fn() -> b
         if !holders.is_empty() {
             scene.node.look(scene.record.now());
         }
-        let pods = |cards: BTreeSet<String>| cards.into_iter().map(|card| scene.node.pod_of_card(&card).unwrap_or(card)).collect();
+        let pods = |cards: BTreeSet<String>| {
+            cards.into_iter().map(|card| scene.node.pod_of_card(&card).unwrap_or(card)).collect()
+        };
         let shared = holders.into_iter().map(|(address, cards)| (address, pods(cards))).collect();
         let is_lossy = scene.losses.load(Ordering::Relaxed) > 0;
         scene.record.note(overlaps.judge(segment.name, &shared, scene.record.now(), is_lossy).map_err(Into::into));

@@ -102,12 +102,18 @@ impl Client {
         if !matches!(ask, Ask::Renew(_) | Ask::Reboot(_)) {
             self.hold = None;
         }
-        (self.exchange, self.due) = (Some(Exchange { xid: dice.random(), ask, started: now, tries: 0, idle_offers: 0 }), now);
+        (self.exchange, self.due) =
+            (Some(Exchange { xid: dice.random(), ask, started: now, tries: 0, idle_offers: 0 }), now);
     }
 
     fn describe(&self, hold: Hold) -> String {
         let Grant { address, term, ledger, .. } = hold.grant;
-        format!("vm-{} has {address} for {term:?} from {}, of the Infra with gateway {}", self.id, clock(hold.since), ledger.0)
+        format!(
+            "vm-{} has {address} for {term:?} from {}, of the Infra with gateway {}",
+            self.id,
+            clock(hold.since),
+            ledger.0
+        )
     }
 }
 
@@ -189,7 +195,8 @@ impl Crowd {
                 (client.hold, client.exchange) = (Some(Hold { grant, since: exchange.started }), None);
                 client.due = now + Duration::from_millis(self.dice.random_range(500..6000));
                 if let Some((rival, own)) = rival.zip(client.held(now)) {
-                    return Err(Check::NoAddressHeldTwice.fails(format!("on VLAN {vlan}, {}; but {rival}", client.describe(own))));
+                    return Err(Check::NoAddressHeldTwice
+                        .fails(format!("on VLAN {vlan}, {}; but {rival}", client.describe(own))));
                 }
                 Ok(Some(match ask {
                     Ask::Renew(_) => Tally::LeaseRenewed,
@@ -208,7 +215,9 @@ impl Crowd {
             (Answer::Offer(offer), Ask::Reboot(own)) if offer.ledger == own.ledger => {
                 exchange.idle_offers += u32::from(!is_lossy);
                 client.exchange = Some(exchange);
-                let Some(hold) = promised.filter(|_| exchange.idle_offers >= OFFERS_FOR_SILENCE) else { return Ok(None) };
+                let Some(hold) = promised.filter(|_| exchange.idle_offers >= OFFERS_FOR_SILENCE) else {
+                    return Ok(None);
+                };
                 client.begin(Ask::Discover, now, &mut self.dice);
                 lost(format!("{}; the server makes it offers, but does not confirm that", client.describe(hold)))
             }

@@ -57,7 +57,8 @@ fn encode(message: &Message) -> Vec<u8> {
         Ask::Release(grant) => (7, grant.address, None, Some(grant.server)),
     };
     let (xid, card) = (message.xid.to_be_bytes(), message.client.to_be_bytes());
-    let mut bytes = [&[1, 1, 6, 1][..], &xid, &[0; 4], &own.octets(), &[0; 8], &CLIENT.octets(), &[2, 0x50], &card].concat();
+    let mut bytes =
+        [&[1, 1, 6, 1][..], &xid, &[0; 4], &own.octets(), &[0; 8], &CLIENT.octets(), &[2, 0x50], &card].concat();
     bytes.resize(236, 0);
     bytes.extend([99, 130, 83, 99, 53, 1, kind]);
     let name = format!("vm-{}", message.client).into_bytes();
@@ -72,7 +73,7 @@ fn encode(message: &Message) -> Vec<u8> {
 fn decode(bytes: &[u8]) -> Option<Reply> {
     let word = |bytes: &[u8]| bytes.first_chunk().copied().map(u32::from_be_bytes);
     let (mut options, mut rest) = (BTreeMap::new(), bytes.get(240..)?);
-    while let [code @ ..255, length, after @ ..] = rest {
+    while let [code @ ..=254, length, after @ ..] = rest {
         let value;
         (value, rest) = after.split_at_checked((*length).into())?;
         options.insert(*code, value);
@@ -80,7 +81,12 @@ fn decode(bytes: &[u8]) -> Option<Reply> {
     let grant = || {
         let option = |code| word(options.get(&code)?);
         let (address, server) = (word(bytes.get(16..)?)?.into(), option(54)?.into());
-        Some(Grant { address, server, ledger: Ledger(option(3)?.into()), term: Duration::from_secs(option(51)?.into()) })
+        Some(Grant {
+            address,
+            server,
+            ledger: Ledger(option(3)?.into()),
+            term: Duration::from_secs(option(51)?.into()),
+        })
     };
     let answer = match options.get(&53)? {
         [2] => Answer::Offer(grant()?),

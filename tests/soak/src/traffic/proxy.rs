@@ -53,7 +53,9 @@ pub fn run(scene: &Scene, segment: &Segment, dice: Dice) -> Result<()> {
 pub fn call(scene: &Scene, seat: Seat, destination: Destination, payload: &[u8]) -> Result<String> {
     let name = match destination {
         Destination::Own(service) => LABELS.get(service).map(|label| hosted_name(label)),
-        Destination::Hosted(cluster, service) => scene.cluster(cluster)?.endpoints().get(service).map(|it| it.0.clone()),
+        Destination::Hosted(cluster, service) => {
+            scene.cluster(cluster)?.endpoints().get(service).map(|it| it.0.clone())
+        }
         Destination::Unknown => Some("unknown.example.org".to_owned()),
     };
     let sent = [&client_hello(name.context("no such service")?)?, payload].concat();
@@ -102,6 +104,7 @@ fn connect() -> io::Result<TcpStream> {
     Ok(stream)
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, and no key is exchanged here")]
 fn client_hello(name: String) -> Result<Vec<u8>> {
     let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
         .with_safe_default_protocol_versions()?
