@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tombolo_lab::{CHART_NAMESPACE, Lab, api, kubectl};
 
@@ -95,6 +95,21 @@ fn neither_service_account_can_list_the_secrets_beside_it() -> Result<()> {
         let account = format!("--as=system:serviceaccount:{CHART_NAMESPACE}:{account}");
         let refusal = kubectl(["get", "secrets", "--namespace", CHART_NAMESPACE, &account]).refused()?;
         assert!(refusal.contains(r#"cannot list resource "secrets""#), "{refusal}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn the_built_in_roles_read_infras_and_only_the_charts_edit_role_writes_them() -> Result<()> {
+    let lab = Lab::shared()?;
+    let team = lab.namespace("roles")?;
+    for (role, may_write) in [("view", false), ("admin", false), ("tombolo-edit", true)] {
+        team.kubectl(["create", "rolebinding", role, "--clusterrole", role, "--user", role]).run()?;
+        let may = |what: &str| team.kubectl(["auth", "can-i", "--as", role]).args(what.split(' ')).output();
+        team.wait_for("the role to read Infras", || may("list infras")?.success().then_some(()).context(role))?;
+        assert_eq!(may("create infras")?.success(), may_write, "{role}");
+        assert!(!may("patch infras --subresource=status")?.success(), "{role}");
     }
     Ok(())
 }

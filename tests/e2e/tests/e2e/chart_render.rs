@@ -156,6 +156,9 @@ fn bad_values_are_refused_by_name() -> Result<()> {
         (json!({"webhook": {"resources": {"limit": {}}}}), "'limit' not allowed"),
         (json!({"image": {"tag": 1.10}}), "/image/tag"),
         (json!({"image": {"repository": "example.com/tombolo:1"}}), "/image/repository"),
+        (json!({"dataplane": {"toleration": []}}), "'toleration' not allowed"),
+        (json!({"watchNamespaces": ["a,b"]}), "/watchNamespaces/0"),
+        (json!({"openshift": {"scc": {"namespaces": ["a"]}}}), "needs openshift.scc.enabled"),
         (json!({"log": {"format": "yaml"}}), "/log/format"),
         (json!({"clusterRanges": ["10.0.0.256/8"]}), "/clusterRanges/0"),
         (json!({"sharedAttachmentNamespaces": ["a,b"]}), "/sharedAttachmentNamespaces/0"),
@@ -203,5 +206,34 @@ fn service_ca_mode_links_service_volume_and_bundles() -> Result<()> {
     let annotations = &rendered.get("Service", "tombolo-webhook")?["metadata"]["annotations"];
     assert_eq!(annotations["service.beta.openshift.io/serving-cert-secret-name"], rendered.mounted_secret()?);
     assert_eq!(rendered.configurations_annotation("service.beta.openshift.io/inject-cabundle"), ["true"; 2]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn the_scc_allows_what_a_pair_asks_for_and_is_granted_where_listed() -> Result<()> {
+    let _lab = Lab::without_chart()?;
+    let rendered = Rendered::with(json!({"openshift": {"scc": {"enabled": true, "namespaces": ["123"]}}}))?;
+    let scc = rendered.get("SecurityContextConstraints", "tombolo-active-standby")?;
+    let snapshot =
+        "controller/src/infra/render/snapshots/tombolo_controller__infra__render__tests__an_active_standby_pair.snap";
+    let documents: Vec<Value> = serde_saphyr::from_multiple(&std::fs::read_to_string(repository(snapshot))?)?;
+    let pod = &documents[1][1]["template"]["spec"];
+    let capabilities = &pod["containers"][0]["securityContext"]["capabilities"];
+    assert_eq!(
+        [&capabilities["add"], &capabilities["drop"]],
+        [&scc["allowedCapabilities"], &scc["requiredDropCapabilities"]]
+    );
+    let is_allowed =
+        |volume: &Value| api::items(scc, "/volumes").iter().any(|kind| volume.get(text(kind, "")).is_some());
+    assert!(api::items(pod, "/volumes").iter().all(is_allowed));
+
+    let binding = rendered.get("RoleBinding", "tombolo-active-standby")?;
+    assert_eq!(
+        [&binding["metadata"]["namespace"], &binding["subjects"][0]["name"]],
+        ["123", "system:serviceaccounts:123"]
+    );
+    let role = rendered.get("ClusterRole", text(binding, "/roleRef/name"))?;
+    assert_eq!(role["rules"][0]["resourceNames"][0], scc["metadata"]["name"]);
     Ok(())
 }
