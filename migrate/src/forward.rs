@@ -18,7 +18,7 @@ use crate::{
     review::{Children, Review},
     scene::{self, DEPLOYMENT, DHCP_SERVER, PROXY_SERVER, Scene},
     site::{Site, status_of},
-    stores,
+    stores::{self, Ledger},
 };
 
 pub enum Outlook {
@@ -91,8 +91,8 @@ pub async fn prepare(site: &Site<'_>, scene: &Scene, hold: bool) -> Result<Outlo
         dhcp,
         hold,
     };
-    let mut holders = pool.recorded(site).await?;
-    let doubt = pool.complete(site, &mut holders).await?;
+    let (mut holders, mut ooois) = (stores::read_ledger(site).await?.holders, pool.logged(site).await?);
+    let doubt = pool.complete(site, &mut holders, &mut ooois).await?;
     site.tell(format_args!("will carry {}", pool.account(&holders, doubt.as_deref())));
     Ok(Outlook::Ready(Box::new(Move { pins: review.patch(), pool: Some(pool) })))
 }
@@ -100,7 +100,7 @@ pub async fn prepare(site: &Site<'_>, scene: &Scene, hold: bool) -> Result<Outlo
 pub async fn run(site: &Site<'_>, Move { pins, pool }: Move) -> Result<()> {
     site.wait_until_tombolo_stands_aside().await.context("nothing was changed")?;
     if let Some(pool) = &pool {
-        stores::write_note(site, &pool.recorded(site).await?).await?;
+        stores::write_note(site, &pool.logged(site).await?).await?;
     }
     site.assign(ServedBy::Oooi, pins, false).await?;
     let command = site.command();
@@ -121,12 +121,13 @@ async fn switch(site: &Site<'_>, pool: Option<&Pool>) -> Result<()> {
     let mut is_held = false;
     if let Some(pool) = pool {
         // A VM that got its first lease after the log was read shows up here, as known or as a doubt.
-        let mut holders = stores::read_note(site).await?;
-        let doubt = pool.complete(site, &mut holders).await?;
+        let (Ledger { shards, mut holders }, mut ooois) =
+            (stores::read_ledger(site).await?, stores::read_note(site).await?);
+        let doubt = pool.complete(site, &mut holders, &mut ooois).await?;
         is_held = doubt.is_some() && pool.hold;
         let inheritance = Inheritance { holders: &holders, term: pool.term, is_partial: is_held };
-        stores::write_note(site, &holders).await?;
-        stores::write_ledger(site, &inheritance, stores::read_ledger(site).await?.shards).await?;
+        stores::write_note(site, &ooois).await?;
+        stores::write_ledger(site, &inheritance, shards).await?;
         site.tell(format_args!("carried {}", pool.account(&holders, doubt.as_deref())));
     }
 
@@ -149,12 +150,12 @@ async fn switch(site: &Site<'_>, pool: Option<&Pool>) -> Result<()> {
 }
 
 impl Pool {
-    /// What servers have written down, the newest last: our ledger, an earlier attempt's note, oooi's log.
-    async fn recorded(&self, site: &Site<'_>) -> Result<Holders> {
-        let mut holders = stores::read_ledger(site).await?.holders;
-        let note = stores::read_note(site).await?;
-        if site.stated() != Some(ServedBy::Tombolo) {
-            leases::update(&mut holders, note);
+    /// What oooi's log says, now or at an earlier attempt.
+    async fn logged(&self, site: &Site<'_>) -> Result<Holders> {
+        let mut holders = stores::read_note(site).await?;
+        if site.stated() == Some(ServedBy::Tombolo) {
+            // That move was completed, so the ledger is newer.
+            holders.clear();
         }
         for pod in &self.pods {
             match stores::read_log(site, pod).await {
@@ -165,11 +166,15 @@ impl Pool {
         Ok(holders)
     }
 
-    /// Adds what VMs report. Returns why addresses may be in use that `holders` lacks.
-    async fn complete(&self, site: &Site<'_>, holders: &mut Holders) -> Result<Option<String>> {
+    /// Adds oooi's leases to those of the ledger, and what VMs report to both. Returns why addresses may be in use
+    /// that `holders` still lacks.
+    async fn complete(&self, site: &Site<'_>, holders: &mut Holders, ooois: &mut Holders) -> Result<Option<String>> {
+        leases::update(holders, ooois.clone());
+        let recorded = holders.clone();
         let instances = scene::list(VM_INSTANCE, VM_INSTANCE.everywhere(&site.options.client), "").await;
         let cards = instances.iter().flatten().flat_map(|(vm, instance)| Card::of(vm, instance, &self.attachments));
         let unknown = leases::complete(holders, &Vec::from_iter(cards), &self.dhcp);
+        ooois.extend(holders.iter().filter(|(address, _)| !recorded.contains_key(address)));
         if holders.len() > MAX_LEASES as usize {
             bail!("{} has {} leases, and a data plane holds at most {MAX_LEASES}", site.owner.key, holders.len());
         }

@@ -109,7 +109,7 @@ mod tests {
     }
 
     #[test]
-    fn the_last_whole_line_of_the_log_counts_and_no_guest_text_does() {
+    fn the_last_whole_message_of_the_log_counts_and_no_other_field_does() {
         let log = r#"time="t" level=info msg="found IP address 10.0.0.100 for MAC 02:00:00:00:00:01" prefix="plugins/range"
 time="t" level=info msg="found IP address 10.0.0.101 for MAC 02:00:00:00:00:02" prefix="plugins/range"
 time="t" level=info msg="found IP address 10.0.0.100 for MAC 02:00:00:00:00:03" prefix="plugins/range"

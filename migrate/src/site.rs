@@ -41,7 +41,12 @@ impl<'a> Site<'a> {
         }
         let site = |(key, infra): (&ObjectKey, &'a Value)| {
             let uid = infra["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
-            Self { options, owner: Owner::new(kinds::INFRA, key.clone(), uid), names: ObjectNames::of(&key.name), infra }
+            Self {
+                options,
+                owner: Owner::new(kinds::INFRA, key.clone(), uid),
+                names: ObjectNames::of(&key.name),
+                infra,
+            }
         };
         let is_chosen = |key| options.infra.as_ref().is_none_or(|chosen| chosen == key);
         Ok(scene.infras.iter().filter(|(key, _)| is_chosen(*key)).map(site).collect())
