@@ -47,6 +47,7 @@ impl Digest for Lease {
 }
 
 /// The deployed controller's side.
+#[derive(Clone)]
 pub(crate) struct Turn {
     api: Api<Object>,
     key: ObjectKey,
@@ -61,6 +62,11 @@ impl Turn {
         let cache =
             Watch::new(client, LEASE).within(namespace).named(NAME).start_with(move |_, _| on_change.notify_one());
         Self { api: LEASE.within(client, namespace), key: ObjectKey::new(namespace, NAME), cache, changed }
+    }
+
+    /// Without the right to read the Lease, the controller never starts, and must not pass for ready.
+    pub fn readiness(&self) -> Result<(), String> {
+        self.cache.is_synced().then_some(()).ok_or_else(|| format!("still looking for Lease {}", self.key))
     }
 
     /// Returns once no local controller runs. Expiry goes by this process's clock alone, since a laptop's may differ.

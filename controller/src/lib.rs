@@ -46,8 +46,9 @@ pub async fn run(options: Options, signalled: Shutdown) -> anyhow::Result<Ended>
     let (context, changes) = infra::Context::watch(options, Metrics::new(&mut registry));
     registry.register_collector(context.conditions());
     let context = Arc::new(context);
-    let watched = context.clone();
-    let monitor = monitor.serve(registry, move || watched.readiness(), shutdown.clone());
+    let (watched, asked) = (context.clone(), turn.clone());
+    let readiness = move || watched.readiness().and_then(|()| asked.as_ref().map_or(Ok(()), handover::Turn::readiness));
+    let monitor = monitor.serve(registry, readiness, shutdown.clone());
     let reconcile = async {
         let Some(turn) = turn else { return infra::run(context, changes, shutdown.clone()).await };
         if shutdown.run_until_cancelled(turn.begins()).await.is_some() {

@@ -1,17 +1,14 @@
-//! What the operator's admin chooses for every data plane. Each part is checked as it is parsed, since a change rolls
-//! every data plane at once.
+//! Each setting is checked as it is parsed, since a change rolls every data plane at once.
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use k8s_openapi::api::{
-    core::v1::{Affinity, Toleration},
-    scheduling::v1::PriorityClass,
-};
-use kube::{Api, Client};
+use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tombolo_api::value::parse_object_name;
 use tombolo_reconcile::quantity::millis;
+
+use super::{NodeSelector, PodAffinity, PodAnnotations, PodLabels, Resources, Strings, Tolerations};
 
 /// Labels and annotations of a pod that tombolo, the StatefulSet or Multus relies on. One that ends in `/` is a prefix.
 const RESERVED: [&str; 8] = [
@@ -24,76 +21,6 @@ const RESERVED: [&str; 8] = [
     "hostedcluster.densityops.com/",
     "k8s.v1.cni.cncf.io/",
 ];
-
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub image: String,
-    pub pull_policy: String,
-    /// Namespaces whose pods may scrape the data planes.
-    pub metrics_namespaces: Vec<String>,
-    pub pod: PodSettings,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PodSettings {
-    pub resources: Resources,
-    pub node_selector: NodeSelector,
-    pub tolerations: Tolerations,
-    pub affinity: PodAffinity,
-    pub priority_class: Option<String>,
-    pub labels: PodLabels,
-    pub annotations: PodAnnotations,
-    /// Secrets in each Infra's own namespace. None is copied there: that would hand the credentials to its tenants.
-    pub pull_secrets: Vec<String>,
-}
-
-impl PodSettings {
-    /// Each StatefulSet would delete its pod, and only then learn that the API server refuses the next.
-    pub(crate) async fn check_priority_class(&self, client: &Client) -> anyhow::Result<()> {
-        let Some(name) = &self.priority_class else { return Ok(()) };
-        match Api::<PriorityClass>::all(client.clone()).get_opt(name).await {
-            Ok(None) => anyhow::bail!("--dataplane-priority-class: there is no PriorityClass {name}"),
-            Ok(Some(_)) => {}
-            Err(error) => tracing::warn!(%error, "cannot tell whether PriorityClass {name} exists"),
-        }
-        Ok(())
-    }
-
-    /// A merge patch for a pod's spec, in which null stands for each field that was left alone.
-    pub(crate) fn spec(&self) -> Value {
-        let secrets: Vec<_> = self.pull_secrets.iter().map(|name| json!({"name": name})).collect();
-        json!({
-            "nodeSelector": self.node_selector.0,
-            "tolerations": (!self.tolerations.0.is_empty()).then_some(&self.tolerations.0),
-            "affinity": (self.affinity.0 != Affinity::default()).then_some(&self.affinity.0),
-            "priorityClassName": self.priority_class,
-            "imagePullSecrets": (!secrets.is_empty()).then_some(secrets),
-        })
-    }
-}
-
-type Strings = BTreeMap<String, String>;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Resources {
-    pub(crate) requests: Strings,
-    pub(crate) limits: Strings,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct NodeSelector(pub(crate) Strings);
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tolerations(pub(crate) Vec<Toleration>);
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PodAffinity(pub(crate) Affinity);
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PodLabels(pub(crate) Strings);
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PodAnnotations(pub(crate) Strings);
 
 impl FromStr for Resources {
     type Err = String;
