@@ -90,6 +90,12 @@ tests:
       - {series: 'tombolo_dhcp_pool_used{infra="bad"}', values: 90x20}
       - {series: 'tombolo_dhcp_pool_size{infra="roomy"}', values: 100x20}
       - {series: 'tombolo_dhcp_pool_used{infra="roomy"}', values: 89x20}
+      - {series: 'tombolo_dhcp_pool_size{infra="roomy", pod="standby"}', values: 100x20}
+      - {series: 'tombolo_dhcp_pool_used{infra="roomy", pod="standby"}', values: 99x20}
+      - {series: 'tombolo_dataplane_active{infra="roomy", pod="standby"}', values: 0x20}
+      - {series: 'tombolo_dataplane_active{infra="roomy"}', values: 1x20}
+      - {series: 'tombolo_dataplane_active{infra="bad"}', values: 1x20}
+      - {series: 'tombolo_dataplane_active{infra="no-dhcp"}', values: 1x20}
       - {series: 'tombolo_dhcp_pool_size{infra="no-dhcp"}', values: 0x20}
       - {series: 'tombolo_dhcp_pool_used{infra="no-dhcp"}', values: 0x20}
       - {series: 'tombolo_dhcp_drops_total{infra="bad", reason="pool_exhausted"}', values: 0x4 1x20}

@@ -99,7 +99,11 @@ groups:
   - name: tombolo-services
     rules:
       - alert: TomboloPoolNearlyFull
-        expr: max by (infra_namespace, infra) (tombolo_dhcp_pool_used / (tombolo_dhcp_pool_size > 0)) >= 0.9
+        expr: |
+          max by (infra_namespace, infra) (
+            tombolo_dhcp_pool_used / (tombolo_dhcp_pool_size > 0)
+              and on (infra_namespace, infra, pod) tombolo_dataplane_active == 1
+          ) >= 0.9
         for: 15m
         labels: {severity: warning}
         annotations:
