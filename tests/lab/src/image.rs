@@ -1,7 +1,7 @@
 //! Builds a one-layer OCI archive from programs on this machine, with no container engine.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::Cmd;
-use crate::layout::write;
+use crate::layout::{BIN, write};
 
 /// Numeric, so that the kubelet can check `runAsNonRoot`.
 const USER: &str = "65532:65532";
@@ -24,11 +24,8 @@ pub fn product(binary: &Path, name: &str, archive: &Path) -> Result<()> {
 
 pub(crate) fn toolbox(busybox: &Path, socat: &Path, name: &str, archive: &Path) -> Result<()> {
     let root = Root::new()?;
-    root.add_program(busybox, "bin/busybox")?;
+    root.add_busybox_from(busybox)?;
     root.add_program(socat, "bin/socat")?;
-    for applet in Cmd::new(busybox).arg("--list").run()?.lines().filter(|applet| *applet != "busybox") {
-        symlink("busybox", root.path("bin").join(applet))?;
-    }
     root.pack(name, json!({"User": USER, "Env": ["PATH=/bin"], "Cmd": ["/bin/sleep", "2147483647"]}), archive)
 }
 
@@ -44,25 +41,52 @@ pub fn qualified(name: &str) -> String {
 }
 
 /// An image's file system, while it is put together.
-struct Root(TempDir);
+pub struct Root(TempDir);
 
 impl Root {
-    fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         Ok(Self(TempDir::with_prefix("tombolo-image-")?))
     }
 
-    fn path(&self, inside: impl AsRef<Path>) -> PathBuf {
+    pub fn path(&self, inside: impl AsRef<Path>) -> PathBuf {
         let inside = inside.as_ref();
         self.0.path().join(inside.strip_prefix("/").unwrap_or(inside))
     }
 
-    fn add_program(&self, program: &Path, inside: &str) -> Result<()> {
+    /// With its shared libraries.
+    pub fn add_program(&self, program: &Path, inside: &str) -> Result<()> {
         self.add_file(program, Path::new(inside))?;
         // ldd fails on a static program, which needs nothing more.
         let listing = Cmd::new("ldd").arg(program).env("LD_LIBRARY_PATH", "").output()?.stdout;
         ensure!(!listing.contains("not found"), "{} lacks a shared library:\n{listing}", program.display());
         let mut libraries = listing.split_whitespace().filter(|word| word.starts_with('/')).map(Path::new);
         libraries.try_for_each(|library| self.add_file(library, library))
+    }
+
+    /// A shell and the usual commands, in `/bin`. For use inside a lab.
+    pub fn add_busybox(&self) -> Result<()> {
+        self.add_busybox_from(&Path::new(BIN).join("busybox"))
+    }
+
+    fn add_busybox_from(&self, busybox: &Path) -> Result<()> {
+        self.add_program(busybox, "bin/busybox")?;
+        for applet in Cmd::new(busybox).arg("--list").run()?.lines().filter(|applet| *applet != "busybox") {
+            symlink("busybox", self.path("bin").join(applet))?;
+        }
+        Ok(())
+    }
+
+    pub fn add_script(&self, script: &str, inside: &str) -> Result<()> {
+        write(self.path(inside), format!("#!/bin/sh\n{script}\n"))?;
+        Ok(fs::set_permissions(self.path(inside), fs::Permissions::from_mode(0o755))?)
+    }
+
+    /// Puts the image on the lab's node. `config` is that of an OCI image, such as `{"Env": ["PATH=/bin"]}`.
+    pub fn load(self, name: &str, config: Value) -> Result<()> {
+        let folder = TempDir::with_prefix("tombolo-archive-")?;
+        let archive = folder.path().join("image.tar");
+        self.pack(name, config, &archive)?;
+        crate::node::worker::import(&archive)
     }
 
     fn add_file(&self, source: &Path, inside: &Path) -> Result<()> {

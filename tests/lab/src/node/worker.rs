@@ -59,7 +59,7 @@ pub(super) fn join_cluster() -> Result<()> {
     })
 }
 
-fn import(archive: &Path) -> Result<()> {
+pub(crate) fn import(archive: &Path) -> Result<()> {
     ctr().args(["images", "import"]).arg(archive).run()?;
     Ok(fs::remove_file(archive)?)
 }
