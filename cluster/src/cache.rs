@@ -1,5 +1,5 @@
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     sync::Arc,
 };
 
@@ -22,8 +22,9 @@ pub trait Digest: PartialEq + Send + Sync + Sized + 'static {
 pub struct Cache<T>(Arc<RwLock<Contents<T>>>);
 
 struct Contents<T> {
-    items: HashMap<ObjectKey, Arc<T>>,
-    groups: HashMap<String, BTreeSet<ObjectKey>>,
+    items: HashMap<Arc<ObjectKey>, Arc<T>>,
+    /// Sorted. Most have one member, for which a tree would take many times the memory.
+    groups: HashMap<Box<str>, Vec<Arc<ObjectKey>>>,
     state: State,
 }
 
@@ -64,11 +65,11 @@ impl<T: Digest> Cache<T> {
     pub fn group(&self, name: &str) -> Vec<(ObjectKey, Arc<T>)> {
         let contents = self.0.read();
         let keys = contents.groups.get(name).into_iter().flatten();
-        keys.filter_map(|key| Some((key.clone(), contents.items.get(key)?.clone()))).collect()
+        keys.filter_map(|key| Some((ObjectKey::clone(key), contents.items.get(key)?.clone()))).collect()
     }
 
     pub fn all(&self) -> Vec<(ObjectKey, Arc<T>)> {
-        self.0.read().items.iter().map(|(key, item)| (key.clone(), item.clone())).collect()
+        self.0.read().items.iter().map(|(key, item)| (ObjectKey::clone(key), item.clone())).collect()
     }
 
     /// Returns the digests before and after, if they differ.
@@ -79,16 +80,24 @@ impl<T: Digest> Cache<T> {
         }
         let old = contents.items.remove(key);
         for group in old.iter().flat_map(|old| old.groups(key)) {
-            if contents.groups.get_mut(&group).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                contents.groups.remove(&group);
+            let Some(keys) = contents.groups.get_mut(group.as_str()) else { continue };
+            if let Ok(place) = keys.binary_search_by(|member| member.as_ref().cmp(key)) {
+                keys.remove(place);
+            }
+            if keys.is_empty() {
+                contents.groups.remove(group.as_str());
             }
         }
         let new = new.map(Arc::new);
         if let Some(new) = &new {
-            for group in new.groups(key) {
-                contents.groups.entry(group).or_default().insert(key.clone());
+            let key = Arc::new(key.clone());
+            for group in new.groups(&key) {
+                let keys = contents.groups.entry(group.into()).or_default();
+                if let Err(place) = keys.binary_search(&key) {
+                    keys.insert(place, key.clone());
+                }
             }
-            contents.items.insert(key.clone(), new.clone());
+            contents.items.insert(key, new.clone());
         }
         Some([old, new])
     }
@@ -115,12 +124,42 @@ impl<T: Digest, F: Fn(&ObjectKey, [Option<&T>; 2]) + Send + Sync> Sink for (Cach
 
     fn keep_only(&self, kept: &HashSet<ObjectKey>) {
         let (Cache(contents), _) = self;
-        let gone: Vec<_> = contents.read().items.keys().filter(|key| !kept.contains(key)).cloned().collect();
+        let gone: Vec<_> = contents.read().items.keys().filter(|key| !kept.contains(key.as_ref())).cloned().collect();
         gone.iter().for_each(|key| self.put(key, None));
     }
 
     fn set_state(&self, state: State) {
         let (Cache(contents), _) = self;
         contents.write().state = state;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(PartialEq)]
+    struct Member(&'static str);
+
+    impl Digest for Member {
+        fn read(_: &ObjectKey, _: &Value) -> Option<Self> {
+            None
+        }
+
+        fn groups(&self, _: &ObjectKey) -> Vec<String> {
+            self.0.chars().map(String::from).collect()
+        }
+    }
+
+    #[test]
+    fn groups_follow_their_members_in_order_and_go_with_the_last() {
+        let cache = Cache::new();
+        let set = |name, groups: Option<_>| cache.set(&ObjectKey::new("", name), groups.map(Member)).is_some();
+        let members = |group| cache.group(group).into_iter().map(|(key, _)| key.name).collect::<String>();
+        assert!(set("c", Some("xx")) && set("a", Some("xy")) && set("b", Some("x")) && !set("b", Some("x")));
+        assert_eq!(["x", "y"].map(members), ["abc", "a"]);
+        assert!(set("a", Some("z")) && set("c", None));
+        assert_eq!(["x", "y", "z"].map(members), ["b", "", "a"]);
+        assert_eq!(cache.0.read().groups.len(), 2);
     }
 }

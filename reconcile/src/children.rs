@@ -219,7 +219,8 @@ impl Children {
 
     async fn write(&self, kind: Kind, key: &ObjectKey, object: &Value) -> Result<Value, kube::Error> {
         self.metrics.writing(kind, "apply");
-        let params = PatchParams::apply(MANAGER).force().validation_strict();
+        // An apply refuses unknown fields in any case. Strictness would parse it again, for repeated keys that it cannot have.
+        let params = PatchParams::apply(MANAGER).force().validation_ignore();
         let live = kind.within(&self.client, &key.namespace).patch(&key.name, &params, &Patch::Apply(object)).await?;
         tracing::info!(kind = kind.name, object = %key, "applied");
         Ok(live.into())
