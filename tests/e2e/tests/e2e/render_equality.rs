@@ -30,7 +30,7 @@ fn render_equals_what_the_controller_applies_and_foretells_an_edit() -> Result<(
     }
     let rendered = assert_applied(&site, &infra, &scenery)?;
     let policies = items(&rendered, "/items").iter().filter(|object| object["kind"] == "NetworkPolicy");
-    assert_eq!(policies.count(), 5, "the data plane's own, and one for each backend");
+    assert_eq!(policies.count(), 4, "its own, and one for each backend that has a selector");
 
     for (edit, verdict, replaces) in [
         (json!({"infraComponents": {"dhcp": {"leaseTime": "2h"}}}), "safe, and replaces no pod", false),
