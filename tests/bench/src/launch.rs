@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use tombolo_lab::host::{self, Tools};
 
-use crate::{PARTS, Part, Row, part, table};
+use crate::{PARTS, Part, Row, part, publish, table};
 
 /// Measures speed and memory beside other servers. docs/performance.md has the method.
 #[derive(clap::Parser)]
@@ -25,6 +25,9 @@ pub struct Options {
     /// Print a list of {row, unit, ours, peer, peerName, ratio, goal, met} in place of the table
     #[arg(long)]
     json: bool,
+    /// Write the results into docs/performance.md and its chart
+    #[arg(long, conflicts_with = "quick")]
+    publish: bool,
     /// Measure this tombolo binary [default: a new release build]
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
@@ -71,6 +74,9 @@ pub fn run(options: &Options) -> Result<()> {
         println!("{}", serde_json::to_string_pretty(&rows)?);
     } else if !rows.is_empty() {
         print!("{}", table::render(&rows));
+    }
+    if options.publish {
+        publish::publish(&results)?;
     }
     outcome
 }

@@ -1,10 +1,13 @@
 //! `cargo xtask bench`. `docs/performance.md` has the method and the results.
 //!
 //! Each [`Part`] runs in a lab of its own, and returns rows.
-#![allow(dead_code)]
 
+mod chart;
+mod control;
+mod dataplane;
 mod launch;
 mod part;
+mod publish;
 mod row;
 mod samples;
 mod table;
@@ -18,7 +21,17 @@ use part::{Part, Setting};
 use row::{Goal, Row};
 
 /// In the order in which they run.
-const PARTS: &[Part] = &[];
+const PARTS: &[Part] = &[
+    dataplane::JOURNAL,
+    dataplane::LEDGER,
+    dataplane::DNS,
+    dataplane::PROXY,
+    dataplane::STANDALONE,
+    dataplane::POD,
+    control::ADMISSION,
+    control::CONTROLLER,
+    control::FOOTPRINT,
+];
 
 fn main() -> ExitCode {
     if let Some(code) = tombolo_lab::run_stage_if_asked() {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use tombolo_lab::Cmd;
 use tombolo_lab::host::Form;
 
 use crate::{PARTS, Row};
@@ -37,6 +38,21 @@ impl Setting {
     /// One value for a full run, and another for `--quick`.
     pub fn pick<T>(&self, full: T, quick: T) -> T {
         if self.quick { quick } else { full }
+    }
+
+    /// A program from the part's packages.
+    pub fn program(&self, name: &str) -> Cmd {
+        self.with_libraries(Cmd::new(self.path_of(name)))
+    }
+
+    pub fn path_of(&self, program: &str) -> PathBuf {
+        let [system, user] = ["usr/sbin", "usr/bin"].map(|folder| self.peers.join(folder).join(program));
+        if user.exists() { user } else { system }
+    }
+
+    pub fn with_libraries(&self, command: Cmd) -> Cmd {
+        let folder = |top| format!("{}/{top}/{}-linux-gnu", self.peers.display(), std::env::consts::ARCH);
+        command.env("LD_LIBRARY_PATH", ["usr/lib", "lib"].map(folder).join(":"))
     }
 
     /// Measures, and prints the rows for the process that launched the lab.

@@ -8,8 +8,6 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
-pub const MIB: f64 = 1024.0 * 1024.0;
-
 /// User and kernel time of all its threads, those that have ended included.
 pub fn cpu(pid: Pid) -> Result<Duration> {
     let time = clock_getcpuclockid(pid).and_then(|clock| clock.now());

@@ -1,0 +1,52 @@
+//! The data plane beside Kea, dnsmasq, Unbound, HAProxy and nginx.
+
+mod callers;
+mod dhcp;
+mod dns;
+mod ledger;
+mod proxy;
+mod relay_agent;
+mod server;
+mod size;
+mod wiring;
+
+use tombolo_lab::host::Form;
+
+use crate::Part;
+
+pub const JOURNAL: Part = Part {
+    name: "journal",
+    suite: "dhcp",
+    form: Form::Bare,
+    packages: &["kea-dhcp4-server", "kea-admin", "dnsmasq-base"],
+    measure: dhcp::measure,
+};
+
+pub const LEDGER: Part =
+    Part { name: "ledger", suite: "dhcp", form: Form::Whole, packages: &[], measure: ledger::measure };
+
+pub const DNS: Part = Part {
+    name: "dns",
+    suite: "dns",
+    form: Form::Bare,
+    packages: &["unbound", "dnsmasq-base", "dnsperf"],
+    measure: dns::measure,
+};
+
+pub const PROXY: Part = Part {
+    name: "proxy",
+    suite: "proxy",
+    form: Form::Bare,
+    packages: &["haproxy", "nginx", "libnginx-mod-stream"],
+    measure: proxy::measure,
+};
+
+pub const STANDALONE: Part = Part {
+    name: "standalone",
+    suite: "size",
+    form: Form::Bare,
+    packages: &["kea-dhcp4-server", "unbound", "haproxy"],
+    measure: size::standalone,
+};
+
+pub const POD: Part = Part { name: "pod", suite: "size", form: Form::Whole, packages: &[], measure: size::pod };

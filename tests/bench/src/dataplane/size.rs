@@ -1,0 +1,71 @@
+//! What a data plane costs while it does nothing, and the size of the image.
+
+use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Result, ensure};
+use tombolo_lab::layout::{BIN, IMAGE, hosted_name};
+use tombolo_lab::{Cmd, Lab, image};
+
+use super::callers::Callers;
+use super::relay_agent::RelayAgent;
+use super::server::Program::{self, HaProxy, Kea, Tombolo, Unbound};
+use super::server::forget_leases;
+use super::wiring::{DNS, wired};
+use super::{dns, ledger};
+use crate::samples::{alternate, median};
+use crate::{Goal, Row, Setting, usage};
+
+const PEERS: &str = "Kea + Unbound + HAProxy";
+const GOAL: Goal = Goal::AtMost(10.0);
+
+pub fn standalone(setting: &Setting) -> Result<Vec<Row>> {
+    let sets: [&[Program]; 2] = [&[Tombolo], &[Kea, Unbound, HaProxy]];
+    let [ours, peers] = alternate(setting.pick(3, 1), sets, |programs| at_rest(setting, programs))?;
+    let (ours, peers) = (median(&ours, |rss| *rss), median(&peers, |rss| *rss));
+
+    let archive = env::temp_dir().join("image.tar");
+    image::product(&Path::new(BIN).join("tombolo"), IMAGE, &archive)?;
+    Cmd::new("gzip").arg(&archive).run()?;
+    let compressed = fs::metadata(archive.with_extension("tar.gz"))?.len() as f64 / 1e6;
+    Ok(vec![
+        Row::new("At rest, standalone: memory", "MiB", ours).beside(PEERS, peers).goal(GOAL),
+        Row::new("Image, with gzip", "MB", compressed).goal(Goal::AtMost(15.0)),
+    ])
+}
+
+/// After each service has been used once, since code that has never run is not resident.
+fn at_rest(setting: &Setting, programs: &[Program]) -> Result<f64> {
+    wired(|wiring| {
+        forget_leases()?;
+        let cores = [wiring.cores.load, wiring.cores.server];
+        let servers = programs.iter().map(|it| it.start_on(&cores, setting, wiring)).collect::<Result<Vec<_>>>()?;
+        let mut agent = RelayAgent::open()?;
+        agent.wait_for_server().and_then(|()| agent.lease(1, 1))?;
+        servers.iter().try_for_each(dns::wait_for)?;
+        Callers::new()?.wait_for_proxy()?;
+        sleep(Duration::from_secs(1));
+        servers.iter().map(|server| server.rss()).sum()
+    })
+}
+
+pub fn pod(setting: &Setting) -> Result<Vec<Row>> {
+    let lab = Lab::shared()?;
+    let (site, vm, mut agent) = ledger::serve(&lab)?;
+    agent.lease(1, 1)?;
+    vm.set_nameserver(DNS)?;
+    let reply = vm.curl([format!("https://{}:6443/readyz", hosted_name("api"))]).run()?;
+    ensure!(reply == "ok", "through DNS and the proxy, the API server said {reply}");
+
+    let (pid, rest) = (site.dataplane(0).pid()?, Duration::from_secs(setting.pick(20, 3)));
+    let before = usage::cpu(pid)?;
+    sleep(rest);
+    let millicores = (usage::cpu(pid)? - before).div_duration_f64(rest) * 1e3;
+    Ok(vec![
+        Row::new("At rest, in a pod: memory", "MiB", usage::rss(pid)?).goal(GOAL),
+        Row::new("At rest, in a pod: memory that pods on a node do not share", "MiB", usage::memory(pid, "RssAnon")?),
+        Row::new("At rest, in a pod: CPU", "millicores", millicores),
+    ])
+}
