@@ -24,6 +24,9 @@ use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tombolo_process::Shutdown;
 
+/// A pod with no CPU limit sees every core of its node, and each thread costs memory in every data plane.
+const MAX_THREADS: usize = 8;
+
 /// Puts DHCP, split-horizon DNS and an SNI proxy on an isolated VLAN, so that VMs reach their hosted control plane.
 #[derive(Parser)]
 #[command(name = "tombolo", version)]
@@ -103,7 +106,12 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
     // Fails only if a provider is installed already.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no C++ toolchain")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(cores.min(MAX_THREADS))
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")?;
     let result = runtime.block_on(work);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
