@@ -8,14 +8,15 @@ use super::{
 };
 
 pub const NAME: &str = "nmstate-handler";
-const DBUS: &str = "/run/dbus/system_bus_socket";
+/// The folder and not the socket in it, which a restart of D-Bus replaces.
+const DBUS: &str = "/run/dbus";
 
 pub fn render(scene: &Scene<'_>) -> Vec<Rendered> {
     let handler = json!({
         "command": ["manager"],
         "env": [
             from_field("NODE_NAME", "spec.nodeName"),
-            {"name": "NMSTATE_INSTANCE_NODE_LOCK_FILE", "value": "/var/k8s_nmstate/handler_lock"},
+            {"name": "NMSTATE_INSTANCE_NODE_LOCK_FILE", "value": "/run/nmstate-handler/lock"},
             // It would take a port of the node, and has nothing to count.
             {"name": "METRICS_BIND_ADDRESS", "value": "0"},
         ],
@@ -25,7 +26,7 @@ pub fn render(scene: &Scene<'_>) -> Vec<Rendered> {
         "securityContext": privileged(),
         "volumeMounts": [
             mount("dbus", DBUS),
-            mount("lock", "/var/k8s_nmstate"),
+            mount("lock", "/run/nmstate-handler"),
             mount("ovs", "/run/openvswitch"),
             mount("links", "/etc/systemd/network"),
         ],
@@ -35,8 +36,8 @@ pub fn render(scene: &Scene<'_>) -> Vec<Rendered> {
         "dnsPolicy": "Default",
         "containers": [scene.container("handler", &scene.settings.nmstate_handler_image, handler)],
         "volumes": [
-            {"name": "dbus", "hostPath": {"path": DBUS, "type": "Socket"}},
-            node_folder("lock", "/var/k8s_nmstate"),
+            node_folder("dbus", DBUS),
+            node_folder("lock", "/run/nmstate-handler"),
             node_folder("ovs", "/run/openvswitch"),
             node_folder("links", "/etc/systemd/network"),
         ],
