@@ -9,6 +9,7 @@ mod inputs;
 mod leases;
 mod logging;
 mod migrate;
+mod options;
 mod output;
 mod plugin;
 mod render;
@@ -47,9 +48,11 @@ enum Command {
     Webhook(webhook::Args),
     /// Run a data plane for each Infra in the cluster.
     Controller(Box<controller::Args>),
+    /// Run the controller of an optional kind.
+    Option(options::Args),
     /// Serve one VLAN, in a pod or standalone.
     Dataplane(dataplane::Args),
-    /// Check Infra manifests by the webhook's offline rules. Exits 0 if valid, 1 if invalid, 2 if unusable.
+    /// Check manifests by the webhook's offline rules. Exits 0 if valid, 1 if invalid, 2 if unusable.
     Validate(validate::Args),
     /// Check that the installed webhook and controller work, as `helm test` does. Exits 1 if not.
     SelfTest(self_test::Args),
@@ -58,7 +61,7 @@ enum Command {
     /// Print what the controller would apply, or what an edit would change. Exits as validate does.
     Render(Box<render::Args>),
     /// Print the CustomResourceDefinitions.
-    Crds,
+    Crds(crds::Args),
     /// Print a completion script for a shell.
     Completions(completions::Args),
 }
@@ -75,12 +78,13 @@ fn main() -> ExitCode {
         Command::Leases(args) => return inquire(leases::run(args)),
         Command::Webhook(args) => serve(&logging, |shutdown| webhook::run(args, shutdown)),
         Command::Controller(args) => serve(&logging, |shutdown| controller::run(*args, shutdown)),
+        Command::Option(args) => serve(&logging, |shutdown| options::run(args, shutdown)),
         Command::Dataplane(args) => serve(&logging, |shutdown| dataplane::run(args, shutdown)),
         Command::Validate(args) => return validate::run(&args),
         Command::SelfTest(args) => serve(&logging, |shutdown| self_test::run(args, shutdown)),
         Command::Migrate(args) => serve(&logging, |shutdown| migrate::run(args, shutdown)),
         Command::Render(args) => return render::run(*args),
-        Command::Crds => crds::run(),
+        Command::Crds(args) => crds::run(&args),
         Command::Completions(args) => completions::run(&args, Cli::command()),
     };
     result.map_or_else(|error| output::fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)

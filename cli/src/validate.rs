@@ -2,12 +2,13 @@ use std::{path::PathBuf, process::ExitCode};
 
 use tombolo_api::{
     field::FieldPath,
-    manifest::{Batch, Checked},
+    manifest::{Batch, Checked, Document},
     value::parse_label,
 };
 
 use crate::{
     inputs::Inputs,
+    options,
     output::{self, Format, tell},
 };
 
@@ -22,7 +23,7 @@ pub struct Args {
     /// The stored objects, to check the files as updates of them: `kubectl get infra -o yaml`.
     #[arg(long, env = "TOMBOLO_OLD", value_name = "FILE")]
     old: Vec<PathBuf>,
-    /// Print the Infras with their defaults, if all are valid.
+    /// Print the objects with their defaults, if all are valid.
     #[arg(short, long, env = "TOMBOLO_OUTPUT", value_enum)]
     output: Option<Format>,
     /// The namespace of objects that name none.
@@ -34,10 +35,14 @@ pub fn run(args: &Args) -> ExitCode {
     let (new, old) = (Inputs::read(&args.files), Inputs::read(&args.old));
     let mut failures = [new.failures, old.failures].concat();
     let batch = Batch::new(&args.namespace, &new.documents, &old.documents);
-    if failures.is_empty() && !args.old.is_empty() && !batch.has_stored() {
+    let is_optional = |(_, document): &(_, Document)| options::KINDS.iter().any(|kind| document.is_meant_as(kind));
+    if failures.is_empty() && !args.old.is_empty() && !batch.has_stored() && !old.documents.iter().any(is_optional) {
         failures.push("error: found no Infra in --old".to_owned());
     }
-    let checked = batch.check();
+    let mut checked = batch.check();
+    checked.extend(
+        options::KINDS.iter().flat_map(|kind| options::check(kind, &args.namespace, &new.documents, &old.documents)),
+    );
     if failures.is_empty() && checked.is_empty() {
         failures.push(format!("error: found no Infra among {} objects", new.documents.len()));
     }
@@ -47,26 +52,27 @@ pub fn run(args: &Args) -> ExitCode {
     if !failures.is_empty() {
         return UNUSABLE.into();
     }
-    if checked.iter().any(|infra| !infra.findings.errors.is_empty()) {
+    if checked.iter().any(|it| !it.findings.errors.is_empty()) {
         return INVALID.into();
     }
     let Some(format) = args.output else { return ExitCode::SUCCESS };
-    let objects: Vec<_> = checked.into_iter().map(|infra| infra.defaulted).collect();
+    let objects: Vec<_> = checked.into_iter().map(|it| it.defaulted).collect();
     output::print_objects(&objects, format)
         .map_or_else(|error| output::fail(&error, UNUSABLE.into()), |()| ExitCode::SUCCESS)
 }
 
-fn report(infra: &Checked<'_>) {
-    report_findings(infra);
-    if infra.findings.errors.is_empty() {
-        tell(format_args!("{}:{}: Infra {} is valid", infra.file, infra.document.line(&FieldPath::ROOT), infra.key));
+fn report(checked: &Checked<'_>) {
+    report_findings(checked);
+    let Checked { file, document, kind, key, findings, .. } = checked;
+    if findings.errors.is_empty() {
+        tell(format_args!("{file}:{}: {kind} {key} is valid", document.line(&FieldPath::ROOT)));
     }
 }
 
-pub fn report_findings(infra: &Checked<'_>) {
+pub fn report_findings(Checked { file, document, kind, key, findings, .. }: &Checked<'_>) {
     let say = |path: &FieldPath, level: &str, text: String| {
-        tell(format_args!("{}:{}: {level}: Infra {}: {text}", infra.file, infra.document.line(path), infra.key));
+        tell(format_args!("{file}:{}: {level}: {kind} {key}: {text}", document.line(path)));
     };
-    infra.findings.errors.iter().for_each(|error| say(&error.path, "error", error.to_string()));
-    infra.findings.warnings.iter().for_each(|warning| say(&warning.path, "warning", warning.to_string()));
+    findings.errors.iter().for_each(|error| say(&error.path, "error", error.to_string()));
+    findings.warnings.iter().for_each(|warning| say(&warning.path, "warning", warning.to_string()));
 }

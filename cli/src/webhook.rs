@@ -113,7 +113,7 @@ pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
             shared_attachment_namespaces,
             ranges,
         }),
-        optional_kinds: &[],
+        optional_kinds: crate::options::KINDS,
         shutdown_delay: Duration::from_secs(args.shutdown_delay),
     };
     tombolo_webhook::run(options, shutdown).await

@@ -2,6 +2,7 @@
 
 mod change;
 mod infra;
+mod optional;
 
 use std::{
     fs,
@@ -71,9 +72,11 @@ fn render(args: Args) -> anyhow::Result<bool> {
     ensure!(failures.is_empty(), "nothing was rendered");
 
     let previous = (!args.previous.is_empty()).then_some(old.documents.as_slice());
-    let Ok(all) = infra::render(&args.namespace, &new.documents, previous, &args.settings.into()) else {
+    let Ok(mut all) = infra::render(&args.namespace, &new.documents, previous, &args.settings.into()) else {
         return Ok(false);
     };
+    let Ok(optional) = optional::render(&args.namespace, &new.documents, previous) else { return Ok(false) };
+    all.extend(optional);
     if all.is_empty() {
         bail!("found no Infra among {} objects", new.documents.len());
     }

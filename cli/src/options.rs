@@ -1,0 +1,53 @@
+//! The optional kinds. This is the one place that names them.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    net::SocketAddr,
+};
+
+use tombolo_api::{
+    manifest::{Checked, Document, check_optional},
+    optional::OptionalKind,
+};
+use tombolo_network_addons as network_addons;
+use tombolo_process::Shutdown;
+use tombolo_reconcile::optional::run as control;
+
+pub const KINDS: &[OptionalKind] = &[network_addons::KIND];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve /metrics, /healthz and /readyz.
+    #[arg(long, env = "TOMBOLO_METRICS_LISTEN", global = true, value_name = "ADDR", default_value = "0.0.0.0:8080")]
+    metrics_listen: SocketAddr,
+    #[command(subcommand)]
+    kind: Kind,
+}
+
+#[derive(clap::Subcommand)]
+enum Kind {
+    /// Install Multus, the bridge plugin and the other add-ons that a NetworkAddonsConfig names.
+    NetworkAddons(Box<network_addons::Settings>),
+}
+
+pub async fn run(Args { metrics_listen, kind }: Args, shutdown: Shutdown) -> anyhow::Result<()> {
+    let client = crate::connect().await?;
+    match kind {
+        Kind::NetworkAddons(settings) => {
+            control(client, metrics_listen, shutdown, |shell| {
+                network_addons::controller::Addons::watch(shell, *settings)
+            })
+            .await
+        }
+    }
+}
+
+/// The manifests of one kind among `new`, each as an update of its namesake among `old`.
+pub fn check<'a>(
+    kind: &OptionalKind,
+    namespace: &str,
+    new: &'a [(String, Document)],
+    old: &[(String, Document)],
+) -> Vec<Checked<'a>> {
+    check_optional(kind, namespace, new, old, RandomState::new().hash_one(kind.name))
+}
