@@ -48,7 +48,11 @@ const WEBHOOK_AT_HOME: &str = "
     secrets                                          create
     secrets=tombolo-webhook-ca                       get list watch update";
 
-fn listed(table: &str) -> BTreeSet<String> {
+/// Another test may have switched one on.
+const WEBHOOK_WITH_OPTIONS: &str = "
+    networks.operator.openshift.io=cluster           get";
+
+pub fn listed(table: &str) -> BTreeSet<String> {
     let rows = table.lines().filter_map(|row| row.trim().split_once(' '));
     rows.flat_map(|(resource, verbs)| verbs.split_whitespace().map(move |verb| format!("{verb} {resource}"))).collect()
 }
@@ -82,7 +86,11 @@ fn the_service_accounts_have_exactly_the_listed_rights() -> Result<()> {
         ("tombolo-webhook", "kube-node-lease", WEBHOOK),
         ("tombolo-webhook", CHART_NAMESPACE, &format!("{WEBHOOK}{WEBHOOK_AT_HOME}")),
     ] {
-        assert_eq!(&rights(account, namespace)? - &everyones, listed(table), "{account} in {namespace}");
+        let mut found = &rights(account, namespace)? - &everyones;
+        if account == "tombolo-webhook" {
+            found = &found - &listed(WEBHOOK_WITH_OPTIONS);
+        }
+        assert_eq!(found, listed(table), "{account} in {namespace}");
     }
     Ok(())
 }

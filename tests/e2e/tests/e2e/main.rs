@@ -4,6 +4,9 @@
 
 #[path = "../../../cases/admission.rs"]
 mod admission_cases;
+mod addons_admission;
+mod addons_lifecycle;
+mod addons_scene;
 mod admission_kubectl;
 mod admission_rights;
 mod admission_rules;
