@@ -12,6 +12,7 @@ mod run;
 mod scene;
 mod traffic;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -54,8 +55,8 @@ fn soak(options: &Options) -> Result<()> {
     ensure!((least..=most).contains(&length), "--duration {duration}: it must be from 30s to 7d");
     let plan = Plan::new(*seed, length);
     if options.plan {
-        plan.opening.iter().for_each(|action| println!("{action:?}"));
-        plan.steps.iter().for_each(|step| println!("{step}"));
+        // The reader may be `head`.
+        let _ = write!(std::io::stdout(), "{plan}");
         return Ok(());
     }
 

@@ -86,12 +86,6 @@ pub struct Step {
     pub action: Action,
 }
 
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "+{:.1?} {:?}", self.pause, self.action)
-    }
-}
-
 #[derive(Debug, PartialEq)]
 pub struct Plan {
     /// Before the clock starts.
@@ -117,6 +111,13 @@ impl Plan {
             steps.push(Step { pause: Duration::ZERO, action: Action::Checkpoint });
         }
         Self { opening, steps, rounds, allowance: (duration / rounds).mul_f64(SLACK) }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.opening.iter().try_for_each(|action| writeln!(f, "{action:?}"))?;
+        self.steps.iter().try_for_each(|Step { pause, action }| writeln!(f, "+{pause:.1?} {action:?}"))
     }
 }
 

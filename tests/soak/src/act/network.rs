@@ -29,17 +29,15 @@ pub const LOSSES: [Loss; 4] = [
 
 impl Loss {
     fn rules(self, table: &str) -> String {
-        let chain = |hook, percent| {
+        let chain = |hook, percent, fate| {
             let device = self.interface;
-            let rule = format!("numgen random mod 101 < {percent} counter drop");
-            let rule = if percent == 100 { "counter drop" } else { &rule };
+            let rule = format!("numgen random mod 100 offset 1 <= {percent} counter {fate}");
             format!("chain on_{hook} {{ type filter hook {hook} device {device} priority 0; {rule}; }}\n")
         };
-        format!(
-            "table netdev {table} {{\n{}{}}}\n",
-            chain("ingress", self.percent_in),
-            chain("egress", self.percent_out)
-        )
+        // The kernel would tell TCP of a packet dropped on its way out, and TCP would give up after 8 s. A network
+        // does not tell, so such a packet leaves with an EtherType that nobody reads.
+        let outgoing = chain("egress", self.percent_out, "ether type set 0x88b6");
+        format!("table netdev {table} {{\n{}{outgoing}}}\n", chain("ingress", self.percent_in, "drop"))
     }
 }
 

@@ -102,9 +102,7 @@ pub fn serve_upstream(vm: &Vm) -> Result<()> {
         let mut reply = Message::from_vec(buffer.get(..length).unwrap_or_default())?.into_response();
         let name = reply.queries.first().context("no question")?.name.clone();
         match name.to_ascii().strip_suffix(".upstream.test.").and_then(|number| number.parse().ok()) {
-            Some(number) => {
-                drop(reply.add_answer(Record::from_rdata(name, 3, RData::A(upstream_address(number).into()))))
-            }
+            Some(number) => reply.answers.push(Record::from_rdata(name, 3, RData::A(upstream_address(number).into()))),
             None => reply.metadata.response_code = ResponseCode::NXDomain,
         }
         Ok(socket.send_to(&reply.to_vec()?, from).map(drop)?)
