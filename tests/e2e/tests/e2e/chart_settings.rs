@@ -3,13 +3,16 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::api::{self, text};
-use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, Pod, RELEASE, Site, helm, kubectl};
+use tombolo_lab::{
+    CHART_NAMESPACE, Cmd, HostedCluster, Lab, Pod, Publishing, RELEASE, Site, helm, install_chart, kubectl,
+};
 
 use crate::chart_rbac::rights;
-use crate::chart_release::{idle_infra, upgrade};
+use crate::chart_release::idle_infra;
+use crate::hypershift_scene::{provisioning, wait_for_line};
 
 fn upgrade_to(values: &Value) -> Result<()> {
-    upgrade().arg("--values=-").stdin(values).run().map(drop)
+    install_chart().arg("--values=-").stdin(values).run().map(drop)
 }
 
 fn helm_test() -> Cmd {
@@ -19,6 +22,7 @@ fn helm_test() -> Cmd {
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn pod_settings_roll_the_data_plane_and_an_unwatched_one_is_left_alone() -> Result<()> {
+    drop(Lab::with_hypershift()?);
     let lab = Lab::exclusive()?;
     let (site, other) = (Site::new(&lab, "settings")?, lab.namespace("watched")?);
     let (home, pod) = (&site.namespace, site.dataplane(0));
@@ -40,7 +44,9 @@ fn pod_settings_roll_the_data_plane_and_an_unwatched_one_is_left_alone() -> Resu
         "podAnnotations": {"note": "$(HOME), \"quoted\""},
         "imagePullSecrets": [{"name": "one"}, {"name": "two"}],
     });
-    upgrade_to(&json!({"dataplane": dataplane, "watchNamespaces": [home.name(), other.name()]}))?;
+    upgrade_to(
+        &json!({"dataplane": dataplane, "watchNamespaces": [home.name(), other.name()], "unwatchedAction": "Warn"}),
+    )?;
     home.wait_ready(Site::INFRA)?;
     let running = pod.get()?;
     let resources = json!({"requests": {"cpu": "20m", "memory": "32Mi"}, "limits": {"memory": "512Mi"}});
@@ -51,6 +57,18 @@ fn pod_settings_roll_the_data_plane_and_an_unwatched_one_is_left_alone() -> Resu
     }
     assert_eq!(running["metadata"]["labels"]["team"], "007");
     assert_eq!(running["metadata"]["annotations"]["note"], dataplane["podAnnotations"]["note"]);
+
+    // One watch delivers the clusters in order, so the last one's line shows that the others were seen.
+    let outside = lab.namespace("unwatched")?;
+    let joining = json!({"infra": format!("{home}/{}", Site::INFRA)});
+    let stranger = HostedCluster::new(&outside, "stranger", Publishing::Route);
+    let warned = outside.applying(stranger.manifest(&joining)).output()?;
+    assert!(warned.success() && warned.stderr.contains("tombolo does not serve this namespace"), "{warned}");
+    HostedCluster::new(&outside, "own", Publishing::Route).create(&provisioning())?;
+    let guest = HostedCluster::new(&other, "guest", Publishing::Route);
+    guest.create(&joining)?;
+    wait_for_line(home, Site::INFRA, &guest, json!({}))?;
+    assert_eq!(api::items(&home.infra(Site::INFRA)?, "/status/clusters").len(), 1);
 
     // The Infra's namespace leaves the list, and its pod settings go too.
     let claims = || {
@@ -76,6 +94,7 @@ fn pod_settings_roll_the_data_plane_and_an_unwatched_one_is_left_alone() -> Resu
     assert!(!claimed.is_empty() && claims()? == claimed);
     assert_eq!(pod.uid()?, text(&running, "/metadata/uid"));
     site.vlan.vm()?.udhcpc()?;
+    assert_eq!(outside.kubectl(["get", "infras", "--output=name"]).run()?, "");
 
     kubectl(["delete", "validatingwebhookconfiguration", "tombolo"]).run()?;
     let failed = helm_test().output()?;

@@ -3,15 +3,13 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tombolo_lab::api::text;
-use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, Pod, Signal, Site};
-
-use crate::chart_release::upgrade;
+use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, Pod, Signal, Site, install_chart};
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_local_controller_takes_over_and_hands_back_after_ctrl_c_or_a_freeze() -> Result<()> {
     let lab = Lab::exclusive()?;
-    upgrade().arg("--set=dataplane.podLabels.from=chart").run()?;
+    install_chart().arg("--set=dataplane.podLabels.from=chart").run()?;
     let site = Site::new(&lab, "take-over")?;
     site.serve(&site.infra())?;
     let deployed = Pod::matching(CHART_NAMESPACE, "app.kubernetes.io/component=controller")?.remove(0);
@@ -33,7 +31,7 @@ fn a_local_controller_takes_over_and_hands_back_after_ctrl_c_or_a_freeze() -> Re
 
     let mut local = start()?;
     edit("2h")?;
-    assert!(local.printed().contains("applying"), "{}", local.printed());
+    assert!(local.printed().contains("my-cluster-dataplane-config"), "{}", local.printed());
     assert!(local.printed().contains("system:serviceaccount:tombolo-system:tombolo-controller"));
     let log = deployed.logs()?;
     assert!(log.lines().last().is_some_and(|line| line.contains("standing by")), "{log}");

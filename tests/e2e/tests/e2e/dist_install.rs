@@ -19,7 +19,7 @@ struct Applied(String);
 impl Applied {
     fn new(manifests: String, namespace: &str) -> Result<Self> {
         let applied = Self(manifests);
-        kubectl(["apply", "--server-side", "--force-conflicts", "--filename=-"]).stdin(&applied.0).run()?;
+        kubectl(["apply", "--server-side", "--filename=-"]).stdin(&applied.0).run()?;
         kubectl(["wait", "deployment", "--all", "--for=condition=Available", "--timeout=2m", "-n", namespace]).run()?;
         Ok(applied)
     }
