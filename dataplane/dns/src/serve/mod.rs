@@ -1,5 +1,6 @@
 //! The sockets that clients talk to.
 
+mod helper;
 mod outlet;
 pub mod tcp;
 pub mod udp;

@@ -1,11 +1,17 @@
 //! Each UDP socket has a thread that blocks in `recvmmsg`. A batch of queries then costs two system calls, and a busy
 //! proxy on the same runtime does not delay it.
+//!
+//! A thread whose batch is full calls a helper, which reads the same socket until it is empty, and may call one of its
+//! own. So a flood is spread over the cores, and a quiet server has one thread.
 
 use std::{
     io::{self, IoSlice, IoSliceMut},
     net::{Shutdown, SocketAddr, UdpSocket},
     os::fd::AsRawFd,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -23,7 +29,7 @@ use tokio::{runtime::Handle, sync::oneshot, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 use tombolo_net::{Endpoint, Side, Transport};
 
-use super::{Shared, outlet::Outlet};
+use super::{Shared, helper::Helper, outlet::Outlet};
 use crate::{
     forward::Waiting,
     metrics::Dropped,
@@ -35,6 +41,9 @@ const BATCH: usize = 32;
 /// For bursts. The kernel lowers it to `net.core.rmem_max` and `wmem_max`.
 const SOCKET_BUFFER: usize = 1 << 20;
 const ERROR_PAUSE: Duration = Duration::from_millis(10);
+/// Waking up costs more than answering does. So when queries come less than this far apart, a thread lets some gather.
+const BUSY_GAP: Duration = Duration::from_micros(25);
+const GATHER: Duration = Duration::from_micros(100);
 
 pub fn start(
     shared: &Arc<Shared>,
@@ -51,11 +60,13 @@ pub fn start(
     let outlet = Arc::new(Outlet::new(UdpSocket::from(socket), endpoint.side)?);
     let bound = outlet.socket.local_addr()?;
     let interrupt = Interrupt { outlet: outlet.clone(), stop: stop.clone() };
+    let runtime = Handle::current();
+    let helpers = runtime.metrics().num_workers() - 1;
     let worker =
-        Worker { shared: shared.clone(), outlet, side: endpoint.side, runtime: Handle::current(), overflows: 0 };
+        Worker { shared: shared.clone(), outlet, side: endpoint.side, runtime, stop, overflows: Arc::default() };
     let (running, ended) = oneshot::channel::<()>();
     thread::Builder::new().name("dns-udp".into()).spawn(move || {
-        worker.run(&stop);
+        worker.lead(helpers);
         drop(running);
     })?;
     let task = tokio::spawn(async move {
@@ -107,71 +118,105 @@ impl ReturnPath {
     }
 }
 
+#[derive(Clone)]
 struct Worker {
     shared: Arc<Shared>,
     outlet: Arc<Outlet>,
     side: Side,
     runtime: Handle,
+    stop: CancellationToken,
     /// The kernel's count of datagrams that found the socket's buffer full.
-    overflows: u32,
+    overflows: Arc<AtomicU32>,
+}
+
+/// One thread's buffers.
+struct Batch {
+    queries: Vec<[u8; MAX_DATAGRAM as usize]>,
+    received: Vec<(usize, Option<ReturnPath>)>,
+    out: Vec<u8>,
+    replies: Vec<(std::ops::Range<usize>, ReturnPath)>,
+    send_headers: MultiHeaders<SockaddrIn>,
+}
+
+impl Batch {
+    fn new() -> Self {
+        let (queries, send_headers) = (vec![[0; _]; BATCH], MultiHeaders::preallocate(BATCH, None));
+        Self { queries, received: Vec::new(), out: Vec::new(), replies: Vec::new(), send_headers }
+    }
 }
 
 impl Worker {
-    fn run(mut self, stop: &CancellationToken) {
-        let mut buffers = vec![[0; MAX_DATAGRAM as usize]; BATCH];
-        let mut send_headers = MultiHeaders::preallocate(BATCH, None);
-        let (mut received, mut replies, mut out) = (Vec::new(), Vec::new(), Vec::new());
-        loop {
-            let result = self.receive(&mut buffers, &mut received);
-            if stop.is_cancelled() {
-                return;
+    fn lead(self, helpers: usize) {
+        let (mut batch, mut helper, mut last) = (Batch::new(), self.helper(helpers), Instant::now());
+        while !self.stop.is_cancelled() {
+            let count = self.serve(&mut batch, MsgFlags::MSG_WAITFORONE);
+            let now = Instant::now();
+            let took = now - std::mem::replace(&mut last, now);
+            if count == BATCH {
+                helper.iter_mut().for_each(Helper::call);
+            } else if count > 2 && took < BUSY_GAP * count as u32 {
+                thread::sleep(GATHER);
             }
-            if result.is_err_and(|error| error != Errno::EINTR) {
-                self.count(Dropped::ReceiveFailed);
-                thread::sleep(ERROR_PAUSE);
-            }
-            let (responder, now) = (self.shared.responder.load(), Instant::now());
-            for (buffer, (length, path)) in buffers.iter().zip(received.drain(..)) {
-                let Some(path) = path else { continue };
-                let client = Client { address: path.client.ip().into(), side: self.side, transport: Transport::Udp };
-                let start = out.len();
-                match responder.respond(buffer.get(..length).unwrap_or_default(), client, now, &mut out) {
-                    Response::Ready => replies.push((start..out.len(), path)),
-                    Response::Later(waiting) => self.reply_later(waiting, path),
-                    Response::Nothing => {}
-                }
-            }
-            self.send(&mut send_headers, &out, &replies);
-            replies.clear();
-            out.clear();
         }
     }
 
-    /// Waits for datagrams, and lists the length and sender of each.
+    /// The first of a chain of `count`.
+    fn helper(&self, count: usize) -> Option<Helper> {
+        let (worker, others) = (self.clone(), count.checked_sub(1)?);
+        Some(Helper::new(move |calls| {
+            let (mut batch, mut helper) = (Batch::new(), worker.helper(others));
+            for () in calls {
+                while worker.serve(&mut batch, MsgFlags::MSG_DONTWAIT) == BATCH {
+                    helper.iter_mut().for_each(Helper::call);
+                }
+            }
+        }))
+    }
+
+    /// Answers one batch, and returns its size.
+    fn serve(&self, batch: &mut Batch, flags: MsgFlags) -> usize {
+        let Batch { queries, received, out, replies, send_headers } = batch;
+        let result = self.receive(queries, received, flags);
+        if self.stop.is_cancelled() {
+            return 0;
+        }
+        if result.is_err_and(|error| !matches!(error, Errno::EINTR | Errno::EAGAIN)) {
+            self.count(Dropped::ReceiveFailed);
+            thread::sleep(ERROR_PAUSE);
+        }
+        let (responder, now, count) = (self.shared.responder.load(), Instant::now(), received.len());
+        for (query, (length, path)) in queries.iter().zip(received.drain(..)) {
+            let Some(path) = path else { continue };
+            let client = Client { address: path.client.ip().into(), side: self.side, transport: Transport::Udp };
+            let start = out.len();
+            match responder.respond(query.get(..length).unwrap_or_default(), client, now, out) {
+                Response::Ready => replies.push((start..out.len(), path)),
+                Response::Later(waiting) => self.reply_later(waiting, path),
+                Response::Nothing => {}
+            }
+        }
+        self.send(send_headers, out, replies);
+        replies.clear();
+        out.clear();
+        count
+    }
+
+    /// Lists the length and sender of each datagram.
     fn receive<const N: usize>(
-        &mut self,
+        &self,
         buffers: &mut [[u8; N]],
         received: &mut Vec<(usize, Option<ReturnPath>)>,
+        flags: MsgFlags,
     ) -> nix::Result<()> {
         // Not reused: the kernel shortens each header's control buffer to what it wrote there.
         let mut headers = MultiHeaders::<SockaddrIn>::preallocate(BATCH, Some(nix::cmsg_space!(in_pktinfo, u32)));
         let mut slices: Vec<_> = buffers.iter_mut().map(|buffer| [IoSliceMut::new(buffer)]).collect();
-        for datagram in
-            recvmmsg(self.outlet.socket.as_raw_fd(), &mut headers, &mut slices, MsgFlags::MSG_WAITFORONE, None)?
-        {
+        for datagram in recvmmsg(self.outlet.socket.as_raw_fd(), &mut headers, &mut slices, flags, None)? {
             let mut asked = None;
             for control in datagram.cmsgs().into_iter().flatten() {
                 match control {
                     ControlMessageOwned::Ipv4PacketInfo(info) => asked = Some(info),
-                    ControlMessageOwned::RxqOvfl(total) => {
-                        let new = total.wrapping_sub(std::mem::replace(&mut self.overflows, total));
-                        // Datagrams queued from two cores can carry their counts out of order.
-                        self.shared
-                            .context
-                            .metrics
-                            .drops
-                            .add(Dropped::ReceiveOverflow, new.cast_signed().max(0) as usize);
-                    }
+                    ControlMessageOwned::RxqOvfl(total) => self.count_overflows(total),
                     _ => {}
                 }
             }
@@ -220,6 +265,14 @@ impl Worker {
                 context.metrics.drops.count(dropped);
             }
         });
+    }
+
+    /// Datagrams can carry their counts out of order, so only a rise is taken in.
+    fn count_overflows(&self, total: u32) {
+        let rise = |known: u32| (total.wrapping_sub(known).cast_signed() > 0).then_some(total);
+        if let Ok(known) = self.overflows.fetch_update(Relaxed, Relaxed, rise) {
+            self.shared.context.metrics.drops.add(Dropped::ReceiveOverflow, total.wrapping_sub(known) as usize);
+        }
     }
 
     fn count(&self, dropped: Dropped) {

@@ -179,3 +179,34 @@ async fn it_listens_on_an_address_that_is_not_there_yet_but_not_on_a_missing_dev
     let error = rig.dns.reload(Some(&rig.config)).await.unwrap_err().to_string();
     assert!(error.contains("on absent0: No such device"), "{error}");
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_flood_is_shared_with_a_second_thread_which_ends_with_the_server() {
+    let has_helper = || {
+        let name = |thread: std::fs::DirEntry| std::fs::read_to_string(thread.path().join("comm")).unwrap_or_default();
+        std::fs::read_dir("/proc/self/task").unwrap().flatten().any(|thread| name(thread) == "dns-helper\n")
+    };
+    let rig = Rig::start(&[]).await;
+    let (client, mut message) = (rig.udp(2).await, query(API, RecordType::A));
+    assert_eq!(data(&client.ask(&message).await), ["10.1.0.4"]);
+    assert!(!has_helper());
+
+    let mut with_id = |id| {
+        message.metadata.id = id;
+        message.to_vec().unwrap()
+    };
+    let burst: Vec<_> = (0..150).map(&mut with_id).collect();
+    until("a helper", async || {
+        let (had_helper, mut answered) = (has_helper(), BTreeSet::new());
+        for datagram in &burst {
+            client.0.send(datagram).await.unwrap();
+        }
+        for _ in &burst {
+            assert!(answered.insert(client.receive().await.metadata.id));
+        }
+        had_helper
+    })
+    .await;
+    rig.dns.shutdown().await;
+    until("the helper to end", async || !has_helper()).await;
+}
