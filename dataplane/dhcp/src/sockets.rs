@@ -17,6 +17,7 @@ use nix::{
 };
 use socket2::{Domain, Socket, Type};
 use tokio::{io::Interest, net::UdpSocket};
+use tombolo_net::socket_options::omit_checksums;
 
 use crate::{
     Metrics,
@@ -108,6 +109,8 @@ impl Port {
         // A floating address may come a moment later.
         socket.set_freebind_v4(true)?;
         socket.set_nonblocking(true)?;
+        // With offload, a packet that stays on the node never has its checksum finished, and clients that read from a
+        // raw socket drop it.
         omit_checksums(&socket)?;
         setsockopt(&socket, sockopt::RxqOvfl, &1)?;
         if setsockopt(&socket, sockopt::RcvBufForce, &RECEIVE_BUFFER).is_err() {
@@ -134,17 +137,4 @@ impl Port {
         }
         Ok(buffer.get(..length))
     }
-}
-
-/// With offload, a packet that stays on the node never has its checksum finished, and clients that read from a raw
-/// socket drop it. In IPv4, a UDP packet may have no checksum at all.
-#[allow(unsafe_code, reason = "neither nix nor socket2 has SO_NO_CHECK")]
-fn omit_checksums(socket: &Socket) -> io::Result<()> {
-    const SO_NO_CHECK: libc::c_int = 11;
-    let on: libc::c_int = 1;
-    let size = size_of_val(&on) as libc::socklen_t;
-    // SAFETY: the descriptor is open, and the pointer is to a live integer of the size given.
-    let result =
-        unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, SO_NO_CHECK, (&raw const on).cast(), size) };
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }

@@ -1,9 +1,10 @@
-//! What the DNS server and the proxy have in common.
+//! What the three servers have in common.
 
 mod endpoint;
 mod listeners;
 mod names;
 mod shares;
+pub mod socket_options;
 mod tally;
 
 pub use endpoint::{Devices, Endpoint, ListenError, ListenFailure, Side, Transport};

@@ -9,7 +9,7 @@ use tokio::{
 
 use crate::{
     metrics::Dropped,
-    ports::{self, Origin},
+    ports::{self, Next, Origin},
     resolver::Name,
     routes::Routes,
     workers::Pool,
@@ -39,23 +39,29 @@ pub enum Target {
 }
 
 impl Target {
-    pub async fn connect(&self, routes: &Routes, patience: Duration) -> Result<TcpStream, Dropped> {
+    pub async fn connect(&self, routes: &Routes, patience: Duration, next: Next) -> Result<TcpStream, Dropped> {
         match self {
-            Self::Address(address) => dial(*address, routes, patience).await,
-            Self::Name(name, port) => dial_any(name, *port, routes, Instant::now() + patience).await,
+            Self::Address(address) => dial(*address, routes, patience, next).await,
+            Self::Name(name, port) => dial_any(name, *port, routes, Instant::now() + patience, next).await,
             Self::Workers(pool) => pool.connect(Instant::now() + patience).await,
             Self::Missing => Err(Dropped::BackendMissing),
         }
     }
 }
 
-async fn dial_any(name: &Name, port: u16, routes: &Routes, deadline: Instant) -> Result<TcpStream, Dropped> {
+async fn dial_any(
+    name: &Name,
+    port: u16,
+    routes: &Routes,
+    deadline: Instant,
+    next: Next,
+) -> Result<TcpStream, Dropped> {
     let addresses = timeout_at(deadline, name.addresses()).await.unwrap_or_default();
     let mut failure = Dropped::BackendUnresolved;
     for (left, address) in (1..=addresses.len() as u32).rev().zip(addresses) {
         // One silent address must leave time for the others.
         let patience = deadline.saturating_duration_since(Instant::now()) / left;
-        match dial(SocketAddr::new(address, port), routes, patience).await {
+        match dial(SocketAddr::new(address, port), routes, patience, next).await {
             Ok(stream) => {
                 name.reached(address);
                 return Ok(stream);
@@ -67,32 +73,35 @@ async fn dial_any(name: &Name, port: u16, routes: &Routes, deadline: Instant) ->
     Err(failure)
 }
 
-async fn dial(address: SocketAddr, routes: &Routes, patience: Duration) -> Result<TcpStream, Dropped> {
+async fn dial(address: SocketAddr, routes: &Routes, patience: Duration, next: Next) -> Result<TcpStream, Dropped> {
     // Linux takes 0.0.0.0 to mean this host, and DNS filters answer with it.
     if routes.is_own(address) || address.ip().to_canonical().is_unspecified() {
         return Err(Dropped::Loop);
     }
-    dial_from(None, address, patience).await
+    dial_from(None, address, patience, next).await
 }
 
 pub async fn dial_from(
     origin: Option<Origin<'_>>,
     address: SocketAddr,
     patience: Duration,
+    next: Next,
 ) -> Result<TcpStream, Dropped> {
-    timeout(patience, ports::connect(origin, address)).await.map_err(|_| Dropped::BackendTimeout)?.map_err(|error| {
-        // Workers that are down would fill the log with their checks.
-        if origin.is_none() {
-            tracing::debug!(%address, %error, "cannot connect to a backend");
-        }
-        let errno = error.raw_os_error().map(Errno::from_raw);
-        let is_spent = matches!(errno, Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOBUFS | Errno::ENOMEM));
-        match error.kind() {
-            io::ErrorKind::ConnectionRefused => Dropped::BackendRefused,
-            _ if is_spent || ports::is_taken(&error) => Dropped::NoSocket,
-            _ => Dropped::BackendUnreachable,
-        }
-    })
+    timeout(patience, ports::connect(origin, address, next)).await.map_err(|_| Dropped::BackendTimeout)?.map_err(
+        |error| {
+            // Workers that are down would fill the log with their checks.
+            if origin.is_none() {
+                tracing::debug!(%address, %error, "cannot connect to a backend");
+            }
+            let errno = error.raw_os_error().map(Errno::from_raw);
+            let is_spent = matches!(errno, Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOBUFS | Errno::ENOMEM));
+            match error.kind() {
+                io::ErrorKind::ConnectionRefused => Dropped::BackendRefused,
+                _ if is_spent || ports::is_taken(&error) => Dropped::NoSocket,
+                _ => Dropped::BackendUnreachable,
+            }
+        },
+    )
 }
 
 #[cfg(test)]

@@ -24,6 +24,7 @@ use crate::{
     greeting::GreetingReader,
     members::Members,
     metrics::{Dropped, Metrics},
+    ports::Next,
     relay::{Pipes, Relay},
     routes::{Choices, Routes},
     suspects::Suspects,
@@ -139,7 +140,9 @@ async fn open(shared: &Shared, mut client: TcpStream, arrival: Arrival) -> Resul
             }
         }
     };
-    let backend = target.connect(&routes, shared.limits.connect).await.inspect_err(|_| shared.suspects.note(target))?;
+    let next = if hello.is_empty() { Next::Wait } else { Next::Write };
+    let backend =
+        target.connect(&routes, shared.limits.connect, next).await.inspect_err(|_| shared.suspects.note(target))?;
     Ok(Opened { client, backend, hello })
 }
 

@@ -60,10 +60,18 @@ pub struct Origin<'a> {
     pub address: Ipv4Addr,
 }
 
-pub async fn connect(origin: Option<Origin<'_>>, address: SocketAddr) -> io::Result<TcpStream> {
+/// What we do once we are connected.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Next {
+    /// The handshake's last ACK can go with the data, which saves a packet.
+    Write,
+    Wait,
+}
+
+pub async fn connect(origin: Option<Origin<'_>>, address: SocketAddr, next: Next) -> io::Result<TcpStream> {
     for _ in 0..ATTEMPTS {
         let port = spare_port();
-        match connect_from(origin, port, address).await {
+        match connect_from(origin, port, address, next).await {
             Err(error) if is_taken(&error) => {
                 if port.is_none() {
                     SPARE.lock().get_or_insert_with(|| Spare::outside(kernel_range()));
@@ -72,7 +80,7 @@ pub async fn connect(origin: Option<Origin<'_>>, address: SocketAddr) -> io::Res
             outcome => return outcome,
         }
     }
-    connect_from(origin, None, address).await
+    connect_from(origin, None, address, next).await
 }
 
 pub fn is_taken(error: &io::Error) -> bool {
@@ -85,12 +93,20 @@ fn spare_port() -> Option<u16> {
     spare.as_mut()?.next()
 }
 
-async fn connect_from(origin: Option<Origin<'_>>, port: Option<u16>, address: SocketAddr) -> io::Result<TcpStream> {
+async fn connect_from(
+    origin: Option<Origin<'_>>,
+    port: Option<u16>,
+    address: SocketAddr,
+    next: Next,
+) -> io::Result<TcpStream> {
     let (socket, any): (_, IpAddr) = match address {
         SocketAddr::V4(_) => (TcpSocket::new_v4()?, Ipv4Addr::UNSPECIFIED.into()),
         SocketAddr::V6(_) => (TcpSocket::new_v6()?, Ipv6Addr::UNSPECIFIED.into()),
     };
     tune(&SockRef::from(&socket))?;
+    if next == Next::Write {
+        SockRef::from(&socket).set_tcp_quickack(false)?;
+    }
     // A port can be named only if the socket that left it in TIME_WAIT had this too.
     socket.set_reuseaddr(true)?;
     if let Some(origin) = origin {

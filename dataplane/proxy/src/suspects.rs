@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tombolo_api::dataplane::Backend;
 
-use crate::{backend::Target, metrics::Dropped, routes::Routes};
+use crate::{backend::Target, metrics::Dropped, ports::Next, routes::Routes};
 
 /// Each backend that is given by address or name, under its `host:port`, and whether it is suspect.
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Suspects {
             found.insert(label.clone(), None);
             if *is_suspect {
                 let (label, target, routes) = (label.clone(), target.clone(), routes.clone());
-                checks.spawn(async move { (label, target.connect(&routes, patience).await.err()) });
+                checks.spawn(async move { (label, target.connect(&routes, patience, Next::Wait).await.err()) });
             }
         }
         for (label, failure) in checks.join_all().await {

@@ -10,7 +10,10 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::pipes::{Pipe, Pipes};
+use super::{
+    gather::Gather,
+    pipes::{Pipe, Pipes},
+};
 
 /// Small messages are copied through the stack, which takes fewer system calls than a pipe. A read that fills this
 /// buffer switches the flow to `splice`.
@@ -41,6 +44,7 @@ impl End {
 pub struct Flow<'a> {
     backlog: Backlog<'a>,
     is_bulk: bool,
+    gather: Gather,
 }
 
 #[derive(Debug)]
@@ -53,11 +57,27 @@ enum Backlog<'a> {
 impl<'a> Flow<'a> {
     /// `first` has been read from the source already.
     pub fn new(first: Vec<u8>) -> Self {
-        Self { backlog: if first.is_empty() { Backlog::None } else { Backlog::Copied(first) }, is_bulk: false }
+        let backlog = if first.is_empty() { Backlog::None } else { Backlog::Copied(first) };
+        Self { backlog, is_bulk: false, gather: Gather::default() }
     }
 
     /// Moves data until one side would block. `moved` hears of the bytes that the sink takes.
     pub fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        source: &mut TcpStream,
+        sink: &TcpStream,
+        pipes: &'a Pipes,
+        moved: impl Fn(usize),
+    ) -> Poll<End> {
+        let end = self.poll_move(cx, source, sink, pipes, moved);
+        if end.is_pending() {
+            self.gather.before_waiting(cx, source);
+        }
+        end
+    }
+
+    fn poll_move(
         &mut self,
         cx: &mut Context<'_>,
         source: &mut TcpStream,
@@ -88,6 +108,7 @@ impl<'a> Flow<'a> {
             // Zero is left for a plain read to confirm: splice also returns it at a byte marked urgent.
             Ok(length) => {
                 self.is_bulk = length >= SMALL_SPLICE;
+                self.gather.note(length);
                 if length > 0 {
                     self.backlog = Backlog::Piped(pipe);
                 }

@@ -1,6 +1,7 @@
 //! Moves bytes both ways between a client and its backend, for as long as both are there.
 
 mod flow;
+mod gather;
 mod pipes;
 
 use std::{future::poll_fn, net::Shutdown, task::Poll, time::Duration};

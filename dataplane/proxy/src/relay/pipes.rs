@@ -13,6 +13,8 @@ use prometheus_client::metrics::gauge::Gauge;
 /// Four times the default, for a quarter of the system calls. All pipes together stay well within
 /// `fs.pipe-user-pages-soft`.
 const CAPACITY: usize = 256 << 10;
+/// A pipe counts buffers, not bytes, and those of a socket are often larger than a page.
+const MOST_HELD: usize = 1 << 20;
 
 /// Pipes for `splice`, made on demand and lent only while they hold data.
 #[derive(Debug)]
@@ -69,7 +71,7 @@ impl Pipe<'_> {
 
     /// Call it only on an empty pipe: `WouldBlock` then speaks of the socket.
     pub fn fill(&mut self, socket: impl AsFd) -> io::Result<usize> {
-        self.held = splice(socket, None, &self.ends()?.write, None, CAPACITY, SpliceFFlags::SPLICE_F_NONBLOCK)?;
+        self.held = splice(socket, None, &self.ends()?.write, None, MOST_HELD, SpliceFFlags::SPLICE_F_NONBLOCK)?;
         Ok(self.held)
     }
 

@@ -18,7 +18,12 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::{Limits, backend::dial_from, metrics::Dropped, ports::Origin};
+use crate::{
+    Limits,
+    backend::dial_from,
+    metrics::Dropped,
+    ports::{Next, Origin},
+};
 
 /// Over all pools. Each takes a descriptor.
 const MAX_CHECKS: usize = 64;
@@ -49,7 +54,8 @@ impl Reach {
         if address == source || address.is_unspecified() {
             return Err(Dropped::Loop);
         }
-        dial_from(Some(Origin { device: &self.vlan, address: source }), (address, port).into(), patience).await
+        dial_from(Some(Origin { device: &self.vlan, address: source }), (address, port).into(), patience, Next::Wait)
+            .await
     }
 }
 

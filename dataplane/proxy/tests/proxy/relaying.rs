@@ -1,13 +1,17 @@
 use std::{io::ErrorKind, time::Duration};
 
 use socket2::SockRef;
-use tokio::{io::AsyncWriteExt, net::TcpStream};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
 use tombolo_api::dataplane::Selector;
 use tombolo_proxy::{Options, Side};
 
 use crate::{
     hello::hello,
-    rig::{Rig, SOON, Server, converse, expect, names, rest, route, unhurried, until, with_limits},
+    rig::{PATIENCE, Rig, SOON, Server, converse, expect, names, rest, route, unhurried, until, with_limits},
 };
 
 async fn connected(options: Options) -> (Rig, TcpStream, TcpStream) {
@@ -161,5 +165,16 @@ async fn both_legs_have_a_keepalive_timer() {
             })
         })
         .await;
+    }
+}
+
+#[tokio::test]
+async fn the_tail_of_a_long_burst_arrives_though_the_stream_stays_open() {
+    let (_rig, mut client, mut backend) = connected(unhurried()).await;
+    for length in [(16 << 20) + 1, 1, (5 << 20) + 3000, 20_000] {
+        let (sent, mut received) = (pattern(length, 251), vec![0; length]);
+        let exchange = async { tokio::try_join!(backend.write_all(&sent), client.read_exact(&mut received)) };
+        timeout(PATIENCE, exchange).await.unwrap().unwrap();
+        assert!(sent == received);
     }
 }
