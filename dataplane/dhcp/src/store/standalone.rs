@@ -13,6 +13,8 @@ use crate::{engine::Health, lease::Record};
 pub const JOURNAL_FILE: &str = "leases.journal";
 /// A sync costs far more than a lease does, so under load it pays to let requests gather.
 const GATHER: Duration = Duration::from_millis(2);
+/// After a batch this large, more have gathered during its sync.
+const AMPLE: usize = 16;
 const LAZY: Duration = Duration::from_secs(1);
 
 pub struct Standalone {
@@ -33,15 +35,16 @@ impl Standalone {
     }
 
     pub async fn step(&mut self) -> Pause {
-        let is_due = {
+        let (is_due, batch) = {
             let mut engine = self.context.engine.lock();
             engine.set_complete();
             let is_lazy_due = !engine.table.changed.is_empty() && (self.context.clock)() >= self.last_write + LAZY;
-            engine.tenure().is_some() && (*engine.health() != Health::Ready || engine.has_tickets() || is_lazy_due)
+            let is_wanted = *engine.health() != Health::Ready || engine.has_tickets() || is_lazy_due;
+            (engine.tenure().is_some() && is_wanted, engine.queued())
         };
         match is_due && self.write().await {
-            true => Pause::For(GATHER),
-            false => Pause::Idle(IDLE),
+            true if batch < AMPLE => Pause::For(GATHER),
+            _ => Pause::Idle(IDLE),
         }
     }
 
