@@ -5,7 +5,7 @@ use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use tombolo_lab::layout::DISK;
 
 use super::relay_agent::{self, RelayAgent};
-use super::server::Program::{self, Dnsmasq, Kea, Tombolo};
+use super::server::Program::{self, DnsmasqDhcp as Dnsmasq, Kea, Tombolo};
 use super::server::{Cost, Server, compare, forget_leases};
 use super::wiring::{DHCP, Wiring, wired};
 use crate::samples::{alternate, percentile};

@@ -8,7 +8,7 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result, ensure};
 use tombolo_lab::poll;
 
-use super::server::Program::{self, Dnsmasq, Tombolo, Unbound};
+use super::server::Program::{self, DnsmasqDns as Dnsmasq, Tombolo, Unbound};
 use super::server::{Cost, RECORDS, Server, compare, record};
 use super::wiring::{BEHIND, DNS, wired};
 use crate::samples::{alternate, median, percentile};

@@ -104,6 +104,8 @@ impl RelayAgent {
                 self.waiting.remove(&lease.client);
                 self.leases.push(lease);
             }
+            // Its client has given up, but the server holds the lease, and a flood must give it back.
+            (ACK, None) if self.held.insert(lease.address) => self.leases.push(lease),
             _ => {}
         }
         Ok(true)

@@ -25,7 +25,8 @@ pub fn record(index: u8) -> (String, Ipv4Addr) {
 pub enum Program {
     Tombolo,
     Kea,
-    Dnsmasq,
+    DnsmasqDhcp,
+    DnsmasqDns,
     Unbound,
     HaProxy,
     Nginx,
@@ -36,7 +37,7 @@ impl Program {
         match self {
             Self::Tombolo => "tombolo",
             Self::Kea => "Kea",
-            Self::Dnsmasq => "dnsmasq",
+            Self::DnsmasqDhcp | Self::DnsmasqDns => "dnsmasq",
             Self::Unbound => "Unbound",
             Self::HaProxy => "HAProxy",
             Self::Nginx => "nginx",
@@ -66,7 +67,7 @@ impl Program {
                 .env("KEA_PIDFILE_DIR", env::temp_dir())
                 .env("KEA_LOCKFILE_DIR", "none")
                 .arg("-c"),
-            Self::Dnsmasq => peer(command, "dnsmasq").arg("-C"),
+            Self::DnsmasqDhcp | Self::DnsmasqDns => peer(command, "dnsmasq").arg("-C"),
             Self::Unbound => peer(command, "unbound").arg("-c"),
             Self::HaProxy => peer(command, "haproxy").arg("-f"),
             Self::Nginx => peer(command, "nginx").args(["-e", "stderr", "-c"]),
@@ -83,10 +84,11 @@ impl Program {
                 format!("        - {{name: {name}, ip: {address}}}")
             }),
             Self::Kea => include_str!("../../servers/kea.json").to_owned(),
-            Self::Dnsmasq => {
+            Self::DnsmasqDhcp => include_str!("../../servers/dnsmasq-dhcp.conf").to_owned(),
+            Self::DnsmasqDns => {
                 let hosts = with_records("", |name, address| format!("{address} {name}"));
                 fs::write("/run/lab/dnsmasq.hosts", hosts)?;
-                include_str!("../../servers/dnsmasq.conf").to_owned()
+                include_str!("../../servers/dnsmasq-dns.conf").to_owned()
             }
             Self::Unbound => with_records(include_str!("../../servers/unbound.conf"), |name, address| {
                 format!("  local-data: \"{name}. 30 A {address}\"")
