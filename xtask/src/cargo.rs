@@ -28,6 +28,11 @@ pub fn product(release: bool) -> Result<PathBuf> {
     build(targets)?.executable("tombolo", false)
 }
 
+/// Builds the benchmarks' program.
+pub fn bench() -> Result<Command> {
+    Ok(Command::new(build("--workspace --bin tombolo-bench --examples")?.executable("tombolo-bench", false)?))
+}
+
 /// What a build produced.
 pub struct Artifacts(Vec<Value>);
 

@@ -115,10 +115,7 @@ fn run(task: Task) -> Result<()> {
         Task::Lab { product, command } => become_lab(&launcher, &product, command),
         Task::Reference => reference::write(),
         Task::Bench { args } => {
-            let bench =
-                cargo::build("--workspace --bin tombolo-bench --examples")?.executable("tombolo-bench", false)?;
-            Err(std::process::Command::new(bench).env("XTASK", launcher).args(args).exec())
-                .context("starting the benchmarks")
+            Err(cargo::bench()?.env("XTASK", launcher).args(args).exec()).context("starting the benchmarks")
         }
         Task::Soak(options) => Err(options.command(&launcher)?.exec()).context("starting the soak"),
         Task::ReleaseBinary => cargo::product(true).map(|binary| println!("{}", binary.display())),

@@ -52,6 +52,8 @@ pub fn run(launcher: &Path, options: &Options) -> Result<()> {
     // These start labs of their own, so they run outside one.
     if options.filters.is_empty() {
         step("a short soak", &mut soak::Options::short(&binary).command(launcher)?)?;
+        // The figures of a debug build mean nothing. This shows that the peers still start and the answers are right.
+        step("a short benchmark", cargo::bench()?.args(["dns", "standalone", "--quick", "--binary"]).arg(&binary))?;
         for (name, target) in [("the demo and the lab's clean-up", "lifecycle"), ("the README", "readme")] {
             let mut tests = host::as_root("env")?;
             tests.arg(format!("LAB_BINARY={}", binary.display())).arg(artifacts.executable(target, true)?);
