@@ -5,6 +5,7 @@
 mod admission_cases;
 mod crds;
 mod diagnosis;
+mod options;
 mod render;
 mod run;
 mod validate;
