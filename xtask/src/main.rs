@@ -107,12 +107,14 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo { keep, product } => {
             let story = ["xtask".to_owned(), "story".to_owned()].into_iter().chain(keep.then(shell));
-            become_lab(&launcher, &product, story.collect())
+            become_lab(&launcher, &Tools::ensure()?, &product, story.collect())
         }
         Task::Story { shell } => demo::tell(shell),
         Task::Test(options) => test::run(&launcher, &options),
-        Task::Lab { product, command } if command.is_empty() => become_lab(&launcher, &product, vec![shell()]),
-        Task::Lab { product, command } => become_lab(&launcher, &product, command),
+        Task::Lab { product, command } => {
+            let command = if command.is_empty() { vec![shell()] } else { command };
+            become_lab(&launcher, &Tools::ensure()?.with_prometheus()?, &product, command)
+        }
         Task::Reference => reference::write(),
         Task::Bench { args } => {
             Err(cargo::bench()?.env("XTASK", launcher).args(args).exec()).context("starting the benchmarks")
@@ -132,9 +134,8 @@ fn run(task: Task) -> Result<()> {
 }
 
 /// Replaces this process, so that signals reach the lab and its exit code reaches the caller.
-fn become_lab(launcher: &Path, product: &Product, command: Vec<String>) -> Result<()> {
-    let tools = Tools::ensure()?;
-    Err(host::launch(launcher, &tools, &product.build()?, command)?.exec()).context("starting the lab")
+fn become_lab(launcher: &Path, tools: &Tools, product: &Product, command: Vec<String>) -> Result<()> {
+    Err(host::launch(launcher, tools, &product.build()?, command)?.exec()).context("starting the lab")
 }
 
 fn shell() -> String {
