@@ -17,8 +17,8 @@ use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA, Kind};
 use crate::review::{Phase, Request, Verdict};
 
 /// What is always reviewed. The sender of a request writes its kind, so an unknown one is counted as `other`.
-const REVIEWED: &[(Kind, &[Phase])] =
-    &[(INFRA, &[Phase::Mutate, Phase::Validate]), (HOSTED_CLUSTER, &[Phase::Validate])];
+const REVIEWED: &[(Kind, &[Phase])] = &[(INFRA, BOTH_PHASES), (HOSTED_CLUSTER, &[Phase::Validate])];
+const BOTH_PHASES: &[Phase] = &[Phase::Mutate, Phase::Validate];
 
 const ALLOWED: &str = "allowed";
 const DENIED: &str = "denied";
@@ -43,12 +43,13 @@ impl Metrics {
         let duration = Histogram::new(exponential_buckets(0.00025, 4.0, 8));
         let metrics = Self { reviews: Family::default(), denials: Family::default(), duration, optional_kinds };
         // A series that appears only with its first event hides that event from `rate`.
-        for (kind, phases) in REVIEWED {
+        let optional = optional_kinds.iter().map(|kind| (kind.kind(), BOTH_PHASES));
+        for (kind, phases) in REVIEWED.iter().map(|(kind, phases)| (kind.name, *phases)).chain(optional) {
             for result in [ALLOWED, DENIED, UNAVAILABLE] {
-                phases.iter().for_each(|phase| metrics.add_reviews(kind.name, *phase, result, 0));
+                phases.iter().for_each(|phase| metrics.add_reviews(kind, *phase, result, 0));
             }
             for reason in REASONS.map(|(_, reason)| reason).into_iter().chain([INVALID]) {
-                metrics.add_denials(kind.name, reason, 0);
+                metrics.add_denials(kind, reason, 0);
             }
         }
         let registry = registry.sub_registry_with_prefix("tombolo_webhook");

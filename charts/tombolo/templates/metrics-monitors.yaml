@@ -67,3 +67,21 @@ spec:
   podMetricsEndpoints:
     - {{ include "tombolo.monitorEndpoint" (list $values "tombolo-dataplane" $relabelings) | indent 6 | trim }}
 {{- end }}
+{{- range $key, $option := .Values.options }}
+{{- if and $values.enabled $option.enabled }}
+{{- $name := kebabcase $key }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "tombolo.fullname" $ }}-{{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- include "tombolo.monitoringMetadata" (list $ $values) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "tombolo.selector" (list $ $name) | nindent 6 }}
+  podMetricsEndpoints:
+    - {{ include "tombolo.monitorEndpoint" (list $values (printf "tombolo-%s" $name) list) | indent 6 | trim }}
+{{- end }}
+{{- end }}

@@ -91,6 +91,19 @@ fn monitoring_is_off_by_default_follows_its_values_and_refuses_what_cannot_work(
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
+fn an_optional_kinds_controller_gets_a_monitor() -> Result<()> {
+    let _lab = Lab::without_chart()?;
+    let metrics = json!({"podMonitor": {"enabled": true}, "namespaces": ["monitoring"]});
+    let rendered = Rendered::with(json!({"options": {"networkAddons": {"enabled": true}}, "metrics": metrics}))?;
+    let spec = |kind| rendered.get(kind, "tombolo-network-addons").map(|object| &object["spec"]);
+    assert_eq!(spec("PodMonitor")?["selector"], spec("Deployment")?["selector"]);
+    let port = &rendered.pod("network-addons")?["containers"][0]["ports"][0]["name"];
+    assert_eq!(spec("PodMonitor")?["podMetricsEndpoints"][0]["port"], *port);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
 fn cert_manager_and_service_ca_certify_the_secured_endpoint_for_its_monitor() -> Result<()> {
     let _lab = Lab::without_chart()?;
     for mode in ["certManager", "serviceCA"] {
