@@ -58,7 +58,7 @@ fn healthy() -> Evidence {
 }
 
 fn set(infra: &mut Subject, kind: &str, status: &str, reason: &str) {
-    let message = "red \u{1b}[31m \u{9b}2J \u{202e} \r".repeat(9);
+    let message = "red \u{1b}[31m \u{9b}2J \u{202e} \r".repeat(9) + &"long".repeat(30);
     let condition = json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": "2026-01-01T00:00:00Z"});
     infra.status.conditions.get_or_insert_default().insert(0, serde_json::from_value(condition).unwrap());
 }

@@ -14,7 +14,8 @@ use crate::{
     verdict::{Finding, State},
 };
 
-const WIDEN: &str = "widen dhcp.rangeStart to rangeEnd, or shorten dhcp.leaseTime; `tombolo leases` shows the holders";
+const WIDEN: &str =
+    "widen dhcp.rangeStart to rangeEnd, or shorten dhcp.leaseTime; the leases command lists the holders";
 /// How many names are spelled out.
 const SHOWN: usize = 5;
 
@@ -22,16 +23,14 @@ const SHOWN: usize = 5;
 fn through_holder(
     evidence: &Evidence,
     off: impl Fn(&Plan) -> Option<&'static str>,
-    condition: &str,
+    condition: Option<&str>,
     check: impl FnOnce(Holder<'_>) -> Vec<Finding>,
 ) -> Vec<Finding> {
     if let Some(why) = evidence.infra.served().and_then(off) {
         return vec![Finding::off(why)];
     }
-    holder(evidence).map_or_else(
-        |unknown| evidence.infra.failing(condition).map(super::fleet::graded).into_iter().chain([unknown]).collect(),
-        check,
-    )
+    let told = condition.and_then(|name| evidence.infra.failing(name)).map(super::fleet::graded);
+    holder(evidence).map_or_else(|unknown| told.into_iter().chain([unknown]).collect(), check)
 }
 
 pub fn faults(holder: &Holder<'_>, component: Component) -> Vec<Finding> {
@@ -41,7 +40,7 @@ pub fn faults(holder: &Holder<'_>, component: Component) -> Vec<Finding> {
 
 pub fn pool(evidence: &Evidence) -> Vec<Finding> {
     let mut parts =
-        through_holder(evidence, |plan| plan.dhcp.is_none().then_some("DHCP is off"), "PoolAvailable", leases);
+        through_holder(evidence, |plan| plan.dhcp.is_none().then_some("DHCP is off"), Some("PoolAvailable"), leases);
     if holder(evidence).is_err() {
         parts.extend(blamed(evidence, &["LedgerUnavailable", "ListenFailed"]));
     }
@@ -71,7 +70,7 @@ fn leases(holder: Holder<'_>) -> Vec<Finding> {
 }
 
 pub fn names(evidence: &Evidence) -> Vec<Finding> {
-    let mut parts = through_holder(evidence, |plan| plan.dns.is_none().then_some("DNS is off"), "", records);
+    let mut parts = through_holder(evidence, |plan| plan.dns.is_none().then_some("DNS is off"), None, records);
     let infra = &evidence.infra;
     // The other reasons of a cluster's line repeat those of other links.
     let reasons = ["ComponentDisabled", "AddressPublished", "NameConflict", "WaitingForNames", "ForeignControlPlane"];
@@ -102,7 +101,7 @@ pub fn upstreams(evidence: &Evidence) -> Vec<Finding> {
         None => Some("DNS is off"),
         Some(dns) => dns.upstreams.is_empty().then_some("none in networkConfig.dnsServers, so other names are refused"),
     };
-    through_holder(evidence, off, "UpstreamsReachable", |holder| {
+    through_holder(evidence, off, Some("UpstreamsReachable"), |holder| {
         let all = holder.config.dns.iter().flat_map(|dns| &dns.upstreams);
         let (dead, alive): (Vec<_>, Vec<_>) = all.partition(|it| holder.report.outages.upstreams.contains(it));
         let (state, reason, effect) = match alive.is_empty() {

@@ -50,7 +50,11 @@ fn landmarks(network: &Network) -> Vec<(Ipv4Addr, char, &'static str)> {
 
 /// Each symbol with its number of cells. The leased share of the range is drawn from its start.
 fn bar(network: &Network) -> Vec<(char, u64)> {
-    let stretches = stretches(network);
+    let mut stretches = stretches(network);
+    // One address is one cell, unless there is nothing else to fill the bar with.
+    if stretches.iter().any(|(symbol, _)| [UNUSED, RANGE].contains(symbol)) {
+        stretches.iter_mut().filter(|(symbol, _)| symbol.is_alphabetic()).for_each(|(_, size)| *size = 0);
+    }
     let total: u64 = stretches.iter().map(|(_, size)| size).sum();
     // The range needs two cells to show that it is partly used.
     let least = |symbol| if symbol == RANGE { 2 } else { 1 };
@@ -116,7 +120,7 @@ mod tests {
     fn every_server_and_a_single_lease_show_in_a_subnet_of_any_size() {
         for prefix in 0..=29 {
             let mut bar = plain(&network(prefix, [1, 2, 3, 4, 5, 6], 1))[1].trim().chars().collect::<Vec<_>>();
-            bar.dedup();
+            bar.dedup_by(|a, b| a == b && !a.is_alphabetic());
             assert_eq!(String::from_iter(bar), "[.GDNP#-.]", "/{prefix}");
         }
     }

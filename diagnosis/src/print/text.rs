@@ -40,10 +40,11 @@ pub fn printable(text: &str) -> String {
     text.chars().map(spell).collect()
 }
 
-/// At least one line. A word that is longer than a line stays whole, so that a name can be copied.
+/// At least one line. Only a word that is longer than a line is cut.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut lines = vec![String::new()];
-    for word in printable(text).split_whitespace() {
+    let text = printable(text);
+    for word in text.split_whitespace().flat_map(|word| word.as_bytes().chunks(width)).flat_map(str::from_utf8) {
         match lines.last_mut() {
             Some(line) if line.is_empty() => line.push_str(word),
             Some(line) if line.len() + 1 + word.len() <= width => *line += &format!(" {word}"),

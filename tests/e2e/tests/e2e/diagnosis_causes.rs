@@ -109,7 +109,7 @@ fn status_follows_a_backend_from_a_missing_service_to_one_that_answers() -> Resu
     says("ServiceMissing", &format!("Service {namespace}/web does not exist yet Remedy: create it"))?;
 
     let service = format!("/api/v1/namespaces/{namespace}/services/web");
-    let with_port = |port| json!({"apiVersion": "v1", "kind": "Service", "spec": {"ports": [{"port": port}]}});
+    let with_port = |port| json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": [{"port": port}]}});
     api::apply(&service, &with_port(81))?;
     says("PortMissing", "has no TCP port 80")?;
     api::apply(&service, &with_port(80))?;
