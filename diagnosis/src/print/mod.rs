@@ -65,11 +65,12 @@ fn explain(finding: &Finding) -> Vec<String> {
     hang("  Cause:  ", 10, &finding.message).into_iter().chain(remedy).collect()
 }
 
-/// `head` takes `margin` columns, and `text` is wrapped beside it.
+/// `head` takes `margin` columns, and `text` is wrapped beside it. A long name reaches into the margin, to stay whole.
 fn hang(head: &str, margin: usize, text: &str) -> Vec<String> {
-    let indent = " ".repeat(margin);
-    let heads = [head].into_iter().chain(std::iter::repeat(indent.as_str()));
-    heads.zip(wrap(text, WIDTH - margin)).map(|(head, line)| format!("{head}{line}")).collect()
+    let mut lines = wrap(text, WIDTH - margin).into_iter().peekable();
+    let first = lines.next_if(|line| margin + line.len() <= WIDTH).unwrap_or_default();
+    let indent = |line: String| " ".repeat(margin.min(WIDTH.saturating_sub(line.len()))) + &line;
+    [format!("{head}{first}")].into_iter().chain(lines.map(indent)).collect()
 }
 
 pub fn fleet(fleet: &Fleet, with_namespace: bool, palette: Palette) -> String {

@@ -40,11 +40,11 @@ pub fn printable(text: &str) -> String {
     text.chars().map(spell).collect()
 }
 
-/// At least one line. Only a word that is longer than a line is cut.
+/// At least one line. A word that is longer than `width` has a line to itself, and is cut only to fit the screen.
 pub fn wrap(text: &str, width: usize) -> Vec<String> {
     let mut lines = vec![String::new()];
     let text = printable(text);
-    for word in text.split_whitespace().flat_map(|word| word.as_bytes().chunks(width)).flat_map(str::from_utf8) {
+    for word in text.split_whitespace().flat_map(|word| word.as_bytes().chunks(WIDTH)).flat_map(str::from_utf8) {
         match lines.last_mut() {
             Some(line) if line.is_empty() => line.push_str(word),
             Some(line) if line.len() + 1 + word.len() <= width => *line += &format!(" {word}"),

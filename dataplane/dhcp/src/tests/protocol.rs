@@ -224,3 +224,18 @@ fn a_client_waits_for_one_address_at_a_time() {
     assert_eq!(rig.ask(Message::select(1, ip(106))).summary(), (ACK, ip(106)));
     assert_eq!((rig.engine.records().count(), rig.metrics.drops(Dropped::Superseded)), (1, 1));
 }
+
+#[test]
+fn the_pool_is_exhausted_once_only_reserved_addresses_are_left() {
+    let mut config = config(3);
+    let mac = tombolo_api::value::Mac([2, 9, 9, 9, 9, 9]);
+    config.reservations.push(tombolo_api::dataplane::Reservation { mac, ip: ip(102), hostname: None });
+    let mut rig = Rig::new(config);
+    let address = rig.lease(1);
+    assert!(rig.send(Message::discover(2)).is_some() && !rig.engine.is_exhausted(), "an offer takes no address");
+    rig.lease(2);
+    assert!(rig.engine.is_exhausted());
+    rig.assert_dropped(Message::discover(3), Dropped::PoolExhausted);
+    rig.send(Message::release(1, address));
+    assert!(!rig.engine.is_exhausted());
+}

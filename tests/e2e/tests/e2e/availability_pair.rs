@@ -136,6 +136,7 @@ fn the_standby_takes_over_from_a_pod_that_is_frozen_or_cut_off() -> Result<()> {
     })?;
 
     let unplugged = pair.settle()?;
+    crate::diagnosis_scene::wait_for_events(&pair.site.namespace, &["Failover"])?;
     pair.measure("holder's link down", |pair| {
         pair.set_port(unplugged, "down")?;
         pair.wait_for_addresses(unplugged, 0)

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tombolo_lab::{Cmd, Lab, Site, Standalone, api, kubectl};
 
 use crate::{
-    admission_scene::assert_says,
+    admission_scene::{assert_says, infra},
     diagnosis_scene::{is_well, tombolo, wait_for_events},
     dns_scene,
 };
@@ -78,11 +78,10 @@ fn as_a_kubectl_plugin_it_follows_the_context_and_says_which_rights_are_lacking(
     site.dataplane(0).delete()?;
     wait_for_events(namespace, &["DriftRepaired", "PodReplaced"])?;
 
-    let ledger = format!("/api/v1/namespaces/{namespace}/configmaps/my-cluster-dataplane-ledger-0");
-    namespace.patch_infra(Site::INFRA, &json!({"spec": {"infraComponents": {"dhcp": {"enabled": false}}}}))?;
-    namespace.wait_ready(Site::INFRA)?;
-    api::merge_patch(&ledger, &json!({"binaryData": {"leases": "anVuaw=="}}))?;
-    let damaged = tombolo(namespace, "leases my-cluster").output()?;
+    // With no pod, nothing repairs this ledger.
+    namespace.apply(infra("idle", "absent", json!({})))?;
+    namespace.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "idle-dataplane-ledger-0"}, "binaryData": {"leases": "anVuaw=="}}))?;
+    let damaged = tombolo(namespace, "leases idle").output()?;
     assert!(damaged.code == 1 && damaged.stderr.contains("ledger-0 is damaged"), "{damaged}");
     Ok(())
 }

@@ -5,6 +5,7 @@ use serde_json::json;
 use tombolo_lab::{Background, HOSTED_SERVICES, HostedCluster, Lab, Namespace, Publishing, Vlan, Worker, api, poll};
 
 use crate::dataplane_clients::PROXY;
+use crate::diagnosis_scene::{blames, tombolo};
 use crate::hypershift_scene::{
     SHARED, attaching, home, our_policies, reaches_all_services, serving, shared_infra, wait_for_clusters,
     wait_for_line, wait_for_no_trace, wait_for_policies,
@@ -146,10 +147,14 @@ fn a_control_plane_that_is_late_or_being_deleted_blocks_nothing_and_leaks_nothin
     let infra = home.wait_ready(SHARED)?;
     wait_for_line(&home, SHARED, &late, json!({"ready": false, "reason": "BackendUnavailable"}))?;
     wait_for_clusters(&home, SHARED, &["dying", "late"])?;
+    let fleet = tombolo(&home, "status").output()?;
+    assert!(fleet.stdout.contains("BackendUnavailable"), "{fleet}");
     vlan.vm()?.udhcpc()?;
 
     let late = Member::start(&home, &vlan, late)?;
     late.reaches_its_own_api()?;
+    let said = blames(&home, SHARED, "routes", "NoEndpoints")?;
+    assert!(said.contains(&format!("Service {doomed}/")), "{said}");
 
     home.kubectl(["delete", "infra", SHARED, "--wait=false"]).run()?;
     wait_for_no_trace(&home, &infra)?;

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, Vm, Worker, api};
 
+use crate::diagnosis_scene::tombolo;
 use crate::hypershift_scene::{SHARED, attaching, home, metric, shared_infra, wait_for_line};
 
 #[test]
@@ -40,6 +41,9 @@ fn a_lease_follows_its_vm_until_that_is_deleted_and_a_stranger_gets_none() -> Re
         Ok(())
     })?;
     gets_no_lease(&waiting.vm);
+    let leases = tombolo(&home, &format!("leases {SHARED} -o json")).json()?;
+    let stopped = api::items(&leases, "/leases").iter().find(|lease| lease["address"] == address.to_string());
+    assert!(stopped.is_some_and(|lease| api::text(lease, "/vm").ends_with("/restarted")), "{leases}");
 
     worker.vm.set_mac("02:00:00:00:05:01")?;
     worker.start()?;
