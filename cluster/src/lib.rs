@@ -10,7 +10,7 @@ mod service;
 mod watch;
 
 pub use cache::{Cache, Digest};
-pub use networks::{AttachmentEntry, Networks, Tenant};
+pub use networks::{AttachmentEntry, Counted, Networks, Tenant};
 pub use object::Object;
 pub use service::{Service, ServicePort};
 pub use watch::Watch;

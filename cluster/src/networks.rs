@@ -32,9 +32,15 @@ pub struct Tenant {
     /// Its generation, if it exists for the HostedCluster of the same name. The label alone proves nothing: anyone who
     /// may edit an Infra can set it, and a restore may bring the Infra before its cluster.
     pub provisioned: Option<i64>,
-    is_leaving: bool,
+    pub is_leaving: bool,
     wanted: Option<Tenancy>,
     applied: Option<Tenancy>,
+}
+
+/// Which of an Infra's two claims count: that of its spec, and that of the spec last served.
+pub struct Counted {
+    pub wanted: bool,
+    pub applied: bool,
 }
 
 #[derive(PartialEq)]
@@ -94,13 +100,8 @@ impl Networks {
         }
     }
 
-    /// The Infras whose data planes have served on `network`.
-    pub fn served_on(&self, network: &NetworkId) -> Vec<Neighbour> {
-        self.find(network, |tenant| [None, tenant.applied.as_ref()])
-    }
-
-    /// An Infra that is being deleted is left out: the controller's claim makes its successor wait.
-    fn find(&self, network: &NetworkId, pick: fn(&Tenant) -> [Option<&Tenancy>; 2]) -> Vec<Neighbour> {
+    /// The claims on `network` that `counts` picks of each Infra.
+    pub fn claims_on(&self, network: &NetworkId, counts: impl Fn(&ObjectKey, &Tenant) -> Counted) -> Vec<Neighbour> {
         let attachments = self.attachments_on(network);
         let is_here = |tenancy: &&Tenancy| {
             let found = tenancy.attachments.iter().find(|key| self.attachments.get(key).is_some());
@@ -108,7 +109,9 @@ impl Networks {
         };
         let mut neighbours = Vec::new();
         for (key, tenant) in attachments.iter().flat_map(|attachment| self.infras.group(&attachment.to_string())) {
-            let here = pick(&tenant).into_iter().flatten().filter(is_here).filter(|_| !tenant.is_leaving);
+            let Counted { wanted, applied } = counts(&key, &tenant);
+            let picked = [tenant.wanted.as_ref().filter(|_| wanted), tenant.applied.as_ref().filter(|_| applied)];
+            let here = picked.into_iter().flatten().filter(is_here);
             neighbours.extend(here.map(|tenancy| Neighbour { key: key.clone(), claim: tenancy.claim.clone() }));
         }
         neighbours.dedup();
@@ -121,7 +124,8 @@ impl Surroundings for Networks {
         self.attachments.get(key).map(|entry| entry.0.clone())
     }
 
+    /// An Infra that is being deleted is left out: the controller's claim makes its successor wait.
     fn neighbours(&self, network: &NetworkId) -> Vec<Neighbour> {
-        self.find(network, |tenant| [tenant.wanted.as_ref(), tenant.applied.as_ref()])
+        self.claims_on(network, |_, tenant| Counted { wanted: !tenant.is_leaving, applied: !tenant.is_leaving })
     }
 }

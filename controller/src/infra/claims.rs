@@ -2,7 +2,7 @@
 //! namespace, lists who holds what there, and is changed only by compare-and-swap.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{BuildHasher, RandomState},
 };
 
@@ -20,7 +20,7 @@ use tombolo_api::{
     value::ObjectKey,
 };
 use tombolo_cluster::{
-    Cache, Digest, Watch,
+    Cache, Counted, Digest, Watch,
     kinds::{CONFIG_MAP, INFRA},
 };
 use tombolo_reconcile::{
@@ -140,14 +140,11 @@ impl Claims {
             return Ok(Ok(()));
         }
         context.wakeups.note(&owner.key, Topic::Claim(key.name.clone()));
-        // Should the ConfigMap be lost, those who served must get it back before those who waited.
-        let mut served =
-            if infra.candidate.applied.is_none() { context.networks.served_on(network) } else { Vec::new() };
-        served.retain(|other| other.key != owner.key);
         let mut outcome = Ok(());
         let edit = |register: &Register| {
             let mut claims = register.claims(&owner.uid).to_vec();
-            outcome = conflict(owner, claim, &[register.others(&owner.key), served.clone()].concat(), &key);
+            let others = [register.others(&owner.key), unlisted(&owner.key, claim, network, register, context)];
+            outcome = conflict(owner, claim, &others.concat(), &key);
             if outcome.is_ok() && !claims.contains(claim) {
                 // The rest of a claim reloads live. Of many changes of address, the first may be what still runs.
                 claims.retain(|earlier| earlier.servers != claim.servers);
@@ -225,6 +222,30 @@ impl Claims {
             Some(_) => self.api.replace(name, &params, &object).await.map(drop),
         }
     }
+}
+
+/// What Infras that the register does not list may be using, as after its ConfigMap was lost. They come before anyone
+/// who wants more than it has served.
+fn unlisted(
+    infra: &ObjectKey,
+    claim: &Claim,
+    network: &NetworkId,
+    register: &Register,
+    context: &Context,
+) -> Vec<Neighbour> {
+    let own = context.networks.claims_on(network, |key, _| Counted { wanted: false, applied: key == infra });
+    if own.iter().any(|served| served.claim == *claim) {
+        return Vec::new();
+    }
+    let listed: BTreeSet<_> = register.0.values().map(|holding| &holding.infra).chain([infra]).collect();
+    context.networks.claims_on(network, |key, tenant| {
+        if listed.contains(key) {
+            return Counted { wanted: false, applied: false };
+        }
+        let has_pods = !context.pods.group(&key.to_string()).is_empty();
+        let is_waiting = || context.infras.get(key).is_some_and(|other| other.is_in_conflict());
+        Counted { wanted: has_pods && !is_waiting(), applied: has_pods || !tenant.is_leaving }
+    })
 }
 
 fn name(network: &NetworkId) -> String {

@@ -62,6 +62,10 @@ impl Stored {
         conditions.any(|it| it.type_ == "Ready" && it.status == "True" && it.observed_generation == self.generation)
     }
 
+    pub fn is_in_conflict(&self) -> bool {
+        self.status.condition("Ready").is_some_and(|ready| ready.reason == "Conflict")
+    }
+
     pub fn has_finalizer(&self) -> bool {
         self.revision.has_finalizer(FINALIZER)
     }

@@ -41,7 +41,7 @@ fn the_one_served(namespace: &Namespace) -> Result<Value> {
     })
 }
 
-fn claims_of(infra: &Value) -> Result<Vec<String>> {
+pub fn claims_of(infra: &Value) -> Result<Vec<String>> {
     let maps = api::list(&format!("/api/v1/namespaces/{CHART_NAMESPACE}/configmaps"))?;
     let held = maps.iter().filter(|map| map["data"].get(text(infra, "/metadata/uid")).is_some());
     Ok(held.map(|map| text(map, "/metadata/name").to_owned()).collect())

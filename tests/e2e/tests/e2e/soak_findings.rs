@@ -2,7 +2,10 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::{Lab, Site, Vlan};
+use tombolo_lab::{CHART_NAMESPACE, Lab, Site, Vlan, kubectl};
+
+use crate::admission_scene::infra;
+use crate::controller_claims::claims_of;
 
 const BASE: &str = "my-cluster-dataplane";
 
@@ -65,4 +68,31 @@ fn an_item_that_someone_adds_to_a_list_is_removed() -> Result<()> {
         })?;
     }
     site.namespace.wait_ready(Site::INFRA).map(drop)
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn a_lost_claim_does_not_go_to_one_that_waits_though_it_has_served_elsewhere() -> Result<()> {
+    let lab = Lab::shared()?;
+    let site = Site::new(&lab, "lost-claim")?;
+    let namespace = &site.namespace;
+    namespace.attachment("second", &site.vlan.macvlan())?;
+    let holder = site.serve(&infra("holder", Site::ATTACHMENT, json!({"dhcp": {}})))?;
+    site.serve(&infra("waiter", "second", json!({"dns": {"serverIP": "192.168.100.9"}})))?;
+    // Without the attachment, the webhook cannot see that they share a network.
+    namespace.kubectl(["delete", "network-attachment-definition", "second"]).run()?;
+    let dhcp = json!({"spec": {"infraComponents": {"dhcp": {"serverIP": "192.168.100.8"}}}});
+    namespace.wait_for("the edit to get in", || namespace.patch_infra("waiter", &dhcp))?;
+    namespace.attachment("second", &site.vlan.macvlan())?;
+    namespace.wait_not_ready("waiter", "Conflict")?;
+
+    // Who comes first is a race, so it is run several times.
+    for _ in 0..5 {
+        kubectl(["--namespace", CHART_NAMESPACE, "delete", "configmap"]).args(claims_of(&holder)?).run()?;
+        namespace.wait_for("the claim to go back to its holder", || {
+            ensure!(claims_of(&holder)?.len() == 1);
+            Ok(())
+        })?;
+    }
+    namespace.wait_not_ready("waiter", "Conflict").map(drop)
 }
