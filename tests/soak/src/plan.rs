@@ -14,7 +14,7 @@ use crate::cast::{
     ALWAYS_IN_RANGE, CLUSTERS, RIVAL, SHARING, SOLO, STEADY, STEADY_PAIR, Seat, Settings, Shape, Slot, WITNESSES, host,
 };
 
-const ROUND: Duration = Duration::from_secs(120);
+const ROUND: Duration = Duration::from_secs(150);
 /// The part of a round that is left for its checkpoint and for the API server's restart.
 const SLACK: f64 = 0.2;
 

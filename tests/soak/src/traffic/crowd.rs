@@ -12,9 +12,8 @@ use crate::cast::{ALWAYS_IN_RANGE, Ledger};
 use crate::checks::coverage::Tally;
 use crate::record::{Check, Finding, clock};
 
+/// It doubles with each try, or the clients would bury a server that is slow.
 const RETRY: Duration = Duration::from_millis(400);
-/// Then a client with no lease starts over.
-const TRIES: u32 = 5;
 /// A server that has no record of a rebooted client stays silent, as one that is down does. So the client sends a
 /// DISCOVER between its requests, and this many offers with no ACK show the difference.
 const OFFERS_FOR_SILENCE: u32 = 6;
@@ -93,6 +92,13 @@ pub struct Crowd {
     pub last_grant: Option<(Ledger, Duration)>,
 }
 
+impl Exchange {
+    /// For a client with no lease. Any request may be for a server that has gone.
+    fn is_hopeless(&self) -> bool {
+        self.ask != Ask::Discover && self.tries >= 4
+    }
+}
+
 impl Client {
     fn held(&self, now: Duration) -> Option<Hold> {
         self.hold.filter(|hold| now < hold.since + hold.grant.term)
@@ -148,7 +154,7 @@ impl Crowd {
         let mut messages = Vec::new();
         for client in clients.iter_mut().filter(|client| client.due <= now) {
             let held = client.held(now);
-            client.exchange.take_if(|exchange| held.is_none() && exchange.tries >= TRIES);
+            client.exchange.take_if(|exchange| held.is_none() && exchange.is_hopeless());
             if client.exchange.is_none() && !*is_ending {
                 let is_short = client.hold.or(coveted).is_some_and(|hold| hold.grant.term <= SHORT_TERM);
                 let ask = match (held, coveted, dice.random_range(0..100)) {
@@ -169,6 +175,7 @@ impl Crowd {
             }
             client.due = now + RETRY;
             let Some(exchange) = &mut client.exchange else { continue };
+            client.due = now + RETRY * (1 << exchange.tries.min(if held.is_some() { 1 } else { 3 }));
             exchange.tries += 1;
             let is_probe = matches!(exchange.ask, Ask::Reboot(_)) && exchange.tries % 2 == 0;
             let ask = if is_probe { Ask::Discover } else { exchange.ask };

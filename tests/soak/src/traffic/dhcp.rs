@@ -16,14 +16,14 @@ use crate::scene::{Scene, Segment};
 const CLIENTS: u32 = 12;
 const TICK: Duration = Duration::from_millis(100);
 /// For the last check of every lease. Those of an Infra that is gone get no answer.
-const LAST_CALL: Duration = Duration::from_secs(6);
+const LAST_CALL: Duration = Duration::from_secs(12);
 
 pub fn run(scene: &Scene, segment: &Segment, dice: Dice) -> Result<()> {
     let socket = UdpSocket::bind((CLIENT, 67))?;
     socket.set_broadcast(true)?;
     socket.set_read_timeout(Some(TICK))?;
     let (record, mut crowd) = (&scene.record, Crowd::new(segment.name, CLIENTS * intensity(segment), dice));
-    let (mut buffer, mut ending) = ([0; 1500], None);
+    let (mut buffer, mut ending, mut next_tick) = ([0; 1500], None, Duration::ZERO);
     loop {
         if ending.is_none() && scene.is_ending() {
             ending = Some(record.now() + LAST_CALL);
@@ -32,9 +32,12 @@ pub fn run(scene: &Scene, segment: &Segment, dice: Dice) -> Result<()> {
         if ending.is_some_and(|end| crowd.is_done() || record.now() > end) {
             return Ok(());
         }
-        for message in crowd.tick(record.now()) {
-            record.add(Tally::LeaseReleased, matches!(message.ask, Ask::Release(_)).into());
-            socket.send_to(&encode(&message), (Ipv4Addr::BROADCAST, 67))?;
+        if record.now() >= next_tick {
+            for message in crowd.tick(record.now()) {
+                record.add(Tally::LeaseReleased, matches!(message.ask, Ask::Release(_)).into());
+                socket.send_to(&encode(&message), (Ipv4Addr::BROADCAST, 67))?;
+            }
+            next_tick = record.now() + TICK;
         }
         let Ok(length) = socket.recv(&mut buffer) else { continue };
         let reply = buffer.get(..length).and_then(decode).context("a DHCP reply cannot be read")?;

@@ -1,5 +1,6 @@
 //! Clients of the proxy, and backends. A backend says who it is and then echoes, so nothing after the ClientHello is TLS.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use rand::RngExt;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use tombolo_lab::layout::hosted_name;
@@ -106,12 +108,18 @@ fn connect() -> io::Result<TcpStream> {
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, and no key is exchanged here")]
 fn client_hello(name: String) -> Result<Vec<u8>> {
+    // Making one costs far more than relaying it.
+    static MADE: Mutex<BTreeMap<String, Vec<u8>>> = Mutex::new(BTreeMap::new());
+    if let Some(hello) = MADE.lock().get(&name) {
+        return Ok(hello.clone());
+    }
     let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_root_certificates(RootCertStore::empty())
         .with_no_client_auth();
     let mut hello = Vec::new();
-    ClientConnection::new(Arc::new(config), name.try_into()?)?.write_tls(&mut hello)?;
+    ClientConnection::new(Arc::new(config), name.clone().try_into()?)?.write_tls(&mut hello)?;
+    MADE.lock().insert(name, hello.clone());
     Ok(hello)
 }
 
