@@ -37,25 +37,25 @@ pub struct Settings {
     pub operator_version: String,
 
     /// Multus, as the thick plugin.
-    #[arg(long, env = "MULTUS_IMAGE", value_name = "IMAGE", default_value = MULTUS)]
+    #[arg(long, env = "MULTUS_IMAGE", value_name = "IMAGE", value_parser = parse_image, default_value = MULTUS)]
     pub multus_image: String,
     /// The bridge and tuning plugins.
-    #[arg(long, env = "LINUX_BRIDGE_IMAGE", value_name = "IMAGE", default_value = LINUX_BRIDGE)]
+    #[arg(long, env = "LINUX_BRIDGE_IMAGE", value_name = "IMAGE", value_parser = parse_image, default_value = LINUX_BRIDGE)]
     pub linux_bridge_image: String,
     /// The marker of Linux bridges.
-    #[arg(long, env = "LINUX_BRIDGE_MARKER_IMAGE", value_name = "IMAGE", default_value = LINUX_BRIDGE_MARKER)]
+    #[arg(long, env = "LINUX_BRIDGE_MARKER_IMAGE", value_name = "IMAGE", value_parser = parse_image, default_value = LINUX_BRIDGE_MARKER)]
     pub linux_bridge_marker_image: String,
     /// KubeMacPool.
-    #[arg(long, env = "KUBEMACPOOL_IMAGE", value_name = "IMAGE", default_value = KUBEMACPOOL)]
+    #[arg(long, env = "KUBEMACPOOL_IMAGE", value_name = "IMAGE", value_parser = parse_image, default_value = KUBEMACPOOL)]
     pub kubemacpool_image: String,
     /// The nmstate handler.
-    #[arg(long, env = "NMSTATE_HANDLER_IMAGE", value_name = "IMAGE", default_value = NMSTATE_HANDLER)]
+    #[arg(long, env = "NMSTATE_HANDLER_IMAGE", value_name = "IMAGE", value_parser = parse_image, default_value = NMSTATE_HANDLER)]
     pub nmstate_handler_image: String,
     /// The Open vSwitch plugins.
-    #[arg(long, env = "OVS_CNI_IMAGE", value_name = "IMAGE", default_value = OVS)]
+    #[arg(long, env = "OVS_CNI_IMAGE", value_name = "IMAGE", value_parser = parse_image, default_value = OVS)]
     pub ovs_cni_image: String,
     /// The marker of Open vSwitch bridges.
-    #[arg(long, env = "OVS_MARKER_IMAGE", value_name = "IMAGE", default_value = OVS)]
+    #[arg(long, env = "OVS_MARKER_IMAGE", value_name = "IMAGE", value_parser = parse_image, default_value = OVS)]
     pub ovs_marker_image: String,
 }
 
@@ -65,4 +65,11 @@ fn parse_folder(text: &str) -> Result<String, Malformed> {
         return Malformed::because("not an absolute path such as /opt/cni/bin");
     }
     Ok(folder.to_owned())
+}
+
+fn parse_image(text: &str) -> Result<String, Malformed> {
+    if text.is_empty() || text.contains(char::is_whitespace) {
+        return Malformed::because("not the name of an image; leave it unset for the default");
+    }
+    Ok(text.to_owned())
 }
