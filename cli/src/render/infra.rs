@@ -1,5 +1,7 @@
 //! Renders the Infras among the inputs, each as an update of its previous self.
 
+#![allow(clippy::indexing_slicing, reason = "a missing key of a `serde_json::Value` reads as null")]
+
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
