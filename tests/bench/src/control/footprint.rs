@@ -25,12 +25,9 @@ pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
     fleet::install_kubevirt()?;
 
     drop(grow(0..few)?);
-    let without_bystanders = Snapshot::take()?;
-    let mut rows = with_and_without_bystanders(few, setting)?;
-    without_bystanders.restore()?;
-
+    let with_few = Snapshot::take()?;
     let processes = grow(few..many)?;
-    let infras = figure(many as f64);
+    let (infras, mut rows) = (figure(many as f64), Vec::new());
     for (component, process) in Component::BOTH.iter().zip(&processes) {
         let name = format!("{component:?}, {infras} Infras: peak memory until Ready");
         rows.push(Row::new(name, "MiB", process.peak_memory()?).goal(Goal::AtMost(60.0)));
@@ -38,11 +35,12 @@ pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
     let [controller, _] = &processes;
     rows.extend(at_rest(controller, &infras, Duration::from_secs(setting.pick(20, 5)))?);
     drop(processes);
-    rows.push(
-        Row::new(format!("Controller, {infras} Infras: woken by one VM's change"), "Infras", change_a_vm()?)
-            .goal(Goal::AtMost(1.0)),
-    );
+    let name = format!("Controller, {infras} Infras: woken by one VM's change");
+    rows.push(Row::new(name, "Infras", change_a_vm()?).goal(Goal::AtMost(1.0)));
     rows.extend(with_and_without_bystanders(many, setting)?);
+
+    with_few.restore()?;
+    rows.extend(with_and_without_bystanders(few, setting)?);
     Ok(rows)
 }
 

@@ -131,6 +131,8 @@ impl Process {
     pub fn peak_memory(&self) -> Result<f64> {
         super::server::wait_until_idle(self.running.pid())?;
         Metrics::at(self.component.metrics())?;
-        usage::memory(self.running.pid(), "VmHWM")
+        let peak = usage::memory(self.running.pid(), "VmHWM")?;
+        eprintln!("{}: {peak:.1} MiB", self.component.name());
+        Ok(peak)
     }
 }
