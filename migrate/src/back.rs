@@ -1,20 +1,24 @@
 //! From tombolo to oooi's servers, whose Deployments and lease volume a move leaves in place.
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
+use tombolo_api::{dataplane::Component, infra::Candidate};
 use tombolo_controller::oooi::ServedBy;
 
 use crate::{scene::DEPLOYMENT, site::Site, stores};
 
-/// Says what going back would do, and returns whether there is anything to do.
-pub async fn prepare(site: &Site<'_>, force: bool) -> Result<bool> {
+/// Says what going back would do, and returns the Deployments to start, if there is anything to do.
+pub async fn prepare(site: &Site<'_>, force: bool) -> Result<Option<Vec<String>>> {
     let key = &site.owner.key;
     if site.stated().is_none() {
         site.tell("was not moved");
-        return Ok(false);
+        return Ok(None);
     }
-    let deployments = site.ooois(DEPLOYMENT).await?;
-    ensure!(!deployments.is_empty(), "{key}: oooi's Deployments are gone, so there is nothing to go back to");
+    let deployments = enabled(site.infra, site.servers(DEPLOYMENT).await?);
+    ensure!(
+        !deployments.is_empty(),
+        "{key}: no enabled component has a Deployment of oooi's, so there is nothing to go back to"
+    );
     if site.stated() == Some(ServedBy::Tombolo) && !force {
         let (known, held) = (stores::read_note(site).await?, stores::read_ledger(site).await?.holders);
         let newer = held.iter().filter(|(address, mac)| known.get(address) != Some(mac));
@@ -26,16 +30,22 @@ pub async fn prepare(site: &Site<'_>, force: bool) -> Result<bool> {
         );
     }
     site.tell(format_args!("will stop the data plane, then scale to 1: {}", deployments.join(", ")));
-    Ok(true)
+    Ok(Some(deployments))
 }
 
-pub async fn run(site: &Site<'_>) -> Result<()> {
+/// oooi keeps the Deployment of a component that was turned off, and another server may have its place by now.
+fn enabled(infra: &Value, deployments: Vec<(String, Component)>) -> Vec<String> {
+    let spec = Candidate::from_cluster(infra, "").spec;
+    deployments.into_iter().filter(|(_, serves)| spec.server_ip(*serves).is_some()).map(|(name, _)| name).collect()
+}
+
+pub async fn run(site: &Site<'_>, deployments: &[String]) -> Result<()> {
     site.assign(ServedBy::Oooi, json!({}), false).await?;
     site.wait_until_tombolo_stands_aside().await?;
-    site.scale(1).await?;
+    site.scale(deployments, 1).await?;
     site.wait(async || {
-        for name in site.ooois(DEPLOYMENT).await? {
-            let deployment = site.get(DEPLOYMENT, &name).await?;
+        for name in deployments {
+            let deployment = site.get(DEPLOYMENT, name).await?;
             ensure!(deployment["status"]["readyReplicas"] == 1, "Deployment {name} has no ready pod");
         }
         Ok(())
@@ -43,4 +53,19 @@ pub async fn run(site: &Site<'_>) -> Result<()> {
     .await?;
     site.tell("served by oooi");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_component_that_is_off_is_not_started_again() {
+        let infra = json!({"metadata": {"namespace": "ns", "name": "a"}, "spec": {
+            "networkConfig": {"cidr": "10.0.0.0/24", "gateway": "10.0.0.1", "networkAttachmentDefinition": "vlan"},
+            "infraComponents": {"dhcp": {"enabled": false}, "dns": {"baseDomain": "example.com"}},
+        }});
+        let deployments = Component::ALL.map(|component| (component.to_string(), component));
+        assert_eq!(enabled(&infra, deployments.into()), ["DNS"]);
+    }
 }

@@ -110,7 +110,7 @@ pub async fn run(site: &Site<'_>, Move { pins, pool }: Move) -> Result<()> {
 
 async fn switch(site: &Site<'_>, pool: Option<&Pool>) -> Result<()> {
     site.tell("stopping oooi's servers");
-    site.scale(0).await?;
+    site.scale(&site.ooois(DEPLOYMENT).await?, 0).await?;
     site.wait(async || {
         let pods = site.ooois(POD).await?;
         ensure!(pods.is_empty(), "oooi's pods have not ended: {}", pods.join(", "));

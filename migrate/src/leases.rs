@@ -28,13 +28,23 @@ pub fn update(holders: &mut Holders, newer: impl IntoIterator<Item = (Ipv4Addr, 
     }
 }
 
-/// Only a line's own message counts: its other fields quote what guests report.
-pub fn logged(log: &str) -> impl Iterator<Item = (Ipv4Addr, Mac)> {
-    log.lines().filter_map(|line| {
-        let (message, _) = line.split_once(" msg=")?.1.strip_prefix("\"found IP address ")?.split_once('"')?;
-        let (address, mac) = message.split_once(" for MAC ")?;
-        Some((address.parse().ok()?, mac.parse().ok().filter(|mac: &Mac| mac.is_unicast())?))
-    })
+/// The server also logs what every guest in the cluster reports, line breaks and all, so any line may be a guest's. It
+/// never gives a card two addresses, nor an address to two cards: of lines that say so, none counts.
+pub fn logged(log: &str) -> Holders {
+    let leases: BTreeSet<_> = log.lines().filter_map(lease_in).collect();
+    let (mut of_address, mut of_card) = (BTreeMap::new(), BTreeMap::new());
+    for (address, mac) in &leases {
+        *of_address.entry(address).or_insert(0) += 1;
+        *of_card.entry(mac).or_insert(0) += 1;
+    }
+    leases.iter().filter(|(address, mac)| of_address[address] == 1 && of_card[mac] == 1).copied().collect()
+}
+
+/// Only a line's own message counts, and none of its other fields.
+fn lease_in(line: &str) -> Option<(Ipv4Addr, Mac)> {
+    let (message, _) = line.split_once(" msg=")?.1.strip_prefix("\"found IP address ")?.split_once('"')?;
+    let (address, mac) = message.split_once(" for MAC ")?;
+    Some((address.parse().ok()?, mac.parse().ok().filter(|mac: &Mac| mac.is_unicast())?))
 }
 
 /// A running VM's card on the network.
@@ -78,6 +88,12 @@ pub fn complete(holders: &mut Holders, cards: &[Card], dhcp: &DhcpConfig) -> BTr
     let reserved = dhcp.reservations.iter().map(|reservation| reservation.mac);
     let known: BTreeSet<Mac> = holders.values().copied().chain(reserved).collect();
     let mut unknown = BTreeSet::new();
+    // Such a record may be forged, or older than a lease that the log has lost. Neither side is believed.
+    for card in cards.iter().filter(|card| card.addresses.iter().any(|address| dhcp.range.contains(*address))) {
+        let recorded = holders.len();
+        holders.retain(|address, mac| *mac != card.mac || card.addresses.contains(address));
+        unknown.extend((holders.len() < recorded).then(|| card.vm.clone()));
+    }
     for card in cards.iter().filter(|card| !known.contains(&card.mac)) {
         let is_contested = |address| cards.iter().any(|it| it.mac != card.mac && it.addresses.contains(address));
         let in_range: Vec<_> = card.addresses.iter().filter(|address| dhcp.range.contains(**address)).collect();
@@ -109,18 +125,26 @@ mod tests {
     }
 
     #[test]
-    fn the_last_whole_message_of_the_log_counts_and_no_other_field_does() {
+    fn a_newer_lease_displaces_those_of_its_address_and_of_its_card() {
+        let mut holders = [(ip(100), mac(1)), (ip(101), mac(2))].into();
+        update(&mut holders, [(ip(100), mac(3)), (ip(102), mac(1)), (ip(103), mac(2))]);
+        assert_eq!(holders, [(ip(100), mac(3)), (ip(102), mac(1)), (ip(103), mac(2))].into());
+    }
+
+    #[test]
+    fn a_whole_message_counts_unless_another_contradicts_it() {
         let log = r#"time="t" level=info msg="found IP address 10.0.0.100 for MAC 02:00:00:00:00:01" prefix="plugins/range"
 time="t" level=info msg="found IP address 10.0.0.101 for MAC 02:00:00:00:00:02" prefix="plugins/range"
-time="t" level=info msg="found IP address 10.0.0.100 for MAC 02:00:00:00:00:03" prefix="plugins/range"
-time="t" level=info msg="found IP address 10.0.0.102 for MAC 02:00:00:00:00:01" prefix="plugins/range"
+time="t" level=info msg="found IP address 10.0.0.102 for MAC 02:00:00:00:00:03" prefix="plugins/range"
+time="t" level=info msg="found IP address 10.0.0.100 for MAC 02:00:00:00:00:01" prefix="plugins/range"
+time="t" level=info msg=instances instances=[{vm ns [{ a guest's name for its card
 time="t" level=info msg="found IP address 10.0.0.103 for MAC 02:00:00:00:00:02" prefix="plugins/range"
+time="t" level=info msg="found IP address 10.0.0.102 for MAC 02:00:00:00:00:09" prefix="plugins/range"
+}]}] prefix="plugins/kubevirt"
 time="t" level=info msg=instances instances=[{vm msg="found IP address 10.0.0.100 for MAC 02:00:00:00:00:09"}]
 time="t" level=info msg="found IP address <nil> for MAC 02:00:00:00:00:04"
 time="t" level=info msg="found IP address 10.0.0.104 for MAC 02:00:00:00:00:05"#;
-        let mut holders = Holders::new();
-        update(&mut holders, logged(log));
-        assert_eq!(holders, [(ip(100), mac(3)), (ip(102), mac(1)), (ip(103), mac(2))].into());
+        assert_eq!(logged(log), [(ip(100), mac(1))].into());
     }
 
     #[test]
@@ -131,13 +155,15 @@ time="t" level=info msg="found IP address 10.0.0.104 for MAC 02:00:00:00:00:05"#
             mac: mac(n),
             addresses: addresses.iter().copied().map(ip).collect(),
         };
-        let (logged, believed, fixed) = (card(1, &[110]), card(2, &[101, 50]), card(3, &[51]));
+        let (logged, believed, fixed) = (card(1, &[100, 110]), card(2, &[101, 50]), card(3, &[51]));
         let doubted = [card(4, &[]), card(5, &[100]), card(6, &[102]), card(7, &[102]), card(8, &[103, 104])];
-        let cards: Vec<_> = [logged, believed, fixed].into_iter().chain(doubted).collect();
-        let mut holders = [(ip(100), mac(1)), (Ipv4Addr::new(10, 9, 9, 9), mac(4))].into();
+        let (misrecorded, silent) = (card(9, &[105]), card(10, &[]));
+        let cards: Vec<_> = [logged, believed, fixed, misrecorded, silent].into_iter().chain(doubted).collect();
+        let recorded = [(ip(100), 1), (Ipv4Addr::new(10, 9, 9, 9), 4), (ip(106), 9), (ip(107), 10)];
+        let mut holders = recorded.map(|(address, card)| (address, mac(card))).into();
         let unknown = complete(&mut holders, &cards, &dhcp);
-        assert_eq!(holders, [(ip(100), mac(1)), (ip(101), mac(2))].into());
-        assert_eq!(Vec::from_iter(unknown.iter().map(|vm| &vm.name)), ["4", "5", "6", "7", "8"]);
+        assert_eq!(holders, [(ip(100), mac(1)), (ip(101), mac(2)), (ip(107), mac(10))].into());
+        assert_eq!(Vec::from_iter(unknown.iter().map(|vm| &vm.name)), ["4", "5", "6", "7", "8", "9"]);
     }
 
     #[test]

@@ -60,14 +60,14 @@ pub async fn undo(options: &Options, force: bool) -> Result<()> {
     let scene = Scene::read(&options.client).await?;
     let mut sites = Vec::new();
     for site in Site::chosen(&scene, options)? {
-        sites.extend(back::prepare(&site, force).await?.then_some(site));
+        sites.extend(back::prepare(&site, force).await?.map(|deployments| (site, deployments)));
     }
     if options.is_dry_run {
         (options.tell)("dry run: nothing was changed");
         return Ok(());
     }
-    for site in sites {
-        back::run(&site).await?;
+    for (site, deployments) in sites {
+        back::run(&site, &deployments).await?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tombolo_api::{
-    dataplane::{ObjectNames, UID_LABEL},
+    dataplane::{Component, ObjectNames, UID_LABEL},
     infra::InfraStatus,
     value::ObjectKey,
 };
@@ -86,17 +86,23 @@ impl<'a> Site<'a> {
 
     /// The names of oooi's Deployments or pods for this Infra.
     pub async fn ooois(&self, kind: Kind) -> Result<Vec<String>> {
+        Ok(self.servers(kind).await?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// The same, each with what it serves.
+    pub async fn servers(&self, kind: Kind) -> Result<Vec<(String, Component)>> {
         let objects = scene::list(kind, kind.within(&self.options.client, &self.owner.key.namespace), SELECTOR).await?;
-        let is_ours = |(key, object): &(ObjectKey, Value)| {
-            Server::read(key, object).is_some_and(|server| server.infra.as_ref() == Some(&self.owner.key))
+        let ours = |(key, object): (ObjectKey, Value)| {
+            let server = Server::read(&key, &object).filter(|server| server.infra.as_ref() == Some(&self.owner.key))?;
+            Some((key.name, server.component))
         };
-        Ok(objects.into_iter().filter(is_ours).map(|(key, _)| key.name).collect())
+        Ok(objects.into_iter().filter_map(ours).collect())
     }
 
     /// oooi's operator never sets the number again.
-    pub async fn scale(&self, replicas: u32) -> Result<()> {
-        for name in self.ooois(DEPLOYMENT).await? {
-            self.patch(DEPLOYMENT, &name, Patch::Merge(json!({"spec": {"replicas": replicas}})), false).await?;
+    pub async fn scale(&self, deployments: &[String], replicas: u32) -> Result<()> {
+        for name in deployments {
+            self.patch(DEPLOYMENT, name, Patch::Merge(json!({"spec": {"replicas": replicas}})), false).await?;
         }
         Ok(())
     }

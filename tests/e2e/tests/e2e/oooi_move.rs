@@ -196,6 +196,14 @@ fn the_manuals_steps_move_ooois_infras_and_every_vm_keeps_its_address() -> Resul
     tenant.wait_not_ready(&quiet.name, "AwaitingMigration")?;
     has(&migrate(&tenant, quiet).run()?, "carried 1 lease; every running VM's address is known");
 
+    // Back though oooi lacks that lease, and forth with no hold though a VM's address is unknown.
+    has(&manual.undo(quiet, &tenant)?.refused()?, &format!("since the move: {}", unlisted.address));
+    has(&migrate(&tenant, quiet).args(["--undo", "--force"]).run()?, "served by oooi");
+    let _silent = quiet.vm("silent", None)?;
+    let account = migrate(&tenant, quiet).arg("--no-hold").run()?;
+    has(&account, &format!("carried 1 lease; the address of VM {tenant}/silent is unknown, so a new VM may be given"));
+    assert_ne!(quiet.vlan.vm()?.udhcpc_with(&["-r", &unlisted.address.to_string()])?.address, unlisted.address);
+
     let dataplane = tenant.pod(&format!("{}-dataplane-0", busy.name));
     let original = dataplane.uid()?;
     manual.step("4. Remove oooi")?.run()?;
