@@ -72,6 +72,8 @@ fn render(args: Args) -> anyhow::Result<bool> {
     ensure!(failures.is_empty(), "nothing was rendered");
 
     let previous = (!args.previous.is_empty()).then_some(old.documents.as_slice());
+    // A pipe from a command that failed is empty, and against nothing every edit would pass as new.
+    ensure!(previous.is_none_or(|documents| !documents.is_empty()), "found nothing in --previous");
     let Ok(mut all) = infra::render(&args.namespace, &new.documents, previous, &args.settings.into()) else {
         return Ok(false);
     };

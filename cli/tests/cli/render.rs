@@ -62,6 +62,7 @@ fn unusable_input_and_output_are_named() {
     let folder = folder();
     folder.run("render --config none.yaml").says(2, "none.yaml: error: No such file");
     folder.run("render --config nets.yaml").says(2, "found no");
+    folder.run("render --config infra.yaml --previous -").says(2, "found nothing in --previous");
     folder.run("render --config infra.yaml --out none/out.yaml").says(2, "cannot write none/out.yaml");
     folder.run("render --config . --out ./infra.yaml").says(2, "is one of the inputs");
     assert_eq!(folder.read("infra.yaml"), INFRA);
