@@ -7,11 +7,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::api::{self, items, text};
 use tombolo_lab::layout::CNI_BIN;
-use tombolo_lab::{CHART_NAMESPACE, Lab, Site, Vlan, kubectl, toolbox_pod};
+use tombolo_lab::{CHART_NAMESPACE, Lab, Site, Vlan, kubectl, open_crd, toolbox_pod};
 
-use crate::addons_scene::{
-    Addons, CONFIG, HOME, PLUGINS_IMAGES, applying, children, config, delete_config, pods,
-};
+use crate::addons_scene::{Addons, CONFIG, HOME, PLUGINS_IMAGES, applying, children, config, delete_config, pods};
 use crate::admission_scene::assert_says;
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -25,36 +23,20 @@ fn a_node_without_the_bridge_plugin_gets_it_and_then_serves_a_vm() -> Result<()>
     let _hidden = lab.hide_plugin("bridge")?;
     let site = Site::with(&lab, lab.namespace("addons")?, Vlan::bridge)?;
     site.namespace.apply(site.infra())?;
-    site.namespace
-        .wait_for("the data plane to lack the plugin", || {
-            let events = api::list(&format!("/api/v1/namespaces/{}/events", site.namespace))?;
-            ensure!(events.iter().any(|event| {
-                text(event, "/message").contains(r#"failed to find plugin "bridge""#)
-            }));
-            Ok(())
-        })?;
+    site.namespace.wait_for("the data plane to lack the plugin", || {
+        let events = api::list(&format!("/api/v1/namespaces/{}/events", site.namespace))?;
+        ensure!(events.iter().any(|event| { text(event, "/message").contains(r#"failed to find plugin "bridge""#) }));
+        Ok(())
+    })?;
 
     applying(json!({"linuxBridge": {}})).run()?;
-    let waited = kubectl(
-        "wait networkaddonsconfig cluster --for condition=Available --timeout=110s".split(' '),
-    )
-    .run();
-    waited.or_else(|_| {
-        addons
-            .wait_for("Available", &[])
-            .and_then(|_| anyhow::bail!("kubectl wait did not return"))
-    })?;
-    assert_eq!(
-        fs::read_link(Path::new(CNI_BIN).join("bridge"))?,
-        Path::new("cnv-bridge")
-    );
+    let wait = kubectl("wait networkaddonsconfig cluster --for condition=Available --timeout=110s".split(' '));
+    wait.run().with_context(|| format!("{:?}", api::get(CONFIG)))?;
+    assert_eq!(fs::read_link(Path::new(CNI_BIN).join("bridge"))?, Path::new("cnv-bridge"));
     site.namespace.wait_ready(Site::INFRA)?;
     let vm = site.vlan.vm()?;
     vm.udhcpc()?;
-    assert_eq!(
-        vm.dig(["+short", "api.my-cluster.example.com"])?,
-        "192.168.100.4"
-    );
+    assert_eq!(vm.dig(["+short", "api.my-cluster.example.com"])?, "192.168.100.4");
     Ok(())
 }
 
@@ -66,116 +48,53 @@ fn a_new_operator_leaves_the_pods_and_the_range_and_a_new_image_rolls_them() -> 
     let own_bridge = fs::read_link(Path::new(CNI_BIN).join("bridge"))?;
     let file = json!({"linuxBridge": {}, "kubeMacPool": {}});
     let range = applying(file.clone()).json()?["spec"]["kubeMacPool"].take();
-    let prefix = text(&range, "/rangeStart")
-        .strip_suffix(":00:00:00")
-        .context("the start")?;
-    assert!(
-        prefix.starts_with("02:") && range["rangeEnd"] == format!("{prefix}:FF:FF:FF"),
-        "{range}"
-    );
+    let prefix = text(&range, "/rangeStart").strip_suffix(":00:00:00").context("the start")?;
+    assert!(prefix.starts_with("02:") && range["rangeEnd"] == format!("{prefix}:FF:FF:FF"), "{range}");
     let has_settled = |config: &Value| {
-        api::condition(config, "Progressing")
-            .is_ok_and(|it| !text(it, "/message").contains("linuxBridge"))
+        api::condition(config, "Progressing").is_ok_and(|it| !text(it, "/message").contains("linuxBridge"))
     };
-    addons.wait_for(
-        "Degraded",
-        &[
-            "ImageUnavailable",
-            "kubeMacPool: pod ",
-            "kubemacpool@sha256",
-        ],
-    )?;
+    addons.wait_for("Degraded", &["ImageUnavailable", "kubeMacPool: pod ", "kubemacpool@sha256"])?;
     let stuck = addons.wait_until("linuxBridge to be ready", has_settled)?;
     assert_eq!(
-        [
-            &api::condition(&stuck, "Available")?["status"],
-            &stuck["status"]["observedVersion"]
-        ],
+        [&api::condition(&stuck, "Available")?["status"], &stuck["status"]["observedVersion"]],
         [&json!("False"), &Value::Null]
     );
-    assert_eq!(
-        fs::read_link(Path::new(CNI_BIN).join("bridge"))?,
-        own_bridge
-    );
-    let webhooks = api::get(
-        "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kubemacpool-mutator",
-    )?;
-    assert_eq!(
-        webhooks["webhooks"][1]["failurePolicy"], "Ignore",
-        "an allocator that never ran must not block VMs"
-    );
+    assert_eq!(fs::read_link(Path::new(CNI_BIN).join("bridge"))?, own_bridge);
+    let webhooks = api::get("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/kubemacpool-mutator")?;
+    assert_eq!(webhooks["webhooks"][1]["failurePolicy"], "Ignore", "an allocator that never ran must not block VMs");
 
     let replace = kubectl(["replace", "--filename=-", "--output=json"]).stdin(config(file.clone()));
-    for again in [
-        applying(file.clone()),
-        replace,
-        applying(file.clone()).arg("--server-side"),
-    ] {
+    for again in [applying(file.clone()), replace, applying(file.clone()).arg("--server-side")] {
         let stored = again.json()?;
-        assert_eq!(
-            (&stored["spec"], &stored["metadata"]["generation"]),
-            (&stuck["spec"], &json!(1))
-        );
+        assert_eq!((&stored["spec"], &stored["metadata"]["generation"]), (&stuck["spec"], &json!(1)));
     }
     let moved = json!({"kubeMacPool": {"rangeStart": "06:00:00:00:00:00", "rangeEnd": "06:00:00:00:00:FF"}});
-    assert_says(
-        &applying(moved).arg("--force").refused()?,
-        &["spec.kubeMacPool: Forbidden", "allow-disruption="],
-    );
+    assert_says(&applying(moved).arg("--force").refused()?, &["spec.kubeMacPool: Forbidden", "allow-disruption="]);
 
     let before = pods("linuxBridge")?;
     let become_version = |version: &str| {
-        let set = kubectl([
-            "set",
-            "env",
-            "deployment/tombolo-network-addons",
-            "--namespace",
-            CHART_NAMESPACE,
-        ]);
+        let set = kubectl(["set", "env", "deployment/tombolo-network-addons", "--namespace", CHART_NAMESPACE]);
         set.arg(format!("OPERATOR_VERSION={version}")).run()?;
-        addons.wait_until("the new operator", |config| {
-            config["status"]["operatorVersion"] == version
-        })
+        addons.wait_until("the new operator", |config| config["status"]["operatorVersion"] == version)
     };
     let replaced = become_version("9.0.0")?;
-    assert_eq!(
-        (pods("linuxBridge")?, &replaced["status"]["targetVersion"]),
-        (before.clone(), &json!("9.0.0"))
-    );
+    assert_eq!((pods("linuxBridge")?, &replaced["status"]["targetVersion"]), (before.clone(), &json!("9.0.0")));
 
     addons.upgrade(PLUGINS_IMAGES[1])?;
     let upgraded = addons.wait_until("the new image", |config| {
-        has_settled(config)
-            && items(config, "/status/containers")
-                .iter()
-                .any(|it| it["image"] == PLUGINS_IMAGES[1])
+        has_settled(config) && items(config, "/status/containers").iter().any(|it| it["image"] == PLUGINS_IMAGES[1])
     })?;
-    let new: Vec<_> = pods("linuxBridge")?
-        .into_iter()
-        .filter(|pod| !before.contains(pod))
-        .map(|pod| pod.1)
-        .collect();
+    let new: Vec<_> = pods("linuxBridge")?.into_iter().filter(|pod| !before.contains(pod)).map(|pod| pod.1).collect();
+    assert_eq!(new, [PLUGINS_IMAGES[1]], "the plugins' pod is replaced, and the marker's is not");
+    let given = api::get(&format!("/api/v1/namespaces/{HOME}/configmaps/kubemacpool-mac-range-config"))?;
     assert_eq!(
-        new,
-        [PLUGINS_IMAGES[1]],
-        "the plugins' pod is replaced, and the marker's is not"
-    );
-    let given = api::get(&format!(
-        "/api/v1/namespaces/{HOME}/configmaps/kubemacpool-mac-range-config"
-    ))?;
-    assert_eq!(
-        (
-            &upgraded["spec"]["kubeMacPool"],
-            &given["data"]["RANGE_END"]
-        ),
+        (&upgraded["spec"]["kubeMacPool"], &given["data"]["RANGE_END"]),
         (&range, &json!(text(&range, "/rangeEnd").to_lowercase()))
     );
 
-    api::merge_patch(CONFIG, &json!({"spec": {"kubeMacPool": null}}))?;
-    assert_eq!(
-        addons.wait_for("Available", &[])?["status"]["observedVersion"],
-        "9.0.0"
-    );
+    let dropped = applying(json!({"linuxBridge": {}})).arg("--server-side").json()?;
+    assert_eq!(dropped["spec"].get("kubeMacPool"), None, "the range must not hold its block in place");
+    assert_eq!(addons.wait_for("Available", &[])?["status"]["observedVersion"], "9.0.0");
     assert!(children()?.iter().all(|name| !name.contains("kubemacpool")));
     Ok(())
 }
@@ -185,17 +104,8 @@ fn a_new_operator_leaves_the_pods_and_the_range_and_a_new_image_rolls_them() -> 
 fn users_objects_and_anothers_multus_outlast_each_add_on_and_the_config() -> Result<()> {
     let lab = Lab::shared()?;
     let addons = Addons::new(&lab)?;
-    let attachments_crd = || {
-        api::get(&format!(
-            "{CRDS}/network-attachment-definitions.k8s.cni.cncf.io"
-        ))
-    };
-    let theirs = || {
-        Ok::<_, anyhow::Error>((
-            attachments_crd()?,
-            fs::read("/etc/cni/net.d/00-multus.conf")?,
-        ))
-    };
+    let attachments_crd = || api::get(&format!("{CRDS}/network-attachment-definitions.k8s.cni.cncf.io"));
+    let theirs = || Ok::<_, anyhow::Error>((attachments_crd()?, fs::read("/etc/cni/net.d/00-multus.conf")?));
     let (at_first, site) = (theirs()?, Site::new(&lab, "addons")?);
     let mut user = toolbox_pod("user", &["sleep", "600"]);
     user["metadata"]["annotations"] = json!({"k8s.v1.cni.cncf.io/networks": Site::ATTACHMENT});
@@ -204,28 +114,14 @@ fn users_objects_and_anothers_multus_outlast_each_add_on_and_the_config() -> Res
 
     let file = json!({"multus": {}, "nmstate": {}, "ovs": {}});
     applying(file.clone()).run()?;
-    addons.wait_for(
-        "Degraded",
-        &[
-            "multus: pod ",
-            "already has another Multus",
-            "nmstate: pod ",
-            "ovs: pod ",
-        ],
-    )?;
+    addons.wait_for("Degraded", &["multus: pod ", "already has another Multus", "nmstate: pod ", "ovs: pod "])?;
     let state = json!({"interfaces": [{"name": "br1", "type": "linux-bridge"}]});
     let policy = json!({"apiVersion": "nmstate.io/v1", "kind": "NodeNetworkConfigurationPolicy", "metadata": {"name": "br1"}, "spec": {"desiredState": state}});
     lab.wait_for("nmstate's kinds", || api::create(POLICIES, &policy))?;
 
     let refusal = applying(json!({})).refused()?;
-    assert_says(
-        &refusal,
-        &["spec.multus: Forbidden: removing Multus is unsafe: pods such as "],
-    );
-    let permit = refusal
-        .split_whitespace()
-        .find(|word| word.contains("allow-disruption="))
-        .context("a token")?;
+    assert_says(&refusal, &["spec.multus: Forbidden: removing Multus is unsafe: pods such as "]);
+    let permit = refusal.split_whitespace().find(|word| word.contains("allow-disruption=")).context("a token")?;
     kubectl(["annotate", "networkaddonsconfig", "cluster", permit]).run()?;
     applying(json!({})).run()?;
     addons.wait_for("Available", &[])?;
@@ -234,22 +130,49 @@ fn users_objects_and_anothers_multus_outlast_each_add_on_and_the_config() -> Res
     applying(file).run()?;
     addons.wait_for("Degraded", &["nmstate: pod "])?;
     delete_config()?;
-    let crd = api::get(&format!(
-        "{CRDS}/nodenetworkconfigurationpolicies.nmstate.io"
-    ))?;
-    assert_eq!(
-        [
-            crd["metadata"].get("ownerReferences"),
-            crd["metadata"].get("deletionTimestamp")
-        ],
-        [None; 2]
-    );
-    assert_eq!(
-        api::get(&format!("{POLICIES}/br1"))?["spec"],
-        policy["spec"]
-    );
-    site.namespace
-        .get("network-attachment-definition", Site::ATTACHMENT)?;
+    let crd = api::get(&format!("{CRDS}/nodenetworkconfigurationpolicies.nmstate.io"))?;
+    assert_eq!([crd["metadata"].get("ownerReferences"), crd["metadata"].get("deletionTimestamp")], [None; 2]);
+    assert_eq!(api::get(&format!("{POLICIES}/br1"))?["spec"], policy["spec"]);
+    site.namespace.get("network-attachment-definition", Site::ATTACHMENT)?;
     assert!(theirs()? == at_first);
     api::delete(&format!("{POLICIES}/br1"))
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn what_another_or_openshift_has_installed_is_left_to_them() -> Result<()> {
+    let lab = Lab::shared()?;
+    let addons = Addons::new(&lab)?;
+    let team = lab.privileged_namespace("addons")?;
+    let pod = json!({
+        "containers": [{"name": "multus", "image": "absent-multus-cni:4", "imagePullPolicy": "Never"}],
+        "volumes": [{"name": "cni", "hostPath": {"path": CNI_BIN}}],
+    });
+    let labels = json!({"app": "multus"});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    team.apply(json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "theirs"}, "spec": spec}))?;
+    team.wait_for("their pod", || {
+        ensure!(team.get("daemonset", "theirs")?["status"]["currentNumberScheduled"] == 1);
+        Ok(())
+    })?;
+    applying(json!({"multus": {}})).run()?;
+    addons.wait_for("Available", &[&format!("multus is left to DaemonSet {team}/theirs")])?;
+
+    let mutators = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
+    let theirs = api::create(mutators, &json!({"metadata": {"name": "kubemacpool-mutator"}}))?;
+    applying(json!({"multus": {}, "kubeMacPool": {}})).run()?;
+    addons.wait_for("Degraded", &["NameTaken", "kubeMacPool: MutatingWebhookConfiguration kubemacpool-mutator"])?;
+    assert_eq!((children()?, api::get(&format!("{mutators}/kubemacpool-mutator"))?), (Vec::new(), theirs));
+    api::delete(CONFIG)?;
+    api::delete(&format!("{mutators}/kubemacpool-mutator"))?;
+    team.kubectl(["delete", "daemonset", "theirs"]).run()?;
+
+    let crd = open_crd("operator.openshift.io", "v1", "Network", &json!({})).replace("Namespaced", "Cluster");
+    kubectl(["create", "--filename=-"]).stdin(crd).run()?;
+    let operator = json!({"apiVersion": "operator.openshift.io/v1", "kind": "Network", "metadata": {"name": "cluster"}, "spec": {"disableMultiNetwork": true}});
+    lab.wait_for("OpenShift's kind", || api::create("/apis/operator.openshift.io/v1/networks", &operator))?;
+    let refusal = applying(json!({"multus": {}})).refused();
+    kubectl(["delete", "crd", "networks.operator.openshift.io"]).run()?;
+    assert_says(&refusal?, &["spec.multus: Forbidden", "disableMultiNetwork"]);
+    Ok(())
 }
