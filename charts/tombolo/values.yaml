@@ -176,7 +176,7 @@ controller:
   # More environment variables, as in a container.
   extraEnv: []
 
-# The pods that serve the VLANs. A change here replaces every one of them at once.
+# The pods that serve the VLANs. A change here replaces every one of them at once, so one bad value can take every VLAN down.
 dataplane:
   # Laid over the default requests: 32Mi, and 50m of CPU, or 100m in an ActiveStandby pair.
   resources: {}
