@@ -25,8 +25,10 @@ rules:
 {{- /* HyperShift's own updates must never depend on this webhook. */}}
 matchConditions:
   - name: adds-or-changes-our-annotations
+    {{- /* A server-side apply that removes the last annotation leaves a null, and an error here refuses the write. */}}
     expression: >-
-      has(object.metadata.annotations) && object.metadata.annotations.exists(name,
+      has(object.metadata.annotations) && object.metadata.annotations != null &&
+      object.metadata.annotations.exists(name,
       name.startsWith('hostedcluster.densityops.com/') && (oldObject == null ||
       !has(oldObject.metadata.annotations) || !(name in oldObject.metadata.annotations) ||
       oldObject.metadata.annotations[name] != object.metadata.annotations[name]))

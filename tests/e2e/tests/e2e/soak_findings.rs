@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::{CHART_NAMESPACE, Lab, Site, Vlan, kubectl};
+use tombolo_lab::{CHART_NAMESPACE, HostedCluster, Lab, Publishing, Site, Vlan, api, kubectl};
 
 use crate::admission_scene::infra;
 use crate::controller_claims::claims_of;
@@ -95,4 +95,16 @@ fn a_lost_claim_does_not_go_to_one_that_waits_though_it_has_served_elsewhere() -
         })?;
     }
     namespace.wait_not_ready("waiter", "Conflict").map(drop)
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn a_server_side_apply_can_remove_a_hosted_clusters_last_annotation() -> Result<()> {
+    let lab = Lab::with_hypershift()?;
+    let home = lab.namespace("last-annotation")?;
+    let cluster = HostedCluster::new(&home, "one", Publishing::Route);
+    cluster.create(&json!({"infra": "absent"}))?;
+    let stored = api::apply(&cluster.path(), &cluster.manifest(&json!({})))?;
+    assert_eq!(stored["metadata"]["annotations"], Value::Null);
+    Ok(())
 }
