@@ -3,12 +3,13 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
-use tombolo_lab::api;
+use tombolo_lab::{Pod, api};
 
 use super::{Actor, insist};
 use crate::cast::WITNESSES;
+use crate::checks::convergence::is_leaving;
 use crate::checks::coverage::Tally;
 use crate::node::Process;
 use crate::plan::Victim;
@@ -22,7 +23,11 @@ impl Actor<'_, '_> {
     }
 
     pub(super) fn spare(&self, victim: Victim) -> Result<()> {
-        let process = insist("a witness", || self.find(victim, false))?;
+        let process = insist("a witness", || {
+            let process = self.find(victim, false)?;
+            ensure!(!is_leaving(&Pod::new(process.namespace(), &process.pod).get()?), "its pod is being deleted");
+            Ok(process)
+        })?;
         self.scene.record.say(format!("{} is a witness from now on", process.pod));
         self.scene.node.spare(process);
         Ok(())

@@ -37,11 +37,15 @@ pub fn backend_name(cluster: Slot, service: usize) -> Option<String> {
 impl Question {
     pub fn judge(self, answer: Option<Ipv4Addr>, vlan: &str, seat: Seat, history: &History) -> Result<(), Finding> {
         let is_provisioned = CLUSTERS.iter().any(|cluster| cluster.vlan == vlan);
+        // An Infra that moves may answer a last question at its old seat from its new spec.
+        let sits_here = |slot| history.on(vlan).any(|(_, spec)| spec.slot == slot && spec.shape.seat == seat);
+        let seats = history.on(vlan).filter(|(_, spec)| sits_here(spec.slot)).map(|(_, spec)| spec.shape.seat);
+        let proxies = seats.chain([seat]).map(|seat| Some(seat.proxy()));
         let right: Vec<_> = match self {
             Self::Version | Self::Api if is_provisioned => vec![None],
             Self::Version => history.on(vlan).map(|(version, _)| Some(Version::address(version))).collect(),
-            Self::Api => vec![Some(seat.proxy())],
-            Self::Hosted(_) => vec![Some(seat.proxy()), None],
+            Self::Api => proxies.collect(),
+            Self::Hosted(_) => proxies.chain([None]).collect(),
             Self::Upstream(number) => vec![Some(upstream_address(number))],
         };
         if right.contains(&answer) {

@@ -25,6 +25,7 @@ use crate::cast::{Ledger, STEADY, Seat, WITNESSES};
 use crate::scene::{Scene, Segment};
 
 type Dice = Xoshiro256PlusPlus;
+type Client = fn(&Scene, &Segment, Dice) -> Result<()>;
 
 /// What the clients on a VLAN have noticed lately.
 #[derive(Default)]
@@ -39,7 +40,7 @@ pub struct Heard {
 pub fn start<'scope>(scene: &'scope Scene, scope: &'scope Scope<'scope, '_>, seed: u64) {
     let mut seeds = Dice::seed_from_u64(seed);
     for segment in scene.segments() {
-        let mut clients: Vec<fn(&Scene, &Segment, Dice) -> Result<()>> = vec![dhcp::run, dns::run, proxy::run];
+        let mut clients: Vec<Client> = vec![dhcp::run, dns::run, proxy::run];
         if segment.name == STEADY.vlan {
             clients.push(proxy::keep_one_open);
         }
