@@ -46,7 +46,8 @@ pub fn guard(routes: Router, client: Client) -> Router {
 struct Scrapers {
     client: Client,
     admitted: Mutex<Admitted>,
-    /// One review at a time, so that strangers cannot flood the API server through us.
+    /// Strangers get one review at a time, so that they cannot flood the API server through us. A token that has passed
+    /// does not queue behind them: its review would time out, which keeps a revoked one in and at last shuts a good one out.
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -78,7 +79,12 @@ impl Scrapers {
         if self.admitted.lock().holds(&hash, FRESH, Instant::now()) {
             return Ok(());
         }
-        let answer = match timeout(REVIEW_TIMEOUT, self.review(token)).await {
+        let is_known = self.admitted.lock().holds(&hash, STALE, Instant::now());
+        let review = async {
+            let _turn = if is_known { None } else { Some(self.turn.lock().await) };
+            self.review(token).await
+        };
+        let answer = match timeout(REVIEW_TIMEOUT, review).await {
             Ok(answer) => answer.map_err(|error| error.to_string()),
             Err(_) => Err(format!("no answer within {REVIEW_TIMEOUT:?}")),
         };
@@ -90,7 +96,6 @@ impl Scrapers {
     }
 
     async fn review(&self, token: &str) -> Result<Result<(), Refusal>, kube::Error> {
-        let _turn = self.turn.lock().await;
         let params = PostParams::default();
         let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences: None };
         let review = Api::all(self.client.clone()).create(&params, &TokenReview { spec, ..Default::default() }).await?;
@@ -146,6 +151,21 @@ impl Admitted {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_revoked_token_is_found_out_while_strangers_fill_the_queue() {
+        let refusal = r#"{"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "metadata": {}, "spec": {}, "status": {}}"#;
+        let api_server: Router = Router::new().fallback(move || std::future::ready(refusal));
+        let admitted = Admitted([(Sha256::digest("old").into(), Instant::now() - FRESH)].into());
+        let scrapers = Scrapers {
+            client: Client::new(api_server, "default"),
+            admitted: admitted.into(),
+            turn: Default::default(),
+        };
+        let _stranger = scrapers.turn.lock().await;
+        let headers = HeaderMap::from_iter([(AUTHORIZATION, "Bearer old".parse().unwrap())]);
+        assert_eq!(scrapers.admit(&headers).await, Err(Refusal::Unauthenticated));
+    }
 
     #[test]
     fn a_token_outlasts_an_outage_for_a_while_but_never_a_refusal() {
