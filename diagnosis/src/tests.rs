@@ -127,6 +127,22 @@ fn a_report_counts_only_from_a_pod_that_is_there_and_ready() {
 }
 
 #[test]
+fn a_pair_with_two_holders_is_broken() {
+    let with_peer = |active, ready: &str| {
+        cause(|it| {
+            let peer = Report { pod_uid: "2".into(), active, ..report(it).clone() };
+            it.exchange.as_mut().unwrap().reports.push(peer);
+            let metadata = json!({"name": "a-dataplane-1", "namespace": "ns", "uid": "2"});
+            let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
+            it.pods.as_mut().unwrap().push(json!({"metadata": metadata, "status": status}));
+        })
+    };
+    assert_eq!(with_peer(false, "True"), "");
+    assert_eq!(with_peer(true, "False"), "Warning pod PodNotReady");
+    assert_eq!(with_peer(true, "True"), "Broken addresses TwoHolders");
+}
+
+#[test]
 fn one_dead_upstream_of_two_is_only_a_warning() {
     let dead = |count| ["10.9.0.1:53", "10.9.0.2:53"].iter().take(count).map(|it| it.parse().unwrap()).collect();
     assert_eq!(cause(|it| report(it).outages.upstreams = dead(1)), "Warning upstreams UpstreamDown");

@@ -124,5 +124,15 @@ pub fn addresses(evidence: &Evidence) -> Vec<Finding> {
     let isolation = evidence.infra.failing("Isolated").map(|it| Finding::of(State::Warning, it));
     // These are a standby's, or else there would be no holder.
     let faults = faults.into_iter().map(|fault| Finding { state: State::Warning, ..fault });
-    [held].into_iter().chain(isolation).chain(faults).collect()
+    [rivals(evidence).unwrap_or(held)].into_iter().chain(isolation).chain(faults).collect()
+}
+
+/// Each side of a partition elects a holder, and no condition tells of that.
+fn rivals(evidence: &Evidence) -> Option<Finding> {
+    let active = reporting(evidence).ok()?.into_iter().filter(|(pod, report)| is_ready(pod) && report.active);
+    let names: Vec<_> = active.map(|(pod, _)| key_of(pod).name).collect();
+    let remedy = "if one has just died, this passes within a minute; otherwise they do not hear each other, so check \
+                  that the VLAN joins their nodes";
+    let message = format!("{} both report that they hold them", names.join(" and "));
+    (names.len() > 1).then(|| Finding::amiss(State::Broken, "TwoHolders", message).fix(remedy))
 }
