@@ -22,6 +22,9 @@ const RESERVED: [&str; 8] = [
     "k8s.v1.cni.cncf.io/",
 ];
 
+/// The API server takes `256m`, a quarter of a byte, and then no pod starts.
+const LEAST_MEMORY_LIMIT: &str = "4Mi";
+
 impl FromStr for Resources {
     type Err = String;
 
@@ -46,6 +49,9 @@ impl FromStr for Resources {
             amounts.into_iter().map(check).collect()
         };
         let (requests, limits) = (amounts("requests", written.requests)?, amounts("limits", written.limits)?);
+        if let Some(limit) = limits.get("memory").filter(|limit| millis(limit) < millis(LEAST_MEMORY_LIMIT)) {
+            return Err(format!("limits.memory: {limit} is less than {LEAST_MEMORY_LIMIT}; write it as in 256Mi"));
+        }
         for (name, request) in &requests {
             if let Some(limit) = limits.get(name).filter(|limit| millis(limit) < millis(request)) {
                 return Err(format!("requests.{name}: {request} is more than its limit, {limit}"));
@@ -222,6 +228,7 @@ mod tests {
                 refusal::<Resources>(r#"{"requests": {"cpu": 1}, "limits": {"cpu": "900m"}}"#),
                 "more than its limit, 900m",
             ),
+            (refusal::<Resources>(r#"{"limits": {"memory": "256m"}}"#), "limits.memory: 256m is less than 4Mi"),
             (refusal::<NodeSelector>("zone=a"), "not JSON"),
             (refusal::<NodeSelector>(r#"{"zone": "a b"}"#), r#"zone: "a b" is not a label's value"#),
             (refusal::<Tolerations>(r#"[{"key": "a"}, {"keys": "b"}]"#), "[1].keys: unknown field"),
