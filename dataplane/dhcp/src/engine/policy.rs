@@ -74,7 +74,6 @@ impl Policy {
         !self.known_only || self.reservations.contains_key(&mac) || self.machines.with_card(mac).is_some()
     }
 
-    /// Whether any client may be given this address.
     pub fn reservation_count(&self) -> u64 {
         self.reserved.len() as u64
     }
@@ -84,6 +83,7 @@ impl Policy {
         self.range.size() - self.reserved.iter().filter(|address| self.range.contains(**address)).count() as u64
     }
 
+    /// Whether any client may be given this address.
     pub fn in_pool(&self, address: Ipv4Addr) -> bool {
         self.range.contains(address) && !self.is_reserved(address)
     }
