@@ -1,4 +1,4 @@
-//! Packs the binary's relocations. The loader reads them all, so unpacked they add 0.7 MiB to every process.
+//! Links a release so that less of it becomes resident in a data plane.
 
 use std::{env, process::Command};
 
@@ -6,9 +6,16 @@ use std::{env, process::Command};
 const GLIBC: [u32; 2] = [2, 36];
 
 fn main() {
-    println!("cargo::rerun-if-changed=build.rs");
-    let is_native = env::var("HOST") == env::var("TARGET");
-    if is_native && glibc().is_some_and(|version| version.as_slice() >= GLIBC.as_slice()) {
+    println!("cargo::rerun-if-changed=layout.ld");
+    let variable = |name| env::var(name).unwrap_or_default();
+    // Neither mold nor gold reads such a script, so a linker that the user chose gets no options.
+    let is_usual_linker = variable("RUSTC_LINKER").is_empty() && !variable("CARGO_ENCODED_RUSTFLAGS").contains("link");
+    if variable("PROFILE") != "release" || variable("CARGO_CFG_TARGET_OS") != "linux" || !is_usual_linker {
+        return;
+    }
+    println!("cargo::rustc-link-arg-bins=-T{}/layout.ld", variable("CARGO_MANIFEST_DIR"));
+    // The loader reads every relocation. Unpacked, they take 0.7 MiB.
+    if variable("HOST") == variable("TARGET") && glibc().is_some_and(|version| version.as_slice() >= GLIBC.as_slice()) {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }
 }
