@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 use tombolo_lab::layout::repository;
 
-use crate::{Row, chart, table};
+use crate::{PARTS, Row, chart, table};
 
 const PAGE: &str = "docs/performance.md";
 const CHART: &str = "docs/performance.svg";
@@ -37,7 +37,7 @@ fn stored() -> Result<Map<String, Value>> {
 /// The page and the chart.
 fn render(stored: &Map<String, Value>) -> Result<(String, String)> {
     let (mut page, mut all) = (read(PAGE)?, Vec::new());
-    for (part, rows) in stored {
+    for (part, rows) in PARTS.iter().filter_map(|part| Some((part.name, stored.get(part.name)?))) {
         let rows: Vec<Row> = serde_json::from_value(rows.clone())?;
         page = with_table(&page, part, &rows)?;
         all.extend(rows);

@@ -36,8 +36,8 @@ pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
     let [ours, unbound, dnsmasq] = alternate(setting.pick(5, 1), programs, |program| round(setting, *program))?;
     let peers = [(Unbound, &unbound[..]), (Dnsmasq, &dnsmasq[..])];
     let mut rows = Vec::new();
-    let kinds: [(_, fn(&Round) -> Cost); 2] = [("local", |round| round.local), ("cached", |round| round.cached)];
-    for (kind, cost) in kinds {
+    let local: fn(&Round) -> Cost = |round| round.local;
+    for (kind, cost) in [("local", local), ("cached", |round| round.cached)] {
         let efficiency = |round: &Round| cost(round).per_cpu_second();
         let [mut best, mut other] = peers;
         if median(best.1, efficiency) < median(other.1, efficiency) {
@@ -71,6 +71,8 @@ fn round(setting: &Setting, program: Program) -> Result<Round> {
             let misses = asked.load(Ordering::Relaxed);
             ensure!(misses >= CACHED.into(), "{} asked its upstream only {misses} times", program.name());
 
+            // A virtual machine pays for the first use of each page, so each server has a short run that does not count.
+            server.serves(|| local.ask(setting, &format!("{WINDOW} -l 0.3")))?;
             let load = format!("{WINDOW} -l {}", setting.pick(2, 1));
             let local = server.cost(|| answers(&local.ask(setting, &load)?))?;
             let mut report = String::new();

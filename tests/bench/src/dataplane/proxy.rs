@@ -53,7 +53,9 @@ pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
 
 fn round(setting: &Setting, program: Program) -> Result<Round> {
     let (batches, singly, p99) = serving(setting, program, |server, callers| {
-        let batches = server.cost(|| churn(callers, setting.pick(120, 60)))?;
+        // A virtual machine pays for the first use of each page, so each server has a short run that does not count.
+        server.serves(|| churn(callers, 10))?;
+        let batches = server.cost(|| churn(callers, setting.pick(120, 50)))?;
         let mut latencies = Vec::new();
         let singly = server.cost(|| {
             for _ in 0..2000 {
@@ -67,6 +69,7 @@ fn round(setting: &Setting, program: Program) -> Result<Round> {
         Ok((batches, singly, percentile(latencies, 99)))
     })?;
     let bulk = serving(setting, program, |server, callers| {
+        server.serves(|| callers.open(1)?.download(512))?;
         server.cost(|| Ok(callers.open(1)?.download(setting.pick(4096, 1024))? as f64 / 1e9))
     })?;
     let (idle, growth) = serving(setting, program, |server, callers| {

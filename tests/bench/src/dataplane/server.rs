@@ -177,6 +177,10 @@ impl Server {
         usage::rss(self.process.pid())
     }
 
+    pub fn memory(&self, field: &str) -> Result<f64> {
+        usage::memory(self.process.pid(), field)
+    }
+
     pub fn kill(&mut self) -> Result<()> {
         self.process.signal(Signal::SIGKILL)
     }

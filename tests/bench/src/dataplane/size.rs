@@ -21,23 +21,31 @@ use crate::{Goal, Row, Setting, usage};
 const PEERS: &str = "Kea + Unbound + HAProxy";
 const GOAL: Goal = Goal::AtMost(10.0);
 
+struct Memory {
+    resident: f64,
+    private: f64,
+}
+
 pub fn standalone(setting: &Setting) -> Result<Vec<Row>> {
     let sets: [&[Program]; 2] = [&[Tombolo], &[Kea, Unbound, HaProxy]];
     let [ours, peers] = alternate(setting.pick(3, 1), sets, |programs| at_rest(setting, programs))?;
-    let (ours, peers) = (median(&ours, |rss| *rss), median(&peers, |rss| *rss));
+    let row = |name: &str, figure: fn(&Memory) -> f64| {
+        Row::new(name, "MiB", median(&ours, figure)).beside(PEERS, median(&peers, figure))
+    };
 
     let archive = env::temp_dir().join("image.tar");
     image::product(&Path::new(BIN).join("tombolo"), IMAGE, &archive)?;
     Cmd::new("gzip").arg(&archive).run()?;
     let compressed = fs::metadata(archive.with_extension("tar.gz"))?.len() as f64 / 1e6;
     Ok(vec![
-        Row::new("At rest, standalone: memory", "MiB", ours).beside(PEERS, peers).goal(GOAL),
+        row("At rest, standalone: memory", |it| it.resident).goal(GOAL),
+        row("At rest, standalone: private memory", |it| it.private),
         Row::new("Image, with gzip", "MB", compressed).goal(Goal::AtMost(15.0)),
     ])
 }
 
 /// After each service has been used once, since code that has never run is not resident.
-fn at_rest(setting: &Setting, programs: &[Program]) -> Result<f64> {
+fn at_rest(setting: &Setting, programs: &[Program]) -> Result<Memory> {
     wired(|wiring| {
         forget_leases()?;
         let cores = [wiring.cores.load, wiring.cores.server];
@@ -47,7 +55,8 @@ fn at_rest(setting: &Setting, programs: &[Program]) -> Result<f64> {
         servers.iter().try_for_each(dns::wait_for)?;
         Callers::new()?.wait_for_proxy()?;
         sleep(Duration::from_secs(1));
-        servers.iter().map(|server| server.rss()).sum()
+        let sum = |field| servers.iter().map(|server| server.memory(field)).sum::<Result<f64>>();
+        Ok(Memory { resident: sum("VmRSS")?, private: sum("RssAnon")? })
     })
 }
 
@@ -65,7 +74,7 @@ pub fn pod(setting: &Setting) -> Result<Vec<Row>> {
     let millicores = (usage::cpu(pid)? - before).div_duration_f64(rest) * 1e3;
     Ok(vec![
         Row::new("At rest, in a pod: memory", "MiB", usage::rss(pid)?).goal(GOAL),
-        Row::new("At rest, in a pod: memory that pods on a node do not share", "MiB", usage::memory(pid, "RssAnon")?),
+        Row::new("At rest, in a pod: private memory", "MiB", usage::memory(pid, "RssAnon")?),
         Row::new("At rest, in a pod: CPU", "millicores", millicores),
     ])
 }
