@@ -92,6 +92,9 @@ fn a_new_operator_leaves_the_pods_and_the_range_and_a_new_image_rolls_them() -> 
         (&range, &json!(text(&range, "/rangeEnd").to_lowercase()))
     );
 
+    // Client-side apply has a share in the block, so server-side apply can drop it only once it has added it anew.
+    api::merge_patch(CONFIG, &json!({"spec": {"kubeMacPool": null}}))?;
+    assert!(applying(file).arg("--server-side").json()?["spec"]["kubeMacPool"]["rangeEnd"].is_string());
     let dropped = applying(json!({"linuxBridge": {}})).arg("--server-side").json()?;
     assert_eq!(dropped["spec"].get("kubeMacPool"), None, "the range must not hold its block in place");
     assert_eq!(addons.wait_for("Available", &[])?["status"]["observedVersion"], "9.0.0");
