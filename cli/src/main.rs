@@ -25,8 +25,10 @@ use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tombolo_process::Shutdown;
 
-/// A pod with no CPU limit sees every core of its node, and each thread costs memory in every data plane.
-const MAX_THREADS: usize = 8;
+/// A pod with no CPU limit sees every core of its node, and each thread keeps a heap of its own.
+const THREADS: usize = 2;
+/// Only the data plane has work for more.
+const DATAPLANE_THREADS: usize = 8;
 
 /// Puts DHCP, split-horizon DNS and an SNI proxy on an isolated VLAN, so that VMs reach their hosted control plane.
 #[derive(Parser)]
@@ -79,7 +81,7 @@ fn main() -> ExitCode {
         Command::Webhook(args) => serve(&logging, |shutdown| webhook::run(args, shutdown)),
         Command::Controller(args) => serve(&logging, |shutdown| controller::run(*args, shutdown)),
         Command::Option(args) => serve(&logging, |shutdown| options::run(args, shutdown)),
-        Command::Dataplane(args) => serve(&logging, |shutdown| dataplane::run(args, shutdown)),
+        Command::Dataplane(args) => serve_on(DATAPLANE_THREADS, &logging, |shutdown| dataplane::run(args, shutdown)),
         Command::Validate(args) => return validate::run(&args),
         Command::SelfTest(args) => serve(&logging, |shutdown| self_test::run(args, shutdown)),
         Command::Migrate(args) => serve(&logging, |shutdown| migrate::run(args, shutdown)),
@@ -94,25 +96,32 @@ fn serve<F>(logging: &logging::Args, run: impl FnOnce(Shutdown) -> F) -> anyhow:
 where
     F: Future<Output = anyhow::Result<()>>,
 {
+    serve_on(THREADS, logging, run)
+}
+
+fn serve_on<F>(threads: usize, logging: &logging::Args, run: impl FnOnce(Shutdown) -> F) -> anyhow::Result<()>
+where
+    F: Future<Output = anyhow::Result<()>>,
+{
     logging.init()?;
-    block_on(async { run(tombolo_process::on_signal()?).await })
+    block_on(threads, async { run(tombolo_process::on_signal()?).await })
 }
 
 /// For a command that only reads, so a signal may simply end it. Its 1 is a finding, so a failure is 2.
 fn inquire(work: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
-    block_on(work).unwrap_or_else(|error| {
+    block_on(THREADS, work).unwrap_or_else(|error| {
         output::tell(format_args!("error: {}", tombolo_diagnosis::print::printable(&format!("{error:#}"))));
         ExitCode::from(2)
     })
 }
 
-fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+fn block_on<T>(threads: usize, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     // Fails only if a provider is installed already.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no C++ toolchain")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(cores.min(MAX_THREADS))
+        .worker_threads(cores.min(threads))
         .enable_all()
         .build()
         .context("cannot start the runtime")?;

@@ -14,6 +14,7 @@ use crate::{
     drift::has_field,
     metrics::Metrics,
     owner::{self, MANAGER, Owner},
+    packed::Packed,
     wakeups::{Topic, Wakeups},
 };
 
@@ -61,8 +62,7 @@ pub struct Child {
     owner_uid: String,
     uid: String,
     is_leaving: bool,
-    /// As text it takes a fraction of the memory.
-    json: Box<str>,
+    json: Packed,
 }
 
 impl Digest for Child {
@@ -74,7 +74,7 @@ impl Digest for Child {
             owner_uid: owner::uid_in(object)?.to_owned(),
             uid: object["metadata"]["uid"].as_str()?.to_owned(),
             is_leaving: !object["metadata"]["deletionTimestamp"].is_null(),
-            json: kept.to_string().into(),
+            json: Packed::new(&kept),
         })
     }
 
@@ -162,7 +162,7 @@ impl Children {
 
     /// A child as last seen, or null.
     pub fn get(&self, kind: Kind, key: &ObjectKey) -> Value {
-        self.find(kind, key).and_then(|child| serde_json::from_str(&child.json).ok()).unwrap_or_default()
+        self.find(kind, key).map(|child| child.json.unpack()).unwrap_or_default()
     }
 
     pub fn find(&self, kind: Kind, key: &ObjectKey) -> Option<Arc<Child>> {

@@ -8,6 +8,7 @@ mod drift;
 pub mod metrics;
 pub mod optional;
 pub mod owner;
+mod packed;
 pub mod quantity;
 pub mod queue;
 pub mod wakeups;
