@@ -23,6 +23,10 @@ impl FieldPath {
 
     pub fn child(&self, name: &str) -> Self {
         let dot = if self.0.is_empty() { "" } else { "." };
+        // A review makes hundreds of paths, and nearly none needs escaping.
+        if name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return Self([self.as_str(), dot, name].concat().into());
+        }
         Self(format!("{self}{dot}{}", name.escape_debug()).into())
     }
 
