@@ -15,7 +15,8 @@ use crate::Digest;
 pub struct Service {
     /// None for a headless or ExternalName Service. Following the latter would get round the check of rights.
     pub cluster_ips: Vec<IpAddr>,
-    pub selector: BTreeMap<String, String>,
+    /// Every Service of the cluster is kept, and the smallest map takes ten times as much as one pair.
+    pub selector: Box<[(String, String)]>,
     /// The TCP ports.
     pub ports: Vec<ServicePort>,
 }
@@ -34,7 +35,7 @@ impl Digest for Service {
         let tcp = items("ports").filter(|port| port["protocol"] == "TCP");
         Some(Self {
             cluster_ips: items("clusterIPs").filter_map(|address| address.as_str()?.parse().ok()).collect(),
-            selector: Deserialize::deserialize(&spec["selector"]).unwrap_or_default(),
+            selector: BTreeMap::deserialize(&spec["selector"]).unwrap_or_default().into_iter().collect(),
             ports: tcp.filter_map(|port| ServicePort::deserialize(port).ok()).collect(),
         })
     }
@@ -45,6 +46,10 @@ impl Digest for Service {
 }
 
 impl Service {
+    pub fn pod_labels(&self) -> BTreeMap<String, String> {
+        self.selector.iter().cloned().collect()
+    }
+
     /// Where `port` of the Service `key` is reached, or what is wrong.
     pub fn locate(found: Option<&Self>, key: &ObjectKey, port: u16) -> Result<SocketAddr, String> {
         let service = found.ok_or_else(|| format!("Service {key} does not exist yet"))?;

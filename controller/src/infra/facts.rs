@@ -44,7 +44,7 @@ pub async fn gather(
     for key in backends {
         let Some(service) = reader.service(key).filter(|_| !facts.services.contains_key(key)) else { continue };
         if !service.selector.is_empty() {
-            let selectors = isolated_pods(key, &service.selector, reader, &mut facts.depends_on_pods).await?;
+            let selectors = isolated_pods(key, &service.pod_labels(), reader, &mut facts.depends_on_pods).await?;
             facts.isolated.insert(key.clone(), selectors);
         }
         facts.services.insert(key.clone(), service);

@@ -96,7 +96,7 @@ impl<'a> Scenery<'a> {
             let is_backend =
                 |service: &&Arc<Service>| !service.selector.is_empty() && *key != render::base_key(&owner.key);
             if let Some(service) = facts.services.get(key).filter(is_backend) {
-                facts.isolated.insert(key.clone(), self.isolated_pods(&key.namespace, &service.selector));
+                facts.isolated.insert(key.clone(), self.isolated_pods(&key.namespace, &service.pod_labels()));
             }
         }
         facts
