@@ -1,6 +1,6 @@
-//! Many requests to the API server from one curl, which keeps its connections open and costs next to nothing.
+//! Many requests to the API server from one curl, which keeps its connections open.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -61,14 +61,27 @@ impl Batch {
         self.run(&format!("--parallel --parallel-immediate --parallel-max {CONCURRENCY}")).map(drop)
     }
 
+    /// How long [`Batch::send`] takes, less the time that curl needs to read its orders.
+    pub fn time_all(&self) -> Result<Duration> {
+        let started = Instant::now();
+        self.curl("--version").run()?;
+        let reading = started.elapsed();
+        self.send()?;
+        Ok(started.elapsed().saturating_sub(2 * reading))
+    }
+
     /// Sends one after another, and returns the milliseconds that each took.
     pub fn time_each(&self) -> Result<Vec<f64>> {
         self.run("")
     }
 
+    fn curl(&self, options: &str) -> Cmd {
+        let curl = Cmd::line(&format!("curl --disable --no-progress-meter --config - {options}"));
+        curl.stdin(self.requests.join("next\n")).timeout(super::PATIENCE)
+    }
+
     fn run(&self, options: &str) -> Result<Vec<f64>> {
-        let curl = Cmd::line(&format!("curl --disable --no-progress-meter {options} --config -"));
-        let output = curl.stdin(self.requests.join("next\n")).timeout(Duration::from_secs(900)).output()?;
+        let output = self.curl(options).output()?;
         let refusal =
             || output.stdout.lines().find(|reply| reply.contains(r#""status":"Failure""#)).unwrap_or_default();
         let time = |line: &str| {

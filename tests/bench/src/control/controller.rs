@@ -7,6 +7,8 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use tombolo_lab::layout::{ADMIN_CERT, ADMIN_KEY, API_SERVER, CA_CERT};
 use tombolo_lab::{INFRA_API, Snapshot, api, api_server_pid};
 
@@ -22,7 +24,7 @@ const PEER: &str = "curl";
 #[derive(Default)]
 struct Round {
     seconds: f64,
-    /// The controller's, until it is idle.
+    /// The client's own. The controller's counts until it is idle.
     cpu_seconds: f64,
     reconciles: f64,
     /// This and the rest are the API server's own account.
@@ -51,9 +53,9 @@ pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
             None => script.insert(plain::imitate_controller()?),
         };
         round(&start, || {
-            let started = Instant::now();
-            script.send()?;
-            Ok(Round { seconds: started.elapsed().as_secs_f64(), ..Round::default() })
+            let before = cpu_of_ended_children()?;
+            let seconds = script.time_all()?.as_secs_f64();
+            Ok(Round { seconds, cpu_seconds: cpu_of_ended_children()? - before, ..Round::default() })
         })
     })?;
 
@@ -67,6 +69,7 @@ pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
     let each = |count: f64| count / many as f64;
     Ok(vec![
         beside_peer("time", "s", &|round| round.seconds).goal(Goal::RatioAtMost(1.5)),
+        beside_peer("its own CPU", "s", &|round| round.cpu_seconds),
         beside_peer("the API server's CPU", "s", &|round| round.server_cpu_seconds),
         beside_peer("writes", "per Infra", &|round| each(round.writes)),
         row("reads", "per Infra", &|round| each(round.reads)),
@@ -74,6 +77,11 @@ pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
         growth("growth of time", &|round| round.seconds),
         growth("growth of CPU", &|round| round.cpu_seconds),
     ])
+}
+
+fn cpu_of_ended_children() -> Result<f64> {
+    let used = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    Ok((used.user_time() + used.system_time()).num_microseconds() as f64 / 1e6)
 }
 
 fn grow(tenants: Range<usize>) -> Result<Snapshot> {

@@ -109,13 +109,15 @@ pub fn install_kubevirt() -> Result<()> {
 
 pub fn add_vms(tenants: Range<usize>) -> Result<()> {
     let mut batch = Batch::as_admin();
+    // KubeVirt's own have many small fields, which is what costs memory to decode. This is 5 KB of them.
+    let padding = vec![json!({"name": "device", "bus": "virtio", "size": "16Gi", "boot": {"order": 1}}); 75];
     for (tenant, index) in tenants.map(Tenant).flat_map(|tenant| (0..VMS).map(move |index| (tenant, index))) {
         let network = json!({"name": "nic", "multus": {"networkName": format!("{}/{}", tenant.home(), tenant.name())}});
         let instance = json!({
             "apiVersion": "kubevirt.io/v1",
             "kind": "VirtualMachineInstance",
             "metadata": {"name": format!("worker-{index}")},
-            "spec": {"networks": [network]},
+            "spec": {"networks": [network], "domain": padding},
             "status": tenant.vm_status(index),
         });
         batch.create(&tenant.vms(), &instance);

@@ -51,8 +51,6 @@ fn grow(tenants: Range<usize>) -> Result<[Process; 2]> {
     fleet::prepare(tenants.clone())?;
     fleet::add_vms(tenants.clone())?;
     fleet::add_infras(tenants.clone())?;
-    let [controller, _] = &processes;
-    server::wait_until_idle(controller.running.pid())?;
     kubelet::serve(tenants.end)?;
     Ok(processes)
 }

@@ -6,20 +6,22 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tombolo_api::dataplane::{CONFIG_KEY, ObjectNames, PoolUse, Report, UID_LABEL, config_hash};
 use tombolo_lab::api::{self, text};
-use tombolo_lab::{INFRA_API, poll};
+use tombolo_lab::{INFRA_API, poll_within};
 
-use super::batch::Batch;
+use super::{PATIENCE, batch::Batch};
 
 const REVISION: &str = "first";
 
 /// Gives a running pod and a report to each StatefulSet that has none, and waits until `infras` are Ready.
 pub fn serve(infras: usize) -> Result<()> {
     let ours = |path: &str| api::list(&format!("{path}?labelSelector={UID_LABEL}"));
-    let mut sets = poll("the StatefulSets", || {
-        let sets = ours("/apis/apps/v1/statefulsets")?;
-        ensure!(sets.len() == infras, "there are {}", sets.len());
-        Ok(sets)
+    poll_within(PATIENCE, "the StatefulSets", || {
+        let first = api::get("/apis/apps/v1/statefulsets?limit=1")?;
+        let others = first.pointer("/metadata/remainingItemCount").and_then(Value::as_u64).unwrap_or_default();
+        ensure!(others + 1 == infras as u64, "there are {}", others + 1);
+        Ok(())
     })?;
+    let mut sets = ours("/apis/apps/v1/statefulsets")?;
     sets.retain(|set| set.pointer("/status/observedGeneration").is_none());
 
     let (mut pods, mut rest) = (Batch::as_admin(), Batch::as_admin());
@@ -50,7 +52,7 @@ pub fn serve(infras: usize) -> Result<()> {
         }
     }
     rest.send()?;
-    poll("every Infra to be Ready", || {
+    poll_within(PATIENCE, "every Infra to be Ready", || {
         for infra in api::list(&format!("{INFRA_API}/infras"))? {
             let ready = api::condition(&infra, "Ready")?;
             ensure!(text(ready, "/status") == "True", "{ready}");

@@ -11,9 +11,14 @@ mod operator;
 mod plain;
 mod server;
 
+use std::time::Duration;
+
 use tombolo_lab::host::Form;
 
 use crate::Part;
+
+/// For a step that takes a minute on a quiet machine.
+const PATIENCE: Duration = Duration::from_secs(900);
 
 pub const ADMISSION: Part = Part {
     name: "admission",
