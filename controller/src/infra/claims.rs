@@ -46,9 +46,14 @@ struct Holding {
     claims: Vec<Claim>,
 }
 
-/// The holdings on one network, by UID.
+/// One network's ConfigMap.
 #[derive(Default, PartialEq)]
-struct Register(BTreeMap<String, Holding>);
+struct Register {
+    /// By UID.
+    holdings: BTreeMap<String, Holding>,
+    /// The UIDs whose entries cannot be read. They hold nothing, and go with the next write.
+    damaged: Vec<String>,
+}
 
 impl Digest for Register {
     fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
@@ -56,19 +61,21 @@ impl Digest for Register {
     }
 
     fn groups(&self, _: &ObjectKey) -> Vec<String> {
-        self.0.keys().cloned().collect()
+        self.holdings.keys().chain(&self.damaged).cloned().collect()
     }
 }
 
 impl Register {
     fn parse(data: &BTreeMap<String, String>) -> Self {
-        Self(data.iter().filter_map(|(uid, text)| Some((uid.clone(), serde_json::from_str(text).ok()?))).collect())
+        let holdings: BTreeMap<_, _> =
+            data.iter().filter_map(|(uid, text)| Some((uid.clone(), serde_json::from_str(text).ok()?))).collect();
+        Self { damaged: data.keys().filter(|uid| !holdings.contains_key(*uid)).cloned().collect(), holdings }
     }
 
     /// After a restore from backup an Infra meets itself under its old UID. The two share their pods' names, so they
     /// cannot run side by side.
     fn others(&self, infra: &ObjectKey) -> Vec<Neighbour> {
-        let holdings = self.0.values().filter(|holding| holding.infra != *infra);
+        let holdings = self.holdings.values().filter(|holding| holding.infra != *infra);
         holdings
             .flat_map(|holding| {
                 holding.claims.iter().map(|claim| Neighbour { key: holding.infra.clone(), claim: claim.clone() })
@@ -77,7 +84,7 @@ impl Register {
     }
 
     fn claims(&self, uid: &str) -> &[Claim] {
-        self.0.get(uid).map_or(&[], |holding| &holding.claims)
+        self.holdings.get(uid).map_or(&[], |holding| &holding.claims)
     }
 }
 
@@ -99,8 +106,9 @@ impl Claims {
         let cache = watch.start_comparing(move |key, [old, new]: [Option<&Register>; 2]| {
             wakeups.changed(&Topic::Claim(key.name.clone()));
             for (one, other) in [(old, new), (new, old)] {
-                let holdings = one.into_iter().flat_map(|register| &register.0);
-                let changed = holdings.filter(|(uid, holding)| other.and_then(|it| it.0.get(*uid)) != Some(holding));
+                let holdings = one.into_iter().flat_map(|register| &register.holdings);
+                let changed =
+                    holdings.filter(|(uid, holding)| other.and_then(|it| it.holdings.get(*uid)) != Some(holding));
                 changed.for_each(|(_, holding)| wakeups.wake(&holding.infra));
             }
         });
@@ -121,7 +129,7 @@ impl Claims {
 
     pub fn holders(&self) -> Vec<Owner> {
         let holders = |register: &Register| -> Vec<Owner> {
-            register.0.iter().map(|(uid, holding)| Owner::new(INFRA, holding.infra.clone(), uid)).collect()
+            register.holdings.iter().map(|(uid, holding)| Owner::new(INFRA, holding.infra.clone(), uid)).collect()
         };
         self.cache.all().iter().flat_map(|(_, register)| holders(register)).collect()
     }
@@ -166,7 +174,7 @@ impl Claims {
             let edit = |register: &Register| {
                 register.claims(&owner.uid).iter().filter(|&claim| Some(claim) == kept).cloned().collect::<Vec<_>>()
             };
-            if edit(&register) != register.claims(&owner.uid) {
+            if edit(&register) != register.claims(&owner.uid) || !register.damaged.is_empty() {
                 self.update(&key.name, None, owner, edit).await?;
             }
         }
@@ -203,9 +211,10 @@ impl Claims {
         let data = object.data.get_or_insert_default();
         let register = Register::parse(data);
         let claims = edit(&register);
-        if claims == register.claims(&owner.uid) {
+        if claims == register.claims(&owner.uid) && register.damaged.is_empty() {
             return Ok(());
         }
+        data.retain(|uid, _| register.holdings.contains_key(uid));
         if claims.is_empty() {
             data.remove(&owner.uid);
         } else {
@@ -237,7 +246,7 @@ fn unlisted(
     if own.iter().any(|served| served.claim == *claim) {
         return Vec::new();
     }
-    let listed: BTreeSet<_> = register.0.values().map(|holding| &holding.infra).chain([infra]).collect();
+    let listed: BTreeSet<_> = register.holdings.values().map(|holding| &holding.infra).chain([infra]).collect();
     context.networks.claims_on(network, |key, tenant| {
         if listed.contains(key) {
             return Counted { wanted: false, applied: false };

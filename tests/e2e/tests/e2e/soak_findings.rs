@@ -94,7 +94,16 @@ fn a_lost_claim_does_not_go_to_one_that_waits_though_it_has_served_elsewhere() -
             Ok(())
         })?;
     }
-    namespace.wait_not_ready("waiter", "Conflict").map(drop)
+    namespace.wait_not_ready("waiter", "Conflict")?;
+
+    // Nor does a damaged entry stay behind, though its Infra has nothing to write.
+    let waiter = namespace.infra("waiter")?;
+    let register = format!("/api/v1/namespaces/{CHART_NAMESPACE}/configmaps/{}", claims_of(&holder)?[0]);
+    api::merge_patch(&register, &json!({"data": {api::text(&waiter, "/metadata/uid"): "?"}}))?;
+    namespace.wait_for("the damaged entry to go", || {
+        ensure!(claims_of(&waiter)?.is_empty() && claims_of(&holder)?.len() == 1);
+        Ok(())
+    })
 }
 
 #[test]
