@@ -9,7 +9,7 @@ use tombolo_lab::api::{self, items, text};
 use tombolo_lab::{HOSTED_SERVICES, INFRA_API, Metrics, kubectl, poll_within};
 
 use crate::act::PATIENCE;
-use crate::cast::{CLUSTERS, HOME, Ledger, Seat, Shape, Slot, Version};
+use crate::cast::{CLUSTERS, HOME, Ledger, STEADY, Seat, Shape, Slot, Version};
 use crate::checks::answers::{Destination, Question, backend_name, upstream_address};
 use crate::checks::convergence::{self, Infras, Wishes, guests, is_settled, spec, wish_of};
 use crate::checks::coverage::Tally;
@@ -21,7 +21,7 @@ use crate::traffic::{dns, proxy};
 const KINDS: &str = "configmaps,controllerrevisions,network-attachment-definitions,networkpolicies,pods,roles,\
                      rolebindings,secrets,services,serviceaccounts,statefulsets";
 const WRITES: &str = "tombolo_controller_writes_total";
-/// Longer than any retry of the controller's.
+/// Longer than the period of anything that the controller repeats for an Infra that has settled.
 const REST: Duration = Duration::from_secs(12);
 
 pub fn reach(scene: &Scene) -> Result<()> {
@@ -82,6 +82,7 @@ pub fn rest(scene: &Scene) -> Result<()> {
 pub fn clear(scene: &Scene) -> Result<()> {
     CLUSTERS.into_iter().try_for_each(|cluster| api::delete(&scene.cluster(cluster)?.path()))?;
     Slot::all().filter(|slot| !CLUSTERS.contains(slot)).try_for_each(|slot| api::delete(&slot.path()))?;
+    scene.history.lock().made.clear();
     scene.record.say("delete everything");
     reach(scene)
 }
@@ -108,6 +109,7 @@ fn try_out(scene: &Scene, slot: Slot, spec: &Value, wishes: &Wishes, since: Dura
         let (ledger, grant) = (Ledger::of(spec)?, scene.segment(slot)?.heard.lock().last_grant);
         ensure!(grant.is_some_and(|(granter, at)| granter == ledger && at >= since), "it grants no new lease");
     }
+    ensure!(slot != STEADY || scene.segment(slot)?.heard.lock().last_echo > since, "its open connection is silent");
     let mut questions = vec![(Question::Upstream(1), upstream_address(1))];
     let mut destinations = Vec::new();
     if let Some(version) = Version::of(spec) {
@@ -126,10 +128,13 @@ fn try_out(scene: &Scene, slot: Slot, spec: &Value, wishes: &Wishes, since: Dura
             dns::ask(scene, shape.seat, question, false).with_context(|| format!("it does not answer {question:?}"))?;
         ensure!(answer == Some(right), "it answers {question:?} with {answer:?}");
     }
+    // One stream is long enough for the proxy to treat it as bulk.
+    let mut payload = b"payload".repeat(if slot == STEADY { 900_000 } else { 1000 });
     for (destination, right) in destinations {
-        let backend = proxy::call(scene, shape.seat, destination, b"")
+        let (backend, is_whole) = proxy::call(scene, shape.seat, destination, &std::mem::take(&mut payload))
             .with_context(|| format!("it does not relay {destination:?}"))?;
         ensure!(Some(&backend) == right.as_ref(), "it relays {destination:?} to {backend}");
+        ensure!(is_whole, "it does not relay all bytes for {destination:?}");
     }
     Ok(())
 }

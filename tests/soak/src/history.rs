@@ -2,7 +2,7 @@
 //!
 //! An answer is judged by the history from before its question together with that from after it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::cast::{Shape, Slot, Version};
 
@@ -17,6 +17,8 @@ pub struct Spec {
 pub struct History {
     specs: BTreeMap<Version, Spec>,
     last: Version,
+    /// The Infras that the plan has made and not deleted.
+    pub made: BTreeSet<Slot>,
 }
 
 impl History {

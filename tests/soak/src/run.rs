@@ -5,6 +5,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use tombolo_lab::api;
 
 use crate::act::Actor;
 use crate::checks::coverage::{self, Tally};
@@ -50,8 +51,10 @@ pub fn run(scene: &Scene, plan: &Plan, seed: u64) -> Result<()> {
     let (ended, crashes) = crashes::judge_exits(&exits.printed(), |container| scene.node.pod_of_container(container));
     record.add(Tally::ExitSeen, ended);
     let panics = scene.node.logs().into_iter().filter_map(|(pod, log)| crashes::judge_log(&pod, &log).err());
+    let killings = api::list("/api/v1/events?fieldSelector=reason=Killing")?;
+    let hangs = killings.iter().filter_map(|event| crashes::judge_killing(event).err());
     let gaps = if is_whole { coverage::judge(&record.tallies(), plan.rounds) } else { Vec::new() };
-    crashes.into_iter().chain(panics).chain(gaps).for_each(|finding| record.find(finding));
+    crashes.into_iter().chain(panics).chain(hangs).chain(gaps).for_each(|finding| record.find(finding));
     let tallies: Vec<_> = record.tallies().iter().map(|(tally, count)| format!("{tally:?} {count}")).collect();
     record.say(tallies.join(", "));
     Ok(())

@@ -43,6 +43,13 @@ impl Actor<'_, '_> {
             }
             Ok(reply)
         })?;
+        if !matches!(reply, Reply::Denied(_)) {
+            let is_new = self.scene.history.lock().made.insert(slot);
+            ensure!(
+                is_new || matches!(reply, Reply::Changed(_)),
+                Check::Converged.fails(format!("{slot} had vanished"))
+            );
+        }
         match reply {
             Reply::Created(version) => record.did(Tally::InfraCreated, format!("create {what} as {version:?}")),
             Reply::Changed(version) => record.did(Tally::InfraChanged, format!("change {what} to {version:?}")),
@@ -100,7 +107,8 @@ impl Actor<'_, '_> {
     }
 
     pub(super) fn delete(&self, slot: Slot) -> Result<()> {
-        if api::find(&slot.path())?.is_some() {
+        if self.scene.history.lock().made.remove(&slot) {
+            ensure!(api::find(&slot.path())?.is_some(), Check::Converged.fails(format!("{slot} had vanished")));
             api::delete(&slot.path())?;
             self.scene.record.did(Tally::InfraDeleted, format!("delete {slot}"));
         }

@@ -54,6 +54,9 @@ pub fn guests(slot: Slot, wishes: &Wishes) -> impl Iterator<Item = Slot> {
 
 /// An Infra in Conflict keeps the pods that it has, so two can be in each other's way.
 pub fn judge_infras(infras: &Infras, history: &History, has_pods: impl Fn(Slot) -> bool) -> Result<(), Finding> {
+    if let Some(slot) = history.made.iter().find(|slot| !infras.contains_key(slot)) {
+        return Err(Check::Converged.fails(format!("{slot} has vanished")));
+    }
     for (&slot, infra) in infras {
         let shape = Shape::of(spec(infra));
         let is_in_the_way = |(other, its): (&Slot, &Value)| match shape {
@@ -65,6 +68,8 @@ pub fn judge_infras(infras: &Infras, history: &History, has_pods: impl Fn(Slot) 
         };
         let fault = if slot == RIVAL && has_pods(slot) {
             "has a pod, though another Infra had its addresses first"
+        } else if is_settled(infra) && infras.iter().any(|it| *it.0 != slot && is_settled(it.1) && is_in_the_way(it)) {
+            "is Ready, and so is one that collides with it"
         } else if is_in_conflict(infra) && !infras.iter().any(is_in_the_way) {
             "is in Conflict, and nothing is in its way"
         } else if !is_in_conflict(infra) && !is_settled(infra) {
@@ -140,6 +145,16 @@ mod tests {
             assert!(verdict([(slot, infra)]).contains("has not settled"));
         }
         assert!(verdict([infra(RIVAL, APART, "Serving")]).contains("has a pod"));
+    }
+
+    #[test]
+    fn none_may_vanish_and_of_two_that_collide_only_one_may_serve() {
+        let mut history = History::default();
+        history.made.insert(RED);
+        assert_eq!(judge_infras(&Infras::new(), &history, |_| true), Err(Check::Converged.fails("red has vanished")));
+        let beside = |shape| verdict([infra(RED, Shape::PLAIN, "Serving"), infra(GREEN, shape, "Serving")]);
+        assert_eq!(beside(APART), "");
+        assert!(beside(Shape { has_dhcp: true, ..APART }).contains("collides"));
     }
 
     #[test]

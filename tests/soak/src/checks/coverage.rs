@@ -29,6 +29,8 @@ pub enum Tally {
     LeaseGranted,
     LeaseRenewed,
     LeaseConfirmed,
+    /// Confirmed by a later process than the one that acknowledged it.
+    LeaseOutlivedServer,
     LeaseReleased,
     LeaseDefended,
     AddressProbed,
@@ -72,8 +74,11 @@ const LEAST: [(Tally, u64); 27] = [
 ];
 
 pub fn judge(tallies: &BTreeMap<Tally, u64>, rounds: u32) -> Vec<Finding> {
-    let lacking = LEAST.into_iter().filter_map(|(tally, least)| {
-        let (count, least) = (tallies.get(&tally).copied().unwrap_or_default(), least * u64::from(rounds.div_ceil(2)));
+    let planned = LEAST.map(|(tally, least)| (tally, least * u64::from(rounds.div_ceil(2))));
+    // Which data plane a kill finds is left to chance.
+    let likely = (Tally::LeaseOutlivedServer, u64::from(rounds / 8));
+    let lacking = planned.into_iter().chain([likely]).filter_map(|(tally, least)| {
+        let count = tallies.get(&tally).copied().unwrap_or_default();
         (count < least).then(|| Check::Coverage.fails(format!("{tally:?} happened {count} times, not {least}")))
     });
     lacking.collect()
@@ -87,7 +92,7 @@ mod tests {
     fn too_little_of_any_kind_fails() {
         let mut tallies = BTreeMap::from(LEAST);
         assert_eq!(judge(&tallies, 1), []);
-        assert_eq!(judge(&tallies, 3).len(), LEAST.len());
+        assert_eq!(judge(&tallies, 12).len(), LEAST.len() + 1);
         tallies.remove(&Tally::ApiRestarted);
         assert_eq!(judge(&tallies, 1), [Check::Coverage.fails("ApiRestarted happened 0 times, not 1")]);
     }

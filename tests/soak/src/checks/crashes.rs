@@ -14,14 +14,21 @@ pub fn judge_exits(events: &str, pod_of: impl Fn(&str) -> Option<String>) -> (u6
     for line in events.lines() {
         let Some((head, body)) = line.find('{').and_then(|start| line.split_at_checked(start)) else { continue };
         let event: Value = serde_json::from_str(body).unwrap_or_default();
-        let Some(pod) = pod_of(text(&event, "/container_id")) else { continue };
+        let pod = pod_of(text(&event, "/container_id"));
         let code = event.get("exit_status").and_then(Value::as_u64).unwrap_or_default();
-        ended += u64::from(head.contains("/tasks/exit"));
+        ended += u64::from(head.contains("/tasks/exit") && pod.is_some());
         if head.contains("/tasks/oom") || ![0, KILLED].contains(&code) {
+            let pod = pod.as_deref().unwrap_or("a container that was gone before it was seen");
             findings.push(Check::NoCrash.fails(format!("{pod} ended of itself: {line}")));
         }
     }
     (ended, findings)
+}
+
+/// `event` is a pod's Event of the reason `Killing`.
+pub fn judge_killing(event: &Value) -> Result<(), Finding> {
+    let (pod, message) = (text(event, "/involvedObject/name"), text(event, "/message"));
+    if message.contains("liveness") { Err(Check::NoCrash.fails(format!("{pod} hung: {message}"))) } else { Ok(()) }
 }
 
 /// A panic in one task leaves the controller or the webhook running.
@@ -46,7 +53,14 @@ mod tests {
         assert_eq!(verdict("exit", r#""container_id":"ours","exit_status":137"#), (1, 0));
         assert_eq!(verdict("exit", r#""container_id":"ours","exit_status":101"#), (1, 1));
         assert_eq!(verdict("oom", r#""container_id":"ours""#), (0, 1));
-        assert_eq!(verdict("exit", r#""container_id":"other","exit_status":1"#), (0, 0));
+        assert_eq!(verdict("exit", r#""container_id":"brief","exit_status":1"#), (0, 1));
+    }
+
+    #[test]
+    fn the_kubelet_may_stop_a_container_but_not_for_its_probe() {
+        let verdict = |message| judge_killing(&serde_json::json!({"message": message})).is_ok();
+        assert!(verdict("Stopping container dataplane"));
+        assert!(!verdict("Container dataplane failed liveness probe, will be restarted"));
     }
 
     #[test]

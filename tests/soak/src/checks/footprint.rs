@@ -47,6 +47,9 @@ impl Footprint {
 
     pub fn judge(&self, pod: &str) -> Result<(), Finding> {
         let ([_, memory, memory_later], [_, descriptors, descriptors_later]) = (self.memory_kib, self.descriptors);
+        if memory_later == 0 {
+            return Err(Check::FlatFootprint.fails(format!("{pod} could not be measured")));
+        }
         let grows = memory_later > memory + MEMORY_KIB.max(memory * MEMORY_PERCENT / 100)
             || descriptors_later > descriptors + DESCRIPTORS;
         if grows && self.watched >= LEAST_WATCH {
@@ -90,5 +93,6 @@ mod tests {
     #[test]
     fn a_short_watch_is_not_judged() {
         assert!(is_flat(60, |at| 3000 + 100 * at, |at| at));
+        assert!(Footprint::of(&[]).judge("pod").is_err(), "but no watch at all fails");
     }
 }

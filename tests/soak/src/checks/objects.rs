@@ -67,6 +67,11 @@ fn judge_own(slot: Slot, infra: &Value, own: &[&Value], wishes: &Wishes) -> Resu
     if let Some(edited) = own.iter().find(|object| object.to_string().contains(MARK)) {
         return Err(Check::Converged.fails(format!("an edit of {} was not undone: {edited}", name(edited))));
     }
+    let holding = format!("/data/{}", text(infra, "/metadata/uid"));
+    if let Some(claim) = own.iter().find(|it| it.pointer(&holding).is_some() && !text(it, &holding).contains("claims"))
+    {
+        return Err(Check::Converged.fails(format!("the entry of {slot} in {} is still damaged", name(claim))));
+    }
     let has = |prefix: &str| own.iter().any(|object| name(object).starts_with(prefix));
     let wanted =
         KINDS.map(|kind| format!("{kind} {HOME}/")).into_iter().chain(["ConfigMap tombolo-system/".to_owned()]);
@@ -121,7 +126,7 @@ mod tests {
     }
 
     fn whole() -> Vec<Value> {
-        let claim = json!({"kind": "ConfigMap", "metadata": {"namespace": "tombolo-system", "name": "tombolo-claim-1"}, "data": {"u": ""}});
+        let claim = json!({"kind": "ConfigMap", "metadata": {"namespace": "tombolo-system", "name": "tombolo-claim-1"}, "data": {"u": "claims"}});
         [claim, object("NetworkPolicy", "soak-east", "u")]
             .into_iter()
             .chain(KINDS.map(|kind| object(kind, HOME, "u")))
@@ -157,6 +162,7 @@ mod tests {
             assert_eq!(verdict(|made| drop(made.remove(index))), Some(Check::Converged));
         }
         assert_eq!(verdict(|made| made[3]["spec"] = json!(MARK)), Some(Check::Converged));
+        assert_eq!(verdict(|made| made[0]["data"]["u"] = json!("?")), Some(Check::Converged));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use rand::RngExt;
 use rand::seq::IteratorRandom;
 
 use super::Dice;
-use crate::cast::{ALWAYS_IN_RANGE, Ledger};
+use crate::cast::{ALWAYS_IN_RANGE, Ledger, WITNESSES};
 use crate::checks::coverage::Tally;
 use crate::record::{Check, Finding, clock};
 
@@ -21,6 +21,10 @@ const OFFERS_FOR_SILENCE: u32 = 6;
 const SAME_SERVER: Duration = Duration::from_secs(3);
 /// Clients that come and go under new names would fill a pool whose leases are longer.
 const SHORT_TERM: Duration = Duration::from_secs(60);
+
+/// A server's successor takes over once. Two that take turns this often within [`TURNS_WITHIN`] both serve.
+const TURNS: usize = 5;
+const TURNS_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Grant {
@@ -63,6 +67,7 @@ struct Hold {
     grant: Grant,
     /// When it was first asked for, which is when a client starts to count (RFC 2131, 4.4.1).
     since: Duration,
+    acknowledged: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -89,7 +94,10 @@ pub struct Crowd {
     clients: Vec<Client>,
     dice: Dice,
     is_ending: bool,
+    /// Each offer that came from another Infra than the one before it.
+    turns: Vec<(Grant, Duration)>,
     pub last_grant: Option<(Ledger, Duration)>,
+    pub last_kill: Duration,
 }
 
 impl Exchange {
@@ -126,7 +134,7 @@ impl Client {
 impl Crowd {
     pub fn new(vlan: &'static str, size: u32, mut dice: Dice) -> Self {
         let clients = (0..size).map(|_| Client { id: dice.random(), ..Client::default() }).collect();
-        Self { vlan, clients, dice, is_ending: false, last_grant: None }
+        Self { vlan, clients, dice, is_ending: false, turns: Vec::new(), last_grant: None, last_kill: Duration::ZERO }
     }
 
     /// Every holder reboots once more, and nobody starts anything else.
@@ -185,8 +193,23 @@ impl Crowd {
         messages
     }
 
+    fn note_offer(&mut self, offer: Grant, now: Duration) -> Result<(), Finding> {
+        self.turns.retain(|(_, at)| now < *at + TURNS_WITHIN);
+        if self.turns.last().is_none_or(|(last, _)| last.ledger != offer.ledger && last.server != offer.server) {
+            self.turns.push((offer, now));
+        }
+        if self.turns.len() <= TURNS {
+            return Ok(());
+        }
+        let servers: Vec<_> = self.turns.drain(..).map(|(offer, _)| offer.server).collect();
+        Err(Check::NoAddressHeldTwice.fails(format!("on VLAN {}, two servers make offers: {servers:?}", self.vlan)))
+    }
+
     /// Returns what was achieved. While packets are being dropped, silence proves nothing.
     pub fn hear(&mut self, reply: &Reply, now: Duration, is_lossy: bool) -> Result<Option<Tally>, Finding> {
+        if let Answer::Offer(offer) = reply.answer {
+            self.note_offer(offer, now)?;
+        }
         let is_asker = |client: &Client| client.exchange.is_some_and(|exchange| exchange.xid == reply.xid);
         let rival = self.clients.iter().filter(|client| !is_asker(client)).find_map(|client| {
             let (hold, Answer::Ack(grant)) = (client.held(now)?, &reply.answer) else { return None };
@@ -199,13 +222,16 @@ impl Crowd {
         let lost = |what: String| Err(Check::NoLeaseLost.fails(format!("on VLAN {vlan}, {what}")));
         match (&reply.answer, exchange.ask) {
             (&Answer::Ack(grant), ask) => {
-                (client.hold, client.exchange) = (Some(Hold { grant, since: exchange.started }), None);
+                (client.hold, client.exchange) =
+                    (Some(Hold { grant, since: exchange.started, acknowledged: now }), None);
                 client.due = now + Duration::from_millis(self.dice.random_range(500..6000));
                 if let Some((rival, own)) = rival.zip(client.held(now)) {
                     return Err(Check::NoAddressHeldTwice
                         .fails(format!("on VLAN {vlan}, {}; but {rival}", client.describe(own))));
                 }
+                let has_outlived = |hold: Hold| (hold.acknowledged..exchange.started).contains(&self.last_kill);
                 Ok(Some(match ask {
+                    Ask::Reboot(_) if promised.is_some_and(has_outlived) => Tally::LeaseOutlivedServer,
                     Ask::Renew(_) => Tally::LeaseRenewed,
                     Ask::Reboot(_) => Tally::LeaseConfirmed,
                     _ => {
@@ -217,6 +243,11 @@ impl Crowd {
             (Answer::Nak(why), ask) => {
                 client.refused = promised.map(|hold| (hold, now, why.clone()));
                 client.begin(Ask::Discover, now, &mut self.dice);
+                // No other Infra ever serves beside a witness.
+                if let Some(hold) = promised.filter(|_| WITNESSES.iter().any(|witness| witness.vlan == vlan)) {
+                    client.refused = None;
+                    return lost(format!("{}; it got a NAK: {why}", client.describe(hold)));
+                }
                 Ok(matches!(ask, Ask::Covet(_)).then_some(Tally::LeaseDefended))
             }
             (Answer::Offer(offer), Ask::Reboot(own)) if offer.ledger == own.ledger => {

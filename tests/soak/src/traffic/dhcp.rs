@@ -46,7 +46,8 @@ pub fn run(scene: &Scene, segment: &Segment, dice: Dice) -> Result<()> {
             Ok(None) => {}
             Err(finding) => record.find(finding),
         }
-        segment.heard.lock().last_grant = crowd.last_grant;
+        let mut heard = segment.heard.lock();
+        (heard.last_grant, crowd.last_kill) = (crowd.last_grant, heard.last_kill);
     }
 }
 

@@ -34,6 +34,10 @@ pub struct Heard {
     pub present: BTreeSet<Ipv4Addr>,
     /// Who last granted a new lease, and when it was asked for.
     pub last_grant: Option<(Ledger, Duration)>,
+    /// When the connection that is kept open last carried data.
+    pub last_echo: Duration,
+    /// When the only process that served the VLAN was last killed.
+    pub last_kill: Duration,
 }
 
 /// The clients run until [`Scene::end_traffic`].

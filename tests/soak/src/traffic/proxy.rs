@@ -39,7 +39,7 @@ pub fn run(scene: &Scene, segment: &Segment, dice: Dice) -> Result<()> {
         let payload = dice.random::<[u8; 7]>().repeat(1 << dice.random_range(0..13));
         let before = scene.history.lock().clone();
         match call(scene, seat, destination, &payload) {
-            Ok(backend) => {
+            Ok((backend, _)) => {
                 scene.record.count(Tally::ProxyRelayed);
                 let history = before.merge(&scene.history.lock());
                 scene.record.note(destination.judge(&backend, segment.name, &history).map_err(Into::into));
@@ -51,8 +51,8 @@ pub fn run(scene: &Scene, segment: &Segment, dice: Dice) -> Result<()> {
     Ok(())
 }
 
-/// Who answers. Call it inside a machine.
-pub fn call(scene: &Scene, seat: Seat, destination: Destination, payload: &[u8]) -> Result<String> {
+/// Who answers, and whether all that was sent came back. Call it inside a machine.
+pub fn call(scene: &Scene, seat: Seat, destination: Destination, payload: &[u8]) -> Result<(String, bool)> {
     let name = match destination {
         Destination::Own(service) => LABELS.get(service).map(|label| hosted_name(label)),
         Destination::Hosted(cluster, service) => {
@@ -61,22 +61,23 @@ pub fn call(scene: &Scene, seat: Seat, destination: Destination, payload: &[u8])
         Destination::Unknown => Some("unknown.example.org".to_owned()),
     };
     let sent = [&client_hello(name.context("no such service")?)?, payload].concat();
-    let mut stream = TcpStream::connect_timeout(&(seat.proxy(), 443).into(), TIMEOUT)?;
+    let stream = TcpStream::connect_timeout(&(seat.proxy(), 443).into(), TIMEOUT)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.set_write_timeout(Some(TIMEOUT))?;
-    stream.write_all(&sent)?;
-    stream.shutdown(Shutdown::Write)?;
-    let (mut reader, mut backend, mut echo) = (BufReader::new(stream), String::new(), Vec::new());
-    reader.read_line(&mut backend)?;
-    // A proxy that is killed may end the stream anywhere.
-    let _ = reader.read_to_end(&mut echo);
+    let (mut backend, mut echo) = (String::new(), Vec::new());
+    // A proxy that is killed may end the stream anywhere, so what came back counts, and not the errors.
+    thread::scope(|scope| {
+        scope.spawn(|| (&stream).write_all(&sent).and_then(|()| stream.shutdown(Shutdown::Write)));
+        let mut reader = BufReader::new(&stream);
+        drop(reader.read_line(&mut backend).and_then(|_| reader.read_to_end(&mut echo)));
+    });
     let backend = backend.strip_suffix('\n').context("it closed the connection")?;
     ensure!(sent.starts_with(&echo), Check::RightBackend.fails(format!("the bytes to or from {backend} were changed")));
-    Ok(backend.to_owned())
+    Ok((backend.to_owned(), echo.len() == sent.len()))
 }
 
 /// No edit, outage of the API server or loss of packets may end a connection through a data plane that keeps running.
-pub fn keep_one_open(scene: &Scene, _: &Segment, _: Dice) -> Result<()> {
+pub fn keep_one_open(scene: &Scene, segment: &Segment, _: Dice) -> Result<()> {
     let mut stream = None;
     while !scene.is_ending() {
         sleep(Duration::from_secs(1));
@@ -88,6 +89,7 @@ pub fn keep_one_open(scene: &Scene, _: &Segment, _: Dice) -> Result<()> {
             Ok(0) => "closed".to_owned(),
             Ok(_) => {
                 scene.record.count(Tally::ConnectionKept);
+                segment.heard.lock().last_echo = scene.record.now();
                 continue;
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => continue,

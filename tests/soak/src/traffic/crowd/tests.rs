@@ -82,3 +82,16 @@ fn silence_about_a_lease_is_found_unless_packets_are_being_dropped() {
     assert_eq!(findings_against(Flaw::IgnoresReboots, false), [Check::NoLeaseLost].into());
     assert_eq!(findings_against(Flaw::IgnoresReboots, true), [].into());
 }
+
+#[test]
+fn two_servers_that_both_make_offers_are_found() {
+    let passes = |servers: [u8; 8]| {
+        let mut crowd = Crowd::new("test", 1, Dice::seed_from_u64(1));
+        servers.into_iter().all(|it| {
+            let offer = Grant { address: host(128), server: host(it), ledger: Ledger(host(20 + it)), term: TERM };
+            crowd.hear(&Reply { xid: 0, answer: Answer::Offer(offer) }, Duration::ZERO, false).is_ok()
+        })
+    };
+    assert!(passes([1, 1, 1, 1, 4, 4, 4, 4]));
+    assert!(!passes([1, 4, 1, 4, 1, 4, 1, 4]));
+}
