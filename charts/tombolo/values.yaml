@@ -137,9 +137,10 @@ webhook:
     enabled: true
   # On both webhook configurations.
   configurationAnnotations: {}
-  # No limits by default: the caches grow with the cluster.
+  # The request covers 1,000 Infras. The limit leaves room for several reviews of the largest size at once.
   resources:
     requests: {cpu: 100m, memory: 32Mi}
+    limits: {memory: 512Mi}
   # Empty means: on different nodes where possible.
   topologySpreadConstraints: []
   # Labels that its nodes must have.
@@ -158,9 +159,10 @@ webhook:
   extraEnv: []
 
 controller:
-  # No limits by default: the caches grow with the cluster.
+  # The request is for 1,000 Infras. Memory grows with Infras, Services and VMs: raise the limit beyond 5,000 Infras.
   resources:
     requests: {cpu: 100m, memory: 64Mi}
+    limits: {memory: 512Mi}
   # Labels that its nodes must have.
   nodeSelector: {kubernetes.io/os: linux}
   # Taints that it tolerates.
