@@ -1,5 +1,8 @@
 //! New leases through the journal, and what `kill -9` costs.
 
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result, ensure};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use tombolo_lab::layout::DISK;
@@ -28,7 +31,7 @@ struct Burst {
 pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
     ensure!(statfs(DISK)?.filesystem_type() != TMPFS_MAGIC, "/var/tmp is in memory, where a sync costs nothing");
     let rounds = setting.pick(5, 1);
-    let [ours, kea] = alternate(rounds, [Tombolo, Kea], |program| burst(setting, *program, 10_000))?;
+    let [ours, kea] = alternate(rounds, [Tombolo, Kea], |program| burst(setting, *program, 10_000, WINDOW))?;
     let (name, kea) = ("DHCP, 10,000 new leases", (Kea, &kea[..]));
     let mut rows = vec![
         compare(&format!("{name}: rate"), "leases/s", &ours, kea, |it| it.cost.rate()).goal(Goal::RatioAtLeast(2.0)),
@@ -39,15 +42,23 @@ pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
         compare(&format!("{name}: added memory"), "KiB/lease", &ours, kea, |it| it.growth),
     ];
 
-    // dnsmasq rewrites its whole file for each lease, and would take minutes over 10,000.
-    let [ours, kea, dnsmasq] = alternate(rounds, [Tombolo, Kea, Dnsmasq], |program| burst(setting, *program, 1000))?;
-    let (name, kea, dnsmasq) = ("DHCP, 1,000 new leases", (Kea, &kea[..]), (Dnsmasq, &dnsmasq[..]));
-    for peer in [kea, dnsmasq] {
+    let [ours, kea] = alternate(rounds, [Tombolo, Kea], |program| burst(setting, *program, 1000, WINDOW))?;
+    let (name, kea) = ("DHCP, 1,000 new leases", (Kea, &kea[..]));
+    rows.extend([
+        compare(&format!("{name}: CPU"), "µs/lease", &ours, kea, |it| it.cost.microseconds_each()),
+        compare(&format!("{name}: memory"), "MiB", &ours, kea, |it| it.rss),
+        compare(&format!("{name}: added memory"), "KiB/lease", &ours, kea, |it| it.growth),
+    ]);
+
+    // dnsmasq can take only this load: it does not set an offered address aside, so clients that overlap get NAKs.
+    let programs = [Tombolo, Kea, Dnsmasq];
+    let [ours, kea, dnsmasq] = alternate(setting.pick(3, 1), programs, |program| burst(setting, *program, 500, 1))?;
+    let name = "DHCP, 500 new leases, one at a time";
+    for peer in [(Kea, &kea[..]), (Dnsmasq, &dnsmasq[..])] {
         rows.extend([
             compare(&format!("{name}: rate"), "leases/s", &ours, peer, |it| it.cost.rate()),
             compare(&format!("{name}: CPU"), "µs/lease", &ours, peer, |it| it.cost.microseconds_each()),
             compare(&format!("{name}: memory"), "MiB", &ours, peer, |it| it.rss),
-            compare(&format!("{name}: added memory"), "KiB/lease", &ours, peer, |it| it.growth),
         ]);
     }
 
@@ -68,7 +79,7 @@ fn start(setting: &Setting, wiring: &Wiring, program: Program, agent: &RelayAgen
     Ok(server)
 }
 
-fn burst(setting: &Setting, program: Program, leases: usize) -> Result<Burst> {
+fn burst(setting: &Setting, program: Program, leases: usize, window: usize) -> Result<Burst> {
     wired(|wiring| {
         forget_leases()?;
         let mut agent = RelayAgent::open()?;
@@ -76,11 +87,16 @@ fn burst(setting: &Setting, program: Program, leases: usize) -> Result<Burst> {
         // The first lease pays for starting up. Giving it back leaves room for 10,000.
         server.serves(|| agent.lease(1, 1).and_then(|()| agent.release_oldest(1)))?;
         let empty = server.rss()?;
-        // dnsmasq does not set an offered address aside, so clients that overlap get NAKs.
-        let window = if program == Dnsmasq { 1 } else { WINDOW };
-        let cost = server.cost(|| agent.lease(leases, window).map(|()| leases as f64))?;
-        // tombolo tells its DNS server of new hosts five times a second, and that memory counts too.
-        std::thread::sleep(std::time::Duration::from_millis(300));
+        let mut elapsed = Duration::ZERO;
+        let cost = server.cost(|| {
+            let started = Instant::now();
+            agent.lease(leases, window)?;
+            elapsed = started.elapsed();
+            // tombolo tells its DNS server of new hosts five times a second, and that CPU and memory count too.
+            sleep(Duration::from_millis(300));
+            Ok(leases as f64)
+        })?;
+        let cost = Cost { elapsed, ..cost };
         let rss = server.rss()?;
         Ok(Burst { cost, p99: percentile(agent.latencies, 99), rss, growth: (rss - empty) * 1024.0 / leases as f64 })
     })

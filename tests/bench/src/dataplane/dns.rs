@@ -6,6 +6,7 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::socket::{setsockopt, sockopt};
 use tombolo_lab::poll;
 
 use super::server::Program::{self, DnsmasqDns as Dnsmasq, Tombolo, Unbound};
@@ -28,6 +29,7 @@ struct Round {
     cached: Cost,
     paced: Cost,
     p99: f64,
+    loaded_p99: f64,
     rss: f64,
 }
 
@@ -52,6 +54,7 @@ pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
     }
     for peer in peers {
         rows.extend([
+            compare("DNS, cached: p99", "µs", &ours, peer, |it| it.loaded_p99),
             compare("DNS, cached, 5,000 a second: CPU", "µs/query", &ours, peer, |it| it.paced.microseconds_each()),
             compare("DNS, cached, 5,000 a second: p99", "µs", &ours, peer, |it| it.p99),
             compare("DNS: memory", "MiB", &ours, peer, |it| it.rss),
@@ -80,13 +83,12 @@ fn round(setting: &Setting, program: Program) -> Result<Round> {
                 report = cached.ask(setting, &format!("{PACE} -l 1 -v"))?;
                 answers(&report)
             })?;
-            let seconds = report.lines().filter_map(|line| line.strip_prefix("> ")?.rsplit(' ').next()?.parse().ok());
-            let p99 = percentile(seconds, 99) * 1e6;
+            let (p99, loaded_p99) = (p99(&report), p99(&cached.ask(setting, &format!("{WINDOW} -l 0.5 -v"))?));
             let cached = server.cost(|| answers(&cached.ask(setting, &load)?))?;
 
             let more = asked.load(Ordering::Relaxed) - misses;
             ensure!(more == 0, "{} forwarded {more} queries whose answers it should have had", program.name());
-            Ok(Round { local, cached, paced, p99, rss: server.rss()? })
+            Ok(Round { local, cached, paced, p99, loaded_p99, rss: server.rss()? })
         })
     })
 }
@@ -96,12 +98,28 @@ fn spread(setting: &Setting) -> Result<f64> {
     wired(|wiring| {
         let server = Tombolo.start_on(&[wiring.cores.load, wiring.cores.server], setting, wiring)?;
         wait_for(&server)?;
-        let (socket, query) = (connect()?, query(&record(0).0));
+        let (name, address) = record(0);
+        let (socket, query) = (connect()?, query(&name));
         // Segmentation makes one send into 64 datagrams.
-        nix::sys::socket::setsockopt(&socket, nix::sys::socket::sockopt::UdpGsoSegment, &(query.len() as i32))?;
-        let burst = query.repeat(64);
-        server.busy_threads(|| (0..setting.pick(30_000, 10_000)).try_for_each(|_| Ok(socket.send(&burst).map(drop)?)))
+        setsockopt(&socket, sockopt::UdpGsoSegment, &(query.len() as i32))?;
+        setsockopt(&socket, sockopt::RcvBufForce, &(4 << 20))?;
+        let (burst, mut reply) = (query.repeat(64), [0; 512]);
+        server.busy_threads(|| {
+            for _ in 0..setting.pick(1000, 400) {
+                // Few enough for the receive buffer that most kernels allow.
+                (0..6).try_for_each(|_| socket.send(&burst).map(drop))?;
+                for _ in 0..6 * 64 {
+                    let length = socket.recv(&mut reply).context("a query of a burst got no answer")?;
+                    ensure!(is_answer(reply.get(..length), address), "a query of a burst got a wrong answer");
+                }
+            }
+            Ok(())
+        })
     })
+}
+
+fn is_answer(reply: Option<&[u8]>, address: Ipv4Addr) -> bool {
+    reply.is_some_and(|reply| reply.ends_with(&address.octets()))
 }
 
 pub fn wait_for(server: &Server) -> Result<()> {
@@ -125,8 +143,7 @@ impl Names {
             let mut reply = [0; 512];
             socket.send(&query(name))?;
             let length = socket.recv(&mut reply).with_context(|| format!("asking for {name}"))?;
-            let is_right = reply.get(..length).is_some_and(|reply| reply.ends_with(&address.octets()));
-            ensure!(is_right, "the answer for {name} is not {address}");
+            ensure!(is_answer(reply.get(..length), *address), "the answer for {name} is not {address}");
         }
         Ok(())
     }
@@ -146,6 +163,12 @@ fn answers(report: &str) -> Result<f64> {
         ["NOERROR", count, "(100.00%)"] => Ok(count.parse()?),
         _ => anyhow::bail!("dnsperf got no answers, or wrong ones: {codes}"),
     }
+}
+
+/// In microseconds, from the line that `dnsperf -v` prints for each answer.
+fn p99(report: &str) -> f64 {
+    let seconds = report.lines().filter_map(|line| line.strip_prefix("> ")?.rsplit(' ').next()?.parse().ok());
+    percentile(seconds, 99) * 1e6
 }
 
 fn connect() -> Result<UdpSocket> {

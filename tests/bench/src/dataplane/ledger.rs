@@ -43,9 +43,10 @@ pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
     let (cpu, etcd) = (usage::cpu(pid)?, lab.etcd_size()?);
 
     let leased = agent.try_lease(STORM, STORM, STORM)?;
+    let in_time = agent.latencies.iter().filter(|ms| **ms < relay_agent::RETRY.as_secs_f64() * 1e3).count();
     let name = "DHCP ledger, 1,000 VMs at once";
     let mut rows = vec![
-        Row::new(format!("{name}: leased at their first try"), "VMs", leased as f64).goal(Goal::AtLeast(STORM as f64)),
+        Row::new(format!("{name}: leased at their first try"), "VMs", in_time as f64).goal(Goal::AtLeast(STORM as f64)),
         Row::new(format!("{name}: p99"), "ms", percentile(agent.latencies.drain(..), 99)),
         Row::new(format!("{name}: CPU"), "µs/lease", (usage::cpu(pid)? - cpu).as_secs_f64() * 1e6 / leased as f64),
         Row::new(format!("{name}: memory"), "MiB", usage::rss(pid)?),

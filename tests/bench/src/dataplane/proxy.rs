@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow};
 
 use super::callers::Callers;
-use super::server::Program::{self, HaProxy, Nginx, Tombolo};
+use super::server::Program::{self, HaProxy, HaProxyCopying, Nginx, Tombolo};
 use super::server::{Cost, Server, compare};
 use super::wiring::wired;
 use crate::samples::{alternate, percentile};
@@ -52,7 +52,24 @@ pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
 }
 
 fn round(setting: &Setting, program: Program) -> Result<Round> {
-    let (batches, singly, p99) = serving(setting, program, |server, callers| {
+    let (batches, singly, p99) = connections(setting, if program == HaProxy { HaProxyCopying } else { program })?;
+    let bulk = serving(setting, program, |server, callers| {
+        server.serves(|| callers.open(1)?.download(512))?;
+        server.cost(|| Ok(callers.open(1)?.download(setting.pick(4096, 1024))? as f64 / 1e9))
+    })?;
+    let (idle, growth) = serving(setting, program, |server, callers| {
+        let empty = server.rss()?;
+        let open = || (0..IDLE / usize::from(BATCH)).map(|_| callers.open(BATCH)).collect::<Result<Vec<_>>>();
+        let _calls = server.serves(open)?;
+        let idle = server.rss()?;
+        Ok((idle, (idle - empty) * 1024.0 / IDLE as f64))
+    })?;
+    Ok(Round { batches, singly, p99, bulk, idle, growth })
+}
+
+/// In batches, then one at a time, with the p99 of that.
+fn connections(setting: &Setting, program: Program) -> Result<(Cost, Cost, f64)> {
+    serving(setting, program, |server, callers| {
         // A virtual machine pays for the first use of each page, so each server has a short run that does not count.
         server.serves(|| churn(callers, 10))?;
         let batches = server.cost(|| churn(callers, setting.pick(120, 50)))?;
@@ -67,19 +84,7 @@ fn round(setting: &Setting, program: Program) -> Result<Round> {
             Ok(latencies.len() as f64)
         })?;
         Ok((batches, singly, percentile(latencies, 99)))
-    })?;
-    let bulk = serving(setting, program, |server, callers| {
-        server.serves(|| callers.open(1)?.download(512))?;
-        server.cost(|| Ok(callers.open(1)?.download(setting.pick(4096, 1024))? as f64 / 1e9))
-    })?;
-    let (idle, growth) = serving(setting, program, |server, callers| {
-        let empty = server.rss()?;
-        let open = || (0..IDLE / usize::from(BATCH)).map(|_| callers.open(BATCH)).collect::<Result<Vec<_>>>();
-        let _calls = server.serves(open)?;
-        let idle = server.rss()?;
-        Ok((idle, (idle - empty) * 1024.0 / IDLE as f64))
-    })?;
-    Ok(Round { batches, singly, p99, bulk, idle, growth })
+    })
 }
 
 fn serving<T: Send>(

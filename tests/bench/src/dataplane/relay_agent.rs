@@ -18,7 +18,7 @@ const RELEASE: u8 = 7;
 
 pub const ADDRESS: Ipv4Addr = client(0);
 /// When a client would first try again (RFC 2131 §4.1).
-const RETRY: Duration = Duration::from_secs(4);
+pub const RETRY: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy)]
 pub struct Lease {

@@ -29,6 +29,8 @@ pub enum Program {
     DnsmasqDns,
     Unbound,
     HaProxy,
+    /// Without splice, which may suit small messages better.
+    HaProxyCopying,
     Nginx,
 }
 
@@ -39,7 +41,7 @@ impl Program {
             Self::Kea => "Kea",
             Self::DnsmasqDhcp | Self::DnsmasqDns => "dnsmasq",
             Self::Unbound => "Unbound",
-            Self::HaProxy => "HAProxy",
+            Self::HaProxy | Self::HaProxyCopying => "HAProxy",
             Self::Nginx => "nginx",
         }
     }
@@ -69,7 +71,7 @@ impl Program {
                 .arg("-c"),
             Self::DnsmasqDhcp | Self::DnsmasqDns => peer(command, "dnsmasq").arg("-C"),
             Self::Unbound => peer(command, "unbound").arg("-c"),
-            Self::HaProxy => peer(command, "haproxy").arg("-f"),
+            Self::HaProxy | Self::HaProxyCopying => peer(command, "haproxy").arg("-f"),
             Self::Nginx => peer(command, "nginx").args(["-e", "stderr", "-c"]),
         };
         Ok(Server { program: self, process: command.arg(file).spawn()? })
@@ -94,6 +96,7 @@ impl Program {
                 format!("  local-data: \"{name}. 30 A {address}\"")
             }),
             Self::HaProxy => include_str!("../../servers/haproxy.cfg").to_owned(),
+            Self::HaProxyCopying => Self::HaProxy.configuration(peers)?.replace("option splice", "no option splice"),
             Self::Nginx => {
                 let module = peers.join("usr/lib/nginx/modules/ngx_stream_module.so");
                 format!("load_module {module:?};\n{}", include_str!("../../servers/nginx.conf"))
