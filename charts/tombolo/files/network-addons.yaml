@@ -186,6 +186,10 @@ spec:
                 description: The spec in force, with every default. A change is judged against it.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              appliedGeneration:
+                description: The generation of the spec in force.
+                format: int64
+                type: integer
               conditions:
                 description: "Available: every add-on runs as the current spec says. Progressing: pods are being started or replaced. Degraded: something is stuck, and the message names the add-on and the cause."
                 items:
@@ -273,7 +277,7 @@ spec:
               podUsingMultus:
                 description: >-
                   One of the pods that need the Multus which tombolo runs. While there is one,
-                  removing Multus is unsafe.
+                  taking Multus off a node is unsafe.
                 type: string
               targetVersion:
                 description: The version whose add-ons are being rolled out, or have been.
@@ -461,6 +465,10 @@ spec:
                 description: The spec in force, with every default. A change is judged against it.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              appliedGeneration:
+                description: The generation of the spec in force.
+                format: int64
+                type: integer
               conditions:
                 description: "Available: every add-on runs as the current spec says. Progressing: pods are being started or replaced. Degraded: something is stuck, and the message names the add-on and the cause."
                 items:
@@ -548,7 +556,7 @@ spec:
               podUsingMultus:
                 description: >-
                   One of the pods that need the Multus which tombolo runs. While there is one,
-                  removing Multus is unsafe.
+                  taking Multus off a node is unsafe.
                 type: string
               targetVersion:
                 description: The version whose add-ons are being rolled out, or have been.

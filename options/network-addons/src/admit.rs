@@ -39,6 +39,7 @@ pub struct Circumstances {
     pub old: Option<Spec>,
     /// The spec in force.
     pub applied: Option<Spec>,
+    pub applied_generation: Option<i64>,
     pub pod_using_multus: Option<String>,
     pub platform: Platform,
     pub seed: u64,
@@ -68,6 +69,7 @@ impl Circumstances {
         Self {
             old: spec(&stored["spec"]),
             applied: spec(&stored["status"]["applied"]),
+            applied_generation: stored["status"]["appliedGeneration"].as_i64(),
             pod_using_multus: stored["status"]["podUsingMultus"].as_str().map(str::to_owned),
             ..Self::default()
         }
@@ -134,7 +136,7 @@ fn validate(object: &Value, spec: &Spec, platform: Platform, found: &mut Finding
     let [infra, workloads] = [("infra", placements.infra), ("workloads", placements.workloads)].map(|(name, given)| {
         let placement = given.unwrap_or_default();
         placement::check(&placement, &SPEC.child("placementConfiguration").child(name), found);
-        placement
+        placement::as_stored(placement)
     });
     Plan {
         components: Component::ALL.into_iter().filter(|component| component.is_on(spec)).collect(),
@@ -155,16 +157,26 @@ fn check_change(new: &Plan, permit: Option<&str>, circumstances: &Circumstances)
     let Some(applied) = &circumstances.applied else { return Vec::new() };
     let (old_range, keeps_multus) = (range_of(applied), new.components.contains(&Component::Multus));
     let ranges = [old_range, new.mac_range].map(|range| range.map(|range| range.to_string()));
-    let token = disruption::token((ranges, applied.multus.is_some(), keeps_multus));
+    let old_nodes = applied.placement_configuration.clone().and_then(|all| all.workloads).unwrap_or_default();
+    let withdraws_multus = applied.multus.is_some()
+        && (!keeps_multus || placement::may_lose_nodes(&placement::as_stored(old_nodes), &new.workloads));
+    // Putting Multus back needs no token, so without the generation an old one would permit the next withdrawal.
+    let withdrawal = withdraws_multus.then_some((circumstances.applied_generation, keeps_multus, &new.workloads));
+    let token = disruption::token((ranges, withdrawal));
     let mut errors = Vec::new();
     if let Some((old, new)) = old_range.zip(new.mac_range).filter(|(old, new)| old != new) {
         let change = format!("changing the range from {old}, to {new},");
         let breaks = "running VMs keep addresses from the old range, which another cluster may then take for free";
         errors.push(disruption::refusal(&SPEC.child("kubeMacPool"), &change, breaks, &token));
     }
-    if let Some(pod) = circumstances.pod_using_multus.as_ref().filter(|_| applied.multus.is_some() && !keeps_multus) {
+    if let Some(pod) = circumstances.pod_using_multus.as_ref().filter(|_| withdraws_multus) {
+        let (path, change) = if keeps_multus {
+            (SPEC.child("placementConfiguration").child("workloads"), "a placement that may take Multus off a node")
+        } else {
+            (SPEC.child("multus"), "removing Multus")
+        };
         let breaks = format!("pods such as {pod} use it, and would come back without their networks");
-        errors.push(disruption::refusal(&SPEC.child("multus"), "removing Multus", &breaks, &token));
+        errors.push(disruption::refusal(&path, change, &breaks, &token));
     }
     if permit == Some(&token) { Vec::new() } else { errors }
 }

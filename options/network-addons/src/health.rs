@@ -1,6 +1,10 @@
 //! Whether a DaemonSet or a Deployment has rolled out, and if not, whether it is stuck.
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
+
+/// How long a pod may take to become ready, or to end.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Reasons for which a container waits that do not pass by themselves.
 const STUCK: [&str; 6] = [
@@ -85,6 +89,26 @@ pub fn fault_of(pod: &Value) -> Option<Fault> {
     })
 }
 
+/// For a pod that is unready or ending and names no cause: when waiting for it becomes a fault, and which.
+pub fn overdue(pod: &Value) -> Option<(Timestamp, Fault)> {
+    let (metadata, status) = (&pod["metadata"], &pod["status"]);
+    let ready = items(&status["conditions"]).find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null);
+    let (since, state) = if !metadata["deletionTimestamp"].is_null() {
+        (&metadata["deletionTimestamp"], "has been ending")
+    } else if ready["status"] == "True" {
+        return None;
+    } else {
+        (ready.get("lastTransitionTime").unwrap_or(&metadata["creationTimestamp"]), "has not been ready")
+    };
+    let due = text(since).parse::<Timestamp>().ok()?.checked_add(PATIENCE).ok()?;
+    let [name, namespace, node] = [&metadata["name"], &metadata["namespace"], &pod["spec"]["nodeName"]].map(text);
+    let message = format!(
+        "pod {name} on node {node} {state} for over {} minutes; see kubectl describe pod {name} --namespace {namespace}",
+        PATIENCE.as_mins()
+    );
+    Some((due, Fault { reason: "PodNotReady", message }))
+}
+
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -112,6 +136,21 @@ mod tests {
         let old_pod_only = json!({"observedGeneration": 1, "replicas": 1, "availableReplicas": 1});
         let deployment = json!({"metadata": {"generation": 1}, "spec": {"replicas": 1}, "status": old_pod_only});
         assert_eq!(Rollout::of(&deployment), Rollout::Underway { ready: 0, wanted: 1 });
+    }
+
+    #[test]
+    fn a_pod_is_overdue_five_minutes_after_it_was_made_turned_unready_or_should_have_ended() {
+        let at = |minute: u8| format!("2026-01-01T00:{minute:02}:00Z");
+        let due = |ready: Option<&str>, deleted: Option<String>| {
+            let conditions =
+                ready.map(|status| [json!({"type": "Ready", "status": status, "lastTransitionTime": at(10)})]);
+            let metadata = json!({"creationTimestamp": at(0), "deletionTimestamp": deleted});
+            overdue(&json!({"metadata": metadata, "status": {"conditions": conditions}})).map(|it| it.0.to_string())
+        };
+        assert_eq!(due(None, None), Some(at(5)));
+        assert_eq!(due(Some("False"), None), Some(at(15)));
+        assert_eq!(due(Some("True"), None), None);
+        assert_eq!(due(Some("True"), Some(at(20))), Some(at(25)));
     }
 
     #[test]

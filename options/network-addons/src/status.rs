@@ -31,10 +31,13 @@ pub struct Status {
     pub observed_version: Option<String>,
     /// The add-ons' containers, as last applied.
     pub containers: Option<Vec<Container>>,
-    /// One of the pods that need the Multus which tombolo runs. While there is one, removing Multus is unsafe.
+    /// One of the pods that need the Multus which tombolo runs. While there is one, taking Multus off a node is
+    /// unsafe.
     pub pod_using_multus: Option<String>,
     /// The spec in force, with every default. A change is judged against it.
     pub applied: Option<Spec>,
+    /// The generation of the spec in force.
+    pub applied_generation: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +107,7 @@ impl Status {
             operator_version: version,
             containers: containers.or_else(|| self.containers.clone()),
             pod_using_multus,
+            applied_generation: if spec.is_some() { generation } else { self.applied_generation },
             applied: spec.or_else(|| self.applied.clone()),
         }
     }

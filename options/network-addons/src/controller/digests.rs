@@ -1,5 +1,6 @@
 //! What is kept of others' objects.
 
+use jiff::Timestamp;
 use serde_json::Value;
 use tombolo_api::value::ObjectKey;
 use tombolo_cluster::Digest;
@@ -45,17 +46,27 @@ impl Digest for Foreign {
     }
 }
 
-/// One of our pods that is stuck. Its group is the name of its workload.
+/// One of our pods that is stuck, or will count as stuck if nothing changes. Its group is the name of its workload.
 #[derive(PartialEq)]
 pub struct PodFault {
     workload: String,
-    pub fault: Fault,
+    due: Timestamp,
+    fault: Fault,
+}
+
+impl PodFault {
+    /// One that names its cause goes before one that is only late.
+    pub fn first_due<'a>(pods: impl Iterator<Item = &'a Self>, now: Timestamp) -> Option<Fault> {
+        pods.filter(|pod| pod.due <= now).min_by_key(|pod| pod.due).map(|pod| pod.fault.clone())
+    }
 }
 
 impl Digest for PodFault {
     fn read(_: &ObjectKey, pod: &Value) -> Option<Self> {
         let workload = text(&pod["metadata"]["labels"]["app.kubernetes.io/name"]).to_owned();
-        Some(Self { workload, fault: health::fault_of(pod)? })
+        let (due, fault) =
+            health::fault_of(pod).map(|fault| (Timestamp::MIN, fault)).or_else(|| health::overdue(pod))?;
+        Some(Self { workload, due, fault })
     }
 
     fn groups(&self, _: &ObjectKey) -> Vec<String> {
@@ -79,6 +90,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_pod_that_names_a_cause_is_stuck_at_once_and_a_silent_one_when_it_is_overdue() {
+        let pods = ["ContainerCreating", "ErrImagePull"].map(|reason| {
+            let status = json!({"containerStatuses": [{"state": {"waiting": {"reason": reason}}}]});
+            let pod = json!({"metadata": {"creationTimestamp": "1970-01-01T00:00:00Z"}, "status": status});
+            PodFault::read(&ObjectKey::new("a", "b"), &pod).unwrap()
+        });
+        let reason = |count, second| {
+            PodFault::first_due(pods.iter().take(count), Timestamp::from_second(second).unwrap()).map(|it| it.reason)
+        };
+        assert_eq!([reason(1, 299), reason(1, 300)], [None, Some("PodNotReady")]);
+        assert_eq!([reason(2, 0), reason(2, 300)], [Some("ImageUnavailable"); 2]);
+    }
 
     #[test]
     fn only_a_daemon_set_that_runs_on_nodes_counts_as_someone_elses_add_on() {

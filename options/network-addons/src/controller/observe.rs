@@ -1,14 +1,15 @@
 //! What the cluster says about the add-ons.
 
+use jiff::Timestamp;
 use kube::api::ListParams;
 use serde_json::Value;
 use tombolo_api::value::ObjectKey;
 use tombolo_reconcile::{children::Rendered, optional::Shell};
 
-use super::Addons;
+use super::{Addons, digests::PodFault};
 use crate::{
     component::Component,
-    health::{Fault, items, text},
+    health::{Fault, Rollout, items, text},
     kinds,
     platform::Platform,
     render::{self, Facts},
@@ -30,14 +31,15 @@ impl Addons {
         Facts {
             platform: self.platform(),
             foreign: foreign.into_iter().map(|(key, other)| (other.0, key)).collect(),
-            allocator_is_new: webhooks["webhooks"][0]["failurePolicy"] != "Fail"
-                && allocator["status"]["availableReplicas"].as_i64() < Some(1),
+            allocator_is_new: render::allocator_is_new(&webhooks, &allocator),
         }
     }
 
     /// It names the same pod for as long as it can, so that others' coming and going causes no write.
     pub(super) fn pod_using_multus(&self, before: &Status) -> Option<String> {
-        if !self.runs(Component::Multus) {
+        // A Multus that is on no node serves no pod, so mending its placement is safe.
+        let set = self.children.get(kinds::DAEMON_SET, &self.at_home(render::MULTUS));
+        if !self.runs(Component::Multus) || Rollout::of(&set) == (Rollout::Done { pods: 0 }) {
             return None;
         }
         let pods = self.multus_users.all().into_iter().map(|(key, _)| key.to_string());
@@ -51,8 +53,9 @@ impl Addons {
         live: &Value,
         shell: &Shell,
     ) -> kube::Result<Option<Fault>> {
-        if let Some((_, pod)) = self.faults.group(&workload.key.name).first() {
-            return Ok(Some(pod.fault.clone()));
+        let pods = self.faults.group(&workload.key.name);
+        if let Some(fault) = PodFault::first_due(pods.iter().map(|(_, pod)| &**pod), Timestamp::now()) {
+            return Ok(Some(fault));
         }
         let refused = |why: &Value| Fault {
             reason: "PodRefused",

@@ -24,7 +24,7 @@ use crate::{
     status::{Container, Progress, Status},
 };
 
-/// A refusal, and an Event, can come or go with no change that we watch.
+/// A refusal, an Event and a pod's being overdue can come with no change that we watch.
 const RECHECK: Duration = Duration::from_secs(10);
 
 pub async fn reconcile(mut config: Stored, addons: &Addons, shell: &Shell) -> kube::Result<Again> {
@@ -90,7 +90,9 @@ impl Addons {
         for (workload, live) in workloads {
             let name = format!("{} {}", workload.kind.name, workload.key.name);
             match Rollout::of(&live) {
-                Rollout::Done { pods: 0 } => progress.notes.push(format!("{component}: no node suits {name}")),
+                Rollout::Done { pods: 0 } => {
+                    fail("Unschedulable", &format!("no node suits {name}; see spec.placementConfiguration.workloads"));
+                }
                 Rollout::Done { .. } => {}
                 Rollout::Unseen => progress.waiting.push(format!("{component}: {name} is starting")),
                 Rollout::Underway { ready, wanted } => match self.fault_of(workload, &live, shell).await? {

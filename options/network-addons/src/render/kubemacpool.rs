@@ -37,6 +37,11 @@ pub fn render(scene: &Scene<'_>) -> Vec<Rendered> {
     objects
 }
 
+/// From the two live objects. The webhooks' policy is the record that it has once been ready.
+pub fn allocator_is_new(webhooks: &Value, allocator: &Value) -> bool {
+    webhooks["webhooks"][0]["failurePolicy"] != "Fail" && allocator["status"]["availableReplicas"].as_i64() < Some(1)
+}
+
 /// Pods get an address only in namespaces that ask for it, and VMs in all but those that decline.
 fn webhooks(scene: &Scene<'_>) -> Value {
     // An allocator that has never run, as for want of its image, must not hold up every VM in the cluster.
@@ -122,4 +127,28 @@ fn pod(scene: &Scene<'_>, manager: Value) -> Value {
         "securityContext": {"runAsNonRoot": true, "runAsUser": user, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [scene.container("manager", &scene.settings.kubemacpool_image, manager)],
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use tombolo_reconcile::owner::Owner;
+
+    use super::*;
+    use crate::{Settings, admit, render::Facts};
+
+    #[test]
+    fn vms_pass_the_allocator_by_until_it_is_first_ready_and_never_after() {
+        let config = json!({"metadata": {"name": "cluster"}, "spec": {"kubeMacPool": {}}});
+        let admission = admit::admit(&config, &admit::Circumstances::default());
+        let (owner, settings) = (Owner::offline(kinds::CONFIG, admit::key(), &config), Settings::parse_from(["test"]));
+        let mut live = Value::Null;
+        for (available, policy) in [(None, "Ignore"), (Some(0), "Ignore"), (Some(1), "Fail"), (None, "Fail")] {
+            let allocator = json!({"status": {"availableReplicas": available}});
+            let facts = Facts { allocator_is_new: allocator_is_new(&live, &allocator), ..Facts::default() };
+            let parts = crate::render::render(&owner, admission.plan().unwrap(), &facts, &settings);
+            live = parts[0].children[0].object.clone();
+            assert_eq!([0, 1].map(|index| &live["webhooks"][index]["failurePolicy"]), [policy; 2], "{available:?}");
+        }
+    }
 }

@@ -18,7 +18,7 @@ use tombolo_reconcile::{children::Rendered, owner::Owner};
 
 use crate::{Settings, admit::Plan, component::Component, kinds, platform::Platform};
 pub use crds::NAMES as CRD_NAMES;
-pub use kubemacpool::{ALLOCATOR, WEBHOOKS};
+pub use kubemacpool::{ALLOCATOR, WEBHOOKS, allocator_is_new};
 pub use multus::NAME as MULTUS;
 pub use nmstate::NAME as NMSTATE_HANDLER;
 

@@ -12,6 +12,8 @@ use crate::kinds;
 
 pub const NAME: &str = "multus";
 const CONF: &str = "/host/etc/cni/net.d";
+/// Where the daemon looks for the configuration of an attachment that has no `spec.config`.
+const NETWORKS: &str = "/etc/cni/multus/net.d";
 
 pub fn render(scene: &Scene<'_>) -> Vec<Rendered> {
     let everywhere = vec![
@@ -51,15 +53,24 @@ fn pod(scene: &Scene<'_>) -> Value {
         "volumeMounts": [mount("cni-bin", "/host/cni-bin")],
     });
     let following = |name, path| json!({"name": name, "mountPath": path, "mountPropagation": "HostToContainer"});
+    // It writes this once it listens, and has found the cluster's own network.
+    let has_config = |period: u8, failures: u8| {
+        let command = json!(["/bin/sh", "-c", format!("test -e {CONF}/00-multus.conf")]);
+        json!({"exec": {"command": command}, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures})
+    };
     let daemon = json!({
         "command": ["/usr/src/multus-cni/bin/multus-daemon"],
         "env": [from_field("MULTUS_NODE_NAME", "spec.nodeName")],
-        // It writes this once it listens, and has found the cluster's own network.
-        "readinessProbe": {"exec": {"command": ["/bin/sh", "-c", format!("test -e {CONF}/00-multus.conf")]}, "periodSeconds": 5},
+        // It waits two minutes for the cluster's own network.
+        "startupProbe": has_config(5, 30),
+        "readinessProbe": has_config(5, 3),
+        // If another removes the file, only a restart brings it back.
+        "livenessProbe": has_config(10, 3),
         "securityContext": privileged(),
         "volumeMounts": [
             {"name": "config", "mountPath": "/etc/cni/net.d/multus.d", "readOnly": true},
             mount("cni-conf", CONF),
+            {"name": "networks", "mountPath": NETWORKS, "readOnly": true},
             // It finds a plugin here, and runs it by the same path under /hostroot.
             mount("cni-bin", scene.cni_bin_dir()),
             following("root", "/hostroot"),
@@ -77,6 +88,7 @@ fn pod(scene: &Scene<'_>) -> Value {
         "volumes": [
             {"name": "config", "configMap": {"name": NAME}},
             node_folder("cni-conf", &scene.settings.cni_conf_dir),
+            node_folder("networks", NETWORKS),
             node_folder("cni-bin", scene.cni_bin_dir()),
             node_folder("root", "/"),
             node_folder("run", "/run"),

@@ -10,13 +10,15 @@ use super::{
 pub const NAME: &str = "nmstate-handler";
 /// The folder and not the socket in it, which a restart of D-Bus replaces.
 const DBUS: &str = "/run/dbus";
+/// Where kubernetes-nmstate's own handler has its lock, so that of two handlers on a node only one works.
+const LOCKS: &str = "/var/k8s_nmstate";
 
 pub fn render(scene: &Scene<'_>) -> Vec<Rendered> {
     let handler = json!({
         "command": ["manager"],
         "env": [
             from_field("NODE_NAME", "spec.nodeName"),
-            {"name": "NMSTATE_INSTANCE_NODE_LOCK_FILE", "value": "/run/nmstate-handler/lock"},
+            {"name": "NMSTATE_INSTANCE_NODE_LOCK_FILE", "value": format!("{LOCKS}/handler_lock")},
             // It would take a port of the node, and has nothing to count.
             {"name": "METRICS_BIND_ADDRESS", "value": "0"},
         ],
@@ -26,7 +28,7 @@ pub fn render(scene: &Scene<'_>) -> Vec<Rendered> {
         "securityContext": privileged(),
         "volumeMounts": [
             mount("dbus", DBUS),
-            mount("lock", "/run/nmstate-handler"),
+            mount("lock", LOCKS),
             mount("ovs", "/run/openvswitch"),
             mount("links", "/etc/systemd/network"),
         ],
@@ -37,7 +39,7 @@ pub fn render(scene: &Scene<'_>) -> Vec<Rendered> {
         "containers": [scene.container("handler", &scene.settings.nmstate_handler_image, handler)],
         "volumes": [
             node_folder("dbus", DBUS),
-            node_folder("lock", "/run/nmstate-handler"),
+            node_folder("lock", LOCKS),
             node_folder("ovs", "/run/openvswitch"),
             node_folder("links", "/etc/systemd/network"),
         ],

@@ -106,6 +106,66 @@ fn multus_may_go_only_while_no_pod_uses_it() {
 }
 
 #[test]
+fn while_a_pod_uses_multus_its_placement_may_widen_but_not_narrow() {
+    let spec = |workloads: &Value| json!({"multus": {}, "placementConfiguration": {"workloads": workloads}});
+    let any_of = |keys: &[&str]| {
+        let terms: Vec<_> =
+            keys.iter().map(|key| json!({"matchExpressions": [{"key": key, "operator": "Exists"}]})).collect();
+        json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}})
+    };
+    let tolerating = |toleration| json!({"tolerations": [toleration]});
+    let apart =
+        json!({"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone", "labelSelector": {}}]});
+    for (wide, narrow) in [
+        (json!({}), json!({"nodeSelector": {"typo": "x"}})),
+        (json!({"nodeSelector": {"a": "1"}}), json!({"nodeSelector": {"a": "1", "b": "2"}})),
+        (json!({}), any_of(&["a"])),
+        (any_of(&["a", "b"]), any_of(&["b"])),
+        (json!({}), json!({"affinity": {"podAntiAffinity": apart}})),
+        (tolerating(json!({"key": "a"})), json!({})),
+        (tolerating(json!({"key": "", "operator": "Exists"})), tolerating(json!({"key": "a", "effect": "NoSchedule"}))),
+    ] {
+        let change = |old, new, pod| errors(&config(spec(new)), Some(&in_force(spec(old), pod)));
+        let refusal = change(&wide, &narrow, Some("a/b")).concat();
+        assert!(refusal.starts_with("spec.placementConfiguration.workloads: Forbidden"), "{narrow}: {refusal}");
+        assert!(refusal.contains("Multus off a node is unsafe: pods such as a/b"), "{refusal}");
+        for (old, new, pod) in [(&narrow, &wide, Some("a/b")), (&narrow, &narrow, Some("a/b")), (&wide, &narrow, None)]
+        {
+            assert_eq!(change(old, new, pod), [""; 0], "{old} to {new}");
+        }
+    }
+}
+
+#[test]
+fn a_token_withdraws_multus_once_and_in_one_way() {
+    let at = |generation: i64| {
+        let mut old = in_force(json!({"multus": {}}), Some("a/b"));
+        old["status"]["appliedGeneration"] = generation.into();
+        old
+    };
+    let on = |zone| json!({"multus": {}, "placementConfiguration": {"workloads": {"nodeSelector": {"zone": zone}}}});
+    for (spec, other) in [(json!({}), on("a")), (on("a"), on("b"))] {
+        let mut new = config(spec);
+        let refusal = errors(&new, Some(&at(1))).remove(0);
+        let (name, token) = refusal.rsplit(' ').next().unwrap().split_once('=').unwrap();
+        new["metadata"]["annotations"][name] = token.into();
+        assert_eq!([1, 3].map(|generation| errors(&new, Some(&at(generation))).len()), [0, 1]);
+        new["spec"] = other;
+        assert_eq!(errors(&new, Some(&at(1))).len(), 1);
+    }
+}
+
+#[test]
+fn multus_is_restarted_when_its_configuration_has_gone() {
+    let objects = render(everything(), &[]);
+    let daemon = container(pod(&objects, "multus"), "multus");
+    assert_eq!(daemon["livenessProbe"]["exec"]["command"][2], "test -e /host/etc/cni/net.d/00-multus.conf");
+    let grace: i64 =
+        ["periodSeconds", "failureThreshold"].map(|it| daemon["startupProbe"][it].as_i64().unwrap()).iter().product();
+    assert!(grace > 120, "it waits that long for the cluster's own network");
+}
+
+#[test]
 fn openshift_keeps_its_own_multus_and_its_own_folder() {
     let objects = render(everything(), &[&openshift(json!({}))]);
     assert!(!json!(objects).to_string().contains("multus"));
@@ -121,8 +181,7 @@ fn openshift_keeps_its_own_multus_and_its_own_folder() {
 #[test]
 fn each_placement_reaches_its_own_pods() {
     let mut spec = everything();
-    spec["placementConfiguration"] =
-        json!({"infra": {"nodeSelector": {"role": "infra"}}, "workloads": {"tolerations": [{"operator": "Exists"}]}});
+    spec["placementConfiguration"] = json!({"infra": {"nodeSelector": {"role": "infra"}}, "workloads": {"tolerations": [{"key": "", "operator": "Exists", "value": "", "effect": ""}]}});
     let objects = render(spec, &[]);
     let placement = |name| json!([pod(&objects, name)["nodeSelector"], pod(&objects, name)["tolerations"]]);
     assert_eq!(placement("kubemacpool"), json!([{"kubernetes.io/os": "linux", "role": "infra"}, null]));

@@ -48,7 +48,11 @@ fn check(container: &Value, pod: &Value, needs: &Value, name: &str) {
     assert!(known.iter().filter_map(|flag| flag.strip_suffix('!')).all(|flag| passed.contains(&flag)), "{name}");
     let expanded = arguments.iter().filter_map(|it| it.split_once("$(")?.1.strip_suffix(')'));
     for variable in texts(&needs["env"]).into_iter().chain(expanded) {
-        assert!(items(&container["env"]).iter().any(|it| it["name"] == variable), "{name} lacks {variable}");
+        let is_it = |it: &Value| match variable.split_once('=') {
+            Some((variable, value)) => it["name"] == variable && it["value"] == value,
+            None => it["name"] == variable,
+        };
+        assert!(items(&container["env"]).iter().any(is_it), "{name} lacks {variable}");
     }
     for (path, wanted) in entries(&needs["mounts"]) {
         let mount = items(&container["volumeMounts"]).iter().find(|it| it["mountPath"] == *path);

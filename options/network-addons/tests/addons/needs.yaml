@@ -1,6 +1,6 @@
 # What each add-on needs of its pod, as read in its own source at the release that the default image holds.
 #   flags    every flag that the program takes and that we may pass; those with ! it cannot do without
-#   env      the variables that it cannot do without
+#   env      the variables that it cannot do without, as NAME[=VALUE]
 #   mounts   where it looks, and what must be there: a path of the node, configMap:NAME, secret:NAME or emptyDir
 #   rights   every API call that it makes, as RESOURCE[=NAME]: VERBS. Under atHome, in its own namespace only.
 
@@ -19,6 +19,7 @@ multus:
       mounts:
         /etc/cni/net.d/multus.d: configMap:multus
         /host/etc/cni/net.d: /etc/cni/net.d
+        /etc/cni/multus/net.d: /etc/cni/multus/net.d
         /opt/cni/bin: /opt/cni/bin
         /hostroot: /
         /host/run: /run
@@ -98,8 +99,12 @@ nmstate-handler:
     handler:
       program: manager
       privileged: true
-      env: [NODE_NAME, NMSTATE_INSTANCE_NODE_LOCK_FILE]
-      mounts: {/run/dbus: /run/dbus, /run/openvswitch: /run/openvswitch, /etc/systemd/network: /etc/systemd/network}
+      env: [NODE_NAME, NMSTATE_INSTANCE_NODE_LOCK_FILE=/var/k8s_nmstate/handler_lock]
+      mounts:
+        /run/dbus: /run/dbus
+        /run/openvswitch: /run/openvswitch
+        /etc/systemd/network: /etc/systemd/network
+        /var/k8s_nmstate: /var/k8s_nmstate
   rights:
     nodenetworkconfigurationpolicies.nmstate.io: get list watch
     nodenetworkconfigurationenactments.nmstate.io: get list watch create delete
