@@ -122,6 +122,9 @@ fn users_objects_and_anothers_multus_outlast_each_add_on_and_the_config() -> Res
     let policy = json!({"apiVersion": "nmstate.io/v1", "kind": "NodeNetworkConfigurationPolicy", "metadata": {"name": "br1"}, "spec": {"desiredState": state}});
     lab.wait_for("nmstate's kinds", || api::create(POLICIES, &policy))?;
 
+    let nowhere = json!({"workloads": {"nodeSelector": {"typo": "x"}}});
+    let narrowed = applying(json!({"multus": {}, "placementConfiguration": nowhere})).refused()?;
+    assert_says(&narrowed, &["spec.placementConfiguration.workloads: Forbidden", "take Multus off a node"]);
     let refusal = applying(json!({})).refused()?;
     assert_says(&refusal, &["spec.multus: Forbidden: removing Multus is unsafe: pods such as "]);
     let permit = refusal.split_whitespace().find(|word| word.contains("allow-disruption=")).context("a token")?;
@@ -130,8 +133,21 @@ fn users_objects_and_anothers_multus_outlast_each_add_on_and_the_config() -> Res
     addons.wait_for("Available", &[])?;
     assert_eq!(children()?, [""; 0]);
 
+    let limits = format!("/api/v1/namespaces/{HOME}/limitranges");
+    let large = json!({"limits": [{"type": "Container", "min": {"memory": "1Gi"}}]});
+    api::create(&limits, &json!({"metadata": {"name": "large"}, "spec": large}))?;
+    let has_no_pod = || {
+        applying(json!({"ovs": {}, "placementConfiguration": nowhere})).run()?;
+        addons.wait_for("Degraded", &["Unschedulable", "ovs: no node suits DaemonSet ovs-cni"])?;
+        applying(json!({"ovs": {}})).run()?;
+        addons.wait_for("Degraded", &["PodRefused", "ovs: DaemonSet ovs-cni cannot make a pod", "minimum memory"])
+    };
+    has_no_pod().and(api::delete(&format!("{limits}/large")))?;
+
     applying(file).run()?;
     addons.wait_for("Degraded", &["nmstate: pod "])?;
+    addons.wait_until("a pod to use Multus", |config| config["status"]["podUsingMultus"].is_string())?;
+    assert_says(&applying(json!({})).refused()?, &["removing Multus is unsafe"]);
     delete_config()?;
     let crd = api::get(&format!("{CRDS}/nodenetworkconfigurationpolicies.nmstate.io"))?;
     assert_eq!([crd["metadata"].get("ownerReferences"), crd["metadata"].get("deletionTimestamp")], [None; 2]);
@@ -143,7 +159,7 @@ fn users_objects_and_anothers_multus_outlast_each_add_on_and_the_config() -> Res
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
-fn what_another_or_openshift_has_installed_is_left_to_them() -> Result<()> {
+fn what_others_installed_is_left_to_them_and_a_spec_that_missed_the_webhook_is_judged() -> Result<()> {
     let lab = Lab::shared()?;
     let addons = Addons::new(&lab)?;
     let team = lab.privileged_namespace("addons")?;
@@ -163,9 +179,16 @@ fn what_another_or_openshift_has_installed_is_left_to_them() -> Result<()> {
 
     let mutators = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
     let theirs = api::create(mutators, &json!({"metadata": {"name": "kubemacpool-mutator"}}))?;
-    applying(json!({"multus": {}, "kubeMacPool": {}})).run()?;
+    addons.store_unjudged(&json!({"kubeMacPool": {}}))?;
     addons.wait_for("Degraded", &["NameTaken", "kubeMacPool: MutatingWebhookConfiguration kubemacpool-mutator"])?;
     assert_eq!((children()?, api::get(&format!("{mutators}/kubemacpool-mutator"))?), (Vec::new(), theirs));
+    let ranged = addons.wait_until("a range", |config| config["spec"]["kubeMacPool"]["rangeEnd"].is_string())?;
+    let range = &ranged["spec"]["kubeMacPool"];
+    addons.store_unjudged(&json!({"kubeMacPool": {"rangeEnd": "06:00:00:00:00:00"}}))?;
+    addons.wait_for("Degraded", &["UnsafeChange", "spec.kubeMacPool: Forbidden"])?;
+    addons.store_unjudged(&json!({"kubeMacPool": range, "imagePullPolicy": "Sometimes"}))?;
+    let invalid = addons.wait_for("Degraded", &["InvalidSpec", "spec.imagePullPolicy: Invalid"])?;
+    assert_eq!(invalid["status"]["applied"], ranged["spec"]);
     api::delete(CONFIG)?;
     api::delete(&format!("{mutators}/kubemacpool-mutator"))?;
     team.kubectl(["delete", "daemonset", "theirs"]).run()?;
