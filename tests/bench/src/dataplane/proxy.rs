@@ -68,11 +68,14 @@ fn round(setting: &Setting, program: Program) -> Result<Round> {
 }
 
 /// In batches, then one at a time, with the p99 of that.
+///
+/// Each leaves a port in TIME_WAIT. Past 14,000, half of its range, the kernel takes milliseconds to find the next, and
+/// that would be all that is measured.
 fn connections(setting: &Setting, program: Program) -> Result<(Cost, Cost, f64)> {
     serving(setting, program, |server, callers| {
         // A virtual machine pays for the first use of each page, so each server has a short run that does not count.
         server.serves(|| churn(callers, 10))?;
-        let batches = server.cost(|| churn(callers, setting.pick(120, 50)))?;
+        let batches = server.cost(|| churn(callers, setting.pick(70, 50)))?;
         let mut latencies = Vec::new();
         let singly = server.cost(|| {
             for _ in 0..2000 {
