@@ -35,15 +35,9 @@ const CONTROLLER_AT_HOME: &str = "
     events                                   list";
 
 fn samples() -> Result<Vec<String>> {
-    let blocks = manual::blocks("docs/network-addons.md")?
-        .into_iter()
-        .map(|block| block.text);
-    let mut all: Vec<_> = blocks
-        .filter(|text| text.contains("kind: NetworkAddonsConfig"))
-        .collect();
-    all.push(fs::read_to_string(repository(
-        "examples/network-addons.yaml",
-    ))?);
+    let blocks = manual::blocks("docs/network-addons.md")?.into_iter().map(|block| block.text);
+    let mut all: Vec<_> = blocks.filter(|text| text.contains("kind: NetworkAddonsConfig")).collect();
+    all.push(fs::read_to_string(repository("examples/network-addons.yaml"))?);
     let shared = repository("../shared");
     if !shared.exists() {
         writeln!(
@@ -57,12 +51,7 @@ fn samples() -> Result<Vec<String>> {
         all.push(fs::read_to_string(file?.path())?);
     }
     let specification = fs::read_to_string(shared.join("specs/network-addons.md"))?;
-    all.extend(
-        specification
-            .split("```")
-            .filter_map(|block| block.strip_prefix("yaml\n"))
-            .map(str::to_owned),
-    );
+    all.extend(specification.split("```").filter_map(|block| block.strip_prefix("yaml\n")).map(str::to_owned));
     Ok(all)
 }
 
@@ -72,9 +61,7 @@ fn dry_run(manifest: impl std::fmt::Display) -> Cmd {
 
 fn render(manifests: &[Value]) -> Result<Value> {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": manifests});
-    Cmd::line("tombolo render --config - --output json")
-        .stdin(list)
-        .json()
+    Cmd::line("tombolo render --config - --output json").stdin(list).json()
 }
 
 fn everything() -> Value {
@@ -93,16 +80,12 @@ fn samples_are_admitted_in_both_versions_and_mistakes_are_refused_by_field() -> 
     for sample in samples()? {
         let mut sample: Value = serde_saphyr::from_str(&sample)?;
         for version in ["v1alpha1", "v1"] {
-            sample["apiVersion"] =
-                format!("networkaddonsoperator.network.kubevirt.io/{version}").into();
+            sample["apiVersion"] = format!("networkaddonsoperator.network.kubevirt.io/{version}").into();
             let admitted = dry_run(&sample).json()?;
             assert_eq!(admitted["apiVersion"], sample["apiVersion"]);
-            let offline = Cmd::line("tombolo validate -f - -o json")
-                .stdin(&admitted)
-                .json()?;
+            let offline = Cmd::line("tombolo validate -f - -o json").stdin(&admitted).json()?;
             assert!(
-                offline["spec"] == admitted["spec"]
-                    && admitted["spec"]["imagePullPolicy"].is_string(),
+                offline["spec"] == admitted["spec"] && admitted["spec"]["imagePullPolicy"].is_string(),
                 "{admitted}"
             );
             assert!(render(&[sample.clone()])?.to_string().contains("DaemonSet"));
@@ -111,79 +94,35 @@ fn samples_are_admitted_in_both_versions_and_mistakes_are_refused_by_field() -> 
     let range = |start, end| config(json!({"kubeMacPool": {"rangeStart": start, "rangeEnd": end}}));
     let warned = dry_run(range("02:00:00:00:00:00", "FD:FF:FF:FF:FF:FF")).output()?;
     assert!(warned.success(), "{}", warned.stderr);
-    assert_says(
-        &warned.stderr,
-        &[
-            "Warning: spec.kubeMacPool.rangeEnd",
-            "ends at fc:ff:ff:ff:ff:ff",
-        ],
-    );
+    assert_says(&warned.stderr, &["Warning: spec.kubeMacPool.rangeEnd", "ends at fc:ff:ff:ff:ff:ff"]);
 
     let mut bad = range("01:00:00:00:00:00", "02:00:00:00:00:00");
     let more = json!({"imagePullPolicy": "Sometimes", "placementConfiguration": {"infra": {"tolerations": [{}]}}});
-    json_patch::merge(
-        &mut bad,
-        &json!({"metadata": {"name": "mine"}, "spec": more}),
-    );
+    json_patch::merge(&mut bad, &json!({"metadata": {"name": "mine"}, "spec": more}));
     let typed = config(json!({"macvtap": {}, "ovs": "yes", "linuxbridge": {}}));
-    let values = [
-        "metadata.name: Invalid",
-        "rangeStart: Invalid",
-        "imagePullPolicy: Invalid",
-        "[0].key: Required",
-    ];
-    let keys = [
-        "spec.macvtap: Unknown field: tombolo does not implement",
-        "spec.ovs: Invalid",
-        "did you mean",
-    ];
+    let values = ["metadata.name: Invalid", "rangeStart: Invalid", "imagePullPolicy: Invalid", "[0].key: Required"];
+    let keys = ["spec.macvtap: Unknown field: tombolo does not implement", "spec.ovs: Invalid", "did you mean"];
     for (manifest, errors) in [(bad, &values[..]), (typed, &keys)] {
-        assert_says(
-            &dry_run(&manifest).arg("--validate=false").refused()?,
-            errors,
-        );
-        assert_says(
-            &Cmd::line("tombolo validate -f -")
-                .stdin(&manifest)
-                .refused()?,
-            errors,
-        );
+        assert_says(&dry_run(&manifest).arg("--validate=false").refused()?, errors);
+        assert_says(&Cmd::line("tombolo validate -f -").stdin(&manifest).refused()?, errors);
     }
 
     for platform in [vec![everything()], vec![everything(), openshift()]] {
         let objects = render(&platform)?;
-        let accepted = dry_run(&objects)
-            .args(["--server-side", "--force-conflicts", "--warnings-as-errors"])
-            .json()?;
-        assert_eq!(
-            api::items(&accepted, "/items").len(),
-            api::items(&objects, "/items").len()
-        );
+        let accepted = dry_run(&objects).args(["--server-side", "--force-conflicts", "--warnings-as-errors"]).json()?;
+        assert_eq!(api::items(&accepted, "/items").len(), api::items(&objects, "/items").len());
     }
     Ok(())
 }
 
 /// The rights in rendered roles of a kind.
 fn granted(objects: &[Value], kind: &str) -> BTreeSet<String> {
-    let rules = objects
-        .iter()
-        .filter(|role| role["kind"] == kind)
-        .flat_map(|role| api::items(role, "/rules"));
+    let rules = objects.iter().filter(|role| role["kind"] == kind).flat_map(|role| api::items(role, "/rules"));
     let rows = |rule: &Value| {
         let each = |field| api::items(rule, field).iter().filter_map(Value::as_str);
-        let (group, verbs) = (
-            text(rule, "/apiGroups/0"),
-            each("/verbs").collect::<Vec<_>>().join(" "),
-        );
-        let only: String = each("/resourceNames")
-            .map(|name| format!("={name}"))
-            .collect();
-        let row = |resource| {
-            format!(
-                "{}{only} {verbs}\n",
-                format!("{resource}.{group}").trim_end_matches('.')
-            )
-        };
+        let (group, verbs) = (text(rule, "/apiGroups/0"), each("/verbs").collect::<Vec<_>>().join(" "));
+        let only: String = each("/resourceNames").map(|name| format!("={name}")).collect();
+        let row = |resource| format!("{}{only} {verbs}\n", format!("{resource}.{group}").trim_end_matches('.'));
         each("/resources").map(row).collect::<Vec<_>>().concat()
     };
     listed(&rules.map(rows).collect::<String>())
@@ -194,26 +133,13 @@ fn granted(objects: &[Value], kind: &str) -> BTreeSet<String> {
 fn the_option_has_no_right_that_it_does_not_use_or_grant_and_none_when_off() -> Result<()> {
     let lab = Lab::shared()?;
     let off = helm(["template", "tombolo", &chart_path()]).run()?;
-    assert!(
-        !off.to_lowercase().contains("addons"),
-        "switched off, the chart still mentions the option"
-    );
+    assert!(!off.to_lowercase().contains("addons"), "switched off, the chart still mentions the option");
 
     let _addons = Addons::new(&lab)?;
-    let renderings = [
-        render(&[everything()])?,
-        render(&[everything(), openshift()])?,
-    ];
-    let objects: Vec<_> = renderings
-        .iter()
-        .flat_map(|list| api::items(list, "/items"))
-        .cloned()
-        .collect();
-    let roles: BTreeSet<_> = objects
-        .iter()
-        .filter(|it| it["kind"] == "ClusterRole")
-        .map(|it| text(it, "/metadata/name"))
-        .collect();
+    let renderings = [render(&[everything()])?, render(&[everything(), openshift()])?];
+    let objects: Vec<_> = renderings.iter().flat_map(|list| api::items(list, "/items")).cloned().collect();
+    let roles: BTreeSet<_> =
+        objects.iter().filter(|it| it["kind"] == "ClusterRole").map(|it| text(it, "/metadata/name")).collect();
     let names: String = roles.iter().map(|name| format!("={name}")).collect();
     let by_name = listed(&format!(
         "clusterroles.rbac.authorization.k8s.io{names} get create patch delete
@@ -224,11 +150,7 @@ fn the_option_has_no_right_that_it_does_not_use_or_grant_and_none_when_off() -> 
     let at_home = &(&everywhere | &listed(CONTROLLER_AT_HOME)) | &granted(&objects, "Role");
     let everyones = rights("default", "kube-node-lease").context("everyone's rights")?;
     for (namespace, wanted) in [("kube-node-lease", everywhere), (HOME, at_home)] {
-        assert_eq!(
-            &rights("tombolo-network-addons", namespace)? - &everyones,
-            wanted,
-            "in {namespace}"
-        );
+        assert_eq!(&rights("tombolo-network-addons", namespace)? - &everyones, wanted, "in {namespace}");
     }
     Ok(())
 }

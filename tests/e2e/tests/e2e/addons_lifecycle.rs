@@ -19,7 +19,7 @@ const POLICIES: &str = "/apis/nmstate.io/v1/nodenetworkconfigurationpolicies";
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_node_without_the_bridge_plugin_gets_it_and_then_serves_a_vm() -> Result<()> {
     let lab = Lab::exclusive()?;
-    let addons = Addons::new(&lab)?;
+    let _addons = Addons::new(&lab)?;
     let _hidden = lab.hide_plugin("bridge")?;
     let site = Site::with(&lab, lab.namespace("addons")?, Vlan::bridge)?;
     site.namespace.apply(site.infra())?;

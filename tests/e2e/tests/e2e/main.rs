@@ -2,11 +2,11 @@
 // Tells clippy that the functions which tests call are test code too.
 #![cfg(test)]
 
-#[path = "../../../cases/admission.rs"]
-mod admission_cases;
 mod addons_admission;
 mod addons_lifecycle;
 mod addons_scene;
+#[path = "../../../cases/admission.rs"]
+mod admission_cases;
 mod admission_kubectl;
 mod admission_rights;
 mod admission_rules;
