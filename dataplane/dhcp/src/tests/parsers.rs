@@ -49,7 +49,7 @@ fn a_bad_option_that_the_lease_does_not_depend_on_is_ignored() {
 
 #[test]
 fn the_manual_explains_every_drop_reason() {
-    let manual = include_str!("../../../../docs/dhcp.md");
+    let manual = include_str!("../../../../docs/metrics.md");
     for reason in Dropped::ALL {
         assert!(manual.contains(&format!("| `{}` |", reason.label())), "{reason:?}");
     }
