@@ -161,7 +161,7 @@ webhook:
 controller:
   # The request is for 1,000 Infras. Memory grows with Infras, Services and VMs: raise the limit beyond 5,000 Infras.
   resources:
-    requests: {cpu: 100m, memory: 64Mi}
+    requests: {cpu: 100m, memory: 96Mi}
     limits: {memory: 512Mi}
   # Labels that its nodes must have.
   nodeSelector: {kubernetes.io/os: linux}
