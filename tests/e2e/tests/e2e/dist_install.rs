@@ -114,13 +114,16 @@ fn install_yaml_alone_works_and_so_does_the_bundle_by_olms_rules() -> Result<()>
     kubectl(["delete", "infras", "--all", "--all-namespaces", "--timeout=2m"]).run()?;
     helm(["uninstall", RELEASE, "--namespace", CHART_NAMESPACE]).run()?;
     kubectl(["delete", "crd", "infras.hostedcluster.densityops.com"]).run()?;
+    let kinds = "clusterrole,clusterrolebinding,crd,mutatingwebhookconfiguration,validatingwebhookconfiguration";
+    let ours = || kubectl(["get", kinds, "--output=name", "--selector=app.kubernetes.io/name=tombolo"]).run();
+    // The CRD of an option that an earlier test switched on is kept.
+    let before = ours()?;
 
     let plain = Applied::new(fs::read_to_string(output.join("install.yaml"))?, CHART_NAMESPACE)?;
     tombolo_lab::refresh_garbage_collector()?;
     works(&site)?;
     drop(plain);
-    let kinds = "clusterrole,clusterrolebinding,crd,mutatingwebhookconfiguration,validatingwebhookconfiguration";
-    assert_eq!(kubectl(["get", kinds, "--output=name", "--selector=app.kubernetes.io/name=tombolo"]).run()?, "");
+    assert_eq!(ours()?, before);
     assert!(api::find(INFRA_API)?.is_none() && api::find(&format!("/api/v1/namespaces/{CHART_NAMESPACE}"))?.is_none());
 
     let (home, (csv, mut objects)) = (lab.namespace("operators")?, bundle(&output)?);
