@@ -3,9 +3,9 @@
 use crate::Row;
 use crate::table::figure;
 
-const WIDTH: usize = 880;
+const WIDTH: usize = 930;
 const ROW_HEIGHT: usize = 50;
-const BARS_AT: f64 = 360.0;
+const BARS_AT: f64 = 410.0;
 const LONGEST_BAR: f64 = 270.0;
 
 /// The chart has its own background, so it reads the same on any page. It follows the reader's colour scheme.
