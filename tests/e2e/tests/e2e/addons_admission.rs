@@ -39,7 +39,7 @@ fn samples() -> Result<Vec<String>> {
     let mut all: Vec<_> = blocks.filter(|text| text.contains("kind: NetworkAddonsConfig")).collect();
     all.push(fs::read_to_string(repository("examples/network-addons.yaml"))?);
     let shared = repository("../shared");
-    if !shared.exists() {
+    if !shared.join("samples/network-addons").exists() {
         writeln!(
             stderr(),
             "NOT RUN: the original's samples were not applied, since {} does not exist",

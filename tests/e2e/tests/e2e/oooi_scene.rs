@@ -34,7 +34,10 @@ pub fn samples() -> Result<(String, Vec<Value>)> {
             "NOT RUN: oooi's own CRD and Infras were not used, since {} does not exist",
             folder.display()
         )?;
-        return Ok((crd_of("Infra"), ["a", "b", "c"].map(likeness).into()));
+        // As in oooi's. The API server refuses to add a short name later that equals the singular.
+        let mut crd: Value = serde_saphyr::from_str(&crd_of("Infra"))?;
+        crd["spec"]["names"]["shortNames"] = json!(["infra"]);
+        return Ok((crd.to_string(), ["a", "b", "c"].map(likeness).into()));
     }
     let read = |file: &str, kind: &str| {
         let documents: Vec<Value> = serde_saphyr::from_multiple(&std::fs::read_to_string(folder.join(file))?)?;
