@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A comparison with the live object cannot see a field that is no longer rendered. This can.
-const HASH_ANNOTATION: &str = "hostedcluster.densityops.com/rendered";
+pub const HASH_ANNOTATION: &str = "hostedcluster.densityops.com/rendered";
 
 /// No object has this `resourceVersion`, and the API server checks it only against an object that exists. So an apply
 /// that states it can create but never overwrite. A plain create would not do: later applies could not remove its fields.

@@ -2,9 +2,8 @@
 
 use serde_json::Value;
 use similar::TextDiff;
+use tombolo_reconcile::children::HASH_ANNOTATION;
 
-/// It changes whenever anything else does.
-const HASH_ANNOTATION: &str = "hostedcluster.densityops.com/rendered";
 const ABSENT: &str = "/dev/null";
 
 /// Empty if nothing differs.
@@ -31,6 +30,7 @@ fn name(object: &Value) -> String {
 fn readable(object: Option<Value>) -> anyhow::Result<String> {
     let Some(mut object) = object else { return Ok(String::new()) };
     if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+        // It changes whenever anything else does.
         annotations.shift_remove(HASH_ANNOTATION);
     }
     unfold(&mut object);
