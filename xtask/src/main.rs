@@ -5,6 +5,7 @@ mod demo;
 mod dist;
 mod reference;
 mod soak;
+mod steps;
 mod test;
 mod values;
 
