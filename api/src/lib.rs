@@ -4,6 +4,7 @@
 #![allow(clippy::indexing_slicing, reason = "a missing key of a `serde_json::Value` reads as null")]
 
 pub mod attachment;
+pub mod balancer;
 pub mod crd;
 pub mod dataplane;
 pub mod disruption;

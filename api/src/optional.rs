@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::{field::Findings, value::ObjectKey};
+use crate::{
+    field::{FieldPath, Findings},
+    value::ObjectKey,
+};
 
 /// The pure part of an optional kind.
 pub struct OptionalKind {
@@ -13,6 +16,8 @@ pub struct OptionalKind {
     pub lookups: fn(&Value) -> Vec<Lookup>,
     /// Default, validate, check the change.
     pub admit: fn(&Submission<'_>) -> Judgement,
+    /// What the requester must be allowed to do, so that the controller does nothing for them that they could not.
+    pub rights: fn(&Submission<'_>) -> Vec<Right>,
     /// What the controller would apply for a defaulted object, with the other manifests standing in for the cluster.
     pub render: fn(&Value, &[&Value]) -> Result<Vec<Value>, String>,
 }
@@ -22,6 +27,15 @@ pub struct Lookup {
     pub kind: &'static str,
     pub plural: &'static str,
     pub key: ObjectKey,
+}
+
+/// A verb on a kind. With an empty name, on every object of the namespace.
+pub struct Right {
+    pub verb: &'static str,
+    pub on: Lookup,
+    /// The field that needs it, and why.
+    pub path: FieldPath,
+    pub because: String,
 }
 
 pub struct Submission<'a> {

@@ -11,33 +11,44 @@ use tombolo_api::{
 };
 use tombolo_cluster::kinds;
 
-use crate::review::{Phase, Request, Verdict};
+use crate::{
+    cluster::Cluster,
+    review::{Phase, Request, Verdict},
+    rights::Requester,
+};
 
 pub async fn review(
     kind: &OptionalKind,
     phase: Phase,
     request: &Request,
     object: &Value,
-    client: Option<&Client>,
+    cluster: Option<&Cluster>,
 ) -> Result<Verdict, kube::Error> {
     let mut found = Vec::new();
-    if let Some(client) = client {
+    if let Some(Cluster { client, .. }) = cluster {
         for lookup in (kind.lookups)(object) {
             found.extend(look_up(&lookup, client).await?);
         }
     }
     let key = kind.key(object, request.namespace.as_deref().unwrap_or("default"));
-    let judgement = (kind.admit)(&Submission {
+    let submission = Submission {
         key: &key,
         object,
         old: request.old_object.as_ref(),
         others: &found.iter().collect::<Vec<_>>(),
         seed: RandomState::new().hash_one(&request.uid),
-    });
+    };
+    let mut judgement = (kind.admit)(&submission);
     // A patch would drop such a field, or the schema would refuse it without our other findings.
     let faults = [ErrorKind::Unknown, ErrorKind::WrongType, ErrorKind::Required];
     if phase == Phase::Mutate && !faults.into_iter().any(|fault| judgement.findings.has(fault)) {
         return Ok(Verdict::Patch(judgement.patch(object)));
+    }
+    if let Some(cluster) = cluster {
+        let requester = Requester::new(cluster, &request.user_info);
+        for right in (kind.rights)(&submission) {
+            judgement.findings.errors.extend(requester.lacks(&right).await?);
+        }
     }
     Ok(Verdict::Judged { name: key.name, findings: judgement.findings })
 }

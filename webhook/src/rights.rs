@@ -10,6 +10,7 @@ use tombolo_api::{
     field::{ErrorKind, FieldError, FieldPath},
     hosted::OWNER_ANNOTATION,
     infra::{FALLBACK_NAMESPACE, Plan, paths},
+    optional,
     value::{ObjectKey, Target},
 };
 use tombolo_cluster::kinds::{self, Kind};
@@ -66,6 +67,20 @@ impl<'a> Requester<'a> {
             "user {user:?} may not expose Services of namespace {namespace:?}: that needs \"create\" on \
                  pods/portforward there, or a HostedControlPlane there whose HostedCluster is in {home:?}"
         )
+    }
+
+    /// The error, if the requester lacks a right that an optional kind asks for.
+    pub async fn lacks(&self, right: &optional::Right) -> Result<Option<FieldError>, kube::Error> {
+        let optional::Right { verb, on, path, because } = right;
+        let [namespace, name] = [&on.key.namespace, &on.key.name].map(|it| (!it.is_empty()).then_some(it.as_str()));
+        if self.may(verb, kinds::kind(on.api_version, on.kind, on.plural), namespace, name, None).await? {
+            return Ok(None);
+        }
+        let user = self.user.username.as_deref().unwrap_or_default();
+        let named = name.map(|name| format!(" named {name:?}")).unwrap_or_default();
+        let place = namespace.map(|namespace| format!(" in namespace {namespace:?}")).unwrap_or_default();
+        let detail = format!("user {user:?} needs the verb {verb:?} on {}{named}{place}: {because}", on.plural);
+        Ok(Some(FieldError::new(ErrorKind::Forbidden, path, detail)))
     }
 
     /// An error for each new reference that the requester has no right to.

@@ -68,9 +68,7 @@ impl Webhook {
             (.., Err(reason)) => Ok(Verdict::Unavailable(reason)),
             (Some(object), ..) => infra::review(phase, request, object, cluster).await,
             (_, Some((object, cluster)), ..) => hosted::review(request, object, cluster).await,
-            (.., Some((kind, object)), _) => {
-                optional::review(kind, phase, request, object, cluster.map(|cluster| &cluster.client)).await
-            }
+            (.., Some((kind, object)), _) => optional::review(kind, phase, request, object, cluster).await,
         };
         verdict.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot check a request against the cluster");

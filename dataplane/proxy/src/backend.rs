@@ -81,6 +81,11 @@ async fn dial(address: SocketAddr, routes: &Routes, patience: Duration, next: Ne
     dial_from(None, address, patience, next).await
 }
 
+/// For a caller with no routes, which knows that `address` is not its own.
+pub async fn dial_directly(address: SocketAddr, patience: Duration) -> Result<TcpStream, Dropped> {
+    dial_from(None, address, patience, Next::Wait).await
+}
+
 pub async fn dial_from(
     origin: Option<Origin<'_>>,
     address: SocketAddr,

@@ -18,7 +18,10 @@ mod server;
 mod suspects;
 mod workers;
 
+pub use backend::{dial_directly, tune};
 pub use client_hello::{Greeting, HelloReader};
-pub use options::{Limits, Lookup, Options};
+pub use metrics::{Direction, Dropped};
+pub use options::{Limits, Lookup, Options, raise_open_file_limit};
+pub use relay::{Pipes, Relay};
 pub use server::Proxy;
 pub use tombolo_net::{Devices, ListenError, Quota, Side};

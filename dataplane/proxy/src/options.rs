@@ -32,7 +32,8 @@ impl Options {
     }
 }
 
-fn raise_open_file_limit() -> usize {
+/// Returns the limit as it then is.
+pub fn raise_open_file_limit() -> usize {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
     let limit = if setrlimit(Resource::RLIMIT_NOFILE, hard, hard).is_ok() { hard } else { soft };
     usize::try_from(limit).unwrap_or(usize::MAX)
