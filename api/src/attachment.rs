@@ -9,15 +9,22 @@ use crate::{dataplane::UID_LABEL, value::ObjectKey};
 /// Names the device-plugin resource that a pod on this attachment needs.
 pub const RESOURCE_ANNOTATION: &str = "k8s.v1.cni.cncf.io/resourceName";
 
+const OVN: &str = "ovn-k8s-cni-overlay";
+
 type Plugin = Map<String, Value>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attachment {
     pub key: ObjectKey,
     pub resource: Option<String>,
-    pub config: CniConfig,
     /// Whether the controller made it, for a data plane.
     pub is_derived: bool,
+    /// `spec.config`. Every attachment of the cluster is cached, and decoded it takes ten times as much.
+    text: Box<str>,
+    plugin: Option<String>,
+    ipam: Option<String>,
+    mtu: Option<i64>,
+    network: NetworkId,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,42 +64,63 @@ impl Attachment {
     /// Reads a NetworkAttachmentDefinition.
     pub fn read(key: ObjectKey, object: &Value) -> Self {
         let resource = object["metadata"]["annotations"][RESOURCE_ANNOTATION].as_str().map(str::to_owned);
-        let config = match object["spec"]["config"].as_str().map(str::trim) {
-            None | Some("") => CniConfig::OnNode,
-            Some(text) => chain(text).unwrap_or_else(CniConfig::Unreadable),
-        };
-        Self { key, resource, config, is_derived: !object["metadata"]["labels"][UID_LABEL].is_null() }
+        let text = object["spec"]["config"].as_str().unwrap_or_default().trim();
+        let config = CniConfig::read(text);
+        Self {
+            is_derived: !object["metadata"]["labels"][UID_LABEL].is_null(),
+            text: text.into(),
+            plugin: config.text("type").map(str::to_owned),
+            ipam: config.setting("ipam").and_then(|ipam| non_empty(&ipam["type"])).map(str::to_owned),
+            mtu: config.setting("mtu").and_then(Value::as_i64),
+            network: config.link(resource.as_deref()).unwrap_or_else(|| NetworkId::Attachment(key.clone())),
+            resource,
+            key,
+        }
+    }
+
+    pub fn config(&self) -> CniConfig {
+        CniConfig::read(&self.text)
+    }
+
+    pub fn plugin(&self) -> Option<&str> {
+        self.plugin.as_deref()
+    }
+
+    pub fn is_ovn(&self) -> bool {
+        self.plugin() == Some(OVN)
+    }
+
+    pub fn mtu(&self) -> Option<i64> {
+        self.mtu
+    }
+
+    pub fn ipam(&self) -> Option<&str> {
+        self.ipam.as_deref()
+    }
+
+    pub fn network(&self) -> NetworkId {
+        self.network.clone()
+    }
+}
+
+impl CniConfig {
+    fn read(text: &str) -> Self {
+        if text.is_empty() { Self::OnNode } else { chain(text).unwrap_or_else(Self::Unreadable) }
     }
 
     fn setting(&self, name: &str) -> Option<&Value> {
-        match &self.config {
-            CniConfig::Chain { first, .. } => first.get(name),
+        match self {
+            Self::Chain { first, .. } => first.get(name),
             _ => None,
         }
     }
 
     fn text(&self, name: &str) -> Option<&str> {
-        self.setting(name)?.as_str().filter(|text| !text.is_empty())
+        non_empty(self.setting(name)?)
     }
 
-    pub fn plugin(&self) -> Option<&str> {
-        self.text("type")
-    }
-
-    pub fn is_ovn(&self) -> bool {
-        self.plugin() == Some("ovn-k8s-cni-overlay")
-    }
-
-    pub fn mtu(&self) -> Option<i64> {
-        self.setting("mtu")?.as_i64()
-    }
-
-    pub fn ipam(&self) -> Option<&str> {
-        self.setting("ipam")?["type"].as_str().filter(|kind| !kind.is_empty())
-    }
-
-    pub fn network(&self) -> NetworkId {
-        let Some(device) = self.device() else { return NetworkId::Attachment(self.key.clone()) };
+    fn link(&self, resource: Option<&str>) -> Option<NetworkId> {
+        let device = self.device(resource)?;
         let tag = ["vlan", "vlanId", "vlanID"].into_iter().find_map(|name| self.setting(name)?.as_u64());
         // By convention `eth1.100` is VLAN 100 on `eth1`.
         let in_name = device.rsplit_once('.').and_then(|(parent, id)| Some((parent, id.parse().ok()?)));
@@ -100,18 +128,22 @@ impl Attachment {
             (None | Some(0), Some(in_name)) => in_name,
             _ => (device, tag.unwrap_or(0)),
         };
-        NetworkId::Link { device: device.to_owned(), vlan }
+        Some(NetworkId::Link { device: device.to_owned(), vlan })
     }
 
-    fn device(&self) -> Option<&str> {
+    fn device<'a>(&'a self, resource: Option<&'a str>) -> Option<&'a str> {
         let stated = ["bridge", "master", "physicalNetworkName"].into_iter().find_map(|name| self.text(name));
-        stated.or(match &self.config {
+        stated.or(match (self, self.text("type")) {
             // OVN-Kubernetes joins attachments by the name in their configuration.
-            CniConfig::Chain { name, .. } if self.is_ovn() => name.as_deref(),
-            _ if matches!(self.plugin(), Some("bridge" | "cnv-bridge")) => Some("cni0"),
-            _ => self.resource.as_deref(),
+            (Self::Chain { name, .. }, Some(OVN)) => name.as_deref(),
+            (_, Some("bridge" | "cnv-bridge")) => Some("cni0"),
+            _ => resource,
         })
     }
+}
+
+fn non_empty(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| !text.is_empty())
 }
 
 fn chain(text: &str) -> Result<CniConfig, String> {

@@ -1,34 +1,63 @@
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt};
 
 use kube::{
     Resource,
     api::{ApiResource, DynamicObject, ObjectMeta},
     core::DynamicResourceScope,
 };
-use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
-use serde_json::Value;
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+use serde_json::{Map, Value};
 
 /// Any object, without its `managedFields`.
 ///
 /// Whoever may write an object may nest those as deep as they like. Decoding them would fail the whole list, so one
 /// tenant's Service could keep every cache from syncing. Skipping them takes no recursion.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Object<const METADATA_ONLY: bool = false> {
-    #[serde(deserialize_with = "without_managed_fields")]
     pub metadata: ObjectMeta,
     #[serde(flatten)]
     pub data: Value,
 }
 
-fn without_managed_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
-    #[derive(Deserialize)]
-    struct Metadata {
-        #[serde(default, rename = "managedFields")]
-        _skipped: IgnoredAny,
-        #[serde(flatten)]
-        kept: ObjectMeta,
+/// By hand, since `flatten` would build each field twice.
+impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for Object<METADATA_ONLY> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (metadata, data) = deserializer.deserialize_map(Fields)?;
+        Ok(Self { metadata, data: Value::Object(data) })
     }
-    Metadata::deserialize(deserializer).map(|metadata| metadata.kept)
+}
+
+struct Fields;
+
+impl<'de> Visitor<'de> for Fields {
+    type Value = (ObjectMeta, Map<String, Value>);
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a Kubernetes object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let (mut metadata, mut data) = (None, Map::new());
+        while let Some(name) = map.next_key::<String>()? {
+            if name == "metadata" {
+                metadata = Some(map.next_value::<Metadata>()?.kept);
+            } else {
+                data.insert(name, map.next_value()?);
+            }
+        }
+        Ok((metadata.ok_or_else(|| serde::de::Error::missing_field("metadata"))?, data))
+    }
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    #[serde(default, rename = "managedFields")]
+    _skipped: IgnoredAny,
+    #[serde(flatten)]
+    kept: ObjectMeta,
 }
 
 /// Unlike serializing, this copies only the metadata.
@@ -36,7 +65,7 @@ impl<const METADATA_ONLY: bool> From<Object<METADATA_ONLY>> for Value {
     fn from(object: Object<METADATA_ONLY>) -> Self {
         let mut fields = match object.data {
             Self::Object(fields) => fields,
-            _ => serde_json::Map::new(),
+            _ => Map::new(),
         };
         fields.insert("metadata".to_owned(), serde_json::json!(object.metadata));
         Self::Object(fields)

@@ -6,6 +6,7 @@ use kube::{
     Client,
     api::{DeleteParams, Patch, PatchParams, Preconditions},
 };
+use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::{Value, json};
 use tombolo_api::{dataplane::short_hash, value::ObjectKey};
 use tombolo_cluster::{Cache, Digest, Watch, kinds::Kind};
@@ -60,26 +61,39 @@ impl Rendered {
 pub struct Child {
     pub owner: ObjectKey,
     owner_uid: String,
-    uid: String,
     is_leaving: bool,
     json: Packed,
 }
 
 impl Digest for Child {
     fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
-        let mut kept = object.clone();
-        json_patch::merge(&mut kept, &json!({"apiVersion": null, "kind": null, "metadata": {"resourceVersion": null}}));
         Some(Self {
             owner: owner::key_in(object)?,
             owner_uid: owner::uid_in(object)?.to_owned(),
-            uid: object["metadata"]["uid"].as_str()?.to_owned(),
             is_leaving: !object["metadata"]["deletionTimestamp"].is_null(),
-            json: Packed::new(&kept),
+            json: Packed::new(&Lasting(object)),
         })
     }
 
     fn groups(&self, _: &ObjectKey) -> Vec<String> {
         vec![self.owner_uid.clone()]
+    }
+}
+
+/// An object without its type, which a list omits, and without its version, which changes with fields that we do not see.
+struct Lasting<'a>(&'a Value);
+
+impl Serialize for Lasting<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut kept = serializer.serialize_map(None)?;
+        for (name, value) in self.0.as_object().into_iter().flatten() {
+            match name.as_str() {
+                "apiVersion" | "kind" | "resourceVersion" => {}
+                "metadata" => kept.serialize_entry(name, &Lasting(value))?,
+                _ => kept.serialize_entry(name, value)?,
+            }
+        }
+        kept.end()
     }
 }
 
@@ -231,7 +245,8 @@ impl Children {
         for (kind, cache) in &self.caches {
             for (key, child) in cache.group(&owner.uid) {
                 if !child.is_leaving && !wanted(*kind, &key) {
-                    self.delete(*kind, &key, &child.uid).await?;
+                    let object = child.json.unpack();
+                    self.delete(*kind, &key, object["metadata"]["uid"].as_str().unwrap_or_default()).await?;
                 }
             }
         }

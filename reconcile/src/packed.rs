@@ -1,6 +1,7 @@
 //! JSON that is kept for long and seldom read. A controller's children are most of its memory, and they are much alike.
 
 use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
+use serde::Serialize;
 use serde_json::Value;
 
 /// What nearly every child says. Only the size of the result depends on it.
@@ -20,9 +21,10 @@ const DICTIONARY: &[u8] = concat!(
 pub struct Packed(Box<[u8]>);
 
 impl Packed {
-    pub fn new(value: &Value) -> Self {
+    pub fn new(value: &impl Serialize) -> Self {
+        let text = serde_json::to_vec(value).unwrap_or_default();
         // A copy, since shrinking in place would leave a gap behind each one.
-        Self(compress_prepend_size_with_dict(value.to_string().as_bytes(), DICTIONARY).as_slice().into())
+        Self(compress_prepend_size_with_dict(&text, DICTIONARY).as_slice().into())
     }
 
     pub fn unpack(&self) -> Value {

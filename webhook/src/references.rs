@@ -26,7 +26,7 @@ fn attachment(plan: &Plan, home: &str, view: &View<'_>, found: &mut Findings) {
         return found
             .warn(&paths::ATTACHMENT, format!("attachment {key} does not exist yet{or_else}; the Infra waits for it"));
     };
-    if let CniConfig::Unreadable(why) = &attachment.config {
+    if let CniConfig::Unreadable(why) = attachment.config() {
         found.warn(&paths::ATTACHMENT, format!("the spec.config of attachment {key} is unusable: {why}"));
     }
     if let Some(ipam) = attachment.ipam().filter(|ipam| *ipam != "static" && plan.dhcp.is_some()) {

@@ -92,7 +92,7 @@ pub fn attachment(evidence: &Evidence) -> Vec<Finding> {
             Finding::amiss(State::Broken, "AttachmentNotFound", message)
                 .fix("create it (that kind comes with Multus), or correct networkConfig.networkAttachmentDefinition")
         }
-        Ok(Some(found)) => unusable.unwrap_or_else(|| match (&found.config, found.network()) {
+        Ok(Some(found)) => unusable.unwrap_or_else(|| match (found.config(), found.network()) {
             (CniConfig::Unreadable(why), _) => {
                 Finding::amiss(State::Broken, "AttachmentUnusable", format!("{} cannot be used: {why}", found.key))
             }

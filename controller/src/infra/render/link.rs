@@ -48,7 +48,7 @@ impl Link {
     pub fn new(owner: &Owner, plan: &Plan, attachment: &Attachment, tuning: Tuning) -> Result<Self, String> {
         let is_floating = plan.availability == Availability::ActiveStandby;
         let own = super::base_key(&owner.key);
-        let (key, derived) = match &attachment.config {
+        let (key, derived) = match &attachment.config() {
             _ if attachment.key == own => {
                 return Err("the data plane needs that name for its own attachment; rename it".to_owned());
             }
