@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::{CHART_NAMESPACE, HostedCluster, Lab, Publishing, Site, Vlan, api, kubectl};
+use tombolo_lab::{CHART_NAMESPACE, HostedCluster, Lab, Metrics, Publishing, Site, Vlan, api, kubectl};
 
 use crate::admission_scene::infra;
 use crate::controller_claims::claims_of;
@@ -116,4 +116,15 @@ fn a_server_side_apply_can_remove_a_hosted_clusters_last_annotation() -> Result<
     let stored = api::apply(&cluster.path(), &cluster.manifest(&json!({})))?;
     assert_eq!(stored["metadata"]["annotations"], Value::Null);
     Ok(())
+}
+
+/// Each thread has a heap, which a list makes grow. With several, memory rose whenever a list first fell to another.
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn the_controller_works_on_one_thread() -> Result<()> {
+    Lab::shared()?.wait_for("only that thread, and the one that answers this scrape", || {
+        let threads = Metrics::of_controller()?.get("process_threads")?;
+        ensure!(threads == 2, "there are {threads}");
+        Ok(())
+    })
 }
