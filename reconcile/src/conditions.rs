@@ -18,7 +18,14 @@ impl<'a> Conditions<'a> {
     }
 
     pub fn add(&mut self, name: &str, is_true: bool, reason: &str, message: &str) {
-        let status = if is_true { "True" } else { "False" };
+        self.push(name, if is_true { "True" } else { "False" }, reason, message);
+    }
+
+    pub fn add_unknown(&mut self, name: &str, reason: &str, message: &str) {
+        self.push(name, "Unknown", reason, message);
+    }
+
+    fn push(&mut self, name: &str, status: &str, reason: &str, message: &str) {
         let before = self.before.iter().find(|old| old.type_ == name && old.status == status);
         self.list.push(Condition {
             type_: name.to_owned(),

@@ -5,6 +5,8 @@
 pub mod children;
 pub mod conditions;
 mod drift;
+pub mod events;
+pub mod health;
 pub mod metrics;
 pub mod optional;
 pub mod owner;

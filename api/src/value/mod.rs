@@ -12,7 +12,9 @@ pub use address::{parse_cidr, parse_ipv4, parse_upstream};
 pub use dns_name::{DnsName, NamePattern};
 pub use duration::parse_duration;
 pub use mac::Mac;
-pub use object::{ObjectKey, ServiceName, parse_label, parse_label_key, parse_label_value, parse_object_name};
+pub use object::{
+    ObjectKey, ServiceName, parse_image, parse_label, parse_label_key, parse_label_value, parse_object_name,
+};
 pub use range::AddressRange;
 pub use target::{Target, looks_like_address};
 

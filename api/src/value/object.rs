@@ -58,6 +58,14 @@ pub fn parse_object_name(text: &str) -> Result<String, Malformed> {
     Ok(text.to_owned())
 }
 
+/// The name of a container image, as far as the API server checks it.
+pub fn parse_image(text: &str) -> Result<String, Malformed> {
+    if text.is_empty() || text.contains(char::is_whitespace) {
+        return Malformed::because("not the name of an image; leave it unset for the default");
+    }
+    Ok(text.to_owned())
+}
+
 /// The key of a label, such as `kubernetes.io/os`.
 pub fn parse_label_key(text: &str) -> Result<String, Malformed> {
     let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));

@@ -3,49 +3,21 @@
 //! Each follows a write: of a status that differs from the stored one, or of a repair. The status is written by
 //! compare-and-swap, so there is no Event at rest, and none comes twice after a restart or from a second controller.
 
-use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Condition};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::runtime::events::{Event, EventType};
 use serde_json::Value;
-use tombolo_api::{dataplane::short_hash, infra::InfraStatus};
-use tombolo_cluster::kinds::{EVENT, INFRA};
+use tombolo_api::infra::InfraStatus;
+pub use tombolo_reconcile::events::event;
 use tombolo_reconcile::{
     children::{ApplyError, Drift, Rendered},
+    events,
     owner::Owner,
 };
 
 use super::{Context, outages::NEARLY_FULL, stored::Stored, trouble::Reason};
 
-/// The API server's limit.
-const MAX_NOTE: usize = 1024;
-
-/// `action` is what the controller was doing.
-pub fn event(type_: EventType, action: &str, reason: &str, message: &str) -> Event {
-    Event {
-        type_,
-        reason: reason.to_owned(),
-        note: message.get(..message.floor_char_boundary(MAX_NOTE)).map(str::to_owned),
-        // The recorder folds Events of one action into the first, note and all.
-        action: format!("{action}-{}", short_hash(message.as_bytes())),
-        secondary: None,
-    }
-}
-
-/// An Event that is lost is not worth another reconcile.
-pub async fn publish(owner: &Owner, events: impl IntoIterator<Item = Event>, context: &Context) {
-    for event in events {
-        let about = ObjectReference {
-            api_version: Some(INFRA.api_version.to_owned()),
-            kind: Some(INFRA.name.to_owned()),
-            namespace: Some(owner.key.namespace.clone()),
-            name: Some(owner.key.name.clone()),
-            uid: Some(owner.uid.clone()),
-            ..Default::default()
-        };
-        context.metrics.writing(EVENT, "create");
-        if let Err(error) = context.recorder.publish(&event, &about).await {
-            tracing::warn!(%error, reason = event.reason, "cannot record an Event");
-        }
-    }
+pub async fn publish(owner: &Owner, news: impl IntoIterator<Item = Event>, context: &Context) {
+    events::publish(owner, news, &context.recorder, &context.metrics).await;
 }
 
 /// Applies one of the Infra's objects, and tells of any drift that this repairs.
@@ -121,7 +93,7 @@ mod tests {
         };
         let statuses: Vec<InfraStatus> = steps.iter().map(status).collect();
         let events = statuses.windows(2).flat_map(|pair| news(&pair[0], &pair[1]));
-        let events = events.inspect(|event| assert!(event.note.as_ref().unwrap().len() <= MAX_NOTE));
+        let events = events.inspect(|event| assert!(event.note.as_ref().unwrap().len() <= events::MAX_NOTE));
         events.map(|event| format!("{:?} {}", event.type_, event.reason)).collect()
     }
 

@@ -6,7 +6,6 @@
 mod admit;
 mod component;
 pub mod controller;
-mod health;
 mod kinds;
 mod mac_range;
 mod placement;
@@ -28,7 +27,8 @@ use admit::Circumstances;
 use platform::Platform;
 pub use settings::Settings;
 
-pub const KIND: OptionalKind = OptionalKind { name: "network-addons", crd: spec::crd, lookups, admit, render };
+pub const KIND: OptionalKind =
+    OptionalKind { name: "network-addons", crd: spec::crd, lookups, admit, rights: |_| Vec::new(), render };
 
 fn lookups(config: &Value) -> Vec<Lookup> {
     let kind = kinds::NETWORK_OPERATOR;

@@ -1,6 +1,6 @@
 //! What the operator's admin chooses. The variables for images are those of KubeVirt's cluster-network-addons-operator.
 
-use tombolo_api::value::{Malformed, parse_label};
+use tombolo_api::value::{Malformed, parse_image, parse_label};
 
 // The digests are those that cluster-network-addons-operator v0.102.0 deploys. It no longer has nmstate.
 /// v4.2.4, the thick plugin.
@@ -65,11 +65,4 @@ fn parse_folder(text: &str) -> Result<String, Malformed> {
         return Malformed::because("not an absolute path such as /opt/cni/bin");
     }
     Ok(folder.to_owned())
-}
-
-fn parse_image(text: &str) -> Result<String, Malformed> {
-    if text.is_empty() || text.contains(char::is_whitespace) {
-        return Malformed::because("not the name of an image; leave it unset for the default");
-    }
-    Ok(text.to_owned())
 }

@@ -5,12 +5,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
-use tombolo_reconcile::{children::Rendered, conditions::Conditions};
-
-use crate::{
+use tombolo_reconcile::{
+    children::Rendered,
+    conditions::Conditions,
     health::{Fault, items, text},
-    spec::Spec,
 };
+
+use crate::spec::Spec;
 
 /// What the controller last saw.
 #[skip_serializing_none]

@@ -4,12 +4,9 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tombolo_api::value::ObjectKey;
 use tombolo_cluster::Digest;
+use tombolo_reconcile::health::{self, Fault, items, text};
 
-use crate::{
-    component::Component,
-    health::{self, Fault, items, text},
-    render::COMPONENT_LABEL,
-};
+use crate::{component::Component, render::COMPONENT_LABEL};
 
 #[derive(PartialEq)]
 pub struct Present;

@@ -4,12 +4,15 @@ use jiff::Timestamp;
 use kube::api::ListParams;
 use serde_json::Value;
 use tombolo_api::value::ObjectKey;
-use tombolo_reconcile::{children::Rendered, optional::Shell};
+use tombolo_reconcile::{
+    children::Rendered,
+    health::{Fault, Rollout, items, text},
+    optional::Shell,
+};
 
 use super::{Addons, digests::PodFault};
 use crate::{
     component::Component,
-    health::{Fault, Rollout, items, text},
     kinds,
     platform::Platform,
     render::{self, Facts},

@@ -10,6 +10,7 @@ use tombolo_api::{dataplane::short_hash, field::ErrorKind, value::ObjectKey};
 use tombolo_cluster::{Object, kinds::Kind};
 use tombolo_reconcile::{
     children::{ApplyError, Rendered},
+    health::{Fault, Rollout},
     optional::{Shell, Stored},
     owner::Owner,
     queue::Again,
@@ -18,7 +19,6 @@ use tombolo_reconcile::{
 use super::Addons;
 use crate::{
     admit::{Admission, Circumstances, admit},
-    health::{Fault, Rollout},
     kinds,
     render::{self, Part},
     status::{Container, Progress, Status},
