@@ -7,7 +7,11 @@ tests:
       - {series: 'up{job="tombolo-controller"}', values: 1x10 0x20}
       - {series: 'up{job="tombolo-webhook", pod="a"}', values: 0x30}
       - {series: 'up{job="tombolo-webhook", pod="b"}', values: 1x10 stale}
+      - {series: 'up{job="tombolo-sip-cluster"}', values: 1x10 0x20}
+      - {series: 'up{job="tombolo-network-addons"}', values: 1x5 stale}
     promql_expr_test:
+      - {expr: &option 'count by (job) (ALERTS{alertname="TomboloOptionDown", alertstate="firing"})', eval_time: 20m}
+      - {expr: *option, eval_time: 21m, exp_samples: [{labels: '{job="tombolo-sip-cluster"}', value: 1}]}
       - {expr: &controller 'count(ALERTS{alertname="TomboloControllerDown", alertstate="firing"})', eval_time: 20m}
       - {expr: *controller, eval_time: 21m, exp_samples: &one [{labels: "{}", value: 1}]}
       - {expr: &webhook 'count(ALERTS{alertname="TomboloWebhookDown", alertstate="firing"})', eval_time: 15m}

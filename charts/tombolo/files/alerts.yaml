@@ -9,6 +9,14 @@ groups:
         annotations:
           summary: The tombolo controller is down, or cannot be scraped.
           description: Data planes go on serving, but no change to an Infra, a Service or a VM reaches them.
+      # An option that is off has no target, and must not fire this.
+      - alert: TomboloOptionDown
+        expr: max by (job) (up{job=~"tombolo-(network-addons|placement-api|sip-cluster)"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The controller of an optional kind is down, or cannot be scraped.
+          description: What {{ $labels.job }} has deployed goes on, but edits and deletions wait.
       - alert: TomboloReconcileErrors
         expr: |
           sum by (kind) (rate(tombolo_controller_reconciles_total{result="error"}[5m]))

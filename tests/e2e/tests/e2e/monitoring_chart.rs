@@ -9,12 +9,12 @@ use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, RELEASE, layout::repository};
 
 use crate::chart_render::{Rendered, template};
 
-/// With every monitoring object on, and the values of `metrics` laid over that.
+/// With every monitoring object and one option on, and the values of `metrics` laid over that.
 pub fn everything(metrics: Value) -> Result<Rendered> {
     let parts = ["serviceMonitor", "podMonitor", "prometheusRule", "dashboard"];
     let command = template(RELEASE, CHART_NAMESPACE, &json!({"metrics": metrics}))
         .args(parts.map(|part| format!("--set=metrics.{part}.enabled=true")))
-        .arg("--set=metrics.namespaces={monitoring}");
+        .arg("--set=metrics.namespaces={monitoring},options.placementApi.enabled=true");
     Rendered::parse(&command.run()?)
 }
 
@@ -71,7 +71,7 @@ fn monitoring_is_off_by_default_follows_its_values_and_refuses_what_cannot_work(
     );
     let first = alerts(&rendered)?[0];
     assert_eq!(first["labels"], json!({"severity": "warning", "team": "1"}));
-    assert_eq!(first["annotations"]["runbook_url"], "https://example.com/r#tomboloreconcileerrors");
+    assert_eq!(first["annotations"]["runbook_url"], "https://example.com/r#tombolooptiondown");
     assert_eq!(rendered.get("ConfigMap", "tombolo-dashboard")?["metadata"]["namespace"], "grafana");
 
     let on = json!({"enabled": true});

@@ -16,6 +16,7 @@ use crate::monitoring_chart::{alerts, everything};
 #[ignore = "needs the lab: run cargo xtask test"]
 fn prometheus_scrapes_all_three_fills_the_dashboard_and_alerts_on_an_exhausted_pool() -> Result<()> {
     let lab = Lab::shared()?;
+    crate::placement_scene::switch_on(&lab)?;
     let site = Site::with(&lab, lab.privileged_namespace("monitored")?, Vlan::macvlan)?;
     let ours = format!(r#"infra_namespace="{}",infra="{}""#, site.namespace, Site::INFRA);
     let only_ours = json!({"action": "keep", "sourceLabels": ["infra_namespace"], "regex": site.namespace.name()});
@@ -29,6 +30,7 @@ fn prometheus_scrapes_all_three_fills_the_dashboard_and_alerts_on_an_exhausted_p
     infra["spec"]["infraComponents"]["dhcp"] = json!({"rangeStart": "192.168.100.200", "rangeEnd": "192.168.100.201"});
     site.serve(&infra)?;
     prometheus.wait_for(r#"sum(up{job="tombolo-controller"})"#, &[1.0])?;
+    prometheus.wait_for(r#"sum(up{job="tombolo-placement-api"})"#, &[1.0])?;
     prometheus.wait_for(r#"sum(up{job="tombolo-webhook"})"#, &[webhook_pods()?.len() as f64])?;
     prometheus.wait_for(&format!(r#"sum(up{{job="tombolo-dataplane",{ours}}})"#), &[2.0])?;
     let ready = format!(r#"tombolo_infra_condition{{type="Ready",reason="Serving",{ours}}}"#);
