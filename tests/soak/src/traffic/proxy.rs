@@ -104,6 +104,8 @@ pub fn keep_one_open(scene: &Scene, segment: &Segment, _: Dice) -> Result<()> {
 fn connect() -> io::Result<TcpStream> {
     let mut stream = TcpStream::connect_timeout(&(Seat::FIRST.proxy(), 6443).into(), TIMEOUT)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
+    // Once a HostedCluster has joined, this port has names too, and the proxy waits for a silent client's hello.
+    stream.write_all(b".")?;
     stream.read_exact(&mut [0])?;
     Ok(stream)
 }
