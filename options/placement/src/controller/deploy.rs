@@ -1,0 +1,147 @@
+//! The Services, the schema Job and the pods.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use tombolo_api::value::ObjectKey;
+use tombolo_cluster::kinds::Kind;
+use tombolo_reconcile::health::{Fault, Rollout, items, text};
+
+use super::{
+    digests::Pod,
+    pass::{Halt, Pass},
+};
+use crate::{
+    kinds,
+    render::{CONFIG_SECRET, Config, JOB_SECRET, Renderer},
+    schema::{self, Job, Next, State},
+    status::{PROGRESSING, Status, fault},
+};
+
+impl Pass<'_> {
+    pub async fn expose(&self, render: Renderer<'_>) -> Result<(), Halt> {
+        for endpoint in &render.plan.endpoints {
+            self.apply(&render.service(endpoint)).await?;
+        }
+        Ok(())
+    }
+
+    /// Gets through once a Job for `schema` has succeeded. `synced` is that of the last one to do so.
+    pub async fn sync(
+        &self,
+        render: Renderer<'_>,
+        config: &Config,
+        schema: &str,
+        synced: Option<&str>,
+    ) -> Result<(), Halt> {
+        if synced == Some(schema) {
+            return Ok(());
+        }
+        let (wanted, jobs) = (render.job(config, schema), self.jobs());
+        let name = &wanted.key.name;
+        let waiting = match schema::next(schema, name, &jobs) {
+            Next::Done => return Ok(()),
+            Next::WaitFor(job) => format!("waiting for the earlier Job {} to end", job.name),
+            Next::Clear(spent) => {
+                for job in spent {
+                    self.all.children.delete(kinds::JOB, &render.beside(&job.name), &job.uid).await?;
+                }
+                format!("starting the Job {name}")
+            }
+            Next::Run => {
+                self.apply(&render.secret(JOB_SECRET, &config.data)).await?;
+                self.apply(&wanted).await?;
+                format!("waiting for the Job {name}; if it has no pod, kubectl describe job says why")
+            }
+        };
+        Err(match self.last_fault(Some(name)) {
+            Some(Fault { reason: "PodFailing", message }) => {
+                fault("SchemaFailed", format!("the Job {name} failed, and is tried again: {message}"))
+            }
+            other => other.unwrap_or_else(|| fault(PROGRESSING, waiting)),
+        }
+        .into())
+    }
+
+    pub async fn roll_out(&self, render: Renderer<'_>, config: &Config, status: &mut Status) -> Result<(), Halt> {
+        self.apply(&render.secret(CONFIG_SECRET, &config.data)).await?;
+        let live = self.apply(&render.deployment(config)).await?;
+        status.hashes().input = Some(config.hash.clone());
+        let waiting = match Rollout::of(&live) {
+            Rollout::Done { .. } => return Ok(()),
+            Rollout::Unseen => return Err(fault(PROGRESSING, "starting the pods").into()),
+            Rollout::Underway { ready, wanted } => format!("{ready} of {wanted} pods are current and ready"),
+        };
+        let condition = |reason| items(&live["status"]["conditions"]).find(|it| it["reason"] == reason);
+        let refused = condition("FailedCreate").map(|it| fault("PodRefused", text(&it["message"])));
+        let overdue = || {
+            let message = format!("for ten minutes, only {waiting}; kubectl describe pod says why");
+            condition("ProgressDeadlineExceeded").map(|_| fault("PodNotReady", message))
+        };
+        let stuck = self.last_fault(None).or(refused).or_else(overdue);
+        Err(stuck.unwrap_or_else(|| fault(PROGRESSING, &*waiting)).into())
+    }
+
+    /// Removes the Jobs that are not to be kept, and what the other mode made.
+    ///
+    /// `is_synced` must go by the stored status: until that has it, the Job is the only record of its success.
+    pub async fn prune(&self, render: Renderer<'_>, is_synced: bool) -> kube::Result<()> {
+        let jobs = self.jobs();
+        let is_kept =
+            |job: &Job| job.state == State::Running || (job.state == State::Succeeded && render.plan.preserve_jobs);
+        let is_wanted = |kind: Kind, key: &ObjectKey| match kind {
+            kinds::JOB => !is_synced || jobs.iter().any(|job| job.name == key.name && is_kept(job)),
+            kinds::SECRET => !is_synced || *key != render.key(JOB_SECRET),
+            kinds::KEYSTONE_SERVICE | kinds::KEYSTONE_ENDPOINT => render.plan.mode.instance().is_some(),
+            _ => true,
+        };
+        self.all.children.prune(self.owner, is_wanted).await
+    }
+
+    /// Counts the API's pods and lists their addresses.
+    pub fn observe(&self, status: &mut Status) {
+        let (pods, mut addresses) = (self.pods(None), BTreeMap::<_, Vec<_>>::new());
+        // The pod network has a name too, which is not in this namespace.
+        let prefix = format!("{}/", self.owner.key.namespace);
+        for network in pods.iter().flat_map(|pod| &pod.networks).filter(|network| network.name.starts_with(&prefix)) {
+            addresses.entry(network.name.clone()).or_default().extend(network.ips.iter().cloned());
+        }
+        addresses.values_mut().for_each(|list| list.sort());
+        status.ready_count = pods.iter().filter(|pod| pod.is_ready).count().try_into().ok();
+        status.network_attachments = Some(addresses).filter(|all| !all.is_empty());
+    }
+
+    /// For when the pods are current.
+    pub fn check_addresses(&self, attachments: &[String]) -> Result<(), Fault> {
+        let pods = self.pods(None);
+        let is_lacking = |name: &&String| {
+            let name = format!("{}/{name}", self.owner.key.namespace);
+            let has_it = |pod: &&Arc<Pod>| pod.networks.iter().any(|it| it.name == name && !it.ips.is_empty());
+            // An old pod may linger for a moment, so one that has it is enough.
+            pods.iter().any(|pod| pod.is_ready) && !pods.iter().any(|pod| has_it(&pod))
+        };
+        attachments.iter().find(is_lacking).map_or(Ok(()), |name| {
+            Err(fault(
+                "NoAddress",
+                format!("no pod has an address on {name}; it needs Multus, and IPAM that picks one"),
+            ))
+        })
+    }
+
+    fn jobs(&self) -> Vec<Job> {
+        let all = self.all.jobs.group(&self.owner.uid).into_iter();
+        all.filter(|(key, _)| key.namespace == self.owner.key.namespace).map(|(_, job)| Job::clone(&job)).collect()
+    }
+
+    /// Those of a Job, or of the API. Anyone can copy the labels, but not into this namespace.
+    fn pods(&self, job: Option<&str>) -> Vec<Arc<Pod>> {
+        let all = self.all.pods.group(&self.owner.uid).into_iter();
+        let is_meant =
+            |key: &ObjectKey, pod: &Pod| key.namespace == self.owner.key.namespace && pod.job.as_deref() == job;
+        all.filter(|(key, pod)| is_meant(key, pod)).map(|(_, pod)| pod).collect()
+    }
+
+    fn last_fault(&self, job: Option<&str>) -> Option<Fault> {
+        let failing = self.pods(job).into_iter().filter(|pod| pod.fault.is_some());
+        failing.max_by_key(|pod| pod.created.clone())?.fault.clone()
+    }
+}

@@ -1,0 +1,68 @@
+//! What is kept of pods, and of others' objects.
+
+use serde::Deserialize;
+use serde_json::Value;
+use tombolo_api::value::ObjectKey;
+use tombolo_cluster::Digest;
+use tombolo_reconcile::{
+    health::{self, Fault, items, text},
+    owner::Owner,
+};
+
+use crate::{
+    kinds,
+    render::{API, COMPONENT_LABEL},
+};
+
+/// Differs after any change.
+#[derive(PartialEq)]
+pub struct Version(Box<str>);
+
+impl Digest for Version {
+    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
+        Some(Self(text(&object["metadata"]["resourceVersion"]).into()))
+    }
+}
+
+/// One of our pods that is not being deleted. Its group is its PlacementAPI's UID.
+#[derive(PartialEq)]
+pub struct Pod {
+    pub owner: Owner,
+    /// `None` for a pod of the API.
+    pub job: Option<String>,
+    pub created: String,
+    pub is_ready: bool,
+    pub fault: Option<Fault>,
+    pub networks: Vec<Network>,
+}
+
+/// An entry of Multus' report.
+#[derive(PartialEq, Deserialize)]
+pub struct Network {
+    /// `namespace/name`.
+    pub name: String,
+    #[serde(default)]
+    pub ips: Vec<String>,
+}
+
+impl Digest for Pod {
+    fn read(_: &ObjectKey, pod: &Value) -> Option<Self> {
+        let metadata = &pod["metadata"];
+        let (labels, report) = (&metadata["labels"], &metadata["annotations"]["k8s.v1.cni.cncf.io/network-status"]);
+        let is_ready = items(&pod["status"]["conditions"]).any(|it| it["type"] == "Ready" && it["status"] == "True");
+        // One that has ended has given its addresses back.
+        let has_ended = matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed");
+        metadata["deletionTimestamp"].is_null().then_some(Self {
+            owner: Owner::of(kinds::PLACEMENT, pod)?,
+            job: (labels[COMPONENT_LABEL] != API).then(|| text(&labels["batch.kubernetes.io/job-name"]).to_owned()),
+            created: text(&metadata["creationTimestamp"]).to_owned(),
+            is_ready,
+            fault: health::fault_of(pod),
+            networks: serde_json::from_str(text(report)).ok().filter(|_| !has_ended).unwrap_or_default(),
+        })
+    }
+
+    fn groups(&self, _: &ObjectKey) -> Vec<String> {
+        vec![self.owner.uid.clone()]
+    }
+}

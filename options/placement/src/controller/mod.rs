@@ -1,0 +1,83 @@
+//! The thin shell that makes the cluster and Keystone match the rendering.
+
+mod deploy;
+mod digests;
+mod gather;
+mod mariadb;
+mod pass;
+mod reconcile;
+mod register;
+mod registrar;
+
+use kube::runtime::events::Recorder;
+use tombolo_api::value::ObjectKey;
+use tombolo_cluster::{Cache, Watch, kinds::Kind};
+use tombolo_reconcile::{
+    children::Children,
+    optional::{Controller, Shell, Stored},
+    owner::{MANAGER, uid_label},
+    queue::Again,
+};
+
+use crate::{Settings, kinds, schema::Job};
+use digests::{Pod, Version};
+use registrar::Registrar;
+
+pub struct Placements {
+    settings: Settings,
+    children: Children,
+    jobs: Cache<Job>,
+    pods: Cache<Pod>,
+    /// Only to hear of changes. A reconcile reads the few objects that it needs, so no one's Secret is kept in memory.
+    others: Vec<Cache<Version>>,
+    registrar: Registrar,
+    recorder: Recorder,
+}
+
+impl Placements {
+    pub fn watch(shell: &Shell, settings: Settings) -> Self {
+        let watch = |kind| Watch::new(&shell.client, kind);
+        let ours = |kind| watch(kind).labelled(&uid_label(kinds::PLACEMENT));
+        let mut job_watch = ours(kinds::JOB);
+        // It fills before the children's cache of the same watch, which then wakes the owner.
+        let jobs = job_watch.also_fill(|_, _| {});
+        let kinds =
+            [kinds::KEYSTONE_ENDPOINT, kinds::KEYSTONE_SERVICE, kinds::DEPLOYMENT, kinds::SERVICE, kinds::SECRET];
+        let children = [job_watch].into_iter().chain(kinds.map(ours)).collect();
+
+        let others =
+            [kinds::SECRET, kinds::ATTACHMENT, kinds::DATABASE, kinds::ACCOUNT, kinds::KEYSTONE_API].map(watch);
+        let others = others.into_iter().chain([watch(kinds::SERVICE).labelled(mariadb::SERVICES)]);
+        let wakeups = shell.wakeups.clone();
+        Self {
+            children: Children::watch(kinds::PLACEMENT, children, &shell.client, &shell.metrics, &shell.wakeups),
+            jobs,
+            pods: ours(kinds::POD).start_with(move |_, pod: &Pod| wakeups.wake(&pod.owner.key)),
+            others: others.map(|watch| follow(watch, shell)).collect(),
+            registrar: Registrar::new(shell, settings.keystone_recheck),
+            recorder: Recorder::new(shell.client.clone(), MANAGER.into()),
+            settings,
+        }
+    }
+}
+
+/// Wakes those who read the object, and those who listed its namespace.
+fn follow(watch: Watch, shell: &Shell) -> Cache<Version> {
+    let (kind, wakeups) = (watch.kind(), shell.wakeups.clone());
+    watch.metadata_only().start_comparing(move |key, _| {
+        wakeups.changed(&(kind, key.clone()));
+        wakeups.changed(&(kind, ObjectKey::new(&key.namespace, "")));
+    })
+}
+
+impl Controller for Placements {
+    const KIND: Kind = kinds::PLACEMENT;
+
+    fn is_synced(&self) -> bool {
+        self.children.is_synced() && self.pods.is_synced() && self.others.iter().all(Cache::is_synced)
+    }
+
+    async fn reconcile(&self, stored: Stored, shell: &Shell) -> kube::Result<Again> {
+        reconcile::reconcile(stored, self, shell).await
+    }
+}

@@ -1,0 +1,204 @@
+//! Direct mode's dealings with Keystone. What we make there is marked, so each run can start from what it finds.
+
+mod http;
+mod session;
+
+use serde_json::{Value, json};
+use tombolo_api::dataplane::short_hash;
+use tombolo_reconcile::{
+    health::{Fault, text},
+    owner::Owner,
+};
+
+use crate::{
+    inputs::Admin,
+    status::{PROGRESSING, fault},
+};
+use session::Session;
+
+/// The type of the service.
+const PLACEMENT: &str = "placement";
+/// Keystone stores an attribute that it does not know.
+const MARK: &str = "tombolo";
+
+/// Who acts, for which PlacementAPI.
+#[derive(Clone)]
+pub struct Access {
+    pub owner: Owner,
+    pub admin: Admin,
+    pub ca_bundle: Option<String>,
+}
+
+/// What Keystone should hold.
+pub struct Registration {
+    pub access: Access,
+    pub user: String,
+    pub password: String,
+    /// By interface. `None` leaves them as they are.
+    pub urls: Option<[(&'static str, String); 2]>,
+}
+
+#[derive(Clone)]
+pub struct Report {
+    pub service: Result<(), Fault>,
+    /// `None` if they were not looked at.
+    pub endpoints: Option<Result<(), Fault>>,
+}
+
+impl Report {
+    pub fn fault(&self) -> Option<&Fault> {
+        [Some(&self.service), self.endpoints.as_ref()].into_iter().flatten().find_map(|part| part.as_ref().err())
+    }
+}
+
+impl From<Result<(), Fault>> for Report {
+    fn from(service: Result<(), Fault>) -> Self {
+        Self { service, endpoints: None }
+    }
+}
+
+impl Access {
+    fn mark(&self) -> Value {
+        json!({"owner": self.owner.key.to_string(), "region": self.admin.region, "uid": self.owner.uid})
+    }
+
+    /// The UID changes with a restore from backup, and another region's cluster may have a namesake.
+    fn made(&self, object: &Value) -> bool {
+        let (ours, its) = (self.mark(), &object[MARK]);
+        its["uid"] == ours["uid"] || (its["owner"] == ours["owner"] && its["region"] == ours["region"])
+    }
+
+    /// Removes our endpoints. The service and the user stay, since other regions may share them.
+    pub async fn withdraw(&self) -> Result<(), Fault> {
+        let session = Session::open(self).await?;
+        let endpoints = endpoints_of(&session, &services(&session).await?).await?;
+        for endpoint in endpoints.iter().filter(|endpoint| self.made(endpoint)) {
+            session.delete("endpoint", endpoint).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Registration {
+    pub fn hash(&self, salt: &str) -> String {
+        let Admin { url, user, password, project, user_domain, project_domain, .. } = &self.access.admin;
+        let login = json!([url.to_string(), user, password, project, user_domain, project_domain]);
+        let all = json!([salt, login, self.access.ca_bundle, self.access.mark(), self.user, self.password, self.urls]);
+        short_hash(all.to_string().as_bytes())
+    }
+
+    pub async fn run(&self) -> Report {
+        let prepare = async {
+            let session = Session::open(&self.access).await?;
+            if !session.has_region(&self.access.admin.region).await? {
+                return Err(fault(
+                    "RegionMissing",
+                    "Keystone has no region of the OS_REGION_NAME in spec.keystoneSecret",
+                ));
+            }
+            self.ensure_user(&session).await?;
+            Ok((ensure_service(&session).await?, session))
+        };
+        match (prepare.await, &self.urls) {
+            (Ok((services, session)), Some(urls)) => {
+                Report { service: Ok(()), endpoints: Some(self.ensure_endpoints(&session, &services, urls).await) }
+            }
+            (prepared, _) => prepared.map(drop).into(),
+        }
+    }
+
+    /// The role `service` is enough to check tokens.
+    async fn ensure_user(&self, session: &Session) -> Result<(), Fault> {
+        let mark = self.access.mark();
+        let exempt = json!({"ignore_change_password_upon_first_use": true, "ignore_password_expiry": true, "ignore_lockout_failure_attempts": true});
+        let new = json!({"password": self.password, "options": exempt, MARK: mark});
+        let user = session.find_or_create("user", &[("name", &self.user), ("domain_id", "default")], new).await?;
+        let is_ours = self.access.made(&user);
+        if is_ours {
+            session.update("user", &user, json!({"enabled": true, MARK: mark})).await?;
+        }
+        if !session.accepts(&user, &self.password).await? {
+            if !is_ours {
+                let message = format!(
+                    "Keystone's user {} was not made for this PlacementAPI, and does not have the password in \
+                     spec.secret; make the two agree, or change spec.serviceUser",
+                    self.user
+                );
+                return Err(fault("UserTaken", message));
+            }
+            session.update("user", &user, json!({"password": self.password})).await?;
+        }
+        let project =
+            session.find_or_create("project", &[("name", "service"), ("domain_id", "default")], json!({})).await?;
+        let role = session.find_or_create("role", &[("name", "service")], json!({})).await?;
+        session.grant(&project, &user, &role).await
+    }
+
+    async fn ensure_endpoints(
+        &self,
+        session: &Session,
+        services: &[Value],
+        urls: &[(&str, String)],
+    ) -> Result<(), Fault> {
+        let (all, region) = (endpoints_of(session, services).await?, &self.access.admin.region);
+        let service = services.first().map(|service| &service["id"]);
+        for (interface, url) in urls {
+            let (mut ours, others): (Vec<_>, Vec<_>) =
+                all.iter().filter(|it| it["interface"] == *interface).partition(|it| self.access.made(it));
+            let rival = others.iter().find(|it| it["region_id"] == *region && it["enabled"] != false);
+            let fields = json!({"service_id": service, "region_id": region, "interface": interface, "url": url, "enabled": true, MARK: self.access.mark()});
+            match (ours.pop(), rival) {
+                (Some(endpoint), _) if rival.is_none() || endpoint["region_id"] == *region => {
+                    session.update("endpoint", endpoint, fields).await?;
+                }
+                (_, None) => drop(session.create("endpoint", fields).await?),
+                // Someone has registered this very URL by hand, and it stays theirs.
+                (None, Some(rival)) if text(&rival["url"]).trim_end_matches('/') == url.trim_end_matches('/') => {}
+                (_, Some(_)) => {
+                    let message = format!(
+                        "this region has another {interface} endpoint for placement, and clients would choose at random; \
+                         see openstack endpoint list --service placement, and delete it if it is out of use"
+                    );
+                    return Err(fault("EndpointTaken", message));
+                }
+            }
+            for twin in ours {
+                session.delete("endpoint", twin).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Keystone lets several have one type. Enabled ones come first.
+async fn services(session: &Session) -> Result<Vec<Value>, Fault> {
+    let mut all = session.list("service", &[("type", PLACEMENT)]).await?;
+    all.sort_by_key(|service| (service["enabled"] == false, text(&service["id"]).to_owned()));
+    Ok(all)
+}
+
+/// Returns them all. The first is enabled.
+async fn ensure_service(session: &Session) -> Result<Vec<Value>, Fault> {
+    let mut all = services(session).await?;
+    if all.is_empty() {
+        let fields = json!({"type": PLACEMENT, "name": PLACEMENT, "description": "OpenStack Placement"});
+        let made = session.create("service", fields).await?;
+        all = services(session).await?;
+        if all.len() > 1 {
+            // Another region made one at the same moment.
+            session.delete("service", &made).await?;
+            all = services(session).await?;
+        }
+    }
+    let first = all.first().ok_or_else(|| fault(PROGRESSING, "Keystone does not list the service yet"))?;
+    session.update("service", first, json!({"enabled": true})).await?;
+    Ok(all)
+}
+
+async fn endpoints_of(session: &Session, services: &[Value]) -> Result<Vec<Value>, Fault> {
+    let mut all = Vec::new();
+    for service in services.iter().take(8) {
+        all.extend(session.list("endpoint", &[("service_id", text(&service["id"]))]).await?);
+    }
+    Ok(all)
+}

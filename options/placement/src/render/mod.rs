@@ -1,0 +1,92 @@
+//! From a plan and its inputs to objects.
+
+mod config;
+pub mod operators;
+mod preview;
+mod workload;
+
+use serde_json::{Value, json};
+use tombolo_api::value::ObjectKey;
+use tombolo_cluster::kinds::Kind;
+use tombolo_reconcile::{children::Rendered, owner::Owner};
+
+use crate::{
+    Settings, kinds,
+    plan::{Endpoint, PORT, Plan},
+};
+pub use config::Config;
+
+pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+/// The component of the pods that serve.
+pub const API: &str = "api";
+
+/// What follows the PlacementAPI's name in those of its Secrets.
+pub const CONFIG_SECRET: &str = "config-data";
+/// The Job has a configuration of its own, so that the running pods keep theirs until it has succeeded.
+pub const JOB_SECRET: &str = "db-sync";
+pub const SALT_SECRET: &str = "salt";
+
+#[derive(Clone, Copy)]
+pub struct Renderer<'a> {
+    pub owner: &'a Owner,
+    pub plan: &'a Plan,
+    pub settings: &'a Settings,
+}
+
+impl Renderer<'_> {
+    pub fn image(&self) -> &str {
+        self.plan.image.as_ref().unwrap_or(&self.settings.placement_image)
+    }
+
+    pub fn key(&self, suffix: &str) -> ObjectKey {
+        self.beside(format!("{}-{suffix}", self.owner.key.name))
+    }
+
+    pub fn beside(&self, name: impl Into<String>) -> ObjectKey {
+        ObjectKey::new(&self.owner.key.namespace, name)
+    }
+
+    pub fn secret(&self, suffix: &str, data: &Value) -> Rendered {
+        self.child(kinds::SECRET, self.key(suffix), json!({"data": data}))
+    }
+
+    pub fn service(&self, endpoint: &Endpoint) -> Rendered {
+        let (key, interface) = (self.key(endpoint.interface), endpoint.interface);
+        let mut spec = json!({"type": "ClusterIP"});
+        let mut wishes = json!(endpoint.spec);
+        // An empty string counts as omitted.
+        if let Value::Object(fields) = &mut wishes {
+            fields.retain(|_, value| value != "");
+        }
+        json_patch::merge(&mut spec, &wishes);
+        if let Some(Value::Array(ranges)) = spec.get_mut("loadBalancerSourceRanges") {
+            ranges.retain(|range| range != "");
+        }
+        spec["selector"] = self.selector(API);
+        spec["ports"] = json!([{"name": interface, "port": PORT, "targetPort": endpoint.pod_port}]);
+
+        let mut metadata = json!({"labels": {"endpoint": interface}, "annotations": {}});
+        if self.plan.mode.instance().is_some() && spec["type"] == "LoadBalancer" {
+            // The OpenStack operators' own name server then knows it on the isolated networks.
+            let name = format!("{}.{}.svc", key.name, key.namespace);
+            metadata["annotations"]["dnsmasq.network.openstack.org/hostname"] = name.into();
+        }
+        json_patch::merge(&mut metadata, &json!(endpoint.metadata));
+        self.child(kinds::SERVICE, key, json!({"metadata": metadata, "spec": spec}))
+    }
+
+    fn selector(&self, component: &str) -> Value {
+        json!({"app.kubernetes.io/name": "placement", "app.kubernetes.io/instance": self.owner.key.name, COMPONENT_LABEL: component})
+    }
+
+    /// The labels by which the OpenStack operators and their users' tools find a service.
+    fn labels(&self) -> Value {
+        json!({"service": "placement", "owner": self.owner.key.name})
+    }
+
+    fn child(&self, kind: Kind, key: ObjectKey, content: Value) -> Rendered {
+        let mut whole = json!({"metadata": {"labels": self.labels()}});
+        json_patch::merge(&mut whole, &content);
+        Rendered::new(kind, key, self.owner, &whole)
+    }
+}

@@ -1,0 +1,6 @@
+// Tells clippy that the functions which tests call are test code too.
+#![cfg(test)]
+
+mod admission;
+mod rendering;
+mod scene;

@@ -1,0 +1,102 @@
+//! Placement on a VLAN, with TLS to its clients, to Keystone and to MariaDB.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use tombolo_lab::api::{self, text};
+use tombolo_lab::layout::CA_CERT;
+use tombolo_lab::{Cmd, Lab, OpenStack, tls_secret};
+
+use crate::admission_scene::assert_says;
+use crate::placement_scene::{DATABASE_PASSWORD, Scene};
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_its_endpoints() -> Result<()> {
+    let lab = Lab::shared()?;
+    let (scene, vlan) = (Scene::new(&lab, "placement-vlan")?, lab.vlan()?);
+    let (home, openstack) = (&scene.namespace, scene.openstack);
+    scene.direct_secrets()?;
+    scene.secret("placement-database", json!({"tls": "true"}))?;
+    scene.secret("keystone-admin", json!({"OS_AUTH_URL": format!("https://{}:5443", openstack.host)}))?;
+    let metallb = json!({"metallb.universe.tf/address-pool": "osp-internalapi", "metallb.universe.tf/loadBalancerIPs": "172.17.0.202"});
+    let pairs = json!({"internal": {"secretName": "cert-internal"}, "public": {"secretName": "cert-public"}});
+    scene.apply(json!({
+        "networkAttachments": ["storage"],
+        "override": {"service": {"internal": {"metadata": {"annotations": metallb}, "spec": {"type": "LoadBalancer"}}}},
+        "tls": {"api": pairs, "caBundleSecretName": "ca"},
+        "defaultConfigOverwrite": {"policy.yaml": "\"placement:traits:list\": \"!\""},
+    }))?;
+    scene.wait_for("NetworkAttachmentsReady", "AttachmentMissing", "NetworkAttachmentDefinition storage")?;
+    scene.wait_for("TLSInputReady", "SecretMissing", "Secret ca")?;
+    let service = home.get("service", "placement-internal")?;
+    assert_eq!(service["spec"]["type"], "LoadBalancer");
+    assert!(
+        metallb
+            .as_object()
+            .context("a map")?
+            .iter()
+            .all(|(key, value)| service["metadata"]["annotations"][key] == *value)
+    );
+
+    let mut attachment = vlan.macvlan();
+    attachment["ipam"] = json!({"type": "host-local", "subnet": "172.18.0.0/24", "rangeStart": "172.18.0.30"});
+    home.attachment("storage", &attachment)?;
+    scene.secret("ca", json!({"tls-ca-bundle.pem": fs::read_to_string(CA_CERT)?}))?;
+    let [internal, public] = ["internal", "public"].map(|interface| format!("placement-{interface}.{home}.svc"));
+    home.apply(tls_secret("cert-internal", &internal)?)?;
+    home.apply(tls_secret("cert-public", &public)?)?;
+
+    // Nothing in the cluster changes when MariaDB gets the user, so only a retry can succeed.
+    scene.wait_for("DBSyncReady", "SchemaFailed", "Access denied for user")?;
+    scene.assert_discreet()?;
+    scene.create_database(&scene.database(), &scene.database(), DATABASE_PASSWORD)?;
+    openstack.sql(&format!("ALTER USER {} REQUIRE SSL", scene.database()))?;
+    let ready = scene.wait_ready()?;
+    scene.wait_for_endpoints(&[
+        &format!("internal https://{internal}:8778"),
+        &format!("public https://{public}:8778"),
+    ])?;
+
+    let pod = home.pod(text(&scene.pod()?, "/metadata/name"));
+    let addresses = pod.netns()?.enter(|| Cmd::line("ip -json -4 address show storage").json())?;
+    let address = text(&addresses, "/0/addr_info/0/local");
+    assert_eq!(ready["status"]["networkAttachments"], json!({format!("{home}/storage"): [address]}));
+
+    let vm = vlan.vm()?;
+    vm.add_address("172.18.0.2/24")?;
+    vm.set_hosts(&format!("{address} {internal}"))?;
+    let token = format!("-HX-Auth-Token: {}", openstack.token_of("admin", OpenStack::ADMIN_PASSWORD, "admin")?);
+    let get =
+        |path: &str| vm.curl([&format!("https://{internal}:8778/{path}"), "-HOpenStack-API-Version: placement latest"]);
+    assert_eq!(get("resource_providers").json()?["error"]["code"], 401);
+    let made = get("resource_providers").args([&token, "--include", "--json", r#"{"name": "on-the-vlan"}"#]).run()?;
+    assert_says(&made.to_lowercase(), &["200 ok", &format!("location: https://{internal}:8778/resource_providers/")]);
+    assert_eq!(get("traits").arg(&token).json()?["errors"][0]["status"], 403, "policy.yaml forbids it");
+    assert!(!vm.curl([format!("http://{internal}:8778/")]).output()?.success(), "it speaks only TLS");
+
+    // The public Service has a certificate of its own.
+    let cluster_ip = home.get("service", "placement-public")?["spec"]["clusterIP"].take();
+    let through_service = |format: &str| {
+        Cmd::line("curl --disable --silent --show-error --fail --max-time 60 --cacert")
+            .args([CA_CERT, &token, "--resolve", &format!("{public}:8778:{}", text(&cluster_ip, ""))])
+            .args(["--write-out", format, &format!("https://{public}:8778/resource_providers")])
+    };
+    let listed: Value = through_service("").json()?;
+    assert_eq!(listed["resource_providers"][0]["name"], "on-the-vlan");
+
+    let renewed = tls_secret("cert-public", &public)?;
+    home.apply(&renewed)?;
+    scene.wait_rolled(&ready)?;
+    scene.pod()?;
+    assert_says(&through_service("%{certs}").run()?, &[text(&renewed, "/stringData/tls.crt").trim_end()]);
+    scene.assert_discreet()?;
+
+    // The Secrets go at the same time as the PlacementAPI.
+    let path = format!("/api/v1/namespaces/{home}");
+    api::delete(&scene.path("/api/v1", "secrets"))?;
+    api::delete(&path)?;
+    scene.wait_gone(&scene.own_path())?;
+    scene.wait_for_endpoints(&[])
+}

@@ -1,0 +1,174 @@
+//! `databaseInstance`. The MariaDB and Keystone operators do not run: the test answers for them, with the real servers.
+
+use std::io::{Write, stderr};
+
+use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+use tombolo_lab::api::{self, text};
+use tombolo_lab::{Cmd, Lab, kubectl, open_crd, refresh_garbage_collector};
+
+use crate::admission_scene::assert_says;
+use crate::placement_scene::{DATABASE_PASSWORD, SERVICE_PASSWORD, Scene};
+
+const MARIADB: &str = "/apis/mariadb.openstack.org/v1beta1";
+const KEYSTONE: &str = "/apis/keystone.openstack.org/v1beta1";
+const KINDS: [(&str, &str); 5] = [
+    ("mariadb", "MariaDBDatabase"),
+    ("mariadb", "MariaDBAccount"),
+    ("keystone", "KeystoneAPI"),
+    ("keystone", "KeystoneService"),
+    ("keystone", "KeystoneEndpoint"),
+];
+
+fn install_kinds() -> Result<()> {
+    let folder = std::env::var("LAB_OPENSTACK_CRDS").ok().filter(|folder| !folder.is_empty());
+    if folder.is_none() {
+        let what = "the MariaDB and Keystone operators' own CRDs; set LAB_OPENSTACK_CRDS to a folder that has them";
+        writeln!(stderr(), "NOT RUN: the check against {what}")?;
+    }
+    for (operator, kind) in KINDS {
+        let (group, plural) = (format!("{operator}.openstack.org"), format!("{}s", kind.to_lowercase()));
+        let crd = match &folder {
+            Some(folder) => {
+                std::fs::read_to_string(format!("{folder}/{group}_{plural}.yaml")).context(plural.clone())?
+            }
+            None => open_crd(&group, "v1beta1", kind, &json!({"status": {}})),
+        };
+        kubectl(["apply", "--server-side", "--filename=-"]).stdin(crd).run()?;
+        tombolo_lab::poll("the kind to be served", || api::list(&format!("/apis/{group}/v1beta1/{plural}")))?;
+    }
+    refresh_garbage_collector()
+}
+
+/// Writes a condition as its operator would.
+fn answer(path: &str, condition: &str, status: &str, message: &str) -> Result<()> {
+    let condition =
+        json!({"type": condition, "status": status, "message": message, "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    api::merge_patch(&format!("{path}/status"), &json!({"status": {"conditions": [condition]}})).map(drop)
+}
+
+/// A Service as a Galera has, in front of the lab's MariaDB.
+fn serve_galera(scene: &Scene) -> Result<()> {
+    let metadata = json!({"name": "openstack", "labels": {"app": "mariadb", "cr": "mariadb-openstack"}});
+    let endpoints = json!([{"addresses": [scene.openstack.pod().ip()?]}]);
+    let labels = json!({"kubernetes.io/service-name": "openstack"});
+    let ports = json!([{"port": 3306, "name": ""}]);
+    let slice = json!({"metadata": {"name": "openstack", "labels": labels}, "addressType": "IPv4", "endpoints": endpoints, "ports": ports});
+    api::create(&scene.path("/apis/discovery.k8s.io/v1", "endpointslices"), &slice)?;
+    api::create(&scene.path("/api/v1", "services"), &json!({"metadata": metadata, "spec": {"ports": ports}}))?;
+    scene.openstack.publish(&scene.namespace)
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind() -> Result<()> {
+    let lab = Lab::shared()?;
+    let scene = Scene::new(&lab, "placement-operators")?;
+    let home = &scene.namespace;
+    let with_operators = json!({"databaseInstance": "openstack", "databaseSecret": null, "keystoneSecret": null});
+    scene.secret("placement-secret", json!({"PlacementPassword": SERVICE_PASSWORD}))?;
+    scene.apply(with_operators.clone())?;
+    scene.wait_for("DBReady", "OperatorMissing", "the cluster has no kind MariaDBDatabase")?;
+    install_kinds()?;
+
+    // Strictly, since a plain write would drop a field that the CRD lacks.
+    let rendered = Cmd::line("tombolo render --config - --output json").stdin(api::get(&scene.own_path())?).run()?;
+    let accepted = home.kubectl([
+        "apply",
+        "--filename=-",
+        "--server-side",
+        "--force-conflicts",
+        "--dry-run=server",
+        "--validate=strict",
+    ]);
+    let kinds = ["mariadbdatabase.", "mariadbaccount.", "keystoneservice.", "keystoneendpoint."];
+    assert_says(&accepted.stdin(rendered).run()?, &kinds);
+
+    scene.wait_for("DBReady", "WaitingForDatabase", "the Galera openstack to have one Service")?;
+    scene.wait_for("ServiceConfigReady", "WaitingForKeystone", "waiting for a KeystoneAPI")?;
+    let [database, account] =
+        ["mariadbdatabases", "mariadbaccounts"].map(|it| scene.path(MARIADB, &format!("{it}/placement")));
+    let (wanted_database, wanted_account) = (api::get(&database)?, api::get(&account)?);
+    assert_eq!(
+        [text(&wanted_database, "/metadata/labels/dbName"), text(&wanted_database, "/spec/name")],
+        ["openstack", "placement"]
+    );
+    assert_eq!(text(&wanted_account, "/metadata/labels/mariaDBDatabaseName"), "placement");
+    let secret = scene.path("/api/v1", &format!("secrets/{}", text(&wanted_account, "/spec/secret")));
+    let password = String::from_utf8(BASE64_STANDARD.decode(text(&api::get(&secret)?, "/data/DatabasePassword"))?)?;
+    assert_eq!(password.len(), 32);
+
+    serve_galera(&scene)?;
+    scene.wait_for("DBReady", "WaitingForDatabase", "MariaDBDatabase placement: its operator has not answered")?;
+    scene.create_database("placement", text(&wanted_account, "/spec/userName"), &password)?;
+    answer(&database, "MariaDBDatabaseReady", "True", "")?;
+    answer(&account, "MariaDBAccountReady", "False", "Galera is bootstrapping")?;
+    scene.wait_for("DBReady", "WaitingForDatabase", "MariaDBAccount placement: Galera is bootstrapping")?;
+    answer(&account, "MariaDBAccountReady", "True", "")?;
+
+    let spec = json!({"containerImage": "a", "databaseInstance": "openstack", "memcachedInstance": "a", "secret": "a"});
+    home.apply(json!({"apiVersion": "keystone.openstack.org/v1beta1", "kind": "KeystoneAPI", "metadata": {"name": "keystone"}, "spec": spec}))?;
+    scene.wait_for("ServiceConfigReady", "WaitingForKeystone", "KeystoneAPI keystone to list its internal endpoint")?;
+    let url = format!("http://{}:5000", scene.openstack.host);
+    let status = json!({"apiEndpoints": {"internal": url, "public": url}, "region": scene.region()});
+    api::merge_patch(&scene.path(KEYSTONE, "keystoneapis/keystone/status"), &json!({"status": status}))?;
+
+    scene.wait_for("KeystoneEndpointReady", "WaitingForKeystone", "waiting for KeystoneEndpoint placement")?;
+    scene.wait_for("KeystoneServiceReady", "WaitingForKeystone", "waiting for KeystoneService placement")?;
+    let [service, endpoint] =
+        ["keystoneservices", "keystoneendpoints"].map(|it| scene.path(KEYSTONE, &format!("{it}/placement")));
+    let wanted = json!({
+        "serviceType": "placement", "serviceName": "placement", "serviceDescription": "OpenStack Placement", "enabled": true,
+        "serviceUser": scene.region(), "secret": "placement-secret", "passwordSelector": "PlacementPassword",
+    });
+    assert_eq!(api::get(&service)?["spec"], wanted);
+    let urls: Value =
+        ["internal", "public"].map(|it| (it, format!("http://placement-{it}.{home}.svc:8778"))).into_iter().collect();
+    assert_eq!(api::get(&endpoint)?["spec"], json!({"serviceName": "placement", "endpoints": urls}));
+    answer(&service, "Ready", "True", "").and(answer(&endpoint, "Ready", "True", ""))?;
+    let ready = scene.wait_ready()?;
+    assert_eq!(text(&ready, "/status/databaseHostname"), format!("openstack.{home}.svc"));
+    assert_says(
+        &scene.patch(json!({"databaseInstance": "other"})).unwrap_err().to_string(),
+        &["to instance other is unsafe"],
+    );
+
+    there_and_back(&scene, with_operators, &endpoint)?;
+
+    // The original operator makes itself the owner, and the garbage collector would then drop the database.
+    let owner = json!({"apiVersion": ready["apiVersion"], "kind": ready["kind"], "name": "placement", "uid": ready["metadata"]["uid"]});
+    for path in [&database, &account, &secret] {
+        api::merge_patch(path, &json!({"metadata": {"ownerReferences": [owner]}}))?;
+        home.wait_for("it to be disowned", || {
+            api::items(&api::get(path)?, "/metadata/ownerReferences").is_empty().then_some(()).context("owned")
+        })?;
+    }
+    api::delete(&scene.own_path())?;
+    [&service, &endpoint, &scene.own_path()].into_iter().try_for_each(|path| scene.wait_gone(path))?;
+    for path in [&database, &account, &secret] {
+        assert!(api::get(path)?["metadata"]["deletionTimestamp"].is_null());
+    }
+    Ok(())
+}
+
+/// To direct mode and back, each time with a token. Neither mode's registration outlasts it.
+fn there_and_back(scene: &Scene, with_operators: Value, endpoint: &str) -> Result<()> {
+    let change = |spec: Value| {
+        let refusal = scene.patch(spec.clone()).unwrap_err().to_string();
+        scene.permit(&refusal).and_then(|()| scene.patch(spec))
+    };
+    scene.create_database(&scene.database(), &scene.database(), DATABASE_PASSWORD)?;
+    scene.direct_secrets()?;
+    change(
+        json!({"replicas": 0, "databaseInstance": null, "databaseSecret": "placement-database", "keystoneSecret": "keystone-admin"}),
+    )?;
+    scene.wait_ready()?;
+    scene.wait_gone(endpoint)?;
+    assert_eq!(scene.endpoints()?.len(), 2);
+
+    change(with_operators)?;
+    let back = scene.wait_for("KeystoneEndpointReady", "WaitingForKeystone", "")?;
+    assert!(scene.endpoints()?.is_empty() && back["metadata"]["finalizers"].is_null(), "{back}");
+    Ok(())
+}
