@@ -10,6 +10,8 @@ SECTIONS {
   .text.other_commands : {
     *(.text.*controller* .text.*tombolo_webhook* .text.*tombolo_certs* .text.*tombolo_cluster* .text.*render*)
     *(.text.*tombolo_diagnosis* .text.*tombolo_migrate* .text.*tombolo_reconcile* .text.*tombolo_network_addons*)
+    *(.text.*tombolo_sip* .text.*tombolo_balancer* .text.*7tombolo*balancer* .text.*client_tls*)
+    *(.text.*tombolo_placement*)
     *(.text.*7tombolo*webhook* .text.*7tombolo*migrate* .text.*7tombolo*validate* .text.*7tombolo*plugin*)
     *(.text.*7tombolo*inputs* .text.*7tombolo*status* .text.*7tombolo*leases* .text.*tombolo_api*hosted*)
     *(.text.*json_patch* .text.*rcgen* .text.*x509_parser* .text.*asn1_rs* .text.*der_parser* .text.*yasna*)

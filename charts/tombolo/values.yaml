@@ -215,6 +215,26 @@ options:
     # Images in place of the pinned ones, by the keys multus, linuxBridge, linuxBridgeMarker, kubemacpool,
     # nmstateHandler, ovsCni and ovsMarker.
     images: {}
+  placementApi:
+    # Serve PlacementAPI, which runs OpenStack Placement. Its controller can read every Secret.
+    enabled: false
+    # The image that is written into a PlacementAPI which names none. Empty means that of the OpenStack placement-operator.
+    image: ""
+    # The user that Placement's pods run as. 0 names none, for OpenShift, which assigns its own.
+    runAsUser: 42482
+    # In direct mode, how often Keystone is compared with what was registered there.
+    keystoneRecheck: 5m
+    # In direct mode, how long a deletion waits for a Keystone that does not remove the endpoints.
+    keystoneDeletionTimeout: 5m
+  sipCluster:
+    # Serve SIPCluster, which picks Metal3 hosts for a tenant cluster. Its controller can read every Secret.
+    enabled: false
+    # Namespaces from which any SIPCluster may take hosts, besides its own. Its jump host hands out their BMC passwords.
+    hostNamespaces: []
+    # The pods of each load balancer.
+    balancerReplicas: 2
+    # Give jump pods and Dex no user ID. Set it on OpenShift, which assigns one.
+    platformAssignsUser: false
 
 # The start of every object's name. Empty means that it comes from the release's name.
 fullnameOverride: ""

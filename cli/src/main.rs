@@ -1,5 +1,6 @@
 //! The `tombolo` binary: argument parsing and wiring.
 
+mod balancer;
 mod cluster;
 mod completions;
 mod controller;
@@ -23,10 +24,13 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokio::runtime::Builder;
 use tombolo_process::Shutdown;
 
 /// A pod with no CPU limit sees every core of its node, and each thread keeps a heap of its own.
 const THREADS: usize = 2;
+/// A controller mostly waits for the API server. With one heap, what a list took is free for the next one.
+const CONTROLLER_THREADS: usize = 1;
 /// Only the data plane has work for more.
 const DATAPLANE_THREADS: usize = 8;
 
@@ -54,6 +58,11 @@ enum Command {
     Option(options::Args),
     /// Serve one VLAN, in a pod or standalone.
     Dataplane(dataplane::Args),
+    /// Balance ports over a SIPCluster's hosts, in a pod that its controller makes.
+    Balancer(balancer::Args),
+    /// The parts of a SIPCluster's jump pod.
+    #[command(subcommand, hide = true)]
+    Jump(tombolo_sip_jump::Command),
     /// Check manifests by the webhook's offline rules. Exits 0 if valid, 1 if invalid, 2 if unusable.
     Validate(validate::Args),
     /// Check that the installed webhook and controller work, as `helm test` does. Exits 1 if not.
@@ -79,9 +88,11 @@ fn main() -> ExitCode {
         Command::Status(args) => return inquire(status::run(args)),
         Command::Leases(args) => return inquire(leases::run(args)),
         Command::Webhook(args) => serve(&logging, |shutdown| webhook::run(args, shutdown)),
-        Command::Controller(args) => serve(&logging, |shutdown| controller::run(*args, shutdown)),
-        Command::Option(args) => serve(&logging, |shutdown| options::run(args, shutdown)),
+        Command::Controller(args) => serve_on(CONTROLLER_THREADS, &logging, |stop| controller::run(*args, stop)),
+        Command::Option(args) => serve_on(CONTROLLER_THREADS, &logging, |shutdown| options::run(args, shutdown)),
         Command::Dataplane(args) => serve_on(DATAPLANE_THREADS, &logging, |shutdown| dataplane::run(args, shutdown)),
+        Command::Balancer(args) => serve(&logging, |shutdown| balancer::run(args, shutdown)),
+        Command::Jump(step) => block_on(1, tombolo_sip_jump::run(step)).and_then(|said| output::print(&said)),
         Command::Validate(args) => return validate::run(&args),
         Command::SelfTest(args) => serve(&logging, |shutdown| self_test::run(args, shutdown)),
         Command::Migrate(args) => serve(&logging, |shutdown| migrate::run(args, shutdown)),
@@ -120,11 +131,8 @@ fn block_on<T>(threads: usize, work: impl Future<Output = anyhow::Result<T>>) ->
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no C++ toolchain")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(cores.min(threads))
-        .enable_all()
-        .build()
-        .context("cannot start the runtime")?;
+    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.worker_threads(cores.min(threads)).enable_all().build().context("cannot start the runtime")?;
     let result = runtime.block_on(work);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();

@@ -10,10 +10,11 @@ use tombolo_api::{
     optional::OptionalKind,
 };
 use tombolo_network_addons as network_addons;
+use tombolo_placement as placement;
 use tombolo_process::Shutdown;
 use tombolo_reconcile::optional::run as control;
 
-pub const KINDS: &[OptionalKind] = &[network_addons::KIND];
+pub const KINDS: &[OptionalKind] = &[network_addons::KIND, placement::KIND, tombolo_sip::KIND];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +29,10 @@ pub struct Args {
 enum Kind {
     /// Install Multus, the bridge plugin and the other add-ons that a NetworkAddonsConfig names.
     NetworkAddons(Box<network_addons::Settings>),
+    /// Run OpenStack Placement for each PlacementAPI.
+    PlacementApi(placement::Settings),
+    /// Pick Metal3 hosts for each SIPCluster, and run its load balancers, jump hosts and sign-in.
+    SipCluster(Box<tombolo_sip::Settings>),
 }
 
 pub async fn run(Args { metrics_listen, kind }: Args, shutdown: Shutdown) -> anyhow::Result<()> {
@@ -38,6 +43,14 @@ pub async fn run(Args { metrics_listen, kind }: Args, shutdown: Shutdown) -> any
                 network_addons::controller::Addons::watch(shell, *settings)
             })
             .await
+        }
+        Kind::PlacementApi(settings) => {
+            control(client, metrics_listen, shutdown, |shell| placement::controller::Placements::watch(shell, settings))
+                .await
+        }
+        Kind::SipCluster(settings) => {
+            control(client, metrics_listen, shutdown, |shell| tombolo_sip::controller::Sip::watch(shell, *settings))
+                .await
         }
     }
 }

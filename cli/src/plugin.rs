@@ -28,7 +28,7 @@ pub fn role() -> Role {
 /// The servers still run, but nobody at kubectl is looking for them.
 pub fn dress(command: Command) -> Command {
     let hide = |command: Command, name| command.mut_subcommand(name, |subcommand| subcommand.hide(true));
-    ["webhook", "dataplane", "completions"].into_iter().fold(command.bin_name("kubectl tombolo"), hide)
+    ["webhook", "dataplane", "balancer", "completions"].into_iter().fold(command.bin_name("kubectl tombolo"), hide)
 }
 
 /// kubectl passes the words typed so far, the last of them unfinished.

@@ -114,7 +114,7 @@ fn run(task: Task) -> Result<()> {
         Task::Test(options) => test::run(&launcher, &options),
         Task::Lab { product, command } => {
             let command = if command.is_empty() { vec![shell()] } else { command };
-            become_lab(&launcher, &Tools::ensure()?.with_prometheus()?, &product, command)
+            become_lab(&launcher, &Tools::ensure()?.with_prometheus()?.with_openstack()?.with_sip()?, &product, command)
         }
         Task::Reference => reference::write(),
         Task::Bench { args } => {

@@ -51,7 +51,7 @@ pub struct Options {
 }
 
 pub fn run(launcher: &Path, options: &Options) -> Result<()> {
-    let tools = Tools::ensure()?.with_prometheus()?;
+    let tools = Tools::ensure()?.with_prometheus()?.with_openstack()?.with_sip()?;
     if !options.lab_only {
         let mut lint = Command::new(tools.path("helm")?);
         lint.args(["lint", "--strict", &chart_path()]);

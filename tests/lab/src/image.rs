@@ -56,11 +56,14 @@ impl Root {
     /// With its shared libraries.
     pub fn add_program(&self, program: &Path, inside: &str) -> Result<()> {
         self.add_file(program, Path::new(inside))?;
-        // ldd fails on a static program, which needs nothing more.
-        let listing = Cmd::new("ldd").arg(program).env("LD_LIBRARY_PATH", "").output()?.stdout;
-        ensure!(!listing.contains("not found"), "{} lacks a shared library:\n{listing}", program.display());
-        let mut libraries = listing.split_whitespace().filter(|word| word.starts_with('/')).map(Path::new);
-        libraries.try_for_each(|library| self.add_file(library, library))
+        libraries(program, "")?.iter().try_for_each(|library| self.add_file(library, library))
+    }
+
+    /// The same for one of the packages that were unpacked into `folder`, where some of its libraries may be too.
+    pub(crate) fn add_unpacked(&self, folder: &Path, program: &Path) -> Result<()> {
+        let program = folder.join(program);
+        let mut files = libraries(&program, &library_path(folder))?.into_iter().chain([program]);
+        files.try_for_each(|file| self.add_file(&file, file.strip_prefix(folder).unwrap_or(&file)))
     }
 
     /// A shell and the usual commands, in `/bin`. For use inside a lab.
@@ -96,7 +99,7 @@ impl Root {
         Ok(())
     }
 
-    fn pack(self, name: &str, config: Value, archive: &Path) -> Result<()> {
+    pub(crate) fn pack(self, name: &str, config: Value, archive: &Path) -> Result<()> {
         let name = qualified(name);
         let layout = Root::new()?;
         tar(self.0.path(), &layout.path("blob"))?;
@@ -137,6 +140,18 @@ impl Root {
         fs::rename(blob, blobs.join(hash))?;
         Ok(json!({"mediaType": media_type, "digest": format!("sha256:{hash}"), "size": size}))
     }
+}
+
+/// For `LD_LIBRARY_PATH`: where Debian's packages that were unpacked into `folder` have their libraries.
+pub(crate) fn library_path(folder: &Path) -> String {
+    format!("{0}/usr/lib/{1}-linux-gnu:{0}/lib/{1}-linux-gnu", folder.display(), std::env::consts::ARCH)
+}
+
+fn libraries(program: &Path, search: &str) -> Result<Vec<PathBuf>> {
+    // ldd fails on a static program, which needs nothing more.
+    let listing = Cmd::new("ldd").arg(program).env("LD_LIBRARY_PATH", search).output()?.stdout;
+    ensure!(!listing.contains("not found"), "{} lacks a shared library:\n{listing}", program.display());
+    Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect())
 }
 
 /// The same files give the same bytes, whoever packs them and when.

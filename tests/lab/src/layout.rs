@@ -26,10 +26,15 @@ pub const SERVICE_CIDR: &str = "10.96.0.0/16";
 /// The cluster IP of `default/kubernetes`.
 pub const KUBERNETES_SERVICE_IP: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 1);
 
+/// Where pods look for the cluster's DNS. Only [`crate::OpenStack`] serves it, with the names that tests publish.
+pub const CLUSTER_DNS: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 10);
+
 /// The product's image, under the name that the chart uses by default.
 pub const IMAGE: &str = concat!("tombolo:", env!("CARGO_PKG_VERSION"));
 /// BusyBox and socat. It sleeps unless given a command, and is also the pods' sandbox image.
 pub const TOOLBOX_IMAGE: &str = "lab-toolbox:1";
+/// Debian's Placement, Keystone and MariaDB, with their clients. [`crate::OpenStack`] loads it.
+pub const OPENSTACK_IMAGE: &str = "lab-openstack:1";
 
 /// The hosted cluster that the stand-in control plane has certificates for.
 pub const CLUSTER_NAME: &str = "my-cluster";

@@ -50,22 +50,29 @@ pub fn unpack_debian(packages: &BTreeSet<&str>) -> Result<PathBuf> {
     if missing.is_empty() {
         return Ok(root);
     }
-    let list = spaced(&missing);
+    unpack(&missing, &[], &root)?;
+    missing.into_iter().try_for_each(|package| fs::write(receipt(package), ""))?;
+    Ok(root)
+}
+
+/// `options` are apt's.
+pub(super) fn unpack(packages: &BTreeSet<&str>, options: &[&str], root: &Path) -> Result<()> {
+    let list = spaced(packages);
     ensure!(on_path("apt-get").next().is_some(), "this needs apt-get, to fetch these Debian packages: {list}");
     eprintln!("lab: unpacking into {}: {list}", root.display());
     let downloads = tempfile::tempdir_in(cache()?)?;
     fs::create_dir(downloads.path().join("partial"))?;
     let archives = format!("Dir::Cache::archives={}", downloads.path().display());
     // apt's own user may not enter the cache.
-    apt_install(&["--download-only", "--reinstall", "-o", &archives, "-o", "APT::Sandbox::User=root"], &missing)?;
+    let download = ["--download-only", "--reinstall", "-o", &archives, "-o", "APT::Sandbox::User=root"];
+    apt_install(&[&download, options].concat(), packages)?;
     for file in fs::read_dir(&downloads)? {
         let file = file?.path();
         if file.extension().is_some_and(|extension| extension == "deb") {
-            run(Command::new("dpkg-deb").arg("--extract").arg(file).arg(&root))?;
+            run(Command::new("dpkg-deb").arg("--extract").arg(file).arg(root))?;
         }
     }
-    missing.into_iter().try_for_each(|package| fs::write(receipt(package), ""))?;
-    Ok(root)
+    Ok(())
 }
 
 fn apt_install(options: &[&str], packages: &BTreeSet<&str>) -> Result<()> {
@@ -93,7 +100,7 @@ pub(super) fn conda_forge(packages: &BTreeSet<&str>, prefix: &Path) -> Result<()
     run(command.arg(prefix).args(packages))
 }
 
-fn run(command: &mut Command) -> Result<()> {
+pub(super) fn run(command: &mut Command) -> Result<()> {
     // Standard output belongs to the command that the user runs in the lab.
     let status = command.stdout(std::io::stderr()).status().with_context(|| format!("starting {command:?}"))?;
     ensure!(status.success(), "{command:?} failed with {status}");

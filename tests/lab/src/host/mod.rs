@@ -2,6 +2,8 @@
 
 pub(crate) mod cgroups;
 mod install;
+mod openstack;
+pub(crate) mod sip;
 mod supervisor;
 mod tools;
 
@@ -15,6 +17,7 @@ use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
 pub use install::unpack_debian;
+pub use openstack::openstack_archive;
 pub(crate) use supervisor::supervise;
 pub use tools::Tools;
 

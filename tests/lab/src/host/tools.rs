@@ -101,6 +101,16 @@ impl Tools {
         self.with(&[PROMETHEUS])
     }
 
+    /// Builds the image that only the tests of PlacementAPI need.
+    pub fn with_openstack(self) -> Result<Self> {
+        super::openstack_archive().map(|_| self)
+    }
+
+    /// Fetches the programs that only the tests of SIPCluster need.
+    pub fn with_sip(self) -> Result<Self> {
+        super::sip::openssh().and_then(|_| super::sip::sushy()).map(|_| self)
+    }
+
     fn with(mut self, tools: &[Tool]) -> Result<Self> {
         let prefix = install::cache()?.join("conda");
         let _turn = install::wait_for_turn()?;

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::daemon;
 use crate::host::Plan;
 use crate::layout::{
-    CA_CERT, CNI_BIN, IMAGE, KUBECONFIG, KUBERNETES_SERVICE_IP, NODE_IP, NODE_NAME, POD_CIDR, STATE, TOOLBOX_IMAGE,
-    state, write,
+    CA_CERT, CLUSTER_DNS, CNI_BIN, IMAGE, KUBECONFIG, KUBERNETES_SERVICE_IP, NODE_IP, NODE_NAME, POD_CIDR, STATE,
+    TOOLBOX_IMAGE, state, write,
 };
 use crate::{Cmd, api, image};
 
@@ -126,8 +126,8 @@ fn kubelet_config() -> Value {
         "imageGCHighThresholdPercent": 100,
         "localStorageCapacityIsolation": false,
 
-        // Nothing serves this address: the product needs no cluster DNS.
-        "clusterDNS": ["10.96.0.10"],
+        // It knows none of the names that an Infra or the operator would ask for: they need no cluster DNS.
+        "clusterDNS": [CLUSTER_DNS],
         "clusterDomain": "cluster.local",
         "resolvConf": "",
 

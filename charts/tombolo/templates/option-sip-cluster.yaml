@@ -1,0 +1,40 @@
+{{- define "tombolo.sip-cluster.rules" -}}
+# It changes only labels and one annotation.
+- apiGroups: [metal3.io]
+  resources: [baremetalhosts]
+  verbs: [get, list, watch, patch]
+# What the services are made of. Secrets are also where hosts keep their addresses and BMC passwords.
+- apiGroups: [""]
+  resources: [configmaps, secrets, services]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [get, list, watch, create, patch, delete]
+# To have a load balancer's configuration delivered at once, and to end a jump pod before its hosts are released.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch, patch, delete]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
+{{- end }}
+
+{{- with .Values.options.sipCluster }}
+{{- if .enabled }}
+{{- $flags := dict
+  "balancer-replicas" (int .balancerReplicas)
+  "platform-assigns-user" (.platformAssignsUser | default false)
+  "dataplane-image" (include "tombolo.image" $)
+  "dataplane-pull-policy" $.Values.image.pullPolicy
+}}
+{{- with .hostNamespaces }}
+{{- $_ := set $flags "host-namespaces" (join "," .) }}
+{{- end }}
+{{- $secrets := list }}
+{{- range $.Values.dataplane.imagePullSecrets }}
+{{- $secrets = append $secrets .name }}
+{{- $_ := set $flags "dataplane-pull-secrets" (join "," $secrets) }}
+{{- end }}
+{{ include "tombolo.option" (dict "root" $ "name" "sip-cluster" "flags" $flags "rules" (include "tombolo.sip-cluster.rules" $)) }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,65 @@
+//! The process around a balancer: it follows a file, and answers probes.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Context;
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use tokio::{net::TcpListener, time::sleep};
+use tombolo_api::balancer::Config;
+use tombolo_process::{Limits, Shutdown, probes, serve};
+
+use crate::Balancer;
+
+const POLL: Duration = Duration::from_millis(500);
+/// After a signal, how long new connections are still taken, while the nodes learn that this pod is going.
+const NOTICE: Duration = Duration::from_secs(3);
+const DRAIN: Duration = Duration::from_secs(20);
+
+pub struct Options {
+    pub config: PathBuf,
+    pub address: Option<IpAddr>,
+    pub metrics_listen: SocketAddr,
+}
+
+/// It is ready once it listens, whatever the health of the hosts: they are often installed through it.
+pub async fn run(Options { config, address, metrics_listen }: Options, signalled: Shutdown) -> anyhow::Result<()> {
+    let mut registry = Registry::default();
+    let is_current: Gauge = Gauge::default();
+    registry.register("tombolo_balancer_config_loaded", "1 if the file is in force as it is now", is_current.clone());
+    let mut balancer = Balancer::new(address, &mut registry)?;
+    let mut in_force = None;
+    follow(&config, &mut in_force, &mut balancer).await?;
+    is_current.set(1);
+
+    let listener =
+        TcpListener::bind(metrics_listen).await.with_context(|| format!("cannot listen on {metrics_listen}"))?;
+    let drained = Shutdown::new();
+    tokio::join!(serve(listener, None, probes(registry, || Ok(())), Limits::default(), drained.clone()), async {
+        while signalled.run_until_cancelled(sleep(POLL)).await.is_some() {
+            let outcome = follow(&config, &mut in_force, &mut balancer).await;
+            if let (1, Err(error)) = (is_current.set(outcome.is_ok().into()), outcome) {
+                tracing::warn!("{error:#}; serving on");
+            }
+        }
+        sleep(NOTICE).await;
+        balancer.shutdown(DRAIN).await;
+        drained.cancel();
+    });
+    Ok(())
+}
+
+async fn follow(file: &Path, in_force: &mut Option<Config>, balancer: &mut Balancer) -> anyhow::Result<()> {
+    let cannot = || format!("cannot use {}", file.display());
+    let bytes = tokio::fs::read(file).await.with_context(cannot)?;
+    let config: Config = serde_json::from_slice(&bytes).with_context(cannot)?;
+    if in_force.take().as_ref() != Some(&config) {
+        balancer.reload(&config).await.with_context(cannot)?;
+        tracing::info!(ports = config.ports.len(), hosts = config.hosts.len(), "balancing");
+    }
+    *in_force = Some(config);
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! A BareMetalHost's `bmc.address`, as Metal3 reads it.
+
+use std::fmt;
+
+use anyhow::{Context, Result, bail, ensure};
+use hyper::Uri;
+
+/// Metal3's drivers that speak Redfish. Each may be followed by `+http` or `+https`.
+const DRIVERS: [&str; 7] = [
+    "redfish",
+    "redfish-virtualmedia",
+    "redfish-uefihttp",
+    "idrac-redfish",
+    "idrac-virtualmedia",
+    "ilo5-redfish",
+    "ilo5-virtualmedia",
+];
+
+/// A web server. Displays as `host:port`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub tls: bool,
+    /// An IPv6 address has no brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Origin {
+    pub fn of(uri: &Uri, tls: bool) -> Result<Self> {
+        let (authority, host) = uri.authority().zip(uri.host()).context("it names no host")?;
+        // `Uri` reads a port that is none as no port.
+        let port = match authority.as_str().rsplit_once(host).and_then(|(_, rest)| rest.strip_prefix(':')) {
+            Some(_) => uri.port_u16().context("its port is not one")?,
+            None if tls => 443,
+            None => 80,
+        };
+        let host = host.trim_matches(['[', ']']).to_lowercase();
+        ensure!(!host.is_empty(), "it names no host");
+        Ok(Self { tls, host, port })
+    }
+
+    /// For the `Host` header. Some BMCs refuse one that states the usual port.
+    pub fn authority(&self) -> String {
+        let whole = self.to_string();
+        whole.strip_suffix(if self.tls { ":443" } else { ":80" }).unwrap_or(&whole).to_owned()
+    }
+
+    /// The path of a link that the server gave. One that leads elsewhere would take the password there.
+    pub fn resolve(&self, link: &str) -> Result<String> {
+        let uri: Uri = link.parse().with_context(|| format!("the BMC gave the link {link:?}, which is none"))?;
+        let is_here = match uri.scheme_str() {
+            Some(scheme) => Self::of(&uri, scheme == "https").is_ok_and(|origin| origin == *self),
+            None => link.starts_with('/') && !link.starts_with("//"),
+        };
+        ensure!(is_here, "the BMC points to {link:?}, which is not {self}; the password is not sent there");
+        Ok(uri.path_and_query().map_or("/", |path| path.as_str()).to_owned())
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+/// The BMC, and the path of the system if the address has one.
+pub fn parse(address: &str) -> Result<(Origin, Option<String>)> {
+    // With no scheme, Metal3 takes IPMI.
+    let scheme = address.split_once("://").map_or("ipmi", |(scheme, _)| scheme).to_lowercase();
+    let (driver, transport) = scheme.split_once('+').unwrap_or((&scheme, "https"));
+    if !DRIVERS.contains(&driver) || !matches!(transport, "http" | "https") {
+        bail!("its BMC is reached by {scheme:?}, and this command speaks only Redfish");
+    }
+    let uri: Uri = address.parse().context("its BMC's address is no URL")?;
+    let origin = Origin::of(&uri, transport == "https").context("its BMC's address is of no use")?;
+    Ok((origin, (!uri.path().trim_matches('/').is_empty()).then(|| uri.path().to_owned())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(address: &str) -> String {
+        match parse(address) {
+            Ok((origin, path)) => format!("{} {origin} {}", origin.tls, path.unwrap_or_default()),
+            Err(error) => format!("{error:#}"),
+        }
+    }
+
+    #[test]
+    fn each_of_metal3s_redfish_forms_is_read() {
+        for (address, expected) in [
+            ("redfish://bmc.example/redfish/v1/Systems/1", "true bmc.example:443 /redfish/v1/Systems/1"),
+            ("redfish+http://192.0.2.1:8000/redfish/v1/Systems/1", "false 192.0.2.1:8000 /redfish/v1/Systems/1"),
+            ("redfish-virtualmedia+https://[2001:db8::1]:8443/s", "true [2001:db8::1]:8443 /s"),
+            ("redfish-uefihttp+http://[2001:db8::1]/s/", "false [2001:db8::1]:80 /s/"),
+            ("idrac-redfish://b/System.Embedded.1", "true b:443 /System.Embedded.1"),
+            ("idrac-virtualmedia://b", "true b:443 "),
+            ("ilo5-redfish://b/", "true b:443 "),
+            ("ILO5-virtualmedia://B/s", "true b:443 /s"),
+        ] {
+            assert_eq!(read(address), expected);
+        }
+    }
+
+    #[test]
+    fn any_other_address_says_what_is_wrong_with_it() {
+        for (address, expected) in [
+            ("ipmi://192.0.2.1", r#"reached by "ipmi""#),
+            ("192.0.2.1:623", r#"reached by "ipmi""#),
+            ("redfish+ftp://b/s", r#"reached by "redfish+ftp""#),
+            ("redfish://b/s\r\nHost: other", "is no URL"),
+            ("redfish://b:99999/s", "its port is not one"),
+            ("redfish://:443/s", "names no host"),
+        ] {
+            assert!(read(address).contains(expected), "{address}: {}", read(address));
+        }
+    }
+
+    #[test]
+    fn a_link_is_followed_only_on_the_same_server() {
+        let (origin, _) = parse("redfish://bmc.example/s").unwrap();
+        assert_eq!(origin.authority(), "bmc.example");
+        for link in ["/a/?b", "https://bmc.example/a/?b", "https://BMC.example:443/a/?b"] {
+            assert_eq!(origin.resolve(link).unwrap(), "/a/?b");
+        }
+        for link in
+            ["https://other.example/a", "http://bmc.example/a", "https://bmc.example:1/a", "//other.example/a", "a"]
+        {
+            assert!(origin.resolve(link).unwrap_err().to_string().contains("the password is not sent"), "{link}");
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The one way from a submitted spec to a plan.
+
+mod auth;
+mod authorized_key;
+mod nodes;
+mod ports;
+mod services;
+
+use serde_json::Value;
+use tombolo_api::{
+    field::{FieldPath, Findings},
+    optional::{Lookup, Right, Submission},
+    value::ObjectKey,
+};
+use tombolo_reconcile::health::items;
+
+use crate::{
+    kinds::POD,
+    plan::Plan,
+    spec::{SPEC, Spec},
+};
+
+/// That of a label's value.
+const MAX_NAME: usize = 63;
+
+pub struct Admission {
+    pub findings: Findings,
+    /// `None` if anything is wrong.
+    pub plan: Option<Plan>,
+}
+
+pub fn admit(key: &ObjectKey, spec: &Value) -> Admission {
+    let (mut faults, mut found) = (Vec::new(), Findings::default());
+    let Spec { nodes, services } = Spec::decode(spec, &mut faults);
+    if key.name.len() > MAX_NAME {
+        let detail = format!("it goes into a label on each host, so it must have at most {MAX_NAME} characters");
+        found.invalid(&FieldPath::new("metadata.name"), &key.name, detail);
+    }
+    let demands = nodes::check(&nodes.unwrap_or_default(), &mut found);
+    let services = services::check(&services.unwrap_or_default(), &demands, &mut found);
+
+    found.errors.retain(|error| faults.iter().all(|fault| !error.path.is_within(&fault.path)));
+    found.errors.splice(0..0, faults);
+    Admission { plan: found.errors.is_empty().then_some(Plan { demands, services }), findings: found }
+}
+
+/// A jump host or Dex runs an image of the author's choice, with Secrets of their choice. So could a pod of their own.
+pub fn rights(Submission { key, object, old, .. }: &Submission<'_>) -> Vec<Right> {
+    let list = |object: &Value, name: &str| items(&object["spec"]["services"][name]).cloned().collect::<Vec<_>>();
+    let right = |name: &str| {
+        let known = old.map(|old| list(old, name)).unwrap_or_default();
+        let index = list(object, name).iter().position(|service| !known.contains(service))?;
+        let key = ObjectKey::new(&key.namespace, "");
+        Some(Right {
+            verb: "create",
+            on: Lookup { api_version: POD.api_version, kind: POD.name, plural: POD.plural, key },
+            path: SPEC.child("services").child(name).index(index),
+            because: "this service runs any image, and is given Secrets of the namespace".to_owned(),
+        })
+    };
+    ["jumpHost", "auth"].into_iter().filter_map(right).collect()
+}
+
+/// Parses a field that must be there. After an error the value is of no use, and no plan is made.
+fn needed<T: Default>(
+    found: &mut Findings,
+    path: &FieldPath,
+    text: &Option<String>,
+    about: &str,
+    parser: impl FnOnce(&str) -> Result<T, tombolo_api::value::Malformed>,
+) -> T {
+    if tombolo_api::field::given(text).is_none() {
+        found.required(path, about);
+    }
+    found.parse_optional(path, text, parser).unwrap_or_default()
+}

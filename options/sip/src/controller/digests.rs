@@ -1,0 +1,79 @@
+//! What is kept of hosts and pods.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tombolo_api::value::ObjectKey;
+use tombolo_cluster::Digest;
+use tombolo_reconcile::{
+    health::{self, text},
+    owner::Owner,
+};
+
+use crate::{
+    host::DUTY_ANNOTATION,
+    kinds,
+    render::{HOSTS_LABEL, INSTANCE_LABEL},
+};
+
+/// On a load balancer's pod: the configuration that its kubelet was last told of.
+pub const CONFIG_ANNOTATION: &str = "hostedcluster.densityops.com/sip-config";
+
+/// A host without its status, which Metal3 writes often.
+#[derive(PartialEq)]
+pub struct HostSketch(Value);
+
+impl HostSketch {
+    /// The spec of the host with this metadata, unless the sketch is of another.
+    pub fn spec_for(&self, metadata: &Value) -> Option<&Value> {
+        ["uid", "generation"].iter().all(|field| self.0[field] == metadata[field]).then(|| &self.0["spec"])
+    }
+}
+
+impl Digest for HostSketch {
+    fn read(_: &ObjectKey, host: &Value) -> Option<Self> {
+        let (metadata, spec) = (&host["metadata"], &host["spec"]);
+        Some(Self(json!({
+            "uid": metadata["uid"],
+            "generation": metadata["generation"],
+            "marks": [metadata["labels"], metadata["annotations"][DUTY_ANNOTATION], metadata["deletionTimestamp"]],
+            "spec": {"bmc": spec["bmc"], "networkData": spec["networkData"], "consumerRef": spec["consumerRef"]},
+        })))
+    }
+}
+
+/// A service's pod. Its group is the key of its Deployment, and a jump pod is in [`jump_pods_of`] its cluster too.
+#[derive(PartialEq)]
+pub struct PodState {
+    pub owner: ObjectKey,
+    deployment: String,
+    pub is_leaving: bool,
+    pub config: String,
+    /// The digest of the hosts whose passwords it has.
+    pub hosts: Option<String>,
+    /// From when it counts as stuck, and why.
+    pub fault: Option<(Timestamp, String)>,
+}
+
+impl Digest for PodState {
+    fn read(_: &ObjectKey, pod: &Value) -> Option<Self> {
+        let metadata = &pod["metadata"];
+        let fault = health::fault_of(pod).map(|fault| (Timestamp::MIN, fault)).or_else(|| health::overdue(pod));
+        Some(Self {
+            owner: Owner::of(kinds::CLUSTER, pod)?.key,
+            deployment: text(&metadata["labels"][INSTANCE_LABEL]).to_owned(),
+            is_leaving: !metadata["deletionTimestamp"].is_null(),
+            config: text(&metadata["annotations"][CONFIG_ANNOTATION]).to_owned(),
+            hosts: metadata["labels"][HOSTS_LABEL].as_str().map(str::to_owned),
+            fault: fault.map(|(due, fault)| (due, fault.message)),
+        })
+    }
+
+    fn groups(&self, key: &ObjectKey) -> Vec<String> {
+        let jump = self.hosts.as_ref().map(|_| jump_pods_of(&self.owner));
+        jump.into_iter().chain([ObjectKey::new(&key.namespace, &self.deployment).to_string()]).collect()
+    }
+}
+
+pub fn jump_pods_of(cluster: &ObjectKey) -> String {
+    format!("jump pods of {cluster}")
+}

@@ -1,0 +1,81 @@
+//! The thin shell that makes the hosts' labels and the services match the plan.
+
+mod deploy;
+mod digests;
+mod hosts;
+mod reconcile;
+mod report;
+mod secrets;
+mod teardown;
+
+use kube::runtime::events::Recorder;
+use tokio::sync::Mutex;
+use tombolo_api::value::ObjectKey;
+use tombolo_cluster::{Cache, Watch, kinds::Kind};
+use tombolo_reconcile::{
+    children::Children,
+    optional::{Controller, Shell, Stored},
+    owner::{MANAGER, uid_label},
+    queue::Again,
+};
+
+use crate::{Settings, kinds, status::Obstacles};
+use digests::{HostSketch, PodState};
+use secrets::SecretReader;
+
+const FINALIZER: &str = "sip.airship.airshipit.org/finalizer";
+
+pub struct Sip {
+    settings: Settings,
+    children: Children,
+    hosts: Cache<HostSketch>,
+    secrets: SecretReader,
+    pods: Cache<PodState>,
+    recorder: Recorder,
+    /// Two clusters that chose at once could each get part of what they need, and then neither the rest.
+    turn: Mutex<()>,
+}
+
+/// One reconcile of one cluster.
+struct Pass<'a> {
+    sip: &'a Sip,
+    shell: &'a Shell,
+    cluster: Stored,
+    obstacles: Obstacles,
+}
+
+impl Sip {
+    pub fn watch(shell: &Shell, settings: Settings) -> Self {
+        let watch = |kind| Watch::new(&shell.client, kind);
+        let ours = |kind| watch(kind).labelled(&uid_label(kinds::CLUSTER));
+        let children = [kinds::SERVICE, kinds::DEPLOYMENT, kinds::SECRET, kinds::CONFIG_MAP].map(ours).into();
+        let (for_hosts, for_pods) = (shell.wakeups.clone(), shell.wakeups.clone());
+        Self {
+            children: Children::watch(kinds::CLUSTER, children, &shell.client, &shell.metrics, &shell.wakeups),
+            hosts: watch(kinds::HOST).start_comparing(move |key, _| for_hosts.changed(&hosts_in(&key.namespace))),
+            secrets: SecretReader::watch(shell),
+            pods: ours(kinds::POD).start_with(move |_, pod: &PodState| for_pods.wake(&pod.owner)),
+            recorder: Recorder::new(shell.client.clone(), MANAGER.into()),
+            turn: Mutex::new(()),
+            settings,
+        }
+    }
+}
+
+/// The topic of all the hosts of a namespace.
+fn hosts_in(namespace: &str) -> (Kind, ObjectKey) {
+    (kinds::HOST, ObjectKey::new(namespace, ""))
+}
+
+impl Controller for Sip {
+    const KIND: Kind = kinds::CLUSTER;
+
+    fn is_synced(&self) -> bool {
+        self.children.is_synced() && self.hosts.is_synced() && self.secrets.is_synced() && self.pods.is_synced()
+    }
+
+    async fn reconcile(&self, cluster: Stored, shell: &Shell) -> kube::Result<Again> {
+        let _turn = self.turn.lock().await;
+        Pass { sip: self, shell, cluster, obstacles: Obstacles::default() }.reconcile().await
+    }
+}

@@ -1,0 +1,49 @@
+//! A cluster that is being deleted. Its spec plays no part, so an invalid one cannot hold this up.
+
+use tombolo_reconcile::children::{explain, is_refusal};
+
+use super::{FINALIZER, Pass};
+use crate::{
+    host::{Claim, Host},
+    kinds,
+    status::{Reason, Status},
+};
+
+/// The digest of no set of hosts.
+const NOTHING: &str = "none";
+
+impl Pass<'_> {
+    /// Returns whether it is done.
+    pub(super) async fn tear_down(&mut self, status: &mut Status) -> kube::Result<bool> {
+        if !self.cluster.revision.has_finalizer(FINALIZER) {
+            return Ok(true);
+        }
+        if status.hosts.take().is_some() {
+            self.obstacles.add(Reason::Progressing, "releasing hosts");
+            return Ok(false);
+        }
+        match self.remove_all().await {
+            Ok(true) => {
+                self.shell
+                    .writer
+                    .set_finalizer(&self.cluster.owner, &mut self.cluster.revision, FINALIZER, false)
+                    .await?;
+                Ok(true)
+            }
+            Err(error) if is_refusal(&error) => {
+                self.obstacles.add(Reason::UnableToDecommission, explain(&error));
+                Ok(false)
+            }
+            unfinished => unfinished,
+        }
+    }
+
+    async fn remove_all(&mut self) -> kube::Result<bool> {
+        // The garbage collector would wait for the finalizer.
+        self.sip.children.prune(&self.cluster.owner, |_, _| false).await?;
+        // Everywhere, since the chart may no longer list a namespace that hosts were taken from.
+        let all = self.list(kinds::HOST, "", "").await?.into_iter().map(|(key, object)| Host::read(key, &object));
+        let ours: Vec<_> = all.filter(|host| host.claim(&self.cluster.owner.key) == Claim::Ours).collect();
+        self.release(&Vec::from_iter(&ours), NOTHING, Reason::UnableToDecommission).await
+    }
+}

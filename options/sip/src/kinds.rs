@@ -1,0 +1,7 @@
+//! The kinds that this controller reads or writes.
+
+pub use tombolo_cluster::kinds::{CONFIG_MAP, DEPLOYMENT, POD, SECRET, SERVICE};
+use tombolo_cluster::kinds::{Kind, kind, optional};
+
+pub const CLUSTER: Kind = kind("airship.airshipit.org/v1", "SIPCluster", "sipclusters");
+pub const HOST: Kind = optional("metal3.io/v1alpha1", "BareMetalHost", "baremetalhosts");

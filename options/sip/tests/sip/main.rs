@@ -1,0 +1,6 @@
+#![cfg(test)]
+
+mod admission;
+mod dex;
+mod rendering;
+mod scene;
