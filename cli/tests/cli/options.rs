@@ -28,3 +28,18 @@ fn render_carries_a_random_range_into_the_change_and_refuses_a_new_one() {
     assert!(added.says(0, "allowed").stdout.contains("+kind: DaemonSet") && !added.stdout.contains("RANGE_END"));
     change(r#"kubeMacPool: {rangeStart: "06:00:00:00:00:00", rangeEnd: "06:00:00:00:00:09"}"#).says(1, "unsafe");
 }
+
+#[test]
+fn render_shows_a_placement_apis_new_configuration_and_refuses_another_database() {
+    let placement = |spec: &str| {
+        format!(
+            "apiVersion: placement.openstack.org/v1beta1\nkind: PlacementAPI\nmetadata: {{name: a}}\nspec: {{secret: s, {spec}}}\n"
+        )
+    };
+    let folder = Folder::new().with("old.yaml", placement("databaseInstance: one"));
+    let change = |spec: &str| folder.pipe("render -f - --previous old.yaml", &placement(spec));
+    assert_eq!(change("databaseInstance: one").says(0, "PlacementAPI default/a: no change").stdout, "");
+    let tuned = change(r#"databaseInstance: one, customServiceConfig: "[DEFAULT]\ndebug = true""#);
+    assert!(tuned.says(0, "allowed").stdout.contains("debug = true"));
+    change("databaseInstance: two").says(1, "from instance one to instance two is unsafe");
+}

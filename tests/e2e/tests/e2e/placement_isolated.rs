@@ -1,6 +1,9 @@
 //! Placement on a VLAN, with TLS to its clients, to Keystone and to MariaDB.
 
 use std::fs;
+use std::io::Read;
+use std::net::TcpStream;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -24,6 +27,8 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
     let pairs = json!({"internal": {"secretName": "cert-internal"}, "public": {"secretName": "cert-public"}});
     scene.apply(json!({
         "networkAttachments": ["storage"],
+        "apiTimeout": 20,
+        "customServiceConfig": "[placement_database]\nconnection = hush, and no URL",
         "override": {"service": {"internal": {"metadata": {"annotations": metallb}, "spec": {"type": "LoadBalancer"}}}},
         "tls": {"api": pairs, "caBundleSecretName": "ca"},
         "defaultConfigOverwrite": {"policy.yaml": "\"placement:traits:list\": \"!\""},
@@ -48,6 +53,11 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
     home.apply(tls_secret("cert-internal", &internal)?)?;
     home.apply(tls_secret("cert-public", &public)?)?;
 
+    // SQLAlchemy quotes what it cannot parse.
+    scene.wait_for("DBSyncReady", "SchemaFailed", "from string '***'")?;
+    scene.assert_discreet()?;
+    scene.patch(json!({"customServiceConfig": null}))?;
+
     // Nothing in the cluster changes when MariaDB gets the user, so only a retry can succeed.
     scene.wait_for("DBSyncReady", "SchemaFailed", "Access denied for user")?;
     scene.assert_discreet()?;
@@ -67,6 +77,7 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
     let vm = vlan.vm()?;
     vm.add_address("172.18.0.2/24")?;
     vm.set_hosts(&format!("{address} {internal}"))?;
+    let mut silent = vm.enter(|| Ok(TcpStream::connect((address, 8778))?))?;
     let token = format!("-HX-Auth-Token: {}", openstack.token_of("admin", OpenStack::ADMIN_PASSWORD, "admin")?);
     let get =
         |path: &str| vm.curl([&format!("https://{internal}:8778/{path}"), "-HOpenStack-API-Version: placement latest"]);
@@ -85,6 +96,10 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
     };
     let listed: Value = through_service("").json()?;
     assert_eq!(listed["resource_providers"][0]["name"], "on-the-vlan");
+
+    // It held up nobody, and is dropped sooner than the default apiTimeout would.
+    silent.set_read_timeout(Some(Duration::from_secs(40)))?;
+    assert_eq!(silent.read(&mut [0])?, 0);
 
     let renewed = tls_secret("cert-public", &public)?;
     home.apply(&renewed)?;

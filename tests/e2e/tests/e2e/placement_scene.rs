@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::api::{self, text};
 use tombolo_lab::layout::{OPENSTACK_IMAGE, repository};
-use tombolo_lab::{CHART_NAMESPACE, Lab, Namespace, OpenStack, kubectl};
+use tombolo_lab::{CHART_NAMESPACE, Lab, Namespace, OpenStack, TIMEOUT, kubectl, poll_within};
 
 /// Each password has the word `hush`, which no escaping changes.
 pub const SERVICE_PASSWORD: &str = r#" 'hush' @ %s $HOME ${x} $$ \$ \n "#;
@@ -126,12 +126,14 @@ impl Scene {
     }
 
     pub fn wait_until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
-        self.namespace.wait_for(what, || {
+        // One wait may span a Job and a pod, each of which starts Python.
+        let found = poll_within(2 * TIMEOUT, what, || {
             let object = api::get(&self.own_path())?;
             let is_current = object["status"]["observedGeneration"] == object["metadata"]["generation"];
             ensure!(is_current && holds(&object), "{}", object["status"]);
             Ok(object)
-        })
+        });
+        found.map_err(|error| anyhow!("{error:#}\n{}", self.namespace.diagnostics()))
     }
 
     pub fn wait_gone(&self, path: &str) -> Result<()> {
