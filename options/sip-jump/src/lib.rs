@@ -20,7 +20,7 @@ pub enum Command {
     /// In the jump container: prepare the user's account, and become sshd.
     Sshd,
     /// In a session: list the cluster's hosts, and switch their power over Redfish.
-    #[command(subcommand, bin_name = "host")]
+    #[command(subcommand)]
     Host(power::Command),
 }
 
