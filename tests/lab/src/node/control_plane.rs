@@ -59,7 +59,19 @@ fn wait_for_etcd() -> Result<()> {
     daemon::ETCD.wait_until("etcd to listen", || Ok(std::net::TcpStream::connect(("127.0.0.1", 2379))?))
 }
 
+/// It ends itself if its start takes too long, as on a very busy machine. A kubelet would start it again, and so does this.
 pub(crate) fn wait_for_api_server() -> Result<()> {
+    for _ in 0..2 {
+        match wait_for_readiness() {
+            Err(error) if !daemon::API_SERVER.is_running() => eprintln!("lab: {error:#}\n{}", daemon::recent_logs()),
+            outcome => return outcome,
+        }
+        daemon::API_SERVER.start()?;
+    }
+    wait_for_readiness()
+}
+
+fn wait_for_readiness() -> Result<()> {
     daemon::API_SERVER.wait_until("the API server to be ready", || {
         let reply = api::curl("GET", "/readyz").run()?;
         ensure!(reply == "ok", "{reply}");

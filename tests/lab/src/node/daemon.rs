@@ -65,7 +65,7 @@ impl Daemon {
         Ok(())
     }
 
-    fn is_running(self) -> bool {
+    pub fn is_running(self) -> bool {
         self.pid().is_ok_and(|pid| kill(pid, None).is_ok())
     }
 
