@@ -220,7 +220,7 @@ options:
     enabled: false
     # The image that is written into a PlacementAPI which names none. Empty means that of the OpenStack placement-operator.
     image: ""
-    # The user that Placement's pods run as. 0 names none, for OpenShift, which assigns its own.
+    # The user that Placement's pods run as. null names none, for OpenShift, which assigns its own.
     runAsUser: 42482
     # In direct mode, how often Keystone is compared with what was registered there.
     keystoneRecheck: 5m

@@ -35,7 +35,7 @@
 
 {{- with .Values.options.placementApi }}
 {{- if .enabled }}
-{{- $flags := dict "placement-run-as-user" (.runAsUser | int64 | toString) "keystone-recheck" .keystoneRecheck "keystone-deletion-timeout" .keystoneDeletionTimeout }}
+{{- $flags := dict "placement-run-as-user" (.runAsUser | int64 | default "none" | toString) "keystone-recheck" .keystoneRecheck "keystone-deletion-timeout" .keystoneDeletionTimeout }}
 {{- with .image }}
 {{- $_ := set $flags "placement-image" . }}
 {{- end }}

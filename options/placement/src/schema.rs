@@ -1,17 +1,19 @@
 //! When to run the schema Job.
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use tombolo_api::{dataplane::short_hash, value::ObjectKey};
 use tombolo_cluster::Digest;
 use tombolo_reconcile::{
-    health::{items, text},
+    health::{Fault, items, text},
     owner::uid_label,
 };
 
-use crate::kinds;
+use crate::{kinds, status::fault};
 
 /// On a Job: the [`hash`] of what it was made for.
 pub const ANNOTATION: &str = "hostedcluster.densityops.com/schema";
+const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
 /// A Job runs once for each of these.
 pub fn hash(image: &str, database_address: &str) -> String {
@@ -25,6 +27,7 @@ pub struct Job {
     pub uid: String,
     owner_uid: String,
     schema: String,
+    created: Timestamp,
     pub state: State,
 }
 
@@ -61,6 +64,17 @@ pub fn next<'a>(schema: &str, wanted: &str, jobs: &'a [Job]) -> Next<'a> {
     if spent.is_empty() { Next::Run } else { Next::Clear(spent) }
 }
 
+/// A Job whose pod is refused, gets no network or hangs names no cause. It has no deadline, since a migration may be long.
+pub fn overdue(jobs: &[Job], now: Timestamp) -> Option<Fault> {
+    let Job { name, .. } =
+        jobs.iter().find(|job| job.state != State::Succeeded && now.duration_since(job.created) >= PATIENCE)?;
+    let message = format!(
+        "the Job {name} has not ended in {} minutes; see kubectl describe for it and its pod, and if it hangs, kubectl delete job {name}",
+        PATIENCE.as_mins()
+    );
+    Some(fault("SchemaOverdue", message))
+}
+
 impl Digest for Job {
     fn read(key: &ObjectKey, job: &Value) -> Option<Self> {
         let (metadata, status) = (&job["metadata"], &job["status"]);
@@ -77,6 +91,7 @@ impl Digest for Job {
             uid: text(&metadata["uid"]).to_owned(),
             owner_uid: metadata["labels"][uid_label(kinds::PLACEMENT)].as_str()?.to_owned(),
             schema: text(&metadata["annotations"][ANNOTATION]).to_owned(),
+            created: text(&metadata["creationTimestamp"]).parse().ok()?,
             state,
         })
     }
@@ -97,6 +112,7 @@ mod tests {
             uid: String::new(),
             owner_uid: String::new(),
             schema: name.chars().take(1).collect(),
+            created: Timestamp::UNIX_EPOCH,
             state: *state,
         };
         match next("b", "b1", &jobs.iter().map(job).collect::<Vec<_>>()) {
@@ -115,6 +131,21 @@ mod tests {
     fn an_outdated_job_is_replaced_but_never_while_it_works() {
         assert_eq!([decide(&[("a1", Running)]), decide(&[("a1", Idle)])], ["wait a1", "clear a1"]);
         assert_eq!([decide(&[("b1", Running)]), decide(&[("b1", Idle)])], ["Run", "Run"]);
+    }
+
+    #[test]
+    fn a_job_that_has_not_succeeded_is_overdue_after_five_minutes() {
+        let is_overdue = |status: Value, second| {
+            let metadata = serde_json::json!({"creationTimestamp": "1970-01-01T00:00:00Z", "labels": {uid_label(kinds::PLACEMENT): "1"}});
+            let job =
+                Job::read(&ObjectKey::new("a", "b"), &serde_json::json!({"metadata": metadata, "status": status}));
+            overdue(&[job.unwrap()], Timestamp::from_second(second).unwrap()).is_some()
+        };
+        let done = serde_json::json!({"conditions": [{"type": "Complete", "status": "True"}]});
+        assert_eq!(
+            [is_overdue(Value::Null, 299), is_overdue(Value::Null, 300), is_overdue(done, 300)],
+            [false, true, false]
+        );
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
 use tombolo_api::value::ObjectKey;
 use tombolo_cluster::kinds::Kind;
 use tombolo_reconcile::health::{Fault, Rollout, items, text};
@@ -57,7 +58,9 @@ impl Pass<'_> {
             Some(Fault { reason: "PodFailing", message }) => {
                 fault("SchemaFailed", format!("the Job {name} failed, and is tried again: {message}"))
             }
-            other => other.unwrap_or_else(|| fault(PROGRESSING, waiting)),
+            other => other
+                .or_else(|| schema::overdue(&jobs, Timestamp::now()))
+                .unwrap_or_else(|| fault(PROGRESSING, waiting)),
         }
         .into())
     }

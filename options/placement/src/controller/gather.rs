@@ -33,6 +33,13 @@ impl Pass<'_> {
             (_, Some((_, Some(admin)))) => Ok(Identity::of_admin(admin)),
             _ => return Ok(None),
         };
+        let identity = identity.and_then(|identity| match identity.internal.is_tls && plan.ca_bundle.is_none() {
+            true => Err(fault(
+                "CABundleMissing",
+                "Keystone's URL is https, so spec.tls.caBundleSecretName must hold its CA",
+            )),
+            false => Ok(identity),
+        });
         let identity = identity.map_err(|fault| progress.note::<()>(Step::Config, Err(fault))).ok();
         let (Some((password, admin)), Some((certificates, ca_bundle)), Some(()), Some(database), Some(identity)) =
             (logins, tls, attached, database, identity)

@@ -61,9 +61,11 @@ impl Pass<'_> {
         let (metadata, ours) = (&live["metadata"], &wanted.object["metadata"]);
         let what = format!("{} {}", wanted.kind.name, wanted.key.name);
         let user = &metadata["annotations"][USER_ANNOTATION];
+        // A typo in databaseInstance can be mended. The operator cannot move a database that it has made.
+        let is_settled = user.is_null() || is_true(&live, "MariaDBDatabaseReady");
         let is_pointed_elsewhere = |(label, value): (&String, &Value)| {
             let its = &metadata["labels"][label];
-            !its.is_null() && its != value && (user.is_null() || label == DATABASE_LABEL)
+            !its.is_null() && its != value && (is_settled || label == DATABASE_LABEL)
         };
         if !user.is_null() && *user != self.owner.key.name {
             let message = format!(
@@ -74,7 +76,10 @@ impl Pass<'_> {
         }
         if let Some((label, _)) = ours["labels"].as_object().into_iter().flatten().find(|it| is_pointed_elsewhere(*it))
         {
-            let message = format!("{what} exists, and its label {label} is {}", metadata["labels"][label]);
+            let message = format!(
+                "{what} exists with the label {label}={}; tombolo does not move it, so agree with that or delete it",
+                text(&metadata["labels"][label])
+            );
             return Err(fault("NameTaken", message).into());
         }
         if !metadata["deletionTimestamp"].is_null() {

@@ -17,8 +17,9 @@ use tombolo_reconcile::{
 use super::{Placements, gather::Gathered, pass::Pass, register::Withdrawal};
 use crate::{
     admit::{admit, change},
+    kinds,
     plan::Mode,
-    render::{Config, Renderer},
+    render::{Config, Renderer, operators},
     schema,
     status::{DatabaseInUse, PROGRESSING, Progress, Status, Step, fault},
 };
@@ -102,6 +103,13 @@ impl Pass<'_> {
         progress: &mut Progress,
     ) -> kube::Result<()> {
         if let (Mode::Direct { keystone_secret, .. }, Some(access)) = (&render.plan.mode, access) {
+            // As these go, the Keystone operator deletes the user, the service and the endpoints, whoever made them.
+            let is_left = |kind| self.owner.made(&self.all.children.get(kind, &render.beside(operators::NAME)));
+            if [kinds::KEYSTONE_SERVICE, kinds::KEYSTONE_ENDPOINT].into_iter().any(is_left) {
+                let message = "waiting for the Keystone operator to remove its KeystoneService and KeystoneEndpoint";
+                progress.note::<()>(Step::KeystoneService, Err(fault("WaitingForKeystone", message)));
+                return Ok(());
+            }
             self.shell.writer.set_finalizer(self.owner, revision, FINALIZER, true).await?;
             progress.status.keystone_secret = Some(keystone_secret.clone());
             self.register(render, inputs, access, serves, progress);

@@ -66,7 +66,7 @@ impl Registrar {
         let run = async move {
             let late = |_| Err(fault("KeystoneUnreachable", "Keystone did not finish within a minute")).into();
             let report = timeout(PATIENCE, work).await.unwrap_or_else(late);
-            let pause = if report.fault().is_some() { RETRY.min(recheck) } else { recheck };
+            let pause = if report.is_worth_a_quick_retry() { RETRY.min(recheck) } else { recheck };
             if let Some(slot) = slots.lock().get_mut(&uid) {
                 (slot.is_busy, slot.last) = (false, Some(Finished { task, report, due_again: Instant::now() + pause }));
             }

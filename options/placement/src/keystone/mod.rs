@@ -20,6 +20,8 @@ use session::Session;
 const PLACEMENT: &str = "placement";
 /// Keystone stores an attribute that it does not know.
 const MARK: &str = "tombolo";
+const LOGIN_REFUSED: &str = "LoginRefused";
+const USER_TAKEN: &str = "UserTaken";
 
 /// Who acts, for which PlacementAPI.
 #[derive(Clone)]
@@ -46,6 +48,11 @@ pub struct Report {
 }
 
 impl Report {
+    /// Not after a wrong password: Keystone may lock that user out.
+    pub fn is_worth_a_quick_retry(&self) -> bool {
+        self.fault().is_some_and(|fault| ![LOGIN_REFUSED, USER_TAKEN].contains(&fault.reason))
+    }
+
     pub fn fault(&self) -> Option<&Fault> {
         [Some(&self.service), self.endpoints.as_ref()].into_iter().flatten().find_map(|part| part.as_ref().err())
     }
@@ -72,7 +79,8 @@ impl Access {
     pub async fn withdraw(&self) -> Result<(), Fault> {
         let session = Session::open(self).await?;
         let endpoints = endpoints_of(&session, &services(&session).await?).await?;
-        for endpoint in endpoints.iter().filter(|endpoint| self.made(endpoint)) {
+        // By UID alone: a namesake in another cluster may have taken them over.
+        for endpoint in endpoints.iter().filter(|endpoint| endpoint[MARK]["uid"] == self.owner.uid) {
             session.delete("endpoint", endpoint).await?;
         }
         Ok(())
@@ -90,12 +98,7 @@ impl Registration {
     pub async fn run(&self) -> Report {
         let prepare = async {
             let session = Session::open(&self.access).await?;
-            if !session.has_region(&self.access.admin.region).await? {
-                return Err(fault(
-                    "RegionMissing",
-                    "Keystone has no region of the OS_REGION_NAME in spec.keystoneSecret",
-                ));
-            }
+            check_region(&session, &self.access.admin.region).await?;
             self.ensure_user(&session).await?;
             Ok((ensure_service(&session).await?, session))
         };
@@ -124,7 +127,7 @@ impl Registration {
                      spec.secret; make the two agree, or change spec.serviceUser",
                     self.user
                 );
-                return Err(fault("UserTaken", message));
+                return Err(fault(USER_TAKEN, message));
             }
             session.update("user", &user, json!({"password": self.password})).await?;
         }
@@ -170,6 +173,19 @@ impl Registration {
     }
 }
 
+/// The pods check tokens at the internal endpoint of Keystone in their region.
+async fn check_region(session: &Session, region: &str) -> Result<(), Fault> {
+    let keystones = session.list("service", &[("type", "identity")]).await?;
+    let endpoints = endpoints_of(session, &keystones).await?;
+    if endpoints.iter().any(|it| it["region_id"] == region && it["interface"] == "internal" && it["enabled"] != false) {
+        return Ok(());
+    }
+    Err(fault(
+        "RegionMissing",
+        "Keystone lists no internal endpoint of its own in the OS_REGION_NAME of spec.keystoneSecret",
+    ))
+}
+
 /// Keystone lets several have one type. Enabled ones come first.
 async fn services(session: &Session) -> Result<Vec<Value>, Fault> {
     let mut all = session.list("service", &[("type", PLACEMENT)]).await?;
@@ -201,4 +217,15 @@ async fn endpoints_of(session: &Session, services: &[Value]) -> Result<Vec<Value
         all.extend(session.list("endpoint", &[("service_id", text(&service["id"]))]).await?);
     }
     Ok(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_password_is_not_soon_tried_again() {
+        let is_retried = |reason| Report::from(Err(fault(reason, ""))).is_worth_a_quick_retry();
+        assert_eq!([LOGIN_REFUSED, USER_TAKEN, "KeystoneUnreachable"].map(is_retried), [false, false, true]);
+    }
 }

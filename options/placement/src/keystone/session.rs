@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tombolo_reconcile::health::{Fault, items, text};
 
 use super::{
-    Access,
+    Access, LOGIN_REFUSED,
     http::{Http, Reply},
 };
 use crate::{status::fault, url::encode};
@@ -20,7 +20,7 @@ impl Session {
         let http = Http::new(&admin.url, ca_bundle.as_deref())?;
         let user = json!({"name": admin.user, "domain": {"name": admin.user_domain}, "password": admin.password});
         let scope = json!({"project": {"name": admin.project, "domain": {"name": admin.project_domain}}});
-        let refused = || fault("KeystoneRefused", "Keystone does not accept the login in spec.keystoneSecret");
+        let refused = || fault(LOGIN_REFUSED, "Keystone does not accept the login in spec.keystoneSecret");
         let token = log_in(&http, user, scope).await?.ok_or_else(refused)?;
         Ok(Self { http, token })
     }
@@ -82,15 +82,6 @@ impl Session {
         }
         let reply = self.send(Method::PUT, &path, &Value::Null).await?;
         if reply.status.is_success() { Ok(()) } else { Err(unexpected("grant the role", &reply)) }
-    }
-
-    pub async fn has_region(&self, region: &str) -> Result<bool, Fault> {
-        let reply = self.send(Method::GET, &format!("regions/{}", encode(region)), &Value::Null).await?;
-        match reply.status {
-            StatusCode::OK => Ok(true),
-            StatusCode::NOT_FOUND => Ok(false),
-            _ => Err(unexpected("read the region", &reply)),
-        }
     }
 
     async fn send(&self, method: Method, path: &str, body: &Value) -> Result<Reply, Fault> {

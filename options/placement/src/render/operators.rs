@@ -54,7 +54,7 @@ impl Renderer<'_> {
         self.child(kinds::KEYSTONE_ENDPOINT, self.beside(NAME), json!({"spec": spec}))
     }
 
-    /// It has no owner, since the MariaDB operator drops a database whose object is deleted.
+    /// It has no owner, so that the database and the way into it outlast the PlacementAPI.
     fn lasting(&self, kind: Kind, name: &str, content: Value) -> Rendered {
         let key = self.beside(name);
         let metadata =

@@ -104,8 +104,8 @@ impl Renderer<'_> {
         json_patch::merge(&mut container, more);
 
         let mut security = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
-        if self.settings.placement_run_as_user != 0 {
-            security["runAsUser"] = self.settings.placement_run_as_user.into();
+        if let Some(user) = self.settings.placement_run_as_user.0 {
+            security["runAsUser"] = user.into();
         }
         let mut metadata = json!({"labels": self.labels(), "annotations": {CONFIG_ANNOTATION: config.hash}});
         json_patch::merge(&mut metadata, &json!({"labels": self.selector(component)}));

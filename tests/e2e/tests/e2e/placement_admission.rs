@@ -136,6 +136,12 @@ fn the_controller_has_just_the_listed_rights_and_lends_none_to_an_author() -> Re
     let lab = Lab::shared()?;
     let off = helm(["template", "tombolo", &chart_path()]).run()?;
     assert!(!off.contains("openstack"), "switched off, the chart still mentions the option");
+    let with_user = |user: &str| {
+        let values = format!("--set=options.placementApi.enabled=true,options.placementApi.runAsUser={user}");
+        helm(["template", "tombolo", &chart_path(), &values])
+    };
+    assert_says(&with_user("null").run()?, &["--placement-run-as-user=none"]);
+    assert_says(&with_user("0").refused()?, &["runAsUser"]);
     switch_on(&lab)?;
     let everyones = rights("default", "kube-node-lease")?;
     assert_eq!(&rights("tombolo-placement-api", "kube-node-lease")? - &everyones, listed(CONTROLLER));

@@ -58,7 +58,10 @@ fn it_serves_a_real_client_and_keeps_its_data_through_every_change_and_its_delet
     a_new_image_runs_the_job_first(&scene)?;
     another_database_is_refused(&scene)?;
 
-    let others = json!({"service_id": scene.endpoints()?[0]["service_id"], "region_id": scene.region(), "interface": "admin", "url": "http://other"});
+    // As a namesake in another cluster would mark it.
+    let ours = scene.endpoints()?.remove(0);
+    let mut others = json!({"service_id": ours["service_id"], "region_id": scene.region(), "interface": "admin", "url": "http://other", "tombolo": ours["tombolo"]});
+    others["tombolo"]["uid"] = "another".into();
     scene.openstack.keystone("POST", "endpoints", json!({"endpoint": others}))?;
     api::delete(&scene.own_path())?;
     scene.wait_gone(&scene.own_path())?;
@@ -151,8 +154,10 @@ fn it_repairs_what_is_its_own_in_keystone_takes_nothing_else_and_does_not_wait_f
     scene.direct_secrets()?;
     scene.secret("keystone-admin", json!({"OS_PASSWORD": "hush, but wrong"}))?;
     scene.apply(json!({"replicas": 0, "serviceUser": "admin"}))?;
-    scene.wait_for("KeystoneServiceReady", "KeystoneRefused", "does not accept the login")?;
-    scene.secret("keystone-admin", json!({"OS_PASSWORD": OpenStack::ADMIN_PASSWORD}))?;
+    scene.wait_for("KeystoneServiceReady", "LoginRefused", "does not accept the login")?;
+    scene.secret("keystone-admin", json!({"OS_PASSWORD": OpenStack::ADMIN_PASSWORD, "OS_REGION_NAME": "nowhere"}))?;
+    scene.wait_for("KeystoneServiceReady", "RegionMissing", "no internal endpoint of its own")?;
+    scene.secret("keystone-admin", json!({"OS_REGION_NAME": scene.region()}))?;
     scene.wait_for("KeystoneServiceReady", "UserTaken", "user admin was not made for this PlacementAPI")?;
     scene.openstack.token_of("admin", OpenStack::ADMIN_PASSWORD, "admin")?;
 
@@ -177,7 +182,7 @@ fn it_repairs_what_is_its_own_in_keystone_takes_nothing_else_and_does_not_wait_f
     keystone("DELETE", &path_of("public")?, Value::Null)?;
     scene.wait_for("KeystoneEndpointReady", "EndpointTaken", "another public endpoint")?;
     scene.wait_for_endpoints(&[&internal, "public http://rival"])?;
-    scene.openstack.token_of(scene.region(), SERVICE_PASSWORD, "service")?;
+    scene.namespace.wait_for("the user", || scene.openstack.token_of(scene.region(), SERVICE_PASSWORD, "service"))?;
     keystone("DELETE", &format!("endpoints/{}", text(&rival, "/endpoint/id")), Value::Null)?;
     scene.wait_for_endpoints(&[&internal, &public])?;
 

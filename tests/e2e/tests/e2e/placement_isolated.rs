@@ -77,11 +77,13 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
     let vm = vlan.vm()?;
     vm.add_address("172.18.0.2/24")?;
     vm.set_hosts(&format!("{address} {internal}"))?;
-    let mut silent = vm.enter(|| Ok(TcpStream::connect((address, 8778))?))?;
     let token = format!("-HX-Auth-Token: {}", openstack.token_of("admin", OpenStack::ADMIN_PASSWORD, "admin")?);
     let get =
         |path: &str| vm.curl([&format!("https://{internal}:8778/{path}"), "-HOpenStack-API-Version: placement latest"]);
+    let mut silent = vm.enter(|| Ok(TcpStream::connect((address, 8778))?))?;
     assert_eq!(get("resource_providers").json()?["error"]["code"], 401);
+    silent.set_read_timeout(Some(Duration::from_millis(1)))?;
+    assert!(silent.read(&mut [0]).is_err(), "a client that says nothing held up the next until it was dropped");
     let made = get("resource_providers").args([&token, "--include", "--json", r#"{"name": "on-the-vlan"}"#]).run()?;
     assert_says(&made.to_lowercase(), &["200 ok", &format!("location: https://{internal}:8778/resource_providers/")]);
     assert_eq!(get("traits").arg(&token).json()?["errors"][0]["status"], 403, "policy.yaml forbids it");
@@ -97,7 +99,7 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
     let listed: Value = through_service("").json()?;
     assert_eq!(listed["resource_providers"][0]["name"], "on-the-vlan");
 
-    // It held up nobody, and is dropped sooner than the default apiTimeout would.
+    // In the end it is dropped.
     silent.set_read_timeout(Some(Duration::from_secs(40)))?;
     assert_eq!(silent.read(&mut [0])?, 0);
 

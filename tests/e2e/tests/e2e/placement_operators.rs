@@ -110,6 +110,9 @@ fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind()
     let spec = json!({"containerImage": "a", "databaseInstance": "openstack", "memcachedInstance": "a", "secret": "a"});
     home.apply(json!({"apiVersion": "keystone.openstack.org/v1beta1", "kind": "KeystoneAPI", "metadata": {"name": "keystone"}, "spec": spec}))?;
     scene.wait_for("ServiceConfigReady", "WaitingForKeystone", "KeystoneAPI keystone to list its internal endpoint")?;
+    let untrusted = json!({"status": {"apiEndpoints": {"internal": "https://a", "public": "https://a"}}});
+    api::merge_patch(&scene.path(KEYSTONE, "keystoneapis/keystone/status"), &untrusted)?;
+    scene.wait_for("ServiceConfigReady", "CABundleMissing", "Keystone's URL is https")?;
     let url = format!("http://{}:5000", scene.openstack.host);
     let status = json!({"apiEndpoints": {"internal": url, "public": url}, "region": scene.region()});
     api::merge_patch(&scene.path(KEYSTONE, "keystoneapis/keystone/status"), &json!({"status": status}))?;
@@ -149,7 +152,10 @@ fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind()
     for path in [&database, &account, &secret] {
         assert!(api::get(path)?["metadata"]["deletionTimestamp"].is_null());
     }
-    Ok(())
+
+    // A successor has no status to be judged against, and still must not move the database.
+    scene.apply(json!({"databaseInstance": "other", "databaseSecret": null, "keystoneSecret": null}))?;
+    scene.wait_for("DBReady", "NameTaken", "the label dbName=openstack").map(drop)
 }
 
 /// To direct mode and back, each time with a token. Neither mode's registration outlasts it.
@@ -160,9 +166,14 @@ fn there_and_back(scene: &Scene, with_operators: Value, endpoint: &str) -> Resul
     };
     scene.create_database(&scene.database(), &scene.database(), DATABASE_PASSWORD)?;
     scene.direct_secrets()?;
+    let hold = |finalizers: Value| api::merge_patch(endpoint, &json!({"metadata": {"finalizers": finalizers}}));
+    hold(json!(["openstack.org/keystoneendpoint"]))?;
     change(
         json!({"replicas": 0, "databaseInstance": null, "databaseSecret": "placement-database", "keystoneSecret": "keystone-admin"}),
     )?;
+    scene.wait_for("KeystoneServiceReady", "WaitingForKeystone", "the Keystone operator to remove")?;
+    assert!(scene.endpoints()?.is_empty());
+    hold(Value::Null)?;
     scene.wait_ready()?;
     scene.wait_gone(endpoint)?;
     assert_eq!(scene.endpoints()?.len(), 2);

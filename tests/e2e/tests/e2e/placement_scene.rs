@@ -15,7 +15,7 @@ pub const DATABASE_PASSWORD: &str = r#" hush@/:?#%41 $x \$ 'a' "b" é€ "#;
 
 pub fn switch_on(lab: &Lab) -> Result<()> {
     let image = format!("image={OPENSTACK_IMAGE}");
-    lab.switch_on("placementApi", &[&image, "keystoneRecheck=15s", "keystoneDeletionTimeout=5s"])
+    lab.switch_on("placementApi", &[&image, "keystoneRecheck=15s", "keystoneDeletionTimeout=20s"])
 }
 
 /// A namespace for a PlacementAPI named `placement`. Its name is also that of a region and of Keystone's user.
