@@ -132,7 +132,8 @@ fn block_on<T>(threads: usize, work: impl Future<Output = anyhow::Result<T>>) ->
     let _ = rustls::crypto::ring::default_provider().install_default();
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    let runtime = builder.worker_threads(cores.min(threads)).enable_all().build().context("cannot start the runtime")?;
+    let runtime =
+        builder.worker_threads(cores.min(threads)).enable_all().build().context("cannot start the runtime")?;
     let result = runtime.block_on(work);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
