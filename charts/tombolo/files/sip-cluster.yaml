@@ -56,7 +56,7 @@ spec:
                       topologyKey:
                         description: >-
                           A label of hosts. At most one host of this role is chosen for each of its
-                          values. Hosts without it are not limited.
+                          values. Hosts without it are skipped.
                         type: string
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -83,7 +83,7 @@ spec:
                       topologyKey:
                         description: >-
                           A label of hosts. At most one host of this role is chosen for each of its
-                          values. Hosts without it are not limited.
+                          values. Hosts without it are skipped.
                         type: string
                     type: object
                     x-kubernetes-preserve-unknown-fields: true

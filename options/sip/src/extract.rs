@@ -10,6 +10,9 @@ use tombolo_sip_jump::inventory;
 
 use crate::host::Host;
 
+/// It is read for each host in each pass, which other clusters wait for.
+const MAX_NETWORK_DATA: usize = 64 << 10;
+
 /// The values of one Secret.
 #[derive(Default)]
 pub struct Secret(pub BTreeMap<String, Vec<u8>>);
@@ -77,6 +80,9 @@ impl Source<'_> {
     fn network_data<'h>(&self, host: &'h Host) -> Result<(&'h ObjectKey, Value), String> {
         let key = host.network_data.as_ref().ok_or("it has no spec.networkData")?;
         let source = self.value(key, "networkData")?;
+        if source.len() > MAX_NETWORK_DATA {
+            return Err(format!("networkData in Secret {key} is over {} KiB", MAX_NETWORK_DATA >> 10));
+        }
         let data = serde_json::from_str::<Value>(source).ok().or_else(|| serde_saphyr::from_str(source).ok());
         let data = data.filter(|data| data["networks"].is_array());
         Ok((

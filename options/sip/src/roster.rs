@@ -21,7 +21,7 @@ use crate::{
 pub struct Scene<'a> {
     pub cluster: &'a ObjectKey,
     pub plan: &'a Plan,
-    /// Those of `namespaces`, in the order of preference.
+    /// Those of `namespaces`, in the order of preference, and the cluster's own from elsewhere.
     pub hosts: &'a [Host],
     pub namespaces: &'a [&'a str],
 }
@@ -63,7 +63,8 @@ impl<'a> Scene<'a> {
         let free: Vec<_> = self.having(Claim::Free).filter(|host| !host.is_leaving).collect();
         let mut lacking = BTreeMap::new();
         for (host, role) in free.iter().flat_map(|host| self.roles_for(host).map(move |role| (*host, role))) {
-            let fault = source.addresses(host, self.plan.networks(role)).1.or_else(|| source.bmc(host).err());
+            let of_secrets = || source.addresses(host, self.plan.networks(role)).1.or_else(|| source.bmc(host).err());
+            let fault = self.unfitness(host, role).or_else(of_secrets);
             lacking.extend(fault.map(|fault| ((&host.key, role), (host, fault))));
         }
         let role_of =
@@ -93,6 +94,18 @@ impl<'a> Scene<'a> {
         Roster { kept, chosen, surplus: found.surplus, skipped, shortfalls }
     }
 
+    fn unfitness(&self, host: &Host, role: Role) -> Option<String> {
+        if host.is_consumed {
+            return Some("it has a spec.consumerRef, so something else may still run on it".to_owned());
+        }
+        let key = self.topology_key(role).filter(|key| host.label(key).is_none())?;
+        Some(format!("it has no label {key}, which is the topologyKey of {role}"))
+    }
+
+    fn topology_key(&self, role: Role) -> Option<&String> {
+        self.plan.demands.iter().find(|demand| demand.role == role)?.topology_key.as_ref()
+    }
+
     fn having(&self, claim: Claim) -> impl Iterator<Item = &'a Host> {
         self.hosts.iter().filter(move |host| host.claim(self.cluster) == claim)
     }
@@ -108,11 +121,9 @@ impl<'a> Scene<'a> {
             text += &format!("; skipped, as status.skippedHosts explains: {skipped}");
         }
         if could_get < suitable {
-            let key =
-                self.plan.demands.iter().find(|demand| demand.role == role).and_then(|it| it.topology_key.as_ref());
             let is_second = self.plan.demands.first().is_some_and(|first| first.role != role);
             let causes = [
-                key.map(|key| format!("sharing a value of {key}")),
+                self.topology_key(role).map(|key| format!("sharing a value of {key}")),
                 is_second.then(|| "needed by ControlPlane".to_owned()),
             ];
             text += &format!(

@@ -12,10 +12,11 @@ use tombolo_api::{
     optional::{Lookup, Right, Submission},
     value::ObjectKey,
 };
+use tombolo_cluster::kinds::Kind;
 use tombolo_reconcile::health::items;
 
 use crate::{
-    kinds::POD,
+    kinds::{POD, SERVICE},
     plan::Plan,
     spec::{SPEC, Spec},
 };
@@ -44,21 +45,24 @@ pub fn admit(key: &ObjectKey, spec: &Value) -> Admission {
     Admission { plan: found.errors.is_empty().then_some(Plan { demands, services }), findings: found }
 }
 
-/// A jump host or Dex runs an image of the author's choice, with Secrets of their choice. So could a pod of their own.
+/// A new or changed entry must do nothing that its author could not do by hand.
 pub fn rights(Submission { key, object, old, .. }: &Submission<'_>) -> Vec<Right> {
     let list = |object: &Value, name: &str| items(&object["spec"]["services"][name]).cloned().collect::<Vec<_>>();
-    let right = |name: &str| {
+    let right = |name: &str, kind: Kind, because: &str| {
         let known = old.map(|old| list(old, name)).unwrap_or_default();
         let index = list(object, name).iter().position(|service| !known.contains(service))?;
         let key = ObjectKey::new(&key.namespace, "");
         Some(Right {
             verb: "create",
-            on: Lookup { api_version: POD.api_version, kind: POD.name, plural: POD.plural, key },
+            on: Lookup { api_version: kind.api_version, kind: kind.name, plural: kind.plural, key },
             path: SPEC.child("services").child(name).index(index),
-            because: "this service runs any image, and is given Secrets of the namespace".to_owned(),
+            because: because.to_owned(),
         })
     };
-    ["jumpHost", "auth"].into_iter().filter_map(right).collect()
+    let runs = |name| right(name, POD, "this service runs any image, and is given Secrets of the namespace");
+    let opens = |name| right(name, SERVICE, "this service opens a port on every node");
+    let all = ["loadBalancerControlPlane", "loadBalancerWorker", "jumpHost", "auth"];
+    ["jumpHost", "auth"].map(runs).into_iter().chain(all.map(opens)).flatten().collect()
 }
 
 /// Parses a field that must be there. After an error the value is of no use, and no plan is made.

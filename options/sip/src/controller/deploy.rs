@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tombolo_api::value::ObjectKey;
+use tombolo_api::{dataplane::short_hash, value::ObjectKey};
 use tombolo_cluster::{Object, kinds::Kind};
 use tombolo_reconcile::{
     children::{ApplyError, Drift, HASH_ANNOTATION, Rendered},
@@ -95,11 +95,15 @@ impl Pass<'_> {
         if address.is_null() || !self.cluster.owner.made(&live) || live["spec"]["clusterIP"] == *address {
             return Ok(());
         }
-        let trial =
-            json!({"metadata": {"generateName": "trial-"}, "spec": {"clusterIP": address, "ports": [{"port": 1}]}});
+        // A dry run would not see that the address is in use. The name is fixed, since a refusal quotes it.
+        let key = ObjectKey::new(&wanted.key.namespace, format!("trial-{}", short_hash(wanted.key.name.as_bytes())));
+        let spec = json!({"spec": {"clusterIP": address, "ports": [{"port": 1}]}});
+        let trial = Rendered::new(wanted.kind, key.clone(), &self.cluster.owner, &spec).object;
         let trial = Object::deserialize(trial).map_err(kube::Error::SerdeError)?;
-        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-        wanted.kind.within(&self.shell.client, &wanted.key.namespace).create(&dry_run, &trial).await?;
+        self.shell.metrics.writing(wanted.kind, "create");
+        let made =
+            wanted.kind.within(&self.shell.client, &key.namespace).create(&PostParams::default(), &trial).await?;
+        self.sip.children.delete(wanted.kind, &key, &made.metadata.uid.unwrap_or_default()).await?;
         self.sip.children.delete(wanted.kind, &wanted.key, text(&live["metadata"]["uid"])).await
     }
 

@@ -13,7 +13,13 @@ use tombolo_reconcile::{
 };
 
 use super::{Pass, digests::jump_pods_of, hosts_in};
-use crate::{host::Host, kinds, render::HOSTS_LABEL, schedule::Seat, status::Reason};
+use crate::{
+    host::{Claim, Host},
+    kinds,
+    render::HOSTS_LABEL,
+    schedule::Seat,
+    status::{Reason, Status},
+};
 
 /// How long after its grace period a jump pod may take to go.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
@@ -34,6 +40,19 @@ impl Pass<'_> {
                 }
                 hosts.push(Host::read(key, &object));
             }
+        }
+        Ok(hosts)
+    }
+
+    /// A namespace that the chart stops listing must not take running hosts out of their load balancers. Only the status
+    /// counts here, or anyone could push a host on a cluster by labelling it.
+    pub(super) async fn members_beyond(&self, namespaces: &[&str], before: &Status) -> kube::Result<Vec<Host>> {
+        let (cluster, mut hosts) = (&self.cluster.owner.key, Vec::new());
+        for member in before.hosts.iter().flatten().filter(|member| !namespaces.contains(&member.namespace.as_str())) {
+            self.shell.wakeups.note(cluster, hosts_in(&member.namespace));
+            let object = kinds::HOST.within(&self.shell.client, &member.namespace).get_opt(&member.name).await?;
+            let host = object.map(|object| Host::read(ObjectKey::new(&member.namespace, &member.name), &object.into()));
+            hosts.extend(host.filter(|host| host.claim(cluster) == Claim::Ours));
         }
         Ok(hosts)
     }

@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tombolo_reconcile::queue::{Again, ERROR_RETRY};
+use tombolo_reconcile::{
+    children::{explain, is_refusal},
+    queue::{Again, ERROR_RETRY},
+};
 
 use super::{FINALIZER, Pass};
 use crate::{
@@ -38,7 +41,10 @@ impl Pass<'_> {
         } else if let Some((plan, spec)) = self.plan(&before) {
             self.shell.writer.set_finalizer(&self.cluster.owner, &mut self.cluster.revision, FINALIZER, true).await?;
             status.applied = Some(spec);
-            self.serve(&plan, &before, &mut status).await?;
+            match self.serve(&plan, &before, &mut status).await {
+                Err(error) if is_refusal(&error) => self.obstacles.add(Reason::InfraServiceFailure, explain(&error)),
+                outcome => outcome?,
+            }
         }
         let again = self.obstacles.need_another_look().then_some(RECHECK);
         self.report(&before, status).await.map(|()| again)
@@ -47,7 +53,8 @@ impl Pass<'_> {
     async fn serve(&mut self, plan: &Plan, before: &Status, status: &mut Status) -> kube::Result<()> {
         let (sip, cluster) = (self.sip, self.cluster.owner.key.clone());
         let namespaces = sip.settings.namespaces(&cluster.namespace);
-        let hosts = self.hosts(&namespaces).await?;
+        let mut hosts = self.hosts(&namespaces).await?;
+        hosts.extend(self.members_beyond(&namespaces, before).await?);
         let scene = Scene { cluster: &cluster, plan, hosts: &hosts, namespaces: &namespaces };
         let secrets = sip.secrets.read(scene.secrets(), &cluster, self.shell).await?;
         let mut roster = scene.roster(&secrets, before);

@@ -73,15 +73,14 @@ fn seat<'a>(demand: &Demand, place: usize, host: &'a Host, misfit: Option<Misfit
     Seat { host, role: demand.role, duty: if place < demand.active { Duty::Active } else { Duty::Standby }, misfit }
 }
 
-/// A host without the label is in no domain, and so is not limited.
 fn domain<'a>(demand: &Demand, host: &'a Host) -> Option<&'a str> {
     host.label(demand.topology_key.as_ref()?)
 }
 
 /// From the one that is kept longest. Releasing the last never changes the order of the others.
 fn rank<'a>(demand: &Demand, mut hosts: Vec<&'a Host>) -> Vec<(&'a Host, Option<Misfit>)> {
-    // A host that the original labelled has no duty.
-    let standing = |host: &Host| (host.duty == Some(Duty::Standby), host.duty.is_none(), !host.is_consumed);
+    // Cluster API knows nothing of duties, and may have installed a standby. A host that the original labelled has none.
+    let standing = |host: &Host| (!host.is_consumed, host.duty == Some(Duty::Standby), host.duty.is_none());
     let matches = |host: &Host| demand.selector.matches(&host.labels);
     hosts.sort_by_key(|host| (standing(host), !matches(host)));
     let mut seen = BTreeSet::new();

@@ -49,7 +49,7 @@ fn with_no_contest_the_first_hosts_are_chosen_and_a_shortfall_chooses_none() {
 }
 
 #[test]
-fn shrinking_takes_standbys_then_idle_hosts_then_misfits_then_the_last() {
+fn shrinking_takes_idle_standbys_then_idle_hosts_then_misfits_then_the_last() {
     let on_duty = |name, labels, duty, is_consumed| Host { duty: Some(duty), is_consumed, ..host(name, labels) };
     let hosts = [
         on_duty("a", "w rack=1", Duty::Standby, false),
@@ -64,6 +64,17 @@ fn shrinking_takes_standbys_then_idle_hosts_then_misfits_then_the_last() {
         names(&schedule(&[demand(ROLES[1], Some("rack"), active, standby)], &held, &[], |_, _| true).kept)
     };
     assert_eq!([keep(5, 1), keep(4, 1), keep(3, 0), keep(1, 0)], ["DFECBa", "DFECb", "DFE", "D"]);
+}
+
+#[test]
+fn a_standby_that_was_installed_becomes_active_and_outlasts_an_idle_host() {
+    let hosts = [
+        Host { duty: Some(Duty::Active), ..host("a", "w") },
+        Host { duty: Some(Duty::Standby), is_consumed: true, ..host("b", "w") },
+    ];
+    let held = hosts.each_ref().map(|host| (host, Some(Role::Worker)));
+    let keep = |standby| names(&schedule(&[demand(ROLES[1], None, 1, standby)], &held, &[], |_, _| true).kept);
+    assert_eq!([1, 0].map(keep), ["Ba", "B"]);
 }
 
 #[derive(Clone, Debug)]
@@ -188,8 +199,9 @@ proptest! {
             let kept: Vec<_> = found.kept.iter().filter(|seat| seat.role == demand.role).collect();
             prop_assert_eq!(kept.len(), held.len().min(demand.total()));
             prop_assert!(kept.iter().all(|seat| held.iter().any(|host| host.key == seat.host.key)));
-            let loses_active = found.surplus.iter().any(|it| it.duty == Some(Duty::Active) && held.iter().any(|host| host.key == it.key));
-            prop_assert!(!loses_active || kept.iter().all(|seat| seat.host.duty == Some(Duty::Active)));
+            let worth = |host: &Host| (host.is_consumed, host.duty == Some(Duty::Active));
+            let mut lost = found.surplus.iter().filter(|it| held.iter().any(|host| host.key == it.key));
+            prop_assert!(lost.all(|host| kept.iter().all(|seat| worth(seat.host) >= worth(host))));
             let seats: Vec<_> = found.kept.iter().chain(&found.chosen).filter(|seat| seat.role == demand.role).collect();
             prop_assert_eq!(seats.iter().filter(|seat| seat.duty == Duty::Active).count(), demand.active.min(seats.len()));
         }

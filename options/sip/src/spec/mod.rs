@@ -56,7 +56,7 @@ pub struct NodeSet {
     #[serde(default)]
     #[schemars(schema_with = "any_block")]
     pub label_selector: Option<Value>,
-    /// A label of hosts. At most one host of this role is chosen for each of its values. Hosts without it are not limited.
+    /// A label of hosts. At most one host of this role is chosen for each of its values. Hosts without it are skipped.
     pub topology_key: Option<String>,
     /// How many hosts. The role needs the sum, of at most 500. Required.
     pub count: Option<Count>,

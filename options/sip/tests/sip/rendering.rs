@@ -32,6 +32,20 @@ fn the_flat_form_selects_and_its_topology_key_holds() {
 }
 
 #[test]
+fn a_host_that_is_in_use_lacks_the_topology_label_or_has_vast_network_data_is_skipped() {
+    let mut cluster = one_worker(json!({"a": "b"}));
+    cluster["spec"]["nodes"]["Worker"]["topologyKey"] = "rack".into();
+    let (racked, data) = (json!({"a": "b", "rack": "1"}), at("192.0.2.1"));
+    let mut in_use = host("h", racked.clone(), &data);
+    assert!(render(&cluster, &in_use).is_ok());
+    in_use[0]["spec"]["consumerRef"] = json!({"kind": "Metal3Machine", "name": "m"});
+    for unfit in [in_use, host("h", json!({"a": "b"}), &data), host("h", racked, &(data + &" ".repeat(64 << 10)))] {
+        let refusal = render(&cluster, &unfit).unwrap_err();
+        assert!(refusal.ends_with("status.skippedHosts explains: 1)"), "{refusal}");
+    }
+}
+
+#[test]
 fn only_an_address_that_a_host_can_have_is_used() {
     let balanced = |data: &str| {
         let objects = render(&one_worker(json!({"a": "b"})), &host("h", json!({"a": "b"}), data)).ok()?;

@@ -113,7 +113,7 @@ fn mistakes_are_refused_all_at_once_and_by_field() -> Result<()> {
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
-fn only_who_may_run_pods_may_add_a_service_that_is_given_secrets() -> Result<()> {
+fn a_new_service_needs_the_rights_to_make_it_by_hand() -> Result<()> {
     let lab = lab()?;
     let site = Site::new(&lab, "sip-rights")?;
     let grant = |name: &str, verbs: &str, resource: &str| {
@@ -132,7 +132,11 @@ fn only_who_may_run_pods_may_add_a_service_that_is_given_secrets() -> Result<()>
     site.0.apply(with(1, jump("admins")))?;
     as_tenant(&with(2, jump("admins"))).run()?;
     assert_says(&as_tenant(&with(1, jump("theirs"))).refused()?, &refusal);
-    grant("pods", "create", "pods")?;
+    let balancer = with(1, json!({"loadBalancerWorker": [idle(json!({"nodePort": 30039}))]}));
+    let refusal =
+        ["spec.services.loadBalancerWorker[0]: Forbidden: user \"tenant\" needs the verb \"create\" on services"];
+    assert_says(&as_tenant(&balancer).refused()?, &refusal);
+    grant("by-hand", "create", "pods,services")?;
     site.0.wait_for("the second role to hold", || as_tenant(&with(1, jump("theirs"))).run()).map(drop)
 }
 

@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result};
 use serde_json::json;
+use tombolo_lab::layout::KUBERNETES_SERVICE_IP;
 use tombolo_lab::{Namespace, api};
 
 use crate::admission_scene::assert_says;
-use crate::sip_scene::{NAME_LABEL, NAMESPACE_LABEL, POOL, ROLE_LABEL, Site, idle, lab, role};
+use crate::sip_scene::{NAME_LABEL, NAMESPACE_LABEL, NETWORK, POOL, ROLE_LABEL, Site, idle, lab, role};
 
 /// Upper case for an active worker of the cluster `one`, such as `Bc`.
 fn workers(hosts: &str) -> String {
@@ -135,8 +136,18 @@ fn hosts_and_their_secrets_come_only_from_home_and_the_listed_namespaces() -> Re
     site.0.wait_for("one Secret", || {
         (site.handed_out()? == [("one".to_owned(), names.clone())]).then_some(()).context("not yet")
     })?;
+
+    // As if the chart had once listed the other namespace. The host stays, with its address and without its password.
+    let marks = json!({NAMESPACE_LABEL: site.0.name(), NAME_LABEL: "one", ROLE_LABEL: "Worker"});
+    other.edit_host("same", json!({"metadata": {"labels": marks}}))?;
+    site.set_workers("one", 3, 0)?;
+    site.wait("one", "Unschedulable", &["needs 3, holds 2"])?;
+    let member = json!({"name": "same", "namespace": other.0.name(), "role": "Worker", "duty": "Active", "addresses": {NETWORK: "192.0.2.77"}});
+    let patch = json!([{"op": "add", "path": "/status/hosts/-", "value": member}]).to_string();
+    site.0.kubectl(["patch", "sipcluster/one", "--subresource=status", "--type=json", "--patch", &patch]).run()?;
+    site.wait("one", "InfraServiceFailure", &["192.0.2.77", "hostNamespaces lacks"])?;
     site.delete("one")?;
-    assert_eq!(pool.labelled()?, "");
+    assert_eq!([pool.labelled()?, other.labelled()?], ["", ""]);
     Ok(())
 }
 
@@ -166,7 +177,13 @@ fn services_follow_edits_and_drift_and_say_what_the_api_server_refuses() -> Resu
     site.edit("9.lives", balancers(&[(30045, "10.96.0.45")]))?;
     services("30045@10.96.0.45")?;
     site.edit("9.lives", balancers(&[(30045, "192.0.2.45")]))?;
-    site.wait("9.lives", "InfraServiceFailure", &["the API server did not take Service", "192.0.2.45"])?;
+    let status = site.wait("9.lives", "InfraServiceFailure", &["the API server did not take Service", "192.0.2.45"])?;
+    // A name that changed with each try would have the status written for ever.
+    let trial =
+        status.to_string().split(['"', '\\']).find(|word| word.starts_with("trial-")).context("no trial")?.to_owned();
+    services("30045@10.96.0.45")?;
+    site.edit("9.lives", balancers(&[(30045, &KUBERNETES_SERVICE_IP.to_string())]))?;
+    site.wait("9.lives", "InfraServiceFailure", &["already allocated", &trial])?;
     services("30045@10.96.0.45")?;
 
     site.edit("9.lives", balancers(&[(30045, "10.96.0.45")]))?;
