@@ -19,7 +19,9 @@ fn prometheus_scrapes_all_three_fills_the_dashboard_and_alerts_on_an_exhausted_p
     crate::placement_scene::switch_on(&lab)?;
     let site = Site::with(&lab, lab.privileged_namespace("monitored")?, Vlan::macvlan)?;
     let ours = format!(r#"infra_namespace="{}",infra="{}""#, site.namespace, Site::INFRA);
-    let only_ours = json!({"action": "keep", "sourceLabels": ["infra_namespace"], "regex": site.namespace.name()});
+    // The option's pod has no such label.
+    let only_ours =
+        json!({"action": "keep", "sourceLabels": ["infra_namespace"], "regex": format!("{}|", site.namespace)});
     let rendered = everything(json!({"podMonitor": {"relabelings": [only_ours]}}))?;
     let prometheus = Prometheus::start(&rendered.0)?;
 
