@@ -8,9 +8,10 @@ use anyhow::{Result, ensure};
 use tombolo_lab::api;
 
 use crate::act::Actor;
+use crate::cast::{STEADY_PAIR, Slot};
 use crate::checks::coverage::{self, Tally};
 use crate::checks::crashes;
-use crate::checks::footprint::Footprint;
+use crate::checks::footprint::{Footprint, pool_descriptors};
 use crate::node::Node;
 use crate::plan::{Action, Plan};
 use crate::record::Check;
@@ -87,7 +88,12 @@ fn follow(scene: &Scene, plan: &Plan, actor: &mut Actor<'_, '_>) -> Result<()> {
 }
 
 fn weigh_witnesses(scene: &Scene) {
-    for (pod, is_running, samples) in scene.node.release_witnesses() {
+    let mut witnesses = scene.node.release_witnesses();
+    let mut pair = witnesses.iter_mut().filter(|(pod, ..)| Slot::of_pod(pod) == Some(STEADY_PAIR));
+    if let (Some((.., one)), Some((.., other))) = (pair.next(), pair.next()) {
+        pool_descriptors(one, other);
+    }
+    for (pod, is_running, samples) in witnesses {
         let footprint = Footprint::of(&samples);
         scene.record.say(format!("{pod}: {footprint}"));
         scene.record.note(footprint.judge(&pod).map_err(Into::into));

@@ -22,6 +22,14 @@ pub struct Sample {
     pub descriptors: u64,
 }
 
+/// Gives each pod of a pair the descriptors of both. The holder has more, and which of them that is changes.
+pub fn pool_descriptors(one: &mut [Sample], other: &mut [Sample]) {
+    for (one, other) in one.iter_mut().zip(other) {
+        one.descriptors += other.descriptors;
+        other.descriptors = one.descriptors;
+    }
+}
+
 pub struct Footprint {
     watched: Duration,
     /// The median of each third.
@@ -88,6 +96,21 @@ mod tests {
     fn half_a_kilobyte_a_second_or_a_descriptor_a_round_is_a_leak() {
         assert!(!is_flat(1800, |at| 3000 + at / 2, |_| 20));
         assert!(!is_flat(1800, |_| 3000, |at| 20 + at / 120));
+    }
+
+    #[test]
+    fn a_handover_is_no_leak_and_hides_none() {
+        let is_flat = |leaked: u64| {
+            let pod = |descriptors: &dyn Fn(bool) -> u64| -> Vec<_> {
+                let sample =
+                    |at| Sample { at: Duration::from_secs(at), memory_kib: 1, descriptors: descriptors(at > 1200) };
+                (0..=1800).map(sample).collect()
+            };
+            let mut one = pod(&|is_late| if is_late { 35 + leaked } else { 31 });
+            pool_descriptors(&mut one, &mut pod(&|is_late| if is_late { 31 } else { 35 }));
+            Footprint::of(&one).judge("pod").is_ok()
+        };
+        assert_eq!([0, 3].map(is_flat), [true, false]);
     }
 
     #[test]
