@@ -169,6 +169,12 @@ pub struct Findings {
 }
 
 impl Findings {
+    /// Puts what did not decode first. Other errors within those fields are only about the empty values in their place.
+    pub fn lead_with(&mut self, faults: Vec<FieldError>) {
+        self.errors.retain(|error| faults.iter().all(|fault| !error.path.is_within(&fault.path)));
+        self.errors.splice(0..0, faults);
+    }
+
     pub fn required(&mut self, path: &FieldPath, detail: impl Into<String>) {
         self.errors.push(FieldError::new(ErrorKind::Required, path, detail));
     }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     attachment::{Attachment, NetworkId},
-    field::{FieldError, Findings},
+    field::Findings,
     value::ObjectKey,
 };
 
@@ -125,9 +125,7 @@ fn assess(candidate: &Candidate, earlier: Option<&Earlier<'_>>, surroundings: &i
         let detail = "tombolo made this attachment for a data plane; name the one that the VMs use";
         findings.invalid(&paths::ATTACHMENT, &spec.network_config.network_attachment_definition, detail);
     }
-    let follows_fault = |error: &FieldError| candidate.faults.iter().any(|fault| error.path.is_within(&fault.path));
-    findings.errors.retain(|error| !follows_fault(error));
-    findings.errors.splice(0..0, candidate.faults.iter().cloned());
+    findings.lead_with(candidate.faults.clone());
 
     let mut conflicts = Vec::new();
     if let Some(claim) = draft.as_ref().and_then(Claim::of) {

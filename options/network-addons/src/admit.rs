@@ -90,8 +90,7 @@ pub fn admit(object: &Value, circumstances: &Circumstances) -> Admission {
 
     let mut findings = Findings::default();
     let draft = validate(object, &spec, circumstances.platform, &mut findings);
-    findings.errors.retain(|error| faults.iter().all(|fault| !error.path.is_within(&fault.path)));
-    findings.errors.splice(0..0, faults.into_iter().map(name_what_is_not_implemented));
+    findings.lead_with(faults.into_iter().map(name_what_is_not_implemented).collect());
     let permit = object["metadata"]["annotations"][OVERRIDE_ANNOTATION].as_str();
     findings.errors.extend(check_change(&draft, permit, circumstances));
     Admission { spec, findings, draft }

@@ -45,8 +45,7 @@ pub fn admit(key: &ObjectKey, object: &Value, old: Option<&Value>) -> Admission 
 
     let mut findings = Findings::default();
     let draft = validate::validate(key, &spec, &mut findings);
-    findings.errors.retain(|error| faults.iter().all(|fault| !error.path.is_within(&fault.path)));
-    findings.errors.splice(0..0, faults.into_iter().map(reword));
+    findings.lead_with(faults.into_iter().map(reword).collect());
     // A spec that names no database, or two, has its error already.
     if let Some(old) =
         old.filter(|_| given(&spec.database_instance).is_some() != given(&spec.database_secret).is_some())

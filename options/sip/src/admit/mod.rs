@@ -40,8 +40,7 @@ pub fn admit(key: &ObjectKey, spec: &Value) -> Admission {
     let demands = nodes::check(&nodes.unwrap_or_default(), &mut found);
     let services = services::check(&services.unwrap_or_default(), &demands, &mut found);
 
-    found.errors.retain(|error| faults.iter().all(|fault| !error.path.is_within(&fault.path)));
-    found.errors.splice(0..0, faults);
+    found.lead_with(faults);
     Admission { plan: found.errors.is_empty().then_some(Plan { demands, services }), findings: found }
 }
 
