@@ -3,7 +3,10 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
-use kube::Client;
+use kube::{
+    Client,
+    runtime::events::{Event, Recorder},
+};
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 use tokio::net::TcpListener;
@@ -12,8 +15,9 @@ use tombolo_cluster::{Cache, Digest, Watch, kinds::Kind};
 use tombolo_process::{Limits, Shutdown, probes, serve};
 
 use crate::{
+    events,
     metrics::Metrics,
-    owner::Owner,
+    owner::{MANAGER, Owner},
     queue::{self, Again, ERROR_RETRY},
     wakeups::Wakeups,
     writer::{Revision, Writer},
@@ -36,6 +40,13 @@ pub struct Shell {
     /// A topic is another's object. What a reconcile has noted is forgotten before the next.
     pub wakeups: Wakeups<(Kind, ObjectKey)>,
     pub writer: Writer,
+    recorder: Recorder,
+}
+
+impl Shell {
+    pub async fn publish(&self, about: &Owner, event: Event) {
+        events::publish(about, [event], &self.recorder, &self.metrics).await;
+    }
 }
 
 /// An object of the controller's kind.
@@ -46,6 +57,16 @@ pub struct Stored {
     pub is_leaving: bool,
     /// Plain JSON, so that one that does not decode still gets a status and can still be deleted.
     pub object: Value,
+}
+
+/// All that is kept of an object that is only to be heard of. It differs after any change.
+#[derive(PartialEq)]
+pub struct Version(Box<str>);
+
+impl Digest for Version {
+    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
+        Some(Self(object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into()))
+    }
 }
 
 #[derive(PartialEq)]
@@ -78,7 +99,8 @@ pub async fn run<C: Controller>(
     let (wakeups, woken) = Wakeups::new();
     let on_change = wakeups.clone();
     let objects = Watch::new(&client, C::KIND).start_with(move |key, _| on_change.wake(key));
-    let shell = Shell { writer: Writer::new(&client, &metrics), client, metrics, wakeups };
+    let recorder = Recorder::new(client.clone(), MANAGER.into());
+    let shell = Shell { writer: Writer::new(&client, &metrics), client, metrics, wakeups, recorder };
     let running = Arc::new(Running { controller: watch(&shell), shell, objects });
 
     let watched = running.clone();

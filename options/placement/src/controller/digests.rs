@@ -1,4 +1,4 @@
-//! What is kept of pods, and of others' objects.
+//! What is kept of pods.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,16 +13,6 @@ use crate::{
     kinds,
     render::{API, COMPONENT_LABEL},
 };
-
-/// Differs after any change.
-#[derive(PartialEq)]
-pub struct Version(Box<str>);
-
-impl Digest for Version {
-    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
-        Some(Self(text(&object["metadata"]["resourceVersion"]).into()))
-    }
-}
 
 /// One of our pods that is not being deleted. Its group is its PlacementAPI's UID.
 #[derive(PartialEq)]

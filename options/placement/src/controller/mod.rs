@@ -9,18 +9,17 @@ mod reconcile;
 mod register;
 mod registrar;
 
-use kube::runtime::events::Recorder;
 use tombolo_api::value::ObjectKey;
 use tombolo_cluster::{Cache, Watch, kinds::Kind};
 use tombolo_reconcile::{
     children::Children,
-    optional::{Controller, Shell, Stored},
-    owner::{MANAGER, uid_label},
+    optional::{Controller, Shell, Stored, Version},
+    owner::uid_label,
     queue::Again,
 };
 
 use crate::{Settings, kinds, schema::Job};
-use digests::{Pod, Version};
+use digests::Pod;
 use registrar::Registrar;
 
 pub struct Placements {
@@ -31,7 +30,6 @@ pub struct Placements {
     /// Only to hear of changes. A reconcile reads the few objects that it needs, so no one's Secret is kept in memory.
     others: Vec<Cache<Version>>,
     registrar: Registrar,
-    recorder: Recorder,
 }
 
 impl Placements {
@@ -55,7 +53,6 @@ impl Placements {
             pods: ours(kinds::POD).start_with(move |_, pod: &Pod| wakeups.wake(&pod.owner.key)),
             others: others.map(|watch| follow(watch, shell)).collect(),
             registrar: Registrar::new(shell, settings.keystone_recheck),
-            recorder: Recorder::new(shell.client.clone(), MANAGER.into()),
             settings,
         }
     }

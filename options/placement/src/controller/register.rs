@@ -2,7 +2,7 @@
 
 use kube::runtime::events::EventType;
 use tombolo_api::field::given;
-use tombolo_reconcile::{children::Rendered, events, health::Fault};
+use tombolo_reconcile::{children::Rendered, events::event, health::Fault};
 
 use super::{
     mariadb::wait_for,
@@ -100,7 +100,6 @@ impl Pass<'_> {
     }
 
     pub async fn tell(&self, type_: EventType, reason: &str, message: &str) {
-        let event = events::event(type_, "Observe", reason, message);
-        events::publish(self.owner, [event], &self.all.recorder, &self.shell.metrics).await;
+        self.shell.publish(self.owner, event(type_, "Observe", reason, message)).await;
     }
 }

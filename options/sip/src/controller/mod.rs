@@ -8,14 +8,13 @@ mod report;
 mod secrets;
 mod teardown;
 
-use kube::runtime::events::Recorder;
 use tokio::sync::Mutex;
 use tombolo_api::value::ObjectKey;
 use tombolo_cluster::{Cache, Watch, kinds::Kind};
 use tombolo_reconcile::{
     children::Children,
     optional::{Controller, Shell, Stored},
-    owner::{MANAGER, uid_label},
+    owner::uid_label,
     queue::Again,
 };
 
@@ -31,7 +30,6 @@ pub struct Sip {
     hosts: Cache<HostSketch>,
     secrets: SecretReader,
     pods: Cache<PodState>,
-    recorder: Recorder,
     /// Two clusters that chose at once could each get part of what they need, and then neither the rest.
     turn: Mutex<()>,
 }
@@ -55,7 +53,6 @@ impl Sip {
             hosts: watch(kinds::HOST).start_comparing(move |key, _| for_hosts.changed(&hosts_in(&key.namespace))),
             secrets: SecretReader::watch(shell),
             pods: ours(kinds::POD).start_with(move |_, pod: &PodState| for_pods.wake(&pod.owner)),
-            recorder: Recorder::new(shell.client.clone(), MANAGER.into()),
             turn: Mutex::new(()),
             settings,
         }

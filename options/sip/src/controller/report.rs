@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kube::runtime::events::EventType;
 use serde_json::json;
-use tombolo_reconcile::events::{event, publish};
+use tombolo_reconcile::events::event;
 
 use super::Pass;
 use crate::status::{Reason, Status};
@@ -35,7 +35,6 @@ impl Pass<'_> {
     }
 
     async fn record(&self, type_: EventType, reason: &str, message: &str) {
-        let events = [event(type_, "Reconcile", reason, message)];
-        publish(&self.cluster.owner, events, &self.sip.recorder, &self.shell.metrics).await;
+        self.shell.publish(&self.cluster.owner, event(type_, "Reconcile", reason, message)).await;
     }
 }

@@ -7,10 +7,9 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use serde_json::Value;
 use tombolo_api::value::ObjectKey;
-use tombolo_cluster::{Cache, Digest, Watch};
-use tombolo_reconcile::{health::text, optional::Shell};
+use tombolo_cluster::{Cache, Watch};
+use tombolo_reconcile::optional::{Shell, Version};
 
 use crate::{
     extract::{Secret, Secrets},
@@ -18,15 +17,6 @@ use crate::{
 };
 
 const AT_ONCE: usize = 8;
-
-#[derive(Clone, PartialEq)]
-struct Version(String);
-
-impl Digest for Version {
-    fn read(_: &ObjectKey, secret: &Value) -> Option<Self> {
-        Some(Self(text(&secret["metadata"]["resourceVersion"]).to_owned()))
-    }
-}
 
 type Known = HashMap<ObjectKey, (Arc<Version>, Arc<Secret>)>;
 
