@@ -131,7 +131,18 @@ impl ApplyError {
 /// A quota, a policy, a missing right or someone's broken webhook, which an admin has to hear of; not a hiccup.
 pub fn is_refusal(error: &kube::Error) -> bool {
     let kube::Error::Api(status) = error else { return false };
-    matches!(status.code, 400 | 403 | 404 | 413 | 422) || status.message.contains("failed calling webhook")
+    let says = |words: &[&str]| words.iter().any(|word| status.message.contains(word));
+    match status.code {
+        400 | 403 | 404 | 413 | 422 => true,
+        // A webhook chooses its own code.
+        _ if says(&["failed calling webhook", "denied the request"]) => true,
+        // Some last for ever: no cluster IP is left, or the object cannot be merged. Those of the storage pass.
+        500 => {
+            status.reason != "ServerTimeout"
+                && !says(&["etcdserver:", "rpc error:", "context deadline", "context canceled"])
+        }
+        _ => false,
+    }
 }
 
 /// The API server's own words, where there are any.
@@ -262,6 +273,31 @@ impl Children {
         match kind.within(&self.client, &key.namespace).delete(&key.name, &params).await {
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
             result => result.map(drop),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_that_no_retry_mends_is_a_refusal_whatever_its_code() {
+        for (code, reason, message, lasts) in [
+            (403, "Forbidden", "exceeded quota: services", true),
+            (500, "InternalError", "Internal error occurred: failed to allocate a serviceIP: range is full", true),
+            (500, "", "failed to create typed patch object: duplicate entries for key", true),
+            (500, "InternalError", "failed calling webhook \"a.example.com\": context deadline exceeded", true),
+            (409, "", "admission webhook \"a.example.com\" denied the request: frozen", true),
+            (500, "", "etcdserver: leader changed", false),
+            (500, "", "rpc error: code = Unavailable desc = error reading from server: EOF", false),
+            (500, "ServerTimeout", "The create operation could not be completed at this time", false),
+            (409, "Conflict", "the object has been modified", false),
+            (429, "TooManyRequests", "Too many requests, please try again later.", false),
+            (503, "ServiceUnavailable", "the server is currently unable to handle the request", false),
+        ] {
+            let status = json!({"status": "Failure", "code": code, "reason": reason, "message": message});
+            assert_eq!(is_refusal(&kube::Error::Api(serde_json::from_value(status).unwrap())), lasts, "{message}");
         }
     }
 }

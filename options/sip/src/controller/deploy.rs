@@ -47,7 +47,7 @@ impl Pass<'_> {
         };
         children.prune(&owner, |kind, key| kind != kinds::SERVICE || !is_in_the_way(key)).await?;
         for part in &parts {
-            let refusal = self.apply(part).await.err().map(in_words).transpose()?;
+            let refusal = self.apply(part).await.err().map(ApplyError::into_refusal).transpose()?;
             for fault in refusal.iter().chain(&part.faults) {
                 self.obstacles.add(Reason::InfraServiceFailure, format!("{}: {fault}", part.name));
             }
@@ -140,16 +140,6 @@ impl Pass<'_> {
             Some(why) => self.obstacles.add(Reason::InfraServiceFailure, format!("{}: {why}", key.name)),
             None => self.obstacles.add(Reason::Progressing, format!("{} is starting", key.name)),
         }
-    }
-}
-
-/// An object that the API server cannot merge gets a 500 for ever. That must neither go unsaid nor hold up a release.
-fn in_words(error: ApplyError) -> kube::Result<String> {
-    match &error {
-        ApplyError::Api { source, .. } if matches!(&**source, kube::Error::Api(status) if status.code == 500) => {
-            Ok(error.to_string())
-        }
-        _ => error.into_refusal(),
     }
 }
 
