@@ -6,6 +6,7 @@ use serde_json::Value;
 
 const ROOT: &str = "/spec/versions/0/schema/openAPIV3Schema";
 const SPEC: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
+const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 
 pub fn generate<K: CustomResourceExt>() -> Value {
     let mut crd = serde_json::to_value(K::crd()).unwrap_or_default();
@@ -25,8 +26,24 @@ pub fn spec_schema(crd: &Value) -> &Value {
 /// The API server would drop a field of `spec` that it does not know. After this the webhook sees it, and can refuse it.
 pub fn keep_unknown_fields(crd: &mut Value) {
     if let Some(Value::Object(spec)) = crd.pointer_mut(SPEC) {
-        spec.insert("x-kubernetes-preserve-unknown-fields".to_owned(), true.into());
+        spec.insert(KEEP_UNKNOWN.to_owned(), true.into());
     }
+}
+
+/// The same, at every depth.
+pub fn keep_unknown_fields_throughout(crd: &mut Value) {
+    fn descend(schema: &mut Value) {
+        for each in ["items", "additionalProperties"] {
+            schema.get_mut(each).into_iter().for_each(descend);
+        }
+        if let Some(Value::Object(fields)) = schema.get_mut("properties") {
+            fields.values_mut().for_each(descend);
+            if let Value::Object(schema) = schema {
+                schema.insert(KEEP_UNKNOWN.to_owned(), true.into());
+            }
+        }
+    }
+    crd.pointer_mut(SPEC).into_iter().for_each(descend);
 }
 
 /// Without `nullable` the API server drops a null rather than storing it. A `default` would hide an omitted field from

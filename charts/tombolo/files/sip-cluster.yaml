@@ -156,6 +156,7 @@ spec:
                                       description: A Secret in this namespace. Required.
                                       type: string
                                   type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                                 description: >-
                                   More fields of config, such as clientSecret or bindPW, each with the Secret
                                   that holds its value.

@@ -210,20 +210,9 @@ pub const SPEC: FieldPath = FieldPath::new("spec");
 
 static CRD: LazyLock<Value> = LazyLock::new(|| {
     let mut crd = crd::generate::<PlacementAPI>();
-    keep_unknown_fields(&mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]);
+    crd::keep_unknown_fields_throughout(&mut crd);
     crd
 });
-
-/// At every depth, so that the webhook sees and refuses what the API server would have dropped.
-fn keep_unknown_fields(schema: &mut Value) {
-    if let Some(each) = schema.get_mut("additionalProperties") {
-        keep_unknown_fields(each);
-    }
-    if let Some(Value::Object(fields)) = schema.get_mut("properties") {
-        fields.values_mut().for_each(keep_unknown_fields);
-        schema["x-kubernetes-preserve-unknown-fields"] = true.into();
-    }
-}
 
 pub fn crd() -> &'static Value {
     &CRD

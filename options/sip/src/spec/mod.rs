@@ -158,19 +158,10 @@ static STRICT: LazyLock<Value> = LazyLock::new(crd::generate::<SIPCluster>);
 
 static CRD: LazyLock<Value> = LazyLock::new(|| {
     let mut crd = STRICT.clone();
-    keep_unknown_fields(&mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]);
+    // A mistyped role or count that was dropped would have its hosts released.
+    crd::keep_unknown_fields_throughout(&mut crd);
     crd
 });
-
-/// At every depth. The API server would drop a mistyped role or count, and so have its hosts released.
-fn keep_unknown_fields(schema: &mut Value) {
-    if let Some(Value::Object(fields)) = schema.get_mut("properties") {
-        fields.values_mut().for_each(keep_unknown_fields);
-        schema["x-kubernetes-preserve-unknown-fields"] = true.into();
-    } else if let Some(item) = schema.get_mut("items") {
-        keep_unknown_fields(item);
-    }
-}
 
 pub fn crd() -> &'static Value {
     &CRD
