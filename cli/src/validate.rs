@@ -37,14 +37,14 @@ pub fn run(args: &Args) -> ExitCode {
     let batch = Batch::new(&args.namespace, &new.documents, &old.documents);
     let is_optional = |(_, document): &(_, Document)| options::KINDS.iter().any(|kind| document.is_meant_as(kind));
     if failures.is_empty() && !args.old.is_empty() && !batch.has_stored() && !old.documents.iter().any(is_optional) {
-        failures.push("error: found no Infra in --old".to_owned());
+        failures.push("error: found no Infra, nor an optional kind, in --old".to_owned());
     }
     let mut checked = batch.check();
     checked.extend(
         options::KINDS.iter().flat_map(|kind| options::check(kind, &args.namespace, &new.documents, &old.documents)),
     );
     if failures.is_empty() && checked.is_empty() {
-        failures.push(format!("error: found no Infra among {} objects", new.documents.len()));
+        failures.push(format!("error: found no Infra, nor an optional kind, among {} objects", new.documents.len()));
     }
     checked.iter().for_each(report);
     failures.iter().for_each(tell);

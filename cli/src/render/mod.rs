@@ -80,7 +80,7 @@ fn render(args: Args) -> anyhow::Result<bool> {
     let Ok(optional) = optional::render(&args.namespace, &new.documents, previous) else { return Ok(false) };
     all.extend(optional);
     if all.is_empty() {
-        bail!("found no Infra among {} objects", new.documents.len());
+        bail!("found no Infra, nor an optional kind, among {} objects", new.documents.len());
     }
     let text = match previous {
         Some(_) => all.iter().map(|it| change::diff(&it.before, &it.after)).collect::<Result<_, _>>()?,
