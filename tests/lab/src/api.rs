@@ -1,10 +1,19 @@
-//! Plain requests to the lab's API server as its administrator. They cost a tenth of a kubectl run, so waits use them.
+//! Plain requests to the lab's API server as its administrator. They go through one `kubectl proxy`, and so start no
+//! process and no TLS session. That makes them cheap enough for waits.
 
-use anyhow::{Context, Result, bail};
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use crate::Cmd;
-use crate::layout::{ADMIN_CERT, ADMIN_KEY, API_SERVER, CA_CERT};
+use crate::layout::API_SOCKET;
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A media type, and what to send as it.
+type Body<'a> = (&'a str, &'a Value);
 
 /// The object or list at a path such as `/api/v1/namespaces/default/pods`.
 pub fn get(path: &str) -> Result<Value> {
@@ -13,7 +22,7 @@ pub fn get(path: &str) -> Result<Value> {
 
 /// Like [`get`], with `None` for an object that does not exist.
 pub fn find(path: &str) -> Result<Option<Value>> {
-    send(curl("GET", path))
+    send("GET", path, None)
 }
 
 /// The items of the list at a path.
@@ -26,23 +35,22 @@ pub fn list(path: &str) -> Result<Vec<Value>> {
 
 /// Posts an object to a collection.
 pub fn create(path: &str, object: &Value) -> Result<Value> {
-    send(with_body(curl("POST", path), "application/json", object))?.with_context(|| format!("{path} not found"))
+    send("POST", path, Some(("application/json", object)))?.with_context(|| format!("{path} not found"))
 }
 
 pub fn merge_patch(path: &str, patch: &Value) -> Result<Value> {
-    send(with_body(curl("PATCH", path), "application/merge-patch+json", patch))?
-        .with_context(|| format!("{path} not found"))
+    send("PATCH", path, Some(("application/merge-patch+json", patch)))?.with_context(|| format!("{path} not found"))
 }
 
 /// Server-side apply, which creates the object at the path if need be.
 pub fn apply(path: &str, object: &Value) -> Result<Value> {
-    send(with_body(curl("PATCH", &format!("{path}?fieldManager=lab")), "application/apply-patch+yaml", object))?
+    send("PATCH", &format!("{path}?fieldManager=lab"), Some(("application/apply-patch+yaml", object)))?
         .with_context(|| format!("{path} not found"))
 }
 
 /// Asks for an object or a collection to be deleted, and does not wait.
 pub fn delete(path: &str) -> Result<()> {
-    send(curl("DELETE", path)).map(drop)
+    send("DELETE", path, None).map(drop)
 }
 
 /// The string at a JSON pointer, or an empty one.
@@ -63,21 +71,28 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> Result<&'a Value> {
         .with_context(|| format!("{} has no {kind} condition", text(object, "/metadata/name")))
 }
 
-pub(crate) fn curl(method: &str, path: &str) -> Cmd {
-    Cmd::line("curl --disable --silent --show-error --globoff --max-time 60")
-        .args(["--cacert", CA_CERT, "--cert", ADMIN_CERT, "--key", ADMIN_KEY, "--request", method])
-        .arg(format!("{API_SERVER}{path}"))
+pub(crate) fn ensure_ready() -> Result<()> {
+    let (status, reply) = exchange("GET", "/readyz", None)?;
+    ensure!(status == 200, "{reply}");
+    Ok(())
 }
 
-fn with_body(request: Cmd, content_type: &str, body: &Value) -> Cmd {
-    request.args(["--header", &format!("Content-Type: {content_type}"), "--data-binary", "@-"]).stdin(body)
-}
-
-fn send(request: Cmd) -> Result<Option<Value>> {
-    let reply = request.args(["--write-out", "\n%{http_code}"]).run()?;
-    match reply.rsplit_once('\n') {
-        Some((body, "200" | "201" | "202")) => Ok(Some(serde_json::from_str(body)?)),
-        Some((_, "404")) => Ok(None),
-        _ => bail!("the API server answered {reply}"),
+fn send(method: &str, path: &str, body: Option<Body>) -> Result<Option<Value>> {
+    match exchange(method, path, body).with_context(|| format!("{method} {path}"))? {
+        (200..=202, reply) => Ok(Some(serde_json::from_str(&reply)?)),
+        (404, _) => Ok(None),
+        (status, reply) => bail!("the API server answered {reply}\n{status}"),
     }
+}
+
+/// The reply's status and body. In HTTP/1.0 the body is not cut into chunks, and ends with the connection.
+fn exchange(method: &str, path: &str, body: Option<Body>) -> Result<(u16, String)> {
+    let (media_type, body) = body.map_or(("application/json", String::new()), |(kind, body)| (kind, body.to_string()));
+    let headers = format!("Host: localhost\r\nContent-Type: {media_type}\r\nContent-Length: {}", body.len());
+    let mut stream = UnixStream::connect(API_SOCKET).with_context(|| format!("connecting to {API_SOCKET}"))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.write_all(format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
+    let reply = io::read_to_string(stream)?;
+    let (head, body) = reply.split_once("\r\n\r\n").context("the reply was cut short")?;
+    Ok((head.split(' ').nth(1).context("the reply has no status")?.parse()?, body.to_owned()))
 }

@@ -12,6 +12,8 @@ pub const CNI_BIN: &str = "/run/lab/cni/bin";
 pub const DISK: &str = "/run/lab/disk";
 pub const LOGS: &str = "/run/lab/logs";
 pub const KUBECONFIG: &str = "/run/lab/kubeconfig";
+/// Plain HTTP to the API server, as its administrator.
+pub(crate) const API_SOCKET: &str = "/run/lab/api.sock";
 /// Signs the API server's certificate and those of the stand-in control plane.
 pub const CA_CERT: &str = "/run/lab/pki/ca.crt";
 pub const ADMIN_CERT: &str = "/run/lab/pki/admin.crt";

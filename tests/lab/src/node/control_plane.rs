@@ -1,12 +1,12 @@
 //! etcd, the API server, the controller manager and the scheduler, tuned for a small machine.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::daemon;
 use super::pki::PKI;
 use crate::api;
-use crate::layout::{ADMIN_CERT, ADMIN_KEY, CA_CERT, ETCD, KUBECONFIG, NODE_IP, SERVICE_CIDR, STATE};
+use crate::layout::{ADMIN_CERT, ADMIN_KEY, API_SOCKET, CA_CERT, ETCD, KUBECONFIG, NODE_IP, SERVICE_CIDR, STATE};
 
 pub(super) fn start_api_server() -> Result<()> {
     daemon::ETCD.launch(&format!(
@@ -26,6 +26,7 @@ pub(super) fn start_api_server() -> Result<()> {
          --service-account-signing-key-file={PKI}/service-accounts.key
          --enable-priority-and-fairness=false --profiling=false"
     ))?;
+    daemon::API_PROXY.launch(&format!("proxy --kubeconfig={KUBECONFIG} --unix-socket={API_SOCKET}"))?;
     wait_for_api_server()?;
 
     // Before the controller manager starts: its garbage collector looks for new kinds only twice a minute.
@@ -72,11 +73,7 @@ pub(crate) fn wait_for_api_server() -> Result<()> {
 }
 
 fn wait_for_readiness() -> Result<()> {
-    daemon::API_SERVER.wait_until("the API server to be ready", || {
-        let reply = api::curl("GET", "/readyz").run()?;
-        ensure!(reply == "ok", "{reply}");
-        Ok(())
-    })
+    daemon::API_SERVER.wait_until("the API server to be ready", api::ensure_ready)
 }
 
 /// The kind that the Network Plumbing Working Group's specification defines, in section 3.

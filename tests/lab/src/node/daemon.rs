@@ -17,6 +17,7 @@ pub(crate) struct Daemon(&'static str);
 
 pub(crate) const ETCD: Daemon = Daemon("etcd");
 pub(crate) const API_SERVER: Daemon = Daemon("kube-apiserver");
+pub(crate) const API_PROXY: Daemon = Daemon("kubectl");
 pub(crate) const CONTROLLER_MANAGER: Daemon = Daemon("kube-controller-manager");
 pub(crate) const SCHEDULER: Daemon = Daemon("kube-scheduler");
 pub(crate) const CONTAINERD: Daemon = Daemon("containerd");
@@ -89,7 +90,7 @@ pub(super) fn recent_logs() -> String {
         let lines: Vec<_> = log.lines().skip(log.lines().count().saturating_sub(12)).collect();
         Some(format!("--- {}\n{}\n", daemon.0, lines.join("\n")))
     };
-    [ETCD, API_SERVER, CONTROLLER_MANAGER, SCHEDULER, CONTAINERD, KUBELET, KUBE_PROXY]
+    [ETCD, API_SERVER, API_PROXY, CONTROLLER_MANAGER, SCHEDULER, CONTAINERD, KUBELET, KUBE_PROXY]
         .into_iter()
         .filter_map(tail)
         .collect()
