@@ -12,6 +12,9 @@ pub const LEAST_WATCH: Duration = Duration::from_secs(8 * 60);
 /// An allocator grows in steps.
 const MEMORY_PERCENT: u64 = 5;
 const MEMORY_KIB: u64 = 256;
+/// When the API server comes back, the controller connects, lists and reconciles all at once. Its heap keeps the size of
+/// the largest such burst, whenever that comes.
+const CONTROLLER_MEMORY_KIB: u64 = 1024;
 const DESCRIPTORS: u64 = 2;
 
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +61,8 @@ impl Footprint {
         if memory_later == 0 {
             return Err(Check::FlatFootprint.fails(format!("{pod} could not be measured")));
         }
-        let grows = memory_later > memory + MEMORY_KIB.max(memory * MEMORY_PERCENT / 100)
+        let step = if pod.starts_with("tombolo-controller-") { CONTROLLER_MEMORY_KIB } else { MEMORY_KIB };
+        let grows = memory_later > memory + step.max(memory * MEMORY_PERCENT / 100)
             || descriptors_later > descriptors + DESCRIPTORS;
         if grows && self.watched >= LEAST_WATCH {
             Err(Check::FlatFootprint.fails(format!("{pod} grows: {self}")))
@@ -96,6 +100,16 @@ mod tests {
     fn half_a_kilobyte_a_second_or_a_descriptor_a_round_is_a_leak() {
         assert!(!is_flat(1800, |at| 3000 + at / 2, |_| 20));
         assert!(!is_flat(1800, |_| 3000, |at| 20 + at / 120));
+    }
+
+    #[test]
+    fn only_the_controller_may_keep_the_memory_of_a_late_burst() {
+        let is_flat = |pod, memory_kib| {
+            Footprint { watched: Duration::from_secs(890), memory_kib, descriptors: [33; 3] }.judge(pod).is_ok()
+        };
+        let pods = ["tombolo-controller-1-a", "tombolo-webhook-1-a", "steady-dataplane-0"];
+        assert_eq!(pods.map(|pod| is_flat(pod, [3736, 3776, 4572])), [true, false, false]);
+        assert!(!is_flat(pods[0], [3736, 4800, 5864]), "3.6 KiB a second is a leak");
     }
 
     #[test]
