@@ -128,6 +128,21 @@ impl ApplyError {
     }
 }
 
+/// How the API server words any admission webhook's "no".
+const DENIAL: &str = "denied the request";
+/// Words of the 500s that an API server gives while it starts, is overloaded or has lost its storage.
+const PASSING: [&str; 9] = [
+    "etcdserver:",
+    "rpc error:",
+    "context deadline",
+    "context canceled",
+    "timed out",
+    "i/o timeout",
+    "allocator not ready",
+    "connection refused",
+    "connection reset",
+];
+
 /// A quota, a policy, a missing right or someone's broken webhook, which an admin has to hear of; not a hiccup.
 pub fn is_refusal(error: &kube::Error) -> bool {
     let kube::Error::Api(status) = error else { return false };
@@ -135,14 +150,16 @@ pub fn is_refusal(error: &kube::Error) -> bool {
     match status.code {
         400 | 403 | 404 | 413 | 422 => true,
         // A webhook chooses its own code.
-        _ if says(&["failed calling webhook", "denied the request"]) => true,
-        // Some last for ever: no cluster IP is left, or the object cannot be merged. Those of the storage pass.
-        500 => {
-            status.reason != "ServerTimeout"
-                && !says(&["etcdserver:", "rpc error:", "context deadline", "context canceled"])
-        }
+        _ if says(&["failed calling webhook", DENIAL]) => true,
+        // Some last for ever: no cluster IP is left, or the object cannot be merged.
+        500 => status.reason != "ServerTimeout" && !says(&PASSING),
         _ => false,
     }
+}
+
+/// Whether the object that a delete named is not there: no object has its name, or one with another UID does.
+fn is_gone(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if matches!(status.code, 404 | 409) && !status.message.contains(DENIAL))
 }
 
 /// The API server's own words, where there are any.
@@ -271,7 +288,7 @@ impl Children {
         let params = DeleteParams::background()
             .preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None });
         match kind.within(&self.client, &key.namespace).delete(&key.name, &params).await {
-            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+            Err(error) if is_gone(&error) => Ok(()),
             result => result.map(drop),
         }
     }
@@ -280,6 +297,11 @@ impl Children {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn failure(code: u16, reason: &str, message: &str) -> kube::Error {
+        let status = json!({"status": "Failure", "code": code, "reason": reason, "message": message});
+        kube::Error::Api(serde_json::from_value(status).unwrap())
+    }
 
     #[test]
     fn an_error_that_no_retry_mends_is_a_refusal_whatever_its_code() {
@@ -291,13 +313,25 @@ mod tests {
             (409, "", "admission webhook \"a.example.com\" denied the request: frozen", true),
             (500, "", "etcdserver: leader changed", false),
             (500, "", "rpc error: code = Unavailable desc = error reading from server: EOF", false),
+            (500, "InternalError", "Internal error occurred: resource quota evaluation timed out", false),
+            (500, "InternalError", "failed to allocate a serviceIP: allocator not ready", false),
+            (500, "", "dial tcp 127.0.0.1:2379: connect: connection refused", false),
+            (500, "InternalError", "failed calling webhook \"a.example.com\": connection refused", true),
             (500, "ServerTimeout", "The create operation could not be completed at this time", false),
             (409, "Conflict", "the object has been modified", false),
             (429, "TooManyRequests", "Too many requests, please try again later.", false),
             (503, "ServiceUnavailable", "the server is currently unable to handle the request", false),
         ] {
-            let status = json!({"status": "Failure", "code": code, "reason": reason, "message": message});
-            assert_eq!(is_refusal(&kube::Error::Api(serde_json::from_value(status).unwrap())), lasts, "{message}");
+            assert_eq!(is_refusal(&failure(code, reason, message)), lasts, "{message}");
+        }
+    }
+
+    #[test]
+    fn a_delete_that_a_webhook_denies_is_not_done_whatever_its_code() {
+        assert!(is_gone(&failure(404, "NotFound", "services \"a\" not found")));
+        assert!(is_gone(&failure(409, "Conflict", "Precondition failed: UID in precondition")));
+        for code in [403, 404, 409] {
+            assert!(!is_gone(&failure(code, "", "admission webhook \"a.example.com\" denied the request: frozen")));
         }
     }
 }

@@ -135,7 +135,7 @@ async fn create(crd: &Value, shell: &Shell) -> kube::Result<()> {
     shell.metrics.writing(kinds::CRD, "create");
     let crd = Object::deserialize(crd).map_err(kube::Error::SerdeError)?;
     match kinds::CRD.everywhere(&shell.client).create(&PostParams::default(), &crd).await {
-        Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
         result => result.map(drop),
     }
 }
