@@ -4,6 +4,8 @@ use std::{env, process::Command};
 
 /// The first glibc whose loader reads packed relocations.
 const GLIBC: [u32; 2] = [2, 36];
+/// `layout.ld` needs this. `.cargo/config.toml` sets it, but any other source of flags replaces that.
+const MANGLING: &str = "symbol-mangling-version=v0";
 
 fn main() {
     println!("cargo::rerun-if-changed=layout.ld");
@@ -12,6 +14,9 @@ fn main() {
     let is_usual_linker = variable("RUSTC_LINKER").is_empty() && !variable("CARGO_ENCODED_RUSTFLAGS").contains("link");
     if variable("PROFILE") != "release" || variable("CARGO_CFG_TARGET_OS") != "linux" || !is_usual_linker {
         return;
+    }
+    if !variable("CARGO_ENCODED_RUSTFLAGS").contains(MANGLING) {
+        println!("cargo::warning=RUSTFLAGS lacks `-C {MANGLING}`, so a data plane will take more memory");
     }
     println!("cargo::rustc-link-arg-bins=-T{}/layout.ld", variable("CARGO_MANIFEST_DIR"));
     // The loader reads every relocation. Unpacked, they take 0.7 MiB.
