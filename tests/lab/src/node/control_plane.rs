@@ -1,6 +1,6 @@
 //! etcd, the API server, the controller manager and the scheduler, tuned for a small machine.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::daemon;
@@ -73,11 +73,11 @@ pub(crate) fn wait_for_api_server() -> Result<()> {
 }
 
 fn wait_for_readiness() -> Result<()> {
-    daemon::API_SERVER.wait_until("the API server to be ready", || {
-        if daemon::API_PROXY.is_running() { api::ensure_ready() } else { Ok(()) }
-    })?;
-    ensure!(daemon::API_PROXY.is_running(), "kubectl proxy has ended");
-    Ok(())
+    daemon::wait_while_running(
+        &[daemon::API_SERVER, daemon::API_PROXY],
+        "the API server to be ready",
+        api::ensure_ready,
+    )
 }
 
 /// The kind that the Network Plumbing Working Group's specification defines, in section 3.

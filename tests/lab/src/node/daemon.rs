@@ -60,10 +60,8 @@ impl Daemon {
     }
 
     /// Waits for `check` to pass, but not for a program that has ended.
-    pub fn wait_until<T>(self, what: &str, mut check: impl FnMut() -> Result<T>) -> Result<()> {
-        poll(what, || if self.is_running() { check().map(drop) } else { Ok(()) })?;
-        ensure!(self.is_running(), "{} has ended", self.0);
-        Ok(())
+    pub fn wait_until<T>(self, what: &str, check: impl FnMut() -> Result<T>) -> Result<()> {
+        wait_while_running(&[self], what, check)
     }
 
     pub fn is_running(self) -> bool {
@@ -81,6 +79,19 @@ impl Daemon {
     fn log(self) -> PathBuf {
         Path::new(LOGS).join(format!("{}.log", self.0))
     }
+}
+
+/// Waits for `check` to pass, but not once any of these programs has ended.
+pub(super) fn wait_while_running<T>(
+    daemons: &[Daemon],
+    what: &str,
+    mut check: impl FnMut() -> Result<T>,
+) -> Result<()> {
+    poll(what, || if daemons.iter().all(|daemon| daemon.is_running()) { check().map(drop) } else { Ok(()) })?;
+    for daemon in daemons {
+        ensure!(daemon.is_running(), "{} has ended", daemon.0);
+    }
+    Ok(())
 }
 
 /// The end of each program's log.
