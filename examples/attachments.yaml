@@ -1,19 +1,19 @@
-# The two usual ways to put a pod on a VLAN. Change `master` and `bridge` to links that your nodes have.
+# A Linux bridge with no IPAM, which a KubeVirt VM can use. Change `bridge` to one that your nodes have, and give it the
+# settings in docs/attachments.md. On OpenShift, a VM may use an attachment of another namespace only if that is `default`.
 apiVersion: k8s.cni.cncf.io/v1
 kind: NetworkAttachmentDefinition
 metadata:
   name: vlan100
-  namespace: clusters
+  namespace: default
 spec:
   config: |
-    {"cniVersion": "0.3.1", "type": "macvlan", "master": "vlan100", "mode": "bridge", "ipam": {"type": "static"}}
+    {"cniVersion": "0.3.1", "name": "vlan100", "type": "bridge", "bridge": "vlan100"}
 ---
-# A bridge with no IPAM, as VMs usually have. The controller derives an attachment of its own from it.
 apiVersion: k8s.cni.cncf.io/v1
 kind: NetworkAttachmentDefinition
 metadata:
   name: vlan200
-  namespace: clusters
+  namespace: default
 spec:
   config: |
-    {"cniVersion": "0.3.1", "type": "bridge", "bridge": "vlan200"}
+    {"cniVersion": "0.3.1", "name": "vlan200", "type": "bridge", "bridge": "vlan200"}

@@ -25,6 +25,7 @@ pub const INFRA: Kind = kind(tombolo_api::infra::API_VERSION, tombolo_api::infra
 
 pub const CONFIG_MAP: Kind = kind("v1", "ConfigMap", "configmaps");
 pub const DEPLOYMENT: Kind = kind("apps/v1", "Deployment", "deployments");
+pub const ENDPOINT_SLICE: Kind = kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
 pub const EVENT: Kind = kind("v1", "Event", "events");
 pub const NAMESPACE: Kind = kind("v1", "Namespace", "namespaces");
 pub const NETWORK_POLICY: Kind = kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
@@ -46,6 +47,8 @@ pub const VM_INSTANCE: Kind = optional("kubevirt.io/v1", "VirtualMachineInstance
 pub const HOSTED_CONTROL_PLANE: Kind =
     optional("hypershift.openshift.io/v1beta1", "HostedControlPlane", "hostedcontrolplanes");
 pub const OPENSHIFT_NETWORK: Kind = optional("config.openshift.io/v1", "Network", "networks");
+pub const NIC_POLICY: Kind =
+    optional("sriovnetwork.openshift.io/v1", "SriovNetworkNodePolicy", "sriovnetworknodepolicies");
 /// From Kubernetes 1.33.
 pub const SERVICE_CIDR: Kind = optional("networking.k8s.io/v1", "ServiceCIDR", "servicecidrs");
 

@@ -3,6 +3,7 @@
 #![allow(clippy::indexing_slicing, reason = "a missing key of a `serde_json::Value` reads as null")]
 
 mod cache;
+mod endpoints;
 pub mod kinds;
 mod networks;
 mod object;
@@ -10,7 +11,8 @@ mod service;
 mod watch;
 
 pub use cache::{Cache, Digest};
-pub use networks::{AttachmentEntry, Counted, Networks, Tenant};
+pub use endpoints::EndpointPorts;
+pub use networks::{AttachmentEntry, Counted, Networks, NicPolicy, Tenant};
 pub use object::Object;
 pub use service::{Service, ServicePort};
 pub use watch::Watch;

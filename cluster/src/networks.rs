@@ -25,6 +25,24 @@ impl Digest for AttachmentEntry {
     }
 }
 
+/// What a SriovNetworkNodePolicy does with the functions that it offers.
+#[derive(PartialEq)]
+pub struct NicPolicy {
+    pub resource: String,
+    is_vfio: bool,
+}
+
+impl Digest for NicPolicy {
+    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
+        let spec = &object["spec"];
+        Some(Self { resource: spec["resourceName"].as_str()?.to_owned(), is_vfio: spec["deviceType"] == "vfio-pci" })
+    }
+
+    fn groups(&self, _: &ObjectKey) -> Vec<String> {
+        vec![self.resource.clone()]
+    }
+}
+
 /// What an Infra uses of its network, or would.
 #[derive(PartialEq)]
 pub struct Tenant {
@@ -90,6 +108,7 @@ impl Digest for Tenant {
 pub struct Networks {
     pub attachments: Cache<AttachmentEntry>,
     pub infras: Cache<Tenant>,
+    pub nic_policies: Cache<NicPolicy>,
 }
 
 impl Networks {
@@ -122,6 +141,11 @@ impl Networks {
 impl Surroundings for Networks {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
         self.attachments.get(key).map(|entry| entry.0.clone())
+    }
+
+    fn is_vfio(&self, resource: &str) -> bool {
+        let policies = self.nic_policies.group(resource);
+        !policies.is_empty() && policies.iter().all(|(_, policy)| policy.is_vfio)
     }
 
     /// An Infra that is being deleted is left out: the controller's claim makes its successor wait.

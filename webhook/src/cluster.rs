@@ -38,7 +38,11 @@ impl Cluster {
     pub fn watch(options: ClusterOptions) -> Self {
         let watch = |kind| Watch::new(&options.client, kind);
         Self {
-            networks: Networks { attachments: watch(kinds::ATTACHMENT).start(), infras: watch(kinds::INFRA).start() },
+            networks: Networks {
+                attachments: watch(kinds::ATTACHMENT).start(),
+                infras: watch(kinds::INFRA).start(),
+                nic_policies: watch(kinds::NIC_POLICY).start(),
+            },
             namespaces: watch(kinds::NAMESPACE).metadata_only().start(),
             services: watch(kinds::SERVICE).start(),
             ranges: OwnRanges::watch(&options.client, options.ranges),
@@ -52,6 +56,7 @@ impl Cluster {
         let caches = [
             ("Infras", self.networks.infras.is_synced()),
             ("attachments", self.networks.attachments.is_synced()),
+            ("SR-IOV policies", self.networks.nic_policies.is_synced()),
             ("namespaces", self.namespaces.is_synced()),
             ("Services", self.services.is_synced()),
             ("address ranges", self.ranges.is_synced()),
@@ -101,6 +106,10 @@ pub struct View<'a> {
 impl Surroundings for View<'_> {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
         self.fresh.clone().filter(|fresh| fresh.key == *key).or_else(|| self.cluster.networks.attachment(key))
+    }
+
+    fn is_vfio(&self, resource: &str) -> bool {
+        self.cluster.networks.is_vfio(resource)
     }
 
     fn neighbours(&self, network: &NetworkId) -> Vec<Neighbour> {

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 use tombolo_api::{
     field::{ErrorKind, FieldError, Findings},
-    hosted::{HostedCluster, Wish, annotations},
+    hosted::{HostedCluster, Wish, annotations, warn_of_spec},
     infra::{AttachmentsOf, Authorship, Candidate, admit, paths},
     value::{ObjectKey, parse_object_name},
 };
@@ -25,6 +25,7 @@ pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Res
     let requester = Requester::new(cluster, &request.user_info);
     let mut found = Findings::default();
     new.faults.iter().for_each(|fault| found.warn(&fault.path, fault.message()));
+    warn_of_spec(object, &mut found);
 
     let was_provisioned = old.as_ref().is_some_and(|old| matches!(old.wish, Wish::Provision(_)));
     let own = matches!(new.wish, Wish::Provision(_))

@@ -58,6 +58,8 @@ async fn check_in_cluster(
             let other = if may_see { format!("Infra {neighbour}") } else { "another Infra".to_owned() };
             admission.findings.errors.push(collision.error(&other));
         }
+    } else {
+        admission.findings.errors.retain(|error| error.path != paths::ATTACHMENT);
     }
     admission.findings.errors.extend(refused);
     Ok(())

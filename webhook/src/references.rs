@@ -1,7 +1,6 @@
 //! Warnings about the objects that an Infra refers to. A missing one is no error, since GitOps applies in any order.
 
 use tombolo_api::{
-    attachment::CniConfig,
     field::Findings,
     infra::{FALLBACK_NAMESPACE, InternalProxy, Plan, Surroundings, paths},
     value::Target,
@@ -26,9 +25,6 @@ fn attachment(plan: &Plan, home: &str, view: &View<'_>, found: &mut Findings) {
         return found
             .warn(&paths::ATTACHMENT, format!("attachment {key} does not exist yet{or_else}; the Infra waits for it"));
     };
-    if let CniConfig::Unreadable(why) = attachment.config() {
-        found.warn(&paths::ATTACHMENT, format!("the spec.config of attachment {key} is unusable: {why}"));
-    }
     if let Some(ipam) = attachment.ipam().filter(|ipam| *ipam != "static" && plan.dhcp.is_some()) {
         let detail =
             format!("{key} has {ipam:?} IPAM, so VMs on it get their address from that and not from this Infra");

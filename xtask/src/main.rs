@@ -3,6 +3,7 @@
 mod cargo;
 mod demo;
 mod dist;
+mod lab;
 mod reference;
 mod soak;
 mod steps;
@@ -16,13 +17,13 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
-use tombolo_lab::host::{self, Tools};
+use tombolo_lab::host::{self, Form, Tools};
 use tombolo_lab::{image, layout};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
-    /// Boot the lab, install the chart, and show a VM on an isolated VLAN reaching its control plane
+    /// Boot the lab, install the chart, and show a worker on an isolated VLAN joining its hosted cluster
     Demo {
         /// End in a shell in the lab
         #[arg(long)]
@@ -35,14 +36,13 @@ enum Task {
     Story { shell: Option<String> },
     /// Check formatting and lints, run the unit tests, then run the end-to-end tests in the lab
     Test(test::Options),
-    /// Run a command in a fresh one-node cluster that has the image loaded and nothing installed
-    Lab {
-        #[command(flatten)]
-        product: Product,
-        /// The command to run [default: a shell]
-        #[arg(last = true)]
-        command: Vec<String>,
-    },
+    /// Run a command in a fresh cluster that has the image loaded: by default one node, with nothing installed
+    Lab(lab::Options),
+    /// The part of `lab` that runs inside it
+    #[command(hide = true)]
+    Scene(lab::Scene),
+    /// Inside a lab with --second-node: lose that node, or bring it back
+    Node { action: lab::NodeAction },
     /// Write the API reference, docs/api, from the CRDs, and the chart's table of values
     Reference,
     /// Measure speed and memory beside Kea, dnsmasq, Unbound, HAProxy and nginx
@@ -108,14 +108,13 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo { keep, product } => {
             let story = ["xtask".to_owned(), "story".to_owned()].into_iter().chain(keep.then(shell));
-            become_lab(&launcher, &Tools::ensure()?, &product, story.collect())
+            become_lab(Form::PLAIN, &launcher, &Tools::ensure()?, &product, story.collect())
         }
         Task::Story { shell } => demo::tell(shell),
         Task::Test(options) => test::run(&launcher, &options),
-        Task::Lab { product, command } => {
-            let command = if command.is_empty() { vec![shell()] } else { command };
-            become_lab(&launcher, &Tools::ensure()?.with_prometheus()?.with_openstack()?.with_sip()?, &product, command)
-        }
+        Task::Lab(options) => options.run(&launcher),
+        Task::Scene(scene) => scene.run(),
+        Task::Node { action } => action.run(),
         Task::Reference => reference::write(),
         Task::Bench { args } => {
             Err(cargo::bench()?.env("XTASK", launcher).args(args).exec()).context("starting the benchmarks")
@@ -135,8 +134,8 @@ fn run(task: Task) -> Result<()> {
 }
 
 /// Replaces this process, so that signals reach the lab and its exit code reaches the caller.
-fn become_lab(launcher: &Path, tools: &Tools, product: &Product, command: Vec<String>) -> Result<()> {
-    Err(host::launch(launcher, tools, &product.build()?, command)?.exec()).context("starting the lab")
+fn become_lab(form: Form, launcher: &Path, tools: &Tools, product: &Product, command: Vec<String>) -> Result<()> {
+    Err(host::launch_as(form, launcher, tools, &product.build()?, command)?.exec()).context("starting the lab")
 }
 
 fn shell() -> String {

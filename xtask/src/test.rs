@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use clap::Args;
 use tombolo_lab::chart_path;
-use tombolo_lab::host::{self, Tools};
+use tombolo_lab::host::{self, Form, Profile, Tools};
 
 use crate::cargo::{self, cargo};
 use crate::steps::{side_by_side, step};
@@ -32,11 +32,37 @@ const DISTURBING: &[&str] = &[
 /// The options that bring large images.
 const OPTIONS: &[&str] = &["placement_", "sip_"];
 
+/// A lab, and the modules whose tests run in it.
+struct Group {
+    name: &'static str,
+    modules: &'static [&'static str],
+    form: Form,
+}
+
+const OPENSHIFT: Form = Form::Whole(Profile { second_node: false, openshift: true });
+const TWO_NODES: Form = Form::Whole(Profile { second_node: true, openshift: false });
+
+/// The longest first. The one with no modules takes the rest.
+const GROUPS: [Group; 6] = [
+    Group { name: "disturbing", modules: DISTURBING, form: Form::PLAIN },
+    Group { name: "shared", modules: &[], form: Form::PLAIN },
+    Group { name: "options", modules: OPTIONS, form: Form::PLAIN },
+    Group { name: "workers", modules: &["join_"], form: Form::PLAIN },
+    Group { name: "openshift", modules: &["openshift_"], form: OPENSHIFT },
+    Group { name: "two nodes", modules: &["two_nodes_"], form: TWO_NODES },
+];
+
+/// The tests in a module of this name run only with `--slow`, or when a filter picks them.
+const SLOW: &str = "::slow::";
+
 #[derive(Args)]
 pub struct Options {
     /// Run only the end-to-end tests
     #[arg(long)]
     lab_only: bool,
+    /// Run the slow end-to-end tests too
+    #[arg(long)]
+    slow: bool,
     #[command(flatten)]
     product: Product,
     /// How many end-to-end tests run at once in a lab
@@ -51,7 +77,7 @@ pub struct Options {
 }
 
 pub fn run(launcher: &Path, options: &Options) -> Result<()> {
-    let tools = Tools::ensure()?.with_prometheus()?.with_openstack()?.with_sip()?;
+    let tools = Tools::ensure()?.with_prometheus()?.with_openstack()?.with_sip()?.with_ovn()?;
     if !options.lab_only {
         let mut lint = Command::new(tools.path("helm")?);
         lint.args(["lint", "--strict", &chart_path()]);
@@ -64,26 +90,21 @@ pub fn run(launcher: &Path, options: &Options) -> Result<()> {
     let binary = options.product.build()?;
     let artifacts = cargo::build("--workspace --test e2e --test lifecycle --test readme")?;
     let e2e = artifacts.executable("e2e", true)?;
-    let chosen = list(&e2e, options)?;
-    let lab = |tests: &[&String]| {
-        let mut command = vec![e2e.to_string_lossy().into_owned(), format!("--test-threads={}", options.jobs)];
-        command.extend(["--include-ignored", "--exact"].map(str::to_owned));
-        command.extend(options.harness.iter().chain(tests.iter().copied()).cloned());
-        host::launch(launcher, &tools, &binary, command)
-    };
-    if !options.filters.is_empty() {
-        return step("end-to-end tests", lab(&Vec::from_iter(&chosen))?);
-    }
-
-    let is_in = |modules: &[&str], test: &str| modules.iter().any(|module| test.starts_with(module));
-    let (disturbing, others): (Vec<_>, Vec<_>) = chosen.iter().partition(|test| is_in(DISTURBING, test));
-    let (optional, others): (Vec<_>, Vec<_>) = others.into_iter().partition(|test| is_in(OPTIONS, test));
+    let is_skipped = |test: &String| test.contains(SLOW) && !options.slow && options.filters.is_empty();
+    let (skipped, chosen): (Vec<_>, Vec<_>) = list(&e2e, options)?.into_iter().partition(is_skipped);
     let mut steps = Vec::new();
-    for (name, tests) in [("disturbing", disturbing), ("shared", others), ("options", optional)] {
+    for group in &GROUPS {
+        let mut tests = chosen.iter().filter(|test| group_of(test, options) == group.name).cloned().peekable();
         // With no name, the harness would run them all.
-        if !tests.is_empty() {
-            steps.push((name, lab(&tests)?));
+        if tests.peek().is_some() {
+            let mut command = vec![e2e.to_string_lossy().into_owned(), format!("--test-threads={}", options.jobs)];
+            command.extend(["--include-ignored", "--exact"].map(str::to_owned));
+            command.extend(options.harness.iter().cloned().chain(tests));
+            steps.push((group.name, host::launch_as(group.form, launcher, &tools, &binary, command)?));
         }
+    }
+    if !options.filters.is_empty() {
+        return side_by_side(1, steps);
     }
     steps.push(("soak", soak::Options::short(&binary).command(launcher)?));
     // The figures of a debug build mean nothing. This shows that the peers still start and the answers are right.
@@ -98,7 +119,18 @@ pub fn run(launcher: &Path, options: &Options) -> Result<()> {
         tests.args(["--include-ignored", "--test-threads=2"]);
         step(name, tests)?;
     }
+    skipped.iter().for_each(|test| println!("test {test} ... skipped; --slow runs it"));
+    if !skipped.is_empty() {
+        println!("slow: 0 passed, 0 failed, {} skipped", skipped.len());
+    }
     Ok(())
+}
+
+/// With filters, the tests that need no special cluster share one lab.
+fn group_of(test: &str, options: &Options) -> &'static str {
+    let apart = GROUPS.iter().filter(|group| options.filters.is_empty() || group.form != Form::PLAIN);
+    let mut own = apart.filter(|group| group.modules.iter().any(|module| test.starts_with(module)));
+    own.next().map_or("shared", |group| group.name)
 }
 
 /// The names of the end-to-end tests to run.

@@ -3,12 +3,13 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 use tombolo_lab::layout::STATE;
-use tombolo_lab::{Background, Cmd, Output, Signal, poll};
+use tombolo_lab::{Background, Cmd, Output, Signal, poll, poll_within};
 
 const RUN_A_POD: &str = "kubectl run a --image=lab-toolbox:1 && kubectl wait pod/a --for=condition=Ready --timeout=2m";
 
@@ -30,7 +31,7 @@ impl Watched {
         let temp = TempDir::new()?;
         let command = Cmd::new(env!("CARGO_BIN_EXE_xtask")).args([task, "--binary", binary]).args(rest);
         let mut xtask = command.env("TMPDIR", temp.path()).spawn()?;
-        poll(sign, || {
+        poll_within(Duration::from_secs(300), sign, || {
             ensure!(!xtask.is_running() || xtask.printed().contains(sign), "{}", xtask.printed());
             Ok(())
         })?;
@@ -84,8 +85,11 @@ impl Footprint {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn the_demo_tells_its_whole_story_and_leaves_nothing() -> Result<()> {
     let binary = env::var("LAB_BINARY").context("LAB_BINARY must name a tombolo binary")?;
-    let output = Watched::start("demo", &binary, &[], "Set the scene")?.end(None)?;
+    let output = Watched::start("demo", &binary, &[], "The VM joins its cluster")?.end(None)?;
     assert!(output.success() && output.stdout.contains("The same search now finds nothing."), "{output}");
+    let ending: Vec<_> =
+        output.stdout.lines().rev().take(3).map(|line| Vec::from_iter(line.split_whitespace())).collect();
+    assert_eq!((&ending[2][..], &ending[0][..2]), (&["$", "kubectl", "get", "nodes"][..], &["worker", "Ready"][..]));
     Ok(())
 }
 

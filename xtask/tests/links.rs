@@ -30,7 +30,7 @@ fn anchors(page: &Path) -> Vec<String> {
 fn no_link_is_broken_and_no_page_is_lost() {
     let manual = pages(&repository("docs"));
     let (mut broken, mut linked) = (Vec::new(), BTreeSet::new());
-    for page in manual.iter().chain(&["README.md", "CONTRIBUTING.md"].map(repository)) {
+    for page in manual.iter().chain(&["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(repository)) {
         let text = prose(page);
         let targets = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
         for target in targets.filter(|target| !target.contains("://")) {

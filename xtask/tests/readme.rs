@@ -75,7 +75,7 @@ fn try_example(path: &Path) -> Result<()> {
     } else if has("Infra") {
         serve(&manifest)
     } else if has("NetworkAttachmentDefinition") {
-        kubectl(["apply", "--filename=-"]).stdin(&manifest).run().map(drop)
+        kubectl(["apply", "--dry-run=server", "--filename=-"]).stdin(&manifest).run().map(drop)
     } else {
         // Its kind is not in this cluster.
         let name = path.strip_prefix(repository(""))?;

@@ -129,6 +129,26 @@ pub struct ProxyConfig {
     pub server: Ipv4Addr,
     /// At most one for each port.
     pub listeners: Vec<Listener>,
+    /// At most one for each cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ingress_checks: Vec<IngressCheck>,
+}
+
+/// Where on the VLAN a cluster's router should take connections.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IngressCheck {
+    pub cluster: ObjectKey,
+    /// With none, any of the cluster's running machines will do.
+    pub address: Option<Ipv4Addr>,
+    pub port: u16,
+}
+
+impl IngressCheck {
+    /// As a report names it.
+    pub fn label(&self) -> String {
+        let place = self.address.map_or_else(|| "vms".to_owned(), |address| address.to_string());
+        format!("{}@{place}:{}", self.cluster, self.port)
+    }
 }
 
 /// One TCP port. On each side, a listener with no named route relays at once and reads nothing first, so it also

@@ -31,6 +31,9 @@ pub struct Outages {
     pub upstreams: Vec<SocketAddr>,
     /// The backends that take no connection, as `host:port`, each with what it does instead: "refuses connections".
     pub backends: BTreeMap<String, String>,
+    /// Whether a router answers each [`super::IngressCheck`], by its label. One that is not known yet is left out.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub routers: BTreeMap<String, bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Map, Value, json};
 
-use super::{PROVISIONED_LABEL, control_plane_namespace};
+use super::{PROVISIONED_LABEL, RouterPorts, control_plane_namespace};
 use crate::{
     field::{FieldError, FieldPath, Findings},
     infra::{API_VERSION, GROUP, KIND, OVERRIDE_ANNOTATION, paths},
@@ -17,9 +17,10 @@ pub const INFRA: &str = "infra";
 const GATEWAY: &str = "gateway";
 const ATTACHMENT: &str = "network-attachment";
 const DNS_SERVERS: &str = "dns-servers";
-const APPS_ADDRESS: &str = "apps-address";
+pub(super) const APPS_ADDRESS: &str = "apps-address";
+pub(super) const APPS_PORTS: &str = "apps-ports";
 const ALLOW_DISRUPTION: &str = "allow-disruption";
-const KNOWN: [&str; 7] = [CIDR, GATEWAY, ATTACHMENT, DNS_SERVERS, INFRA, APPS_ADDRESS, ALLOW_DISRUPTION];
+const KNOWN: [&str; 8] = [CIDR, GATEWAY, ATTACHMENT, DNS_SERVERS, INFRA, APPS_ADDRESS, APPS_PORTS, ALLOW_DISRUPTION];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wish {
@@ -68,19 +69,24 @@ pub fn named_infra(annotations: &Value, home: &str) -> Option<ObjectKey> {
     parse_infra(ours(annotations).get(INFRA)?.as_str()?, home).ok()
 }
 
-pub(super) fn read(
-    cluster: &ObjectKey,
-    annotations: &Value,
-    domain: Option<&DnsName>,
-) -> Option<(Wish, Option<Ipv4Addr>, Vec<FieldError>)> {
+pub(super) struct Read {
+    pub wish: Wish,
+    pub apps_address: Option<Ipv4Addr>,
+    pub apps_ports: Option<RouterPorts>,
+    pub faults: Vec<FieldError>,
+}
+
+/// `dns` is the cluster's `spec.dns`, and `domain` what that comes to.
+pub(super) fn read(cluster: &ObjectKey, annotations: &Value, dns: &Value, domain: Option<&DnsName>) -> Option<Read> {
     let ours = Some(ours(annotations)).filter(|ours| !ours.is_empty())?;
     let text = |name: &str| ours.get(name).and_then(Value::as_str);
     let mut found = Findings::default();
     for name in ours.keys().filter(|name| !KNOWN.contains(&name.as_str())) {
         found.errors.push(FieldError { path: path(name), ..unknown_field(&FieldPath::ROOT, name, KNOWN.into_iter()) });
     }
-    let apps = text(APPS_ADDRESS).filter(|text| !text.is_empty());
-    let apps = apps.and_then(|text| found.parse(&path(APPS_ADDRESS), text, parse_ipv4));
+    let given = |name| text(name).filter(|text| !text.is_empty());
+    let apps_address = given(APPS_ADDRESS).and_then(|text| found.parse(&path(APPS_ADDRESS), text, parse_ipv4));
+    let apps_ports = given(APPS_PORTS).and_then(|text| found.parse(&path(APPS_PORTS), text, RouterPorts::parse));
 
     let wish = if [CIDR, GATEWAY, ATTACHMENT].into_iter().any(|name| text(name).is_some()) {
         if let Some(infra) = text(INFRA) {
@@ -90,7 +96,10 @@ pub(super) fn read(
                 "ignored, since other annotations ask for an Infra of the cluster's own",
             );
         }
-        Wish::Provision(manifest(cluster, domain, text))
+        let (name, base) = domain.and_then(|domain| domain.as_str().split_once('.')).unzip();
+        // With passthrough HyperShift fills in the base domain later, and a change of name then would be unsafe.
+        let prefix = dns["baseDomainPrefix"].as_str().and_then(|it| it.split('.').next()).filter(|it| !it.is_empty());
+        Wish::Provision(manifest(cluster, name.or(prefix), base, text))
     } else if let Some(infra) = text(INFRA) {
         found
             .parse(&path(INFRA), infra, |text| parse_infra(text, &cluster.namespace))
@@ -99,7 +108,7 @@ pub(super) fn read(
         found.required(&path(INFRA), format!("name an Infra, or set {CIDR}, {GATEWAY} and {ATTACHMENT} to get one"));
         Wish::Unclear
     };
-    Some((wish, apps, found.errors))
+    Some(Read { wish, apps_address, apps_ports, faults: found.errors })
 }
 
 fn parse_infra(text: &str, home: &str) -> Result<ObjectKey, Malformed> {
@@ -107,10 +116,14 @@ fn parse_infra(text: &str, home: &str) -> Result<ObjectKey, Malformed> {
     Ok(ObjectKey::new(parse_label(namespace)?, parse_object_name(name)?))
 }
 
-fn manifest<'a>(cluster: &ObjectKey, domain: Option<&DnsName>, text: impl Fn(&str) -> Option<&'a str>) -> Value {
+fn manifest<'a>(
+    cluster: &ObjectKey,
+    name: Option<&str>,
+    base: Option<&str>,
+    text: impl Fn(&str) -> Option<&'a str>,
+) -> Value {
     let required = |name| text(name).unwrap_or_default();
     let upstreams = text(DNS_SERVERS).map(|list| list.split(',').map(str::trim).collect::<Vec<_>>());
-    let (name, base) = domain.and_then(|domain| domain.as_str().split_once('.')).unzip();
     let mut manifest = json!({"apiVersion": API_VERSION, "kind": KIND});
     // Merging drops the nulls.
     let content = json!({

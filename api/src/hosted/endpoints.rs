@@ -54,7 +54,9 @@ pub enum Published {
     Routed {
         guess: Option<Endpoint>,
     },
-    /// Under no name that DNS could redirect, or at a port that is not stated. The text says which.
+    /// Under this name, on the node port that its Service is given.
+    OnNodePort(DnsName),
+    /// Under no name that DNS could redirect. The text says how instead.
     Unnamed(String),
     /// HyperShift has not said yet.
     Pending,
@@ -68,10 +70,8 @@ impl Published {
         match (host.parse(), port) {
             _ if host.is_empty() => Self::Pending,
             (Ok(name), Some(port)) if !looks_like_address(host) => Self::Named(Endpoint { host: name, port }),
-            (Ok(_), None) if !looks_like_address(host) => {
-                Self::Unnamed("at a port that its strategy does not state".to_owned())
-            }
-            _ => Self::Unnamed(format!("as the bare address {host}")),
+            (Ok(name), None) if !looks_like_address(host) => Self::OnNodePort(name),
+            _ => Self::Unnamed(format!("as the bare address {host}, which DNS cannot redirect")),
         }
     }
 
@@ -88,26 +88,33 @@ impl Published {
 
 pub(super) fn read(cluster: &Value) -> [(Role, Published); 4] {
     let status = &cluster["status"];
-    let api = &status["controlPlaneEndpoint"];
+    let (endpoint, stated) = (&status["controlPlaneEndpoint"], strategy(cluster, "APIServer"));
+    let api = match Published::at(endpoint["host"].as_str().unwrap_or_default(), endpoint["port"].as_u64()) {
+        Published::Pending
+            if stated["type"] == "Route" && stated["route"]["hostname"].as_str().is_none_or(str::is_empty) =>
+        {
+            Published::Unnamed("by a Route with no hostname, so the cluster never starts".to_owned())
+        }
+        published => published,
+    };
     let ignition = Published::parse(&status["ignitionEndpoint"]);
     // With another kind of authentication there is no OAuth server.
     let authentication = cluster["spec"]["configuration"]["authentication"]["type"].as_str().unwrap_or_default();
     let has_oauth = matches!(authentication, "" | "IntegratedOAuth");
     let oauth = if has_oauth { Published::parse(&status["oauthCallbackURLTemplate"]) } else { Published::Absent };
     let konnectivity = konnectivity(cluster, &ignition);
-    [
-        (Role::Api, Published::at(api["host"].as_str().unwrap_or_default(), api["port"].as_u64())),
-        (Role::OAuth, oauth),
-        (Role::Ignition, ignition),
-        (Role::Konnectivity, konnectivity),
-    ]
+    [(Role::Api, api), (Role::OAuth, oauth), (Role::Ignition, ignition), (Role::Konnectivity, konnectivity)]
+}
+
+/// Null if the cluster does not list the service.
+pub(super) fn strategy<'a>(cluster: &'a Value, service: &str) -> &'a Value {
+    let mut services = cluster["spec"]["services"].as_array().into_iter().flatten();
+    services.find(|listed| listed["service"] == service).map_or(&Value::Null, |it| &it["servicePublishingStrategy"])
 }
 
 /// The status has no field for it.
 fn konnectivity(cluster: &Value, ignition: &Published) -> Published {
-    let mut services = cluster["spec"]["services"].as_array().into_iter().flatten();
-    let Some(service) = services.find(|service| service["service"] == "Konnectivity") else { return Published::Absent };
-    let strategy = &service["servicePublishingStrategy"];
+    let strategy = strategy(cluster, "Konnectivity");
     let text = |block: &str, field: &str| strategy[block][field].as_str().filter(|text| !text.is_empty());
     match (strategy["type"].as_str(), text("route", "hostname"), text("loadBalancer", "hostname")) {
         (Some("Route"), Some(host), _) => Published::at(host, Some(HTTPS_PORT.into())),
@@ -118,7 +125,9 @@ fn konnectivity(cluster: &Value, ignition: &Published) -> Published {
             Published::Routed { guess: host.map(|host| Endpoint { host, port: HTTPS_PORT }) }
         }
         (Some("LoadBalancer"), _, Some(host)) => Published::at(host, Some(KONNECTIVITY.1.into())),
-        (Some("LoadBalancer"), _, None) => Published::Unnamed("by a load balancer with no hostname".to_owned()),
+        (Some("LoadBalancer"), _, None) => {
+            Published::Unnamed("by a load balancer with no hostname, which DNS cannot redirect".to_owned())
+        }
         (Some("NodePort"), ..) => {
             Published::at(text("nodePort", "address").unwrap_or_default(), strategy["nodePort"]["port"].as_u64())
         }

@@ -1,10 +1,12 @@
 //! Adds the names and routes of the clusters that an Infra serves to its plan.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
-use super::{Endpoint, HostedCluster, Published, Role};
+use ipnet::Ipv4Net;
+
+use super::{Endpoint, HostedCluster, PortSource, Published, Role, RouterPorts};
 use crate::{
-    dataplane::Selector,
+    dataplane::{IngressCheck, Selector},
     infra::{
         DnsPlan, Plan, ProxyPlan, RoutePlan,
         control_plane::{API_PORT, HTTP_PORT, HTTPS_PORT, in_cluster_names},
@@ -22,6 +24,16 @@ pub struct Joined {
     pub services: Vec<(ObjectKey, u16)>,
     /// Each with its cause and remedy, the worst first.
     pub obstacles: Vec<(Obstacle, String)>,
+    /// `None` if it has no ingress, or if the VLAN's gateway leads there and not the data plane.
+    pub ingress: Option<IngressRoute>,
+}
+
+/// Where `*.apps` leads. Only the data plane can tell whether a router is there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IngressRoute {
+    pub check: IngressCheck,
+    /// What it means if none is.
+    pub if_silent: (Obstacle, String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,13 +42,15 @@ pub enum Obstacle {
     AddressPublished,
     NameConflict,
     WaitingForNames,
+    IngressPortUnknown,
+    IngressUnreachable,
 }
 
 /// What the spec says comes first, then `clusters` in order. Without `has_own_control_plane`, the spec's
 /// `controlPlaneNamespace` is taken for a default that nobody uses, and gives way to the clusters.
 pub fn join(plan: &Plan, clusters: &[HostedCluster], has_own_control_plane: bool) -> (Plan, Vec<Joined>) {
     let mut plan = plan.clone();
-    let Plan { dns: Some(dns), proxy: Some(proxy), .. } = &mut plan else {
+    let Plan { subnet, dns: Some(dns), proxy: Some(proxy), .. } = &mut plan else {
         let obstacle = (
             Obstacle::ComponentDisabled,
             "serving a cluster takes the dns and the proxy component; enable both".to_owned(),
@@ -53,11 +67,13 @@ pub fn join(plan: &Plan, clusters: &[HostedCluster], has_own_control_plane: bool
         proxy.names.clear();
         proxy.routes.retain(|route| !route.control_plane);
     }
+    let is_users_rest = |route: &&RoutePlan| !route.control_plane && route.selector == Selector::Rest;
+    let users_ports = &proxy.routes.iter().filter(is_users_rest).map(|route| route.port).collect();
     let join = |cluster| {
         let is_default = is_own(cluster) || (is_vacant && clusters.len() == 1);
-        let mut joiner = Joiner { dns, proxy, cluster, is_default, joined: Joined::default() };
+        let mut joiner = Joiner { dns, proxy, users_ports, cluster, is_default, joined: Joined::default() };
         cluster.endpoints.iter().for_each(|(role, published)| joiner.service(*role, published));
-        joiner.apps();
+        joiner.ingress(*subnet);
         joiner.joined.obstacles.sort();
         joiner.joined
     };
@@ -68,6 +84,8 @@ pub fn join(plan: &Plan, clusters: &[HostedCluster], has_own_control_plane: bool
 struct Joiner<'a> {
     dns: &'a mut DnsPlan,
     proxy: &'a mut ProxyPlan,
+    /// The ports on which the spec has a route for every name that is left.
+    users_ports: &'a BTreeSet<u16>,
     cluster: &'a HostedCluster,
     /// Whether a source that is no known VM belongs to this cluster.
     is_default: bool,
@@ -79,16 +97,16 @@ impl Joiner<'_> {
         let endpoint = match published {
             Published::Named(endpoint) | Published::Routed { guess: Some(endpoint) } => endpoint,
             Published::Absent => return,
-            Published::Pending | Published::Routed { guess: None } => {
+            Published::Pending | Published::OnNodePort(_) | Published::Routed { guess: None } => {
                 return self
                     .joined
                     .obstacles
                     .push((Obstacle::WaitingForNames, format!("HyperShift has not yet published {role}")));
             }
             Published::Unnamed(how) => {
-                let remedy = "spec.services cannot be changed, so create the cluster again with a Route, or with a \
-                              hostname in that service's publishing strategy";
-                let message = format!("{role} is published {how}, which DNS cannot redirect; {remedy}");
+                let remedy = "spec.services cannot be changed, so create the cluster again with a name in that \
+                              service's loadBalancer.hostname, route.hostname or nodePort.address";
+                let message = format!("{role} is published {how}; {remedy}");
                 return self.joined.obstacles.push((Obstacle::AddressPublished, message));
             }
         };
@@ -98,38 +116,81 @@ impl Joiner<'_> {
         self.joined.services.push((service, port));
         self.redirect(&NamePattern::Exact(endpoint.host.clone()), &[(endpoint.port, target.clone())]);
         if role == Role::Api {
-            self.nameless(endpoint, &target);
+            if let Some(alias) = self.cluster.api_alias.clone().filter(|alias| *alias != endpoint.host) {
+                self.redirect(&NamePattern::Exact(alias), &[(endpoint.port, target.clone())]);
+            }
+            self.by_source(endpoint, &target);
         }
     }
 
-    /// Pods in the guest reach their API through a node-local HAProxy, with no SNI or with one that all clusters share.
-    fn nameless(&mut self, api: &Endpoint, target: &Target) {
-        let sources = [Some(Some(self.cluster.key.clone())), self.is_default.then_some(None)];
-        for cluster in sources.into_iter().flatten() {
-            for port in BTreeSet::from([api.port, HTTPS_PORT, API_PORT]) {
-                for selector in [Selector::NoName, Selector::Names(in_cluster_names().collect())] {
-                    let is_taken = cluster.is_none() && self.taker(port, &selector).is_some();
-                    self.proxy
-                        .routes
-                        .extend((!is_taken).then(|| route(port, selector, target.clone(), cluster.clone())));
+    /// Pods in the guest reach their API through a node-local HAProxy, under any server name or none. The control
+    /// plane's own router, too, sends every name that it does not know to the API.
+    fn by_source(&mut self, api: &Endpoint, target: &Target) {
+        for port in BTreeSet::from([api.port, HTTPS_PORT, API_PORT]) {
+            let selectors = [Selector::NoName, Selector::Names(in_cluster_names().collect()), Selector::Rest];
+            // A node port tells the cluster by itself, which serves hosts that are no known VMs.
+            let is_for_all = self.is_default || ![HTTPS_PORT, API_PORT].contains(&port);
+            for selector in
+                selectors.into_iter().filter(|it| *it != Selector::Rest || !self.users_ports.contains(&port))
+            {
+                let members = Some(self.cluster.key.clone());
+                self.proxy.routes.push(route(port, selector.clone(), target.clone(), members));
+                if is_for_all && self.taker(port, &selector).is_none() {
+                    self.proxy.routes.push(route(port, selector, target.clone(), None));
                 }
             }
         }
     }
 
-    fn apps(&mut self) {
-        let Some(name) = self.cluster.domain.as_ref().and_then(|domain| domain.prefixed("apps").ok()) else { return };
-        let name = NamePattern::Below(name);
-        let stated = self.dns.records.iter().find(|(record, _)| *record == name).map(|(_, address)| *address);
-        match self.cluster.apps_address.or(stated).filter(|address| *address != self.proxy.server) {
-            Some(address) if stated.is_some_and(|stated| stated != address) => self.conflict(&name),
-            Some(_) if self.dns.redirected.contains(&name) => self.conflict(&name),
-            Some(address) => self.dns.records.extend(stated.is_none().then_some((name, address))),
-            None => {
-                let workers = |port| (port, Target::Workers { cluster: self.cluster.key.clone(), port });
-                self.redirect(&name, &[workers(HTTP_PORT), workers(HTTPS_PORT)]);
+    fn ingress(&mut self, subnet: Ipv4Net) {
+        let (cluster, ingress) = (&self.cluster.key, &self.cluster.ingress);
+        let ports = ingress.ports.unwrap_or(RouterPorts::HOST_NETWORK);
+        for name in ingress.domains.iter().cloned().map(NamePattern::Below) {
+            let stated = self.dns.records.iter().find(|(record, _)| *record == name).map(|(_, address)| *address);
+            let address = ingress.address.or(stated).filter(|address| *address != self.proxy.server);
+            match address {
+                Some(address) if stated.is_some_and(|stated| stated != address) => self.conflict(&name),
+                Some(_) if self.dns.redirected.contains(&name) => self.conflict(&name),
+                Some(address) => self.dns.records.extend(stated.is_none().then_some((name.clone(), address))),
+                None => {
+                    let workers = |outer, port| (outer, Target::Workers { cluster: cluster.clone(), port });
+                    let http = ports.http.map(|port| workers(HTTP_PORT, port));
+                    self.redirect(&name, &Vec::from_iter(http.into_iter().chain([workers(HTTPS_PORT, ports.https)])));
+                }
+            }
+            if self.joined.ingress.is_none() && address.is_none_or(|address| subnet.contains(&address)) {
+                self.check_ingress(&name, address, ports.https);
             }
         }
+    }
+
+    fn check_ingress(&mut self, name: &NamePattern, address: Option<Ipv4Addr>, node_port: u16) {
+        let ingress = &self.cluster.ingress;
+        let port = if address.is_some() { HTTPS_PORT } else { node_port };
+        let if_silent = match address {
+            None if ingress.ports.is_none() || ingress.source == PortSource::NoVms => (
+                Obstacle::IngressPortUnknown,
+                format!(
+                    "{name} leads nowhere, since it is not known where its router listens; {}",
+                    ingress.how_to_find()
+                ),
+            ),
+            None => (
+                Obstacle::IngressUnreachable,
+                format!(
+                    "{name} leads to port {port} of its VMs, and none takes a connection there; check that a worker has joined and runs the router"
+                ),
+            ),
+            Some(address) => (
+                Obstacle::IngressUnreachable,
+                format!(
+                    "{name} leads to {address}, which takes no connection on port {port}; check the guest's load balancer"
+                ),
+            ),
+        };
+        let check = IngressCheck { cluster: self.cluster.key.clone(), address, port };
+        self.proxy.ingress_checks.push(check.clone());
+        self.joined.ingress = Some(IngressRoute { check, if_silent });
     }
 
     /// Points a name at the proxy and routes its ports, unless something else has it.

@@ -23,6 +23,17 @@ pub trait Surroundings {
         Vec::new()
     }
 
+    /// Whether every SR-IOV function of this resource is bound to `vfio-pci`.
+    fn is_vfio(&self, _resource: &str) -> bool {
+        false
+    }
+
+    /// Why an attachment cannot put the data plane's pod on its network, with the remedy.
+    fn unsuitable(&self, attachment: &Attachment) -> Option<String> {
+        let fault = attachment.unsuitable(|resource| self.is_vfio(resource))?;
+        Some(format!("attachment {} cannot be used: {fault}", attachment.key))
+    }
+
     fn network(&self, attachment: &ObjectKey) -> NetworkId {
         self.attachment(attachment).map_or_else(|| NetworkId::Attachment(attachment.clone()), |found| found.network())
     }
@@ -70,7 +81,7 @@ pub fn admit(
     authorship: &Authorship,
     surroundings: &impl Surroundings,
 ) -> Admission {
-    let Some(old) = old else { return assess(new, None, surroundings) };
+    let Some(old) = old else { return check_attachment(assess(new, None, surroundings), &new.key, surroundings) };
     let before = reassess(old, &AttachmentsOf(surroundings));
     let applied = old.applied.as_ref();
     let earlier = Earlier { spec: &old.spec, errors: &before.findings.errors, applied, authorship };
@@ -83,7 +94,21 @@ pub fn admit(
         change::warn_of_stranded_leases(leased, dhcp.range, &mut admission.findings);
     }
     excuse_old_conflicts(&mut admission, before.draft.as_ref(), &new.key, surroundings);
-    Admission { old_draft: before.draft, ..admission }
+    check_attachment(Admission { old_draft: before.draft, ..admission }, &new.key, surroundings)
+}
+
+/// Someone else may edit the attachment at any time. That must not lock an Infra that has it already.
+fn check_attachment(mut admission: Admission, key: &ObjectKey, surroundings: &impl Surroundings) -> Admission {
+    let wanted = |plan: &Option<Plan>| Some(plan.as_ref().filter(|plan| plan.serves())?.attachment.key(&key.namespace));
+    let (new, old) = (wanted(&admission.draft), wanted(&admission.old_draft));
+    let attachment = new.as_ref().and_then(|key| surroundings.attachment(key));
+    let written = &admission.spec.network_config.network_attachment_definition;
+    match attachment.filter(|it| !it.is_derived).and_then(|it| surroundings.unsuitable(&it)) {
+        Some(fault) if new == old => admission.findings.warn(&paths::ATTACHMENT, fault),
+        Some(fault) => admission.findings.invalid(&paths::ATTACHMENT, written, fault),
+        None => {}
+    }
+    admission
 }
 
 /// Judges an object as it is stored, which it may have been without the webhook.
@@ -166,5 +191,9 @@ pub struct AttachmentsOf<'a, S>(pub &'a S);
 impl<S: Surroundings> Surroundings for AttachmentsOf<'_, S> {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
         self.0.attachment(key)
+    }
+
+    fn is_vfio(&self, resource: &str) -> bool {
+        self.0.is_vfio(resource)
     }
 }

@@ -17,15 +17,16 @@ pub const IGNITION: (&str, u16) = ("ignition-server-proxy", 443);
 pub const KONNECTIVITY: (&str, u16) = ("konnectivity-server", 8091);
 
 const API_PREFIXES: [&str; 2] = ["api", "api-int"];
-/// What pods in the hosted cluster call their API server.
-const IN_CLUSTER_NAMES: [&str; 4] =
-    ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+/// What pods in the hosted cluster call their API server: each of these Services, with each suffix.
+const IN_CLUSTER_SERVICES: [&str; 2] = ["kubernetes", "openshift"];
+const IN_CLUSTER_SUFFIXES: [&str; 4] = ["", ".default", ".default.svc", ".default.svc.cluster.local"];
 /// Each under its prefix in the cluster's domain.
 const OTHERS: [(&str, (&str, u16)); 3] = [("oauth", OAUTH), ("ignition", IGNITION), (LONGEST_PREFIX, KONNECTIVITY)];
 pub(super) const LONGEST_PREFIX: &str = "konnectivity";
 
 pub fn in_cluster_names() -> impl Iterator<Item = NamePattern> {
-    IN_CLUSTER_NAMES.into_iter().filter_map(|name| name.parse().ok())
+    let names = |service| IN_CLUSTER_SUFFIXES.map(|suffix| format!("{service}{suffix}"));
+    IN_CLUSTER_SERVICES.into_iter().flat_map(names).filter_map(|name| name.parse().ok())
 }
 
 pub(super) fn names(domain: Option<&DnsName>) -> Vec<DnsName> {
@@ -44,7 +45,9 @@ pub(super) fn routes(domain: Option<&DnsName>, namespace: &str, api_service: &st
     };
     let under_domain = |prefix: &str| domain?.prefixed(prefix).ok().map(NamePattern::Exact);
 
-    let api_names = API_PREFIXES.into_iter().filter_map(under_domain).chain(in_cluster_names()).collect();
+    // A route of the user's may have one of the others, which otherwise go with the rest.
+    let kubernetes = in_cluster_names().take(IN_CLUSTER_SUFFIXES.len());
+    let api_names = API_PREFIXES.into_iter().filter_map(under_domain).chain(kubernetes).collect();
     let mut routes = vec![
         route(API_PORT, Selector::Rest, api_service, API_PORT),
         route(HTTPS_PORT, Selector::NoName, api_service, API_PORT),
@@ -54,4 +57,12 @@ pub(super) fn routes(domain: Option<&DnsName>, namespace: &str, api_service: &st
         routes.extend(under_domain(prefix).map(|name| route(HTTPS_PORT, Selector::Names(vec![name]), service, port)));
     }
     routes
+}
+
+/// Sends every other name on port 443 to the API too, as the control plane's own router does, unless a route has them.
+pub(super) fn take_the_rest(routes: &mut Vec<RoutePlan>) {
+    let on_https = |selector: Selector| routes.iter().find(|it| it.port == HTTPS_PORT && it.selector == selector);
+    if let (None, Some(api)) = (on_https(Selector::Rest), on_https(Selector::NoName)) {
+        routes.push(RoutePlan { selector: Selector::Rest, ..api.clone() });
+    }
 }

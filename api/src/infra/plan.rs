@@ -1,12 +1,17 @@
 //! A checked spec. Nothing after validation parses a string again.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::{
+    collections::BTreeSet,
+    net::{Ipv4Addr, SocketAddr},
+};
 
 use ipnet::Ipv4Net;
 
 use super::control_plane::HTTP_PORT;
 use crate::{
-    dataplane::{Backend, Config, DhcpConfig, DnsConfig, Listener, ProxyConfig, Record, Route, Selector, VERSION},
+    dataplane::{
+        Backend, Config, DhcpConfig, DnsConfig, IngressCheck, Listener, ProxyConfig, Record, Route, Selector, VERSION,
+    },
     field::FieldPath,
     value::{DnsName, NamePattern, ObjectKey, Target},
 };
@@ -54,6 +59,16 @@ pub struct DnsPlan {
     pub redirected: Vec<NamePattern>,
 }
 
+impl DnsPlan {
+    /// One of our own wildcards that takes every name in the domain. DHCP then does not hand the domain out: as a search
+    /// domain it would lead every outside name there.
+    pub fn wildcard_over_domain(&self) -> Option<&NamePattern> {
+        let domain = format!(".{}", self.domain.as_ref()?);
+        let mut patterns = self.records.iter().map(|(name, _)| name).chain(&self.redirected);
+        patterns.find(|it| matches!(it, NamePattern::Below(parent) if domain.ends_with(&format!(".{parent}"))))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProxyPlan {
     pub server: Ipv4Addr,
@@ -64,6 +79,7 @@ pub struct ProxyPlan {
     pub internal: Option<InternalProxy>,
     /// The control plane's routes, then the user's.
     pub routes: Vec<RoutePlan>,
+    pub ingress_checks: Vec<IngressCheck>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,6 +111,15 @@ impl Plan {
         self.proxy.as_ref().map_or(&[], |proxy| &proxy.routes)
     }
 
+    /// Each Service that a route leads to, with its port.
+    pub fn backends(&self) -> BTreeSet<(&ObjectKey, u16)> {
+        let services = self.routes().iter().filter_map(|route| match &route.target {
+            Target::Service { service, port } => Some((service, *port)),
+            _ => None,
+        });
+        services.collect()
+    }
+
     /// The data plane's configuration. `locate` says where a Service's port is reached, and `pod_network_proxy` is the
     /// address that the control plane's names have on the pod network.
     pub fn config(
@@ -103,10 +128,11 @@ impl Plan {
         pod_network_proxy: Option<Ipv4Addr>,
         ledger_shards: u32,
     ) -> Config {
+        let is_shadowed = self.dns.as_ref().is_some_and(|dns| dns.wildcard_over_domain().is_some());
         Config {
             version: VERSION,
             subnet: self.subnet,
-            dhcp: self.dhcp.clone(),
+            dhcp: self.dhcp.clone().map(|dhcp| DhcpConfig { domain: dhcp.domain.filter(|_| !is_shadowed), ..dhcp }),
             dns: self.dns.as_ref().map(|dns| self.dns_config(dns, pod_network_proxy)),
             proxy: self.proxy.as_ref().map(|proxy| proxy_config(proxy, locate)),
             ledger_shards,
@@ -155,5 +181,5 @@ fn proxy_config(proxy: &ProxyPlan, locate: impl Fn(&ObjectKey, u16) -> Backend) 
     for listener in listeners.iter_mut().filter(|listener| listener.port == HTTP_PORT) {
         listener.http = listener.routes.iter().any(|route| matches!(route.backend, Backend::Workers { .. }));
     }
-    ProxyConfig { server: proxy.server, listeners }
+    ProxyConfig { server: proxy.server, listeners, ingress_checks: proxy.ingress_checks.clone() }
 }

@@ -15,7 +15,8 @@ use crate::dataplane::PoolUse;
 pub struct InfraStatus {
     /// Ready: the data plane holds its addresses and serves the current spec. Isolated: it forwards no IP packets from
     /// the VLAN. BackendsResolved: every Service that the proxy relays to exists. NamesRedirected: DNS leads
-    /// to every service of its HostedClusters. Redundant: a standby could take over. PoolAvailable: a new VM can get an
+    /// to every service of its HostedClusters. IngressReachable: a router answers for each
+    /// one's *.apps. Redundant: a standby could take over. PoolAvailable: a new VM can get an
     /// address. UpstreamsReachable: every upstream DNS server answers. BackendsReachable: no backend is failing the
     /// proxy's connections. A false one says what to do.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -120,7 +121,7 @@ pub struct ClusterStatus {
     pub namespace: String,
     /// Its name.
     pub name: String,
-    /// Whether VMs reach all its services.
+    /// Whether VMs reach all its services, and its ingress.
     pub ready: bool,
     /// Serving, or why not.
     pub reason: String,

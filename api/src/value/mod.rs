@@ -8,7 +8,7 @@ mod object;
 mod range;
 mod target;
 
-pub use address::{parse_cidr, parse_ipv4, parse_upstream};
+pub use address::{parse_cidr, parse_ipv4, parse_port, parse_upstream};
 pub use dns_name::{DnsName, NamePattern};
 pub use duration::parse_duration;
 pub use mac::Mac;

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 use tombolo_api::{
-    dataplane::Selector,
-    hosted::{HostedCluster, Joined, Obstacle, Wish, annotations, join},
+    dataplane::{Backend, Selector},
+    field::Findings,
+    hosted::{HostedCluster, Joined, Obstacle, PortSource, Wish, annotations, join, warn_of_spec},
     infra::Plan,
     value::ObjectKey,
 };
@@ -14,7 +15,7 @@ fn annotated(name: &str, annotations: Value, changes: Value) -> Option<HostedClu
     let prefixed = |(name, value): (&String, &Value)| (format!("hostedcluster.densityops.com/{name}"), value.clone());
     let mut object = json!({
         "metadata": {"annotations": annotations.as_object().unwrap().iter().map(prefixed).collect::<Value>()},
-        "spec": {"dns": {"baseDomain": "example.com"}, "services": konnectivity(json!({"type": "Route"}))["spec"]["services"]},
+        "spec": {"dns": {"baseDomain": "example.com"}, "platform": {"type": "KubeVirt"}, "services": konnectivity(json!({"type": "Route"}))["spec"]["services"]},
         "status": {
             "controlPlaneEndpoint": {"host": format!("api-{name}.mgmt.example"), "port": 443},
             "ignitionEndpoint": format!("ignition-server-clusters-{name}.mgmt.example"),
@@ -75,7 +76,7 @@ fn says_which_service_dns_cannot_redirect_and_serves_the_others() {
             "OAuthServer is published as the bare",
         ),
         (konnectivity(json!({"type": "LoadBalancer"})), "load balancer with no hostname"),
-        (konnectivity(json!({"type": "NodePort", "nodePort": {"address": "node.example"}})), "at a port"),
+        (konnectivity(json!({"type": "NodePort", "nodePort": {"address": "192.0.2.7"}})), "the bare address"),
     ] {
         let Joined { names, obstacles, .. } = alone(changes);
         let [(Obstacle::AddressPublished, message)] = obstacles.as_slice() else { panic!("{obstacles:?}") };
@@ -127,6 +128,9 @@ fn a_bad_annotation_is_named() {
     for (annotations, message) in [
         (json!({"infra": "A b"}), "/infra]: Invalid value"),
         (json!({"infra": "x", "apps-address": "nowhere"}), "/apps-address]: Invalid value"),
+        (json!({"infra": "x", "apps-ports": "http=30080"}), "must be like https=30443"),
+        (json!({"infra": "x", "apps-ports": "30080,30443"}), "must be like https=30443"),
+        (json!({"infra": "x", "apps-ports": "https=70000"}), "/apps-ports]: Invalid value"),
         (json!({"infra": "x", "gatway": "10.0.0.1"}), "/gatway]: Unknown field: did you mean \"gateway\""),
     ] {
         let faults = annotated("a", annotations, json!({})).unwrap().faults;
@@ -141,4 +145,162 @@ fn a_bad_annotation_is_named() {
     let errors = World::default().create(&manifest).findings.errors;
     let named: Vec<_> = errors.iter().map(|error| annotations::behind(&error.path)).collect();
     assert_eq!(named, ["gateway", "dns-servers"].map(annotations::path));
+}
+
+/// `PORT SELECTOR -> TARGET` for each route whose text has `part`.
+fn routes(plan: &Plan, part: &str) -> Vec<String> {
+    let all = plan.routes().iter().map(|route| {
+        let source = route.cluster.as_ref().map(|key| format!(" from {}", key.name)).unwrap_or_default();
+        format!("{} {}{source} -> {}", route.port, json!(route.selector).to_string().replace('"', ""), route.target)
+    });
+    all.filter(|route| route.contains(part)).collect()
+}
+
+fn ingress(fields: Value) -> Value {
+    json!({"spec": {"configuration": {"ingress": fields}}})
+}
+
+fn strategy(fields: Value) -> Value {
+    json!({"spec": {"operatorConfiguration": {"ingressOperator": {"endpointPublishingStrategy": fields}}}})
+}
+
+#[test]
+fn the_ingress_domain_is_the_clusters_own_where_it_states_one() {
+    for (changes, domains) in [
+        (ingress(json!({"domain": "a.example.org"})), &["a.example.org"][..]),
+        (ingress(json!({"domain": "", "appsDomain": "b.example.org"})), &["b.example.org"]),
+        (
+            ingress(json!({"domain": "a.example.org", "appsDomain": "b.example.org"})),
+            &["b.example.org", "a.example.org"],
+        ),
+        (json!({"spec": {"capabilities": {"disabled": ["Console", "Ingress"]}}}), &[]),
+        (strategy(json!({"type": "Private"})), &[]),
+    ] {
+        let joined = alone(changes);
+        let secure: Vec<_> = joined.names.iter().filter_map(|it| it.strip_prefix("*.")?.strip_suffix(":443")).collect();
+        assert_eq!((&secure[..], joined.ingress.is_some()), (domains, !domains.is_empty()));
+    }
+}
+
+#[test]
+fn apps_go_to_the_routers_own_ports_and_a_guess_is_known_for_one() {
+    let host = |ports| strategy(json!({"type": "HostNetwork", "hostNetwork": ports}));
+    for (annotation, changes, ports, obstacle) in [
+        ("", json!({}), &[80, 443][..], Obstacle::IngressPortUnknown),
+        ("30443", json!({}), &[30443], Obstacle::IngressUnreachable),
+        ("http=30080, HTTPS = 30443,", host(json!({})), &[30080, 30443], Obstacle::IngressUnreachable),
+        ("", host(json!({"httpPort": 0, "httpsPort": 8443})), &[80, 8443], Obstacle::IngressUnreachable),
+    ] {
+        let cluster = annotated("a", json!({"infra": "tenant", "apps-ports": annotation}), changes).unwrap();
+        let (plan, mut all) = joined(json!({}), &[cluster]);
+        let targets: Vec<_> =
+            routes(&plan, "workers").iter().map(|it| it.split(' ').nth(4).unwrap().parse::<u16>().unwrap()).collect();
+        let route = all.remove(0).ingress.unwrap();
+        assert_eq!((&targets[..], Some(&route.check.port), route.if_silent.0), (ports, ports.last(), obstacle));
+    }
+}
+
+#[test]
+fn knows_where_to_learn_the_routers_ports() {
+    let passthrough = json!({"spec": {"platform": {"kubevirt": {"baseDomainPassthrough": true, "generateID": "x1"}}}});
+    for (changes, source) in [
+        (passthrough, PortSource::Passthrough("default-ingress-passthrough-service-x1".into())),
+        (json!({"spec": {"platform": {"kubevirt": {"generateID": "x1"}}}}), PortSource::Guest),
+        (strategy(json!({"type": "LoadBalancerService"})), PortSource::Mirror),
+        (json!({"spec": {"platform": {"type": "Agent"}}}), PortSource::NoVms),
+    ] {
+        assert_eq!(attached("a", changes).ingress.source, source);
+    }
+}
+
+#[test]
+fn an_apps_address_is_checked_only_on_the_vlan() {
+    let check = |address| {
+        let cluster = annotated("a", json!({"infra": "tenant", "apps-address": address}), json!({})).unwrap();
+        joined(json!({}), &[cluster]).1.remove(0).ingress.map(|route| route.check.label())
+    };
+    assert_eq!([check("192.168.100.50"), check("192.0.2.50")], [Some("clusters/a@192.168.100.50:443".into()), None]);
+}
+
+#[test]
+fn any_other_name_leads_to_the_sources_own_api_unless_the_spec_takes_the_rest() {
+    let clusters = [attached("a", json!({})), attached("b", json!({}))];
+    let api = |port, name| format!("{port} rest from {name} -> kube-apiserver.clusters-{name}.svc:6443");
+    assert_eq!(
+        routes(&joined(json!({}), &clusters).0, "rest"),
+        [api(443, "a"), api(6443, "a"), api(443, "b"), api(6443, "b")]
+    );
+
+    let own = part("proxy", json!({"routes": [{"port": 443, "target": "web:443"}]}));
+    let (plan, web) = (joined(own.clone(), &clusters).0, "443 rest -> web.clusters.svc:443".to_owned());
+    assert_eq!(routes(&plan, "rest"), [web.clone(), api(6443, "a"), api(6443, "b")]);
+    assert_eq!(routes(&plan, "openshift.default.svc,").len(), 4);
+
+    let plain = |port| format!("{port} rest -> kube-apiserver.clusters-tenant.svc:6443");
+    assert_eq!(routes(&joined(json!({}), &[]).0, "rest"), [plain(6443), plain(443)]);
+    assert_eq!(routes(&joined(own, &[]).0, "rest"), [plain(6443), web]);
+}
+
+#[test]
+fn a_node_port_tells_the_cluster_for_a_host_that_is_no_known_vm() {
+    let on = |name, port| attached(name, json!({"status": {"controlPlaneEndpoint": {"port": port}}}));
+    let plan = joined(json!({}), &[on("a", 30001), on("b", 30002)]).0;
+    let api = |port, name| format!("{port} noName -> kube-apiserver.clusters-{name}.svc:6443");
+    assert_eq!(routes(&plan, "noName ->"), [api(30001, "a"), api(30002, "b")]);
+}
+
+#[test]
+fn the_apis_second_name_leads_to_it_too() {
+    assert_eq!(alone(json!({"spec": {"kubeAPIServerDNSName": "k8s.example.org"}})).names[1], "k8s.example.org:443");
+}
+
+#[test]
+fn dhcp_hands_out_no_domain_that_one_of_our_wildcards_takes() {
+    let domain = |spec: Value, own: &str| {
+        let plan = joined(spec, &[attached("a", ingress(json!({"domain": own})))]).0;
+        plan.config(|_, _| Backend::Missing, None, 0).dhcp.unwrap().domain.is_some()
+    };
+    let handed_out =
+        ["apps.tenant.example.com", "ample.com", "tenant.example.com", "example.com"].map(|own| domain(json!({}), own));
+    assert_eq!(handed_out, [true, true, false, false]);
+    let record = part("dns", json!({"records": [{"name": "*.tenant.example.com", "ip": "192.0.2.7"}]}));
+    assert!(!domain(record.clone(), "example.org"));
+    assert_warned(&World::default().create(&infra(record)), "records", "DHCP hands out none");
+}
+
+#[test]
+fn vms_in_an_external_namespace_count_only_with_the_clusters_id() {
+    let external = json!({"kubevirt": {"credentials": {"infraNamespace": "vms"}}});
+    let cluster = attached("a", json!({"spec": {"infraID": "a-1", "platform": external}}));
+    let vms = [("vms", Some("a-1")), ("vms", Some("b-1")), ("vms", None), ("clusters-a", Some("a-1"))];
+    assert_eq!(vms.map(|(namespace, id)| cluster.has_vm(namespace, id)), [true, false, false, false]);
+    assert!(!attached("a", json!({"spec": {"platform": external}})).has_vm("vms", None));
+}
+
+#[test]
+fn warns_of_an_api_that_nodes_will_not_dial_by_name() {
+    let warnings = |api: &Value, proxy: Value| {
+        let services = json!([{"service": "APIServer", "servicePublishingStrategy": api}]);
+        let networking = json!({"serviceNetwork": [{"cidr": "172.31.0.0/16"}]});
+        let spec = json!({"services": services, "networking": networking, "configuration": {"proxy": proxy}});
+        let mut found = Findings::default();
+        warn_of_spec(&json!({"spec": spec}), &mut found);
+        String::from_iter(found.warnings.iter().map(|it| format!("{}: {}", it.path, it.detail)))
+    };
+    for (api, warning) in [
+        (json!({"type": "Route"}), "never starts"),
+        (json!({"type": "LoadBalancer"}), "no loadBalancer.hostname"),
+        (json!({"type": "NodePort", "nodePort": {"address": "192.0.2.7"}}), "nodePort.address"),
+    ] {
+        assert!(warnings(&api, Value::Null).contains(warning), "{api}");
+    }
+    let named = json!({"type": "LoadBalancer", "loadBalancer": {"hostname": "api.a.example.com"}});
+    let behind = |exempt: &str| warnings(&named, json!({"httpsProxy": "http://proxy:3128", "noProxy": exempt}));
+    assert_eq!(warnings(&named, Value::Null), "");
+    for exempt in ["*", "x, .example.com", "example.com", "api.a.example.com:6443", "172.16.0.0/12", "172.31.0.0/16"] {
+        assert_eq!(behind(exempt), "", "{exempt}");
+    }
+    for exempt in ["", "ample.com,", ".api.a.example.com", "10.0.0.0/8"] {
+        assert!(behind(exempt).contains("noProxy: lacks api.a.example.com"), "{exempt}");
+    }
 }

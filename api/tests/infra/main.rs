@@ -1,6 +1,7 @@
 //! The admission rules, beyond the cases of `tests/cases/admission.yaml`.
 #![cfg(test)]
 
+mod attachments;
 mod changes;
 mod conflicts;
 mod hosted;

@@ -578,7 +578,7 @@ spec:
                       description: The HostedCluster's namespace.
                       type: string
                     ready:
-                      description: Whether VMs reach all its services.
+                      description: Whether VMs reach all its services, and its ingress.
                       type: boolean
                     reason:
                       description: Serving, or why not.
@@ -611,7 +611,7 @@ spec:
                     type: boolean
                 type: object
               conditions:
-                description: "Ready: the data plane holds its addresses and serves the current spec. Isolated: it forwards no IP packets from the VLAN. BackendsResolved: every Service that the proxy relays to exists. NamesRedirected: DNS leads to every service of its HostedClusters. Redundant: a standby could take over. PoolAvailable: a new VM can get an address. UpstreamsReachable: every upstream DNS server answers. BackendsReachable: no backend is failing the proxy's connections. A false one says what to do."
+                description: "Ready: the data plane holds its addresses and serves the current spec. Isolated: it forwards no IP packets from the VLAN. BackendsResolved: every Service that the proxy relays to exists. NamesRedirected: DNS leads to every service of its HostedClusters. IngressReachable: a router answers for each one's *.apps. Redundant: a standby could take over. PoolAvailable: a new VM can get an address. UpstreamsReachable: every upstream DNS server answers. BackendsReachable: no backend is failing the proxy's connections. A false one says what to do."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -60,10 +60,18 @@ rules:
   - apiGroups: [k8s.cni.cncf.io]
     resources: [network-attachment-definitions]
     verbs: [get, list, watch]
+  # To refuse an attachment whose SR-IOV functions give a pod no interface.
+  - apiGroups: [sriovnetwork.openshift.io]
+    resources: [sriovnetworknodepolicies]
+    verbs: [list, watch]
   # Also beside each backend, in namespaces that are not known beforehand.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, list, watch, create, patch, delete]
+  # The numbers of backends' named ports, for those policies.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
   # To say why a pod is not ready.
   - apiGroups: [""]
     resources: [pods]

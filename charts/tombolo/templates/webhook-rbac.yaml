@@ -17,6 +17,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, services]
     verbs: [list, watch]
+  # To refuse an attachment whose SR-IOV functions give a pod no interface.
+  - apiGroups: [sriovnetwork.openshift.io]
+    resources: [sriovnetworknodepolicies]
+    verbs: [list, watch]
   # The cluster's own address ranges.
   - apiGroups: [""]
     resources: [nodes]

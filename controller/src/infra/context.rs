@@ -10,10 +10,11 @@ use tombolo_api::{
     infra::Surroundings,
     value::ObjectKey,
 };
-use tombolo_cluster::{AttachmentEntry, Cache, Digest, Networks, Service, Watch, kinds};
+use tombolo_cluster::{AttachmentEntry, Cache, Digest, EndpointPorts, Networks, NicPolicy, Service, Watch, kinds};
 use tombolo_reconcile::{children::Children, metrics::Metrics, owner::MANAGER, writer::Writer};
 
 use super::{
+    allowlist::Allowlist,
     claims::Claims,
     hosted::{Annotated, KONNECTIVITY_ROUTE, PlaneOwner, RouteHost},
     machines::{Defined, Instance},
@@ -46,6 +47,8 @@ pub struct Context {
     /// Signalled when an Infra or a pod may have gone.
     pub(super) departures: Arc<Notify>,
     services: Cache<Service>,
+    endpoints: Cache<EndpointPorts>,
+    allowlist: Cache<Allowlist>,
     policies: Cache<Policy>,
     plane_owners: Cache<PlaneOwner>,
     routes: Cache<RouteHost>,
@@ -80,6 +83,7 @@ impl Context {
         });
         let (guests, on_oooi) = (hosted.clone(), wakeups.clone());
         let (mut infra_watch, on_stored) = (watch(kinds::INFRA), wakeups.clone());
+        let (on_service, on_endpoints, on_nic) = (wakeups.clone(), wakeups.clone(), wakeups.clone());
         let context = Self {
             infras: infra_watch.also_fill(move |key, _| on_stored.wake(key)),
             writer: Writer::new(&client, &metrics),
@@ -105,6 +109,9 @@ impl Context {
                         }
                     },
                 ),
+                nic_policies: watch(kinds::NIC_POLICY).start_with(move |_, policy: &NicPolicy| {
+                    on_nic.changed(&Topic::NicPolicies(policy.resource.clone()));
+                }),
                 infras: infra_watch.start_with(move |key, _| {
                     on_infra.notify_one();
                     on_provisioned.wake(key);
@@ -118,7 +125,16 @@ impl Context {
             oooi: watch(kinds::POD).labelled(oooi::SELECTOR).start_with(move |_, server: &oooi::Server| {
                 server.infra.iter().for_each(|infra| on_oooi.wake(infra));
             }),
-            services: topical(watch(kinds::SERVICE), &wakeups, Topic::Service),
+            services: watch(kinds::SERVICE).start_with(move |key, service: &Service| {
+                on_service.changed(&Topic::Service(key.clone()));
+                if service.router_of.is_some() {
+                    on_service.changed(&Topic::ControlPlane(key.namespace.clone()));
+                }
+            }),
+            endpoints: watch(kinds::ENDPOINT_SLICE).start_with(move |key, ports: &EndpointPorts| {
+                on_endpoints.changed(&Topic::Endpoints(ObjectKey::new(&key.namespace, &*ports.service)));
+            }),
+            allowlist: topical(Allowlist::watch(&client), &wakeups, |_| Topic::Allowlist),
             policies: topical(watch(kinds::NETWORK_POLICY), &wakeups, |key| Topic::Policies(key.namespace)),
             client,
             settings,
@@ -139,6 +155,9 @@ impl Context {
             self.pods.is_synced(),
             self.oooi.is_synced(),
             self.services.is_synced(),
+            self.endpoints.is_synced(),
+            self.allowlist.is_synced(),
+            self.networks.nic_policies.is_synced(),
             self.policies.is_synced(),
             self.hosted.is_synced(),
             self.plane_owners.is_synced(),
@@ -177,6 +196,24 @@ impl Reader<'_> {
     pub fn service(&self, key: &ObjectKey) -> Option<Arc<Service>> {
         self.context.wakeups.note(self.infra, Topic::Service(key.clone()));
         self.context.services.get(key)
+    }
+
+    /// The numbers that a Service's port of this name has on its pods.
+    pub fn endpoint_ports(&self, service: &ObjectKey, name: &str) -> BTreeSet<u16> {
+        self.context.wakeups.note(self.infra, Topic::Endpoints(service.clone()));
+        self.context.endpoints.group(&service.to_string()).iter().filter_map(|(_, ports)| ports.number(name)).collect()
+    }
+
+    /// The copy of a hosted cluster's router's LoadBalancer Service.
+    pub fn router_mirror(&self, namespace: &str, infra_id: &str) -> Option<Arc<Service>> {
+        self.context.wakeups.note(self.infra, Topic::ControlPlane(namespace.to_owned()));
+        self.context.services.group(&Service::router_group(namespace, infra_id)).pop().map(|(_, service)| service)
+    }
+
+    /// `None` unless this is OpenShift.
+    pub fn allowlist(&self) -> Option<Arc<Allowlist>> {
+        self.context.wakeups.note(self.infra, Topic::Allowlist);
+        self.context.allowlist.get(&Allowlist::key())
     }
 
     /// Those that name this Infra, which wake it of their own accord.
@@ -230,5 +267,10 @@ impl Surroundings for Reader<'_> {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
         self.context.wakeups.note(self.infra, Topic::Attachment(key.clone()));
         self.context.networks.attachment(key)
+    }
+
+    fn is_vfio(&self, resource: &str) -> bool {
+        self.context.wakeups.note(self.infra, Topic::NicPolicies(resource.to_owned()));
+        self.context.networks.is_vfio(resource)
     }
 }

@@ -8,7 +8,7 @@ use kube::{api::ListParams, core::Selector};
 use tombolo_api::{
     dataplane::Machine,
     infra::{InternalProxy, Plan},
-    value::{ObjectKey, Target},
+    value::ObjectKey,
 };
 use tombolo_cluster::kinds;
 use tombolo_reconcile::owner::Owner;
@@ -37,11 +37,11 @@ pub async fn gather(
             .map(|_| Timestamp::now().as_second().unsigned_abs() / REJECTION_RETRY.as_secs()),
         ..Facts::default()
     };
-    let backends = plan.routes().iter().filter_map(|route| match &route.target {
-        Target::Service { service, .. } => Some(service),
-        _ => None,
-    });
-    for key in backends {
+    for (key, port) in plan.backends() {
+        let named = reader.service(key).filter(|service| service.target_number(port).is_none());
+        if let Some(named) = named.as_ref().and_then(|service| service.port(port)) {
+            facts.named_ports.insert((key.clone(), port), reader.endpoint_ports(key, &named.name));
+        }
         let Some(service) = reader.service(key).filter(|_| !facts.services.contains_key(key)) else { continue };
         if !service.selector.is_empty() {
             let selectors = isolated_pods(key, &service.pod_labels(), reader, &mut facts.depends_on_pods).await?;

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use tombolo_api::{hosted::Obstacle, infra::ClusterStatus, value::ObjectKey};
+use tombolo_api::{
+    hosted::{IngressRoute, Obstacle},
+    infra::ClusterStatus,
+    value::ObjectKey,
+};
 use tombolo_cluster::Service;
 
 use super::{
@@ -16,6 +20,8 @@ pub struct GuestBook {
     pub lines: Vec<ClusterStatus>,
     /// Whether DNS leads to every service that has been published.
     pub redirected: Result<(), Trouble>,
+    /// Whether every router answers. `None` if there is none to check.
+    pub ingress: Option<Result<(), Trouble>>,
 }
 
 /// `before` is the last status. A cluster that was served under these names stays so while another's edit loads.
@@ -26,17 +32,33 @@ pub fn judge(
     health: &Health,
     before: &[ClusterStatus],
 ) -> Option<GuestBook> {
-    let line = |guest: &Guest| {
-        let ObjectKey { namespace, name } = guest.cluster.key.clone();
-        let names = guest.joined.as_ref().map(|joined| joined.names.clone()).unwrap_or_default();
-        let was_served = before
+    let names = |guest: &Guest| guest.joined.as_ref().map(|joined| joined.names.clone()).unwrap_or_default();
+    let was_served = |guest: &Guest| {
+        let ObjectKey { namespace, name } = &guest.cluster.key;
+        before
             .iter()
-            .any(|old| old.ready && (&old.namespace, &old.name, &old.names) == (&namespace, &name, &names));
-        let is_loaded = health.ready.is_ok() && (health.is_in_force || was_served);
+            .any(|old| old.ready && (&old.namespace, &old.name) == (namespace, name) && old.names == names(guest))
+    };
+    // A new holder takes a few seconds to look.
+    let router = |guest: &Guest| {
+        let IngressRoute { check, if_silent: (obstacle, message) } = guest.joined.as_ref()?.ingress.as_ref()?;
+        Some(match health.routers.get(&check.label()) {
+            Some(false) => Err(Trouble::new(Reason::Unjoined(*obstacle), message)),
+            None if !was_served(guest) => {
+                Err(Trouble::new(Reason::Progressing, "waiting for the data plane to try its router"))
+            }
+            _ => Ok(()),
+        })
+    };
+    let line = |guest: &Guest| {
+        let (ObjectKey { namespace, name }, names) = (guest.cluster.key.clone(), names(guest));
+        let is_loaded = health.ready.is_ok() && (health.is_in_force || was_served(guest));
         let waiting = (!is_loaded).then(|| Trouble::new(Reason::Progressing, "waiting for the data plane; see Ready"));
         let refused = policy_errors.get(&guest.cluster.control_plane_namespace());
-        let trouble =
-            trouble(guest, facts).or(refused.map(|why| Trouble::new(Reason::BackendUnavailable, why))).or(waiting);
+        let trouble = trouble(guest, facts)
+            .or(refused.map(|why| Trouble::new(Reason::BackendUnavailable, why)))
+            .or(waiting)
+            .or_else(|| router(guest)?.err());
         let workers =
             facts.machines.iter().filter(|it| it.mac.is_some() && it.cluster.as_ref() == Some(&guest.cluster.key));
         ClusterStatus {
@@ -54,12 +76,17 @@ pub fn judge(
         guest.joined.iter().flat_map(move |joined| joined.obstacles.iter().map(move |it| (guest, it)))
     });
     let redirected = match obstacles.find(|(_, (obstacle, _))| *obstacle != Obstacle::WaitingForNames) {
-        Some((guest, (obstacle, message))) => {
-            Err(Trouble::new(Reason::Unjoined(*obstacle), format!("HostedCluster {}: {message}", guest.cluster.key)))
-        }
+        Some((guest, (obstacle, message))) => Err(about(guest, Trouble::new(Reason::Unjoined(*obstacle), message))),
         None => Ok(()),
     };
-    (!guests.is_empty()).then(|| GuestBook { lines: guests.iter().map(line).collect(), redirected })
+    let routers = guests.iter().filter_map(|guest| Some(router(guest)?.map_err(|trouble| about(guest, trouble))));
+    let ingress =
+        routers.min_by_key(|state| state.as_ref().err().map_or(2, |it| u8::from(it.reason == Reason::Progressing)));
+    (!guests.is_empty()).then(|| GuestBook { lines: guests.iter().map(line).collect(), redirected, ingress })
+}
+
+fn about(guest: &Guest, trouble: Trouble) -> Trouble {
+    Trouble::new(trouble.reason, format!("HostedCluster {}: {}", guest.cluster.key, trouble.message))
 }
 
 fn trouble(guest: &Guest, facts: &Facts) -> Option<Trouble> {

@@ -1,5 +1,7 @@
 //! Whether the data plane serves, and if not, why not.
 
+use std::collections::BTreeMap;
+
 use tombolo_api::infra::Availability;
 
 use super::{
@@ -14,6 +16,8 @@ pub struct Health {
     pub is_in_force: bool,
     /// The hash that the holder serves, if loading the current configuration is all that it lacks.
     pub outdated: Option<String>,
+    /// What the holder reports of the clusters' routers.
+    pub routers: BTreeMap<String, bool>,
     /// Whether a second pod could take over. `None` for `Single`.
     pub redundant: Option<Result<(), Trouble>>,
 }
@@ -41,6 +45,7 @@ pub fn judge(rendering: &Rendering, availability: Availability, running: &Runnin
     let outdated = holder.filter(|report| report.faults.is_empty() && report.config_hash != rendering.config_hash);
     Health {
         outdated: outdated.map(|report| report.config_hash.clone()),
+        routers: holder.map(|report| report.outages.routers.clone()).unwrap_or_default(),
         ready,
         is_in_force: running.pods.iter().any(is_in_force),
         redundant: (availability == Availability::ActiveStandby).then(|| trouble.map_or(Ok(()), Err)),

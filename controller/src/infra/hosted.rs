@@ -1,12 +1,20 @@
 //! The HostedClusters that an Infra serves.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use tombolo_api::{
-    hosted::{HostedCluster, Joined, OWNER_ANNOTATION, Published, Wish, control_plane_namespace, join},
-    infra::{Plan, control_plane::HTTPS_PORT},
+    hosted::{
+        HostedCluster, Joined, OWNER_ANNOTATION, PortSource, Published, RouterPorts, Wish, control_plane_namespace,
+        join,
+    },
+    infra::{
+        Plan,
+        control_plane::{HTTP_PORT, HTTPS_PORT},
+    },
     value::{ObjectKey, Target},
 };
-use tombolo_cluster::Digest;
+use tombolo_cluster::{Digest, Service};
 
 use super::{context::Reader, stored::Stored};
 
@@ -66,14 +74,7 @@ pub fn admit_guests(infra: &Stored, plan: &Plan, reader: &Reader<'_>) -> (Plan, 
         reader.plane_owners(&cluster.control_plane_namespace()).iter().all(|owner| *owner == cluster.key.to_string())
     };
     let (mut clusters, foreign): (Vec<_>, Vec<_>) = clusters.into_iter().partition(is_at_home);
-    for cluster in &mut clusters {
-        let route = ObjectKey::new(cluster.control_plane_namespace(), KONNECTIVITY_ROUTE);
-        for (_, published) in &mut cluster.endpoints {
-            if let (Published::Routed { .. }, Some(host)) = (&*published, reader.route_host(&route)) {
-                *published = Published::at(&host, Some(HTTPS_PORT.into()));
-            }
-        }
-    }
+    clusters.iter_mut().for_each(|cluster| complete(cluster, reader));
     let exists =
         |target: &Target| matches!(target, Target::Service { service, .. } if reader.service(service).is_some());
     let has_own = plan.routes().iter().any(|route| route.control_plane && exists(&route.target));
@@ -89,4 +90,33 @@ pub fn admit_guests(infra: &Stored, plan: &Plan, reader: &Reader<'_>) -> (Plan, 
     }
     let guests = clusters.into_iter().zip(joined).map(|(cluster, joined)| Guest { cluster, joined: Some(joined) });
     (plan, guests.chain(foreign.into_iter().map(|cluster| Guest { cluster, joined: None })).collect())
+}
+
+/// Adds what the HostedCluster does not say, from the objects that HyperShift has made for it.
+fn complete(cluster: &mut HostedCluster, reader: &Reader<'_>) {
+    let (home, vms) = (cluster.control_plane_namespace(), cluster.vm_namespace());
+    for (role, published) in &mut cluster.endpoints {
+        let (service, port) = role.backend();
+        let learned = match &*published {
+            Published::Routed { .. } => {
+                reader.route_host(&ObjectKey::new(&home, KONNECTIVITY_ROUTE)).map(|host| (host, HTTPS_PORT))
+            }
+            Published::OnNodePort(host) => reader
+                .service(&ObjectKey::new(&home, service))
+                .and_then(|service| Some((host.to_string(), service.port(port)?.node_port?))),
+            _ => None,
+        };
+        if let Some((host, port)) = learned {
+            *published = Published::at(&host, Some(port.into()));
+        }
+    }
+    let router = match (&cluster.ingress.source, &cluster.infra_id) {
+        (PortSource::Passthrough(name), _) => reader.service(&ObjectKey::new(vms, name)),
+        (PortSource::Mirror, Some(infra_id)) => reader.router_mirror(&vms, infra_id),
+        _ => None,
+    };
+    let ports = |router: Arc<Service>| {
+        Some(RouterPorts { https: router.target_number(HTTPS_PORT)?, http: router.target_number(HTTP_PORT) })
+    };
+    cluster.ingress.ports = cluster.ingress.ports.or_else(|| ports(router?));
 }

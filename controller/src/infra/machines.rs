@@ -8,7 +8,8 @@ use std::{
 use serde_json::Value;
 use tombolo_api::{
     attachment::NetworkId,
-    dataplane::Machine,
+    dataplane::{Machine, short_hash},
+    hosted::INFRA_ID_LABEL,
     infra::Plan,
     value::{DnsName, Mac, ObjectKey},
 };
@@ -16,9 +17,9 @@ use tombolo_cluster::Digest;
 
 use super::{context::Reader, hosted::Guest, running::Running};
 
-const INFRA_ID_LABEL: &str = "hypershift.openshift.io/infra-id";
 /// They must fit the configuration's ConfigMap, beside the rest.
 const MAX_MACHINES: usize = 2000;
+/// HyperShift puts a whole attachment's name into a card's, at any length.
 const MAX_CARD_NAME: usize = 63;
 
 /// A VirtualMachineInstance with a Multus network.
@@ -45,11 +46,11 @@ impl Digest for Instance {
             let attachment = network["multus"]["networkName"].as_str()?;
             let (namespace, attachment) = attachment.split_once('/').unwrap_or((&key.namespace, attachment));
             // The guest agent adds entries with no name.
-            let name = network["name"].as_str().filter(|name| name.len() <= MAX_CARD_NAME)?;
+            let name = network["name"].as_str()?;
             let mut interfaces = object["status"]["interfaces"].as_array().into_iter().flatten();
             let status = interfaces.find(|interface| interface["name"] == name && !has_ended).unwrap_or(&Value::Null);
             Some(Card {
-                name: name.to_owned(),
+                name: if name.len() <= MAX_CARD_NAME { name.to_owned() } else { short_hash(name.as_bytes()) },
                 attachment: ObjectKey::new(namespace, attachment),
                 mac: status["mac"].as_str().and_then(|mac| mac.parse().ok()),
                 address: status["ipAddress"].as_str().and_then(|address| address.parse().ok()),
@@ -97,11 +98,11 @@ pub fn on_network(
     let mut machines = BTreeMap::new();
     let mut macs = HashSet::new();
     for (vm, instance) in &instances {
-        let is_worker_of = |guest: &&Guest| {
-            let cluster = &guest.cluster;
-            let has_id = cluster.infra_id.is_none() || cluster.infra_id == instance.infra_id;
-            guest.joined.is_some() && has_id && cluster.control_plane_namespace() == vm.namespace
-        };
+        // Any cluster can name an external namespace, so one whose own namespace it is comes first.
+        let joined = guests.iter().filter(|guest| guest.joined.is_some()).map(|guest| &guest.cluster);
+        let cluster = joined
+            .filter(|cluster| cluster.has_vm(&vm.namespace, instance.infra_id.as_deref()))
+            .min_by_key(|cluster| cluster.control_plane_namespace() != vm.namespace);
         // Anyone can name an attachment, so a card counts only once it has had a MAC address. Deleting an attachment
         // unplugs no VM.
         let is_here = |card: &&Card| match known.get(&(vm, &card.name)) {
@@ -114,7 +115,7 @@ pub fn on_network(
                 interface: card.name.clone(),
                 mac: card.mac.filter(|mac| macs.insert(*mac)),
                 hostname: vm.name.parse::<DnsName>().ok().filter(|name| name.labels().count() == 1),
-                cluster: guests.iter().find(is_worker_of).map(|guest| guest.cluster.key.clone()),
+                cluster: cluster.map(|cluster| cluster.key.clone()),
                 // The guest says this, and the proxy dials it.
                 address: card.address.filter(|address| plan.dhcp.is_none() && plan.subnet.contains(address)),
             };

@@ -1,5 +1,6 @@
 //! The controller of the `Infra` kind.
 
+mod allowlist;
 mod children;
 mod claims;
 mod conditions;

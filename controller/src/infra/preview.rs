@@ -1,15 +1,21 @@
 //! What the controller would apply, with manifests standing in for the cluster. Pure.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::{
+    api::core::v1::Pod,
+    apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+};
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tombolo_api::{
     attachment::Attachment,
     infra::{Candidate, Claim, Plan, Surroundings, readmit},
-    value::{ObjectKey, Target},
+    value::ObjectKey,
 };
 use tombolo_cluster::{
     Digest, Service,
@@ -18,6 +24,7 @@ use tombolo_cluster::{
 use tombolo_reconcile::owner::Owner;
 
 use super::{
+    allowlist::Allowlist,
     children::PART_LABEL,
     policies::{Isolated, Policy, isolated},
     render::{self, Facts, Link, Tuning},
@@ -65,7 +72,8 @@ impl<'a> Scenery<'a> {
         let known = self.attachment(&key);
         let unseen = json!({"spec": {"config": r#"{"type": "unknown"}"#}});
         let attachment = known.clone().unwrap_or_else(|| Arc::new(Attachment::read(key.clone(), &unseen)));
-        let link = Link::new(&owner, plan, &attachment, Tuning::Chained)
+        self.unsuitable(&attachment).map_or(Ok(()), Err)?;
+        let link = Link::new(&owner, plan, &attachment, |sysctl| self.tuning(sysctl))
             .map_err(|why| format!("attachment {key} cannot be used: {why}"))?;
         let facts = Facts { ledger_shards: before.ledger().count() as u32, ..self.facts(&owner, plan) };
         let rendering = render::render(&owner, plan, &link, &facts, settings);
@@ -77,6 +85,12 @@ impl<'a> Scenery<'a> {
         if let Some(first) = rendering.backend_faults.first() {
             let count = rendering.backend_faults.len();
             warnings.push(format!("among the inputs, {count} backends cannot be resolved and get no address: {first}"));
+        }
+        let is_unnumbered = |((key, _), numbers): &(&(ObjectKey, u16), &BTreeSet<u16>)| {
+            numbers.is_empty() && facts.isolated.get(key).is_some_and(|pods| !pods.is_empty())
+        };
+        for ((key, port), _) in facts.named_ports.iter().filter(is_unnumbered) {
+            warnings.push(format!("no Pod among the inputs has the target of {key}:{port}, so no policy opens it"));
         }
         if let Some(secret) = &rendering.election_secret {
             warnings.push(format!("Secret {secret} is left out, since its content is random"));
@@ -91,15 +105,34 @@ impl<'a> Scenery<'a> {
             Some((key.clone(), Arc::new(Service::read(key, &with_service_defaults(object))?)))
         });
         let mut facts = Facts { services: services.collect(), ..Facts::default() };
-        for route in plan.routes() {
-            let Target::Service { service: key, .. } = &route.target else { continue };
+        for (key, port) in plan.backends() {
             let is_backend =
                 |service: &&Arc<Service>| !service.selector.is_empty() && *key != render::base_key(&owner.key);
             if let Some(service) = facts.services.get(key).filter(is_backend) {
                 facts.isolated.insert(key.clone(), self.isolated_pods(&key.namespace, &service.pod_labels()));
+                if let Some(IntOrString::String(name)) = service.port(port).map(|port| &port.target_port) {
+                    facts.named_ports.insert((key.clone(), port), self.pod_ports(&key.namespace, service, name));
+                }
             }
         }
         facts
+    }
+
+    fn pod_ports(&self, namespace: &str, service: &Service, name: &str) -> BTreeSet<u16> {
+        let is_behind = |pod: &Pod| {
+            let label = |key| pod.metadata.labels.as_ref()?.get(key);
+            service.selector.iter().all(|(key, value)| label(key) == Some(value))
+        };
+        let here = self.all(kinds::POD).filter(|(key, _)| key.namespace == namespace);
+        let pods = here.filter_map(|(_, pod)| Pod::deserialize(pod).ok()).filter(is_behind);
+        let ports = pods.flat_map(|pod| pod.spec).flat_map(|spec| spec.containers).flat_map(|it| it.ports).flatten();
+        ports.filter(|it| it.name.as_deref() == Some(name)).filter_map(|it| it.container_port.try_into().ok()).collect()
+    }
+
+    fn tuning(&self, sysctl: &str) -> Tuning {
+        let key = Allowlist::key();
+        let list = self.0.get(&(kinds::CONFIG_MAP.name, key.clone())).and_then(|list| Allowlist::read(&key, list));
+        if list.is_none_or(|list| list.allows(sysctl)) { Tuning::Chained } else { Tuning::Forbidden }
     }
 
     fn isolated_pods(&self, namespace: &str, labels: &BTreeMap<String, String>) -> Vec<LabelSelector> {

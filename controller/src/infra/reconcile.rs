@@ -98,10 +98,17 @@ async fn converge(
     if health.ready.is_ok() || !running.may_hold_addresses() {
         context.claims.narrow(&infra.owner, Some((&network, &claim))).await?;
     }
-    Ok(progress(infra, guests, applied, health, context))
+    Ok(progress(infra, guests, &link, applied, health, context))
 }
 
-fn progress(infra: &Stored, guests: &[Guest], applied: Applied, mut health: Health, context: &Context) -> Progress {
+fn progress(
+    infra: &Stored,
+    guests: &[Guest],
+    link: &Link,
+    applied: Applied,
+    mut health: Health,
+    context: &Context,
+) -> Progress {
     let Applied { facts, rendering, refused } = applied;
     let is_reloading = context.reloads.is_in_time(&infra.owner.uid, health.outdated.as_deref()) && infra.was_ready();
     if is_reloading {
@@ -111,7 +118,13 @@ fn progress(infra: &Stored, guests: &[Guest], applied: Applied, mut health: Heal
     let refused = refused.into_iter().map(|(namespace, error)| (namespace, error.to_string())).collect();
     let guests = guests::judge(guests, &facts, &refused, &health, infra.status.clusters.as_deref().unwrap_or_default());
     let backend_faults = rendering.backend_faults.into_iter().chain(refused.into_values()).collect();
-    Progress::Applied { health, guests, backend_faults, is_unwatched }
+    Progress::Applied {
+        health,
+        guests: guests.map(Box::new),
+        backend_faults,
+        tuning: (link.tuning, link.sysctl),
+        is_unwatched,
+    }
 }
 
 fn link(plan: &Plan, infra: &Stored, running: &Running, reader: &Reader<'_>) -> Result<(NetworkId, Link), Trouble> {
@@ -119,7 +132,9 @@ fn link(plan: &Plan, infra: &Stored, running: &Running, reader: &Reader<'_>) -> 
     let Some(attachment) = reader.attachment(&plan.attachment.key(home)) else {
         return Err(Trouble::no_attachment(&plan.attachment, home, reader.context.networks.attachments.is_absent()));
     };
-    let link = Link::new(&infra.owner, plan, &attachment, running.tuning()).map_err(|why| {
+    reader.unsuitable(&attachment).map_or(Ok(()), |why| Err(Trouble::new(Reason::AttachmentUnusable, why)))?;
+    let tuning = |sysctl: &str| running.tuning(sysctl, reader.allowlist().as_deref());
+    let link = Link::new(&infra.owner, plan, &attachment, tuning).map_err(|why| {
         Trouble::new(Reason::AttachmentUnusable, format!("attachment {} cannot be used: {why}", attachment.key))
     })?;
     Ok((attachment.network(), link))

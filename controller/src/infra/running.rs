@@ -14,6 +14,7 @@ use tombolo_reconcile::owner::Owner;
 
 use super::{
     Context,
+    allowlist::Allowlist,
     pod::Pod,
     render::{self, MAX_SHARDS, TUNING_ANNOTATION, Tuning},
 };
@@ -49,11 +50,13 @@ impl Member {
         self.report.iter().flat_map(|report| &report.faults).any(|fault| fault.reason == reason)
     }
 
-    /// The plugin is not on the node, or OpenShift's list of allowed sysctls refuses ours.
-    pub fn failed_at_tuning(&self) -> bool {
+    /// A plugin is not on the node, or a list of allowed sysctls there refuses ours.
+    ///
+    /// One that OpenShift's own list has only just allowed is refused until that list reaches the node.
+    fn failed_at_tuning(&self, is_listed: bool) -> bool {
         let error = self.sandbox_error.as_deref().unwrap_or_default().replace('\\', "");
-        error.contains(r#"failed to find plugin "tuning""#)
-            || (error.contains(r#""tuning""#) && error.contains("is not allowed"))
+        ["tuning", "loopback"].iter().any(|plugin| error.contains(&format!(r#"failed to find plugin "{plugin}""#)))
+            || (!is_listed && error.contains(r#""tuning""#) && error.contains("is not allowed"))
     }
 }
 
@@ -118,11 +121,16 @@ impl Running {
 
     /// Tuning is tried first, so that no pod forwards even for a moment where that can be helped. The StatefulSet
     /// remembers a failure.
-    pub fn tuning(&self) -> Tuning {
+    pub fn tuning(&self, sysctl: &str, allowlist: Option<&Allowlist>) -> Tuning {
+        if allowlist.is_some_and(|list| !list.allows(sysctl)) {
+            return Tuning::Forbidden;
+        }
         let failed_before = self.workload["metadata"]["annotations"][TUNING_ANNOTATION] == Tuning::UNAVAILABLE;
         // One node that lacks the plugin must not take down a pod that serves on another.
         let works = |link: &String| self.pods.iter().any(|member| member.pod.has_started && member.pod.link == *link);
-        if failed_before || self.pods.iter().any(|member| member.failed_at_tuning() && !works(&member.pod.link)) {
+        if failed_before
+            || self.pods.iter().any(|member| member.failed_at_tuning(allowlist.is_some()) && !works(&member.pod.link))
+        {
             Tuning::Unavailable
         } else {
             Tuning::Chained

@@ -8,6 +8,7 @@ use tombolo_api::{
 use tombolo_reconcile::conditions::Conditions;
 
 use super::{
+    allowlist::Allowlist,
     guests::GuestBook,
     health::Health,
     outages,
@@ -24,8 +25,10 @@ pub enum Progress {
     Idle,
     Applied {
         health: Health,
-        guests: Option<GuestBook>,
+        guests: Option<Box<GuestBook>>,
         backend_faults: Vec<String>,
+        /// How forwarding is turned off, and by which sysctl.
+        tuning: (Tuning, &'static str),
         is_unwatched: bool,
     },
 }
@@ -96,9 +99,13 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
                 let state = faults.map_or(Ok(()), |faults| Err(Trouble::new(Reason::BackendUnavailable, faults)));
                 conditions.set("BackendsResolved", state, "Resolved", "every Service that the proxy relays to exists");
             }
+            if let Some(ingress) = guests.as_ref().and_then(|guests| guests.ingress.clone()) {
+                let all = "a router answers for each HostedCluster whose ingress is on the VLAN";
+                conditions.set("IngressReachable", ingress, "RouterAnswers", all);
+            }
         }
     }
-    if let Some(state) = isolation(infra, running) {
+    if let Some(state) = isolation(infra, progress, running) {
         conditions.set("Isolated", state, "ForwardingOff", "the data plane forwards no IP packets from the VLAN");
     }
     let holder = holder(running, last_holder.as_ref());
@@ -144,18 +151,21 @@ fn addresses(config: &Config) -> AddressStatus {
     }
 }
 
-fn isolation(infra: &Stored, running: &Running) -> Option<Result<(), Trouble>> {
+fn isolation(infra: &Stored, progress: &Progress, running: &Running) -> Option<Result<(), Trouble>> {
     let forwarding =
         running.pods.iter().filter_map(|member| member.report.as_ref().map(|report| report.forwarding)).max()?;
-    let remedy = match running.tuning() {
-        Tuning::Unavailable => format!(
-            "install the tuning CNI plugin on the nodes and allow it the sysctl {}, then delete StatefulSet {} to try again",
-            render::FORWARDING_SYSCTL,
+    let remedy = match progress {
+        Progress::Applied { tuning: (Tuning::Unavailable, sysctl), .. } => format!(
+            "install the tuning CNI plugin on the nodes and allow it the sysctl {sysctl}, then delete StatefulSet {} to try again",
             render::names(&infra.owner.key).base
         ),
-        Tuning::Chained => {
-            format!("have the attachment chain the tuning CNI plugin with {}=0", render::FORWARDING_SYSCTL)
+        Progress::Applied { tuning: (Tuning::Forbidden, sysctl), .. } => {
+            format!(
+                "add the line ^{sysctl}$ to allowlist.conf in ConfigMap {}, which replaces the pod",
+                Allowlist::key()
+            )
         }
+        _ => "once the Infra is Ready, delete that pod: the next one starts with forwarding off".to_owned(),
     };
     let cause =
         "the data plane's pod forwards IP packets, so a VM that routes through it can send packets into the cluster";

@@ -7,6 +7,11 @@ pub type Wakeups = tombolo_reconcile::wakeups::Wakeups<Topic>;
 pub enum Topic {
     Attachment(ObjectKey),
     Service(ObjectKey),
+    /// The EndpointSlices of a Service.
+    Endpoints(ObjectKey),
+    /// The SriovNetworkNodePolicies of a resource.
+    NicPolicies(String),
+    Allowlist,
     /// The NetworkPolicies of a namespace.
     Policies(String),
     /// The attachments of a network.
@@ -14,7 +19,7 @@ pub enum Topic {
     /// The VirtualMachineInstances on an attachment.
     Instances(ObjectKey),
     VirtualMachine(ObjectKey),
-    /// The HostedControlPlanes and Routes of a namespace.
+    /// The HostedControlPlanes, Routes and copies of routers' Services of a namespace.
     ControlPlane(String),
     /// By the name of its ConfigMap.
     Claim(String),

@@ -8,7 +8,7 @@ use tombolo_net::{ListenError, Listeners, Shares, Side, Transport};
 
 use crate::{
     Host, Options, UpstreamHealth,
-    forward::{Context, Forwarder},
+    forward::{Context, Forwarder, SearchDomain},
     local::Zone,
     metrics::Metrics,
     responder::Responder,
@@ -49,7 +49,9 @@ impl Dns {
         self.edit(|responder| {
             let upstreams = config.map(|config| config.upstreams.as_slice()).unwrap_or_default();
             responder.zone = config.map(|config| Arc::new(Zone::new(config)));
-            responder.forwarder = Some(Forwarder::succeed(responder.forwarder.as_ref(), &shared.context, upstreams));
+            let search = config.and_then(|config| SearchDomain::new(config.host_domain.as_ref()?));
+            responder.forwarder =
+                Some(Forwarder::succeed(responder.forwarder.as_ref(), &shared.context, upstreams, search));
         });
         let mut wanted = std::collections::BTreeSet::new();
         if let Some(config) = config {

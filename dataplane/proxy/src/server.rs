@@ -105,6 +105,11 @@ impl Proxy {
         suspects.check(routes.load_full(), limits.connect).await
     }
 
+    /// Whether a router answers each ingress check, by its label, as far as that is known.
+    pub fn routers(&self) -> BTreeMap<String, bool> {
+        self.0.workers.lock().routers()
+    }
+
     /// Where the listeners of one side are bound, in the order of their configured ports.
     pub async fn local_addresses(&self, side: Side) -> Vec<SocketAddr> {
         self.0.listeners.lock().await.addresses(side, Transport::Tcp)

@@ -1,4 +1,4 @@
-//! Looks for what fails VMs although this process works: a full pool, dead upstreams and dead backends.
+//! Looks for what fails VMs although this process works: a full pool, and dead upstreams, backends and routers.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -41,24 +41,36 @@ pub async fn watch(
             *outages != before
         });
     };
+    let routers =
+        || std::future::ready(proxy.routers().into_iter().map(|(check, is_up)| (check, (!is_up).then_some(()))));
     tokio::join!(
-        follow(health.clone(), 1, pool, |bad| publish(&|it| it.pool_exhausted = !bad.is_empty())),
-        follow(health.clone(), ONSET, upstreams, |bad| publish(&|it| it.upstreams = bad.keys().copied().collect())),
+        follow(health.clone(), 1, pool, |all| publish(&|it| it.pool_exhausted = failing(&all).next().is_some())),
+        follow(health.clone(), ONSET, upstreams, |all| publish(
+            &|it| it.upstreams = failing(&all).map(|(at, _)| at).collect()
+        )),
+        follow(health.clone(), ONSET, routers, |all| {
+            publish(&|it| it.routers = all.iter().map(|(check, outage)| (check.clone(), outage.is_none())).collect());
+        }),
         follow(
             health,
             ONSET,
             || proxy.check_backends(),
-            |bad| publish(&|it| it.backends = bad.iter().map(|(at, why)| (at.clone(), (*why).to_owned())).collect())
+            |all| publish(&|it| it.backends = failing(&all).map(|(at, why)| (at, why.to_owned())).collect())
         ),
     );
 }
 
-/// `look` gives each thing there is, with its symptom if it has one. `tell` gets those that have an outage.
+fn failing<K: Clone, S: Copy>(all: &BTreeMap<K, Option<S>>) -> impl Iterator<Item = (K, S)> {
+    all.iter().filter_map(|(key, outage)| Some((key.clone(), (*outage)?)))
+}
+
+/// `look` gives each thing there is, with its symptom if it has one. `tell` gets those that have an outage, with its
+/// symptom, and those that have none and were seen to work.
 async fn follow<K: Ord + Clone, S: Copy, F: Future<Output: IntoIterator<Item = (K, Option<S>)>>>(
     mut health: watch::Receiver<Health>,
     onset: u32,
     look: impl Fn() -> F,
-    tell: impl Fn(BTreeMap<K, S>),
+    tell: impl Fn(BTreeMap<K, Option<S>>),
 ) {
     // A standby has no address on the VLAN, so to it an upstream there would seem dead.
     let is_serving = |health: &Health| health.active && !health.starting;
@@ -67,11 +79,12 @@ async fn follow<K: Ord + Clone, S: Copy, F: Future<Output: IntoIterator<Item = (
         while is_serving(&health.borrow()) {
             let seen = look().await.into_iter();
             let update = |(key, symptom)| {
-                let record = records.remove(&key).unwrap_or(Record::CLEAN).after(symptom, onset);
+                let record = records.remove(&key).unwrap_or(Record::NEW).after(symptom, onset);
                 (key, record)
             };
             records = seen.map(update).collect();
-            tell(records.iter().filter_map(|(key, record)| Some((key.clone(), record.outage?))).collect());
+            let known = records.iter().filter(|(_, record)| record.outage.is_some() || record.has_worked);
+            tell(known.map(|(key, record)| (key.clone(), record.outage)).collect());
             sleep(ROUND).await;
         }
         tell(BTreeMap::new());
@@ -83,13 +96,15 @@ async fn follow<K: Ord + Clone, S: Copy, F: Future<Output: IntoIterator<Item = (
 struct Record<S> {
     /// The symptom with which it began. One that alternates with another causes no writes.
     outage: Option<S>,
+    has_worked: bool,
     bad_looks: u32,
     good_looks: u32,
     recovery: u32,
 }
 
 impl<S> Record<S> {
-    const CLEAN: Self = Self { outage: None, bad_looks: 0, good_looks: 0, recovery: RECOVERY };
+    const CLEAN: Self = Self { outage: None, has_worked: true, bad_looks: 0, good_looks: 0, recovery: RECOVERY };
+    const NEW: Self = Self { outage: None, has_worked: false, bad_looks: 0, good_looks: 0, recovery: RECOVERY };
 
     fn after(self, symptom: Option<S>, onset: u32) -> Self {
         if symptom.is_some() {
@@ -102,7 +117,7 @@ impl<S> Record<S> {
             good_looks if self.outage.is_some() && good_looks >= self.recovery => {
                 Self { good_looks, recovery: MAX_RECOVERY.min(2 * self.recovery), ..Self::CLEAN }
             }
-            good_looks => Self { good_looks, bad_looks: 0, ..self },
+            good_looks => Self { good_looks, has_worked: true, bad_looks: 0, ..self },
         }
     }
 }

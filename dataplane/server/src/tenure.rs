@@ -205,7 +205,7 @@ mod tests {
         let (server, subnet) = (dns.into(), empty.subnet);
         Config {
             dns: Some(DnsConfig { server, subnet, upstreams: vec![], records: vec![], host_domain: None }),
-            proxy: Some(ProxyConfig { server: proxy.into(), listeners: vec![] }),
+            proxy: Some(ProxyConfig { server: proxy.into(), listeners: vec![], ingress_checks: vec![] }),
             ..empty
         }
     }

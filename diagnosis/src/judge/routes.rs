@@ -30,9 +30,11 @@ pub fn routes(evidence: &Evidence) -> Vec<Finding> {
     let serving = holder.as_ref().ok();
     let mut parts = serving.map(|holder| serving::faults(holder, Component::Proxy)).unwrap_or_default();
     parts.extend(targets(evidence, serving).iter().map(|target| check(target, evidence, serving)));
-    // The controller knows of more: a HostedCluster's missing Services, the internal proxy's, and refused policies.
+    // The controller knows of more: a HostedCluster's missing Services and its router, the internal proxy's Service, and refused policies.
     if parts.iter().all(|part| part.state != State::Broken) {
-        let conditions = ["BackendsResolved"].into_iter().chain(serving.is_none().then_some("BackendsReachable"));
+        let conditions = ["BackendsResolved", "IngressReachable"]
+            .into_iter()
+            .chain(serving.is_none().then_some("BackendsReachable"));
         parts.extend(conditions.filter_map(|name| infra.failing(name)).map(|it| Finding::of(State::Broken, it)));
     }
     parts.extend(holder.err());

@@ -1,7 +1,7 @@
 //! Plain requests to the lab's API server as its administrator. They go through one `kubectl proxy`, and so start no
 //! process and no TLS session. That makes them cheap enough for waits.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -53,6 +53,13 @@ pub fn delete(path: &str) -> Result<()> {
     send("DELETE", path, None).map(drop)
 }
 
+/// The events of a collection after the list with that `resourceVersion`, one JSON text each, until the watch ends.
+pub(crate) fn watch(path: &str, version: &str) -> Result<impl Iterator<Item = String> + use<>> {
+    let stream = request("GET", &format!("{path}?watch=true&resourceVersion={version}"), None)?;
+    let lines = BufReader::new(stream).lines().map_while(Result::ok);
+    Ok(lines.skip_while(|header| !header.is_empty()).skip(1))
+}
+
 /// The string at a JSON pointer, or an empty one.
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
@@ -85,13 +92,19 @@ fn send(method: &str, path: &str, body: Option<Body>) -> Result<Option<Value>> {
     }
 }
 
-/// The reply's status and body. In HTTP/1.0 the body is not cut into chunks, and ends with the connection.
-fn exchange(method: &str, path: &str, body: Option<Body>) -> Result<(u16, String)> {
+/// In HTTP/1.0 the reply's body is not cut into chunks, and ends with the connection.
+fn request(method: &str, path: &str, body: Option<Body>) -> Result<UnixStream> {
     let (media_type, body) = body.map_or(("application/json", String::new()), |(kind, body)| (kind, body.to_string()));
     let headers = format!("Host: localhost\r\nContent-Type: {media_type}\r\nContent-Length: {}", body.len());
     let mut stream = UnixStream::connect(API_SOCKET).with_context(|| format!("connecting to {API_SOCKET}"))?;
-    stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(format!("{method} {path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
+    Ok(stream)
+}
+
+/// The reply's status and body.
+fn exchange(method: &str, path: &str, body: Option<Body>) -> Result<(u16, String)> {
+    let stream = request(method, path, body)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     let reply = io::read_to_string(stream)?;
     let (head, body) = reply.split_once("\r\n\r\n").context("the reply was cut short")?;
     Ok((head.split(' ').nth(1).context("the reply has no status")?.parse()?, body.to_owned()))

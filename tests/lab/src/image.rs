@@ -89,7 +89,7 @@ impl Root {
         let folder = TempDir::with_prefix("tombolo-archive-")?;
         let archive = folder.path().join("image.tar");
         self.pack(name, config, &archive)?;
-        crate::node::worker::import(&archive)
+        crate::node::runtime::import(&archive)
     }
 
     fn add_file(&self, source: &Path, inside: &Path) -> Result<()> {

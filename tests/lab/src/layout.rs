@@ -10,6 +10,9 @@ pub const BIN: &str = "/run/lab/bin";
 pub const CNI_BIN: &str = "/run/lab/cni/bin";
 /// A folder on the host's disk, for what must really be synced. Only a bare lab has one.
 pub const DISK: &str = "/run/lab/disk";
+/// What each node has a copy of: its programs' configuration, and containerd's images.
+pub(crate) const NODE_STATE: &str = "/run/lab/node";
+/// Those of the second node and of workers are in a folder of that name.
 pub const LOGS: &str = "/run/lab/logs";
 pub const KUBECONFIG: &str = "/run/lab/kubeconfig";
 /// Plain HTTP to the API server, as its administrator.
@@ -24,6 +27,8 @@ pub const NODE_IP: Ipv4Addr = Ipv4Addr::new(10, 250, 0, 1);
 pub const API_SERVER: &str = "https://10.250.0.1:6443";
 pub const ETCD: &str = "http://127.0.0.1:2379";
 pub const POD_CIDR: &str = "10.244.0.0/16";
+/// The pods of both nodes.
+pub(crate) const CLUSTER_CIDR: &str = "10.244.0.0/15";
 pub const SERVICE_CIDR: &str = "10.96.0.0/16";
 /// The cluster IP of `default/kubernetes`.
 pub const KUBERNETES_SERVICE_IP: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 1);

@@ -1,4 +1,4 @@
-//! A real one-node Kubernetes cluster in private namespaces, and the fixtures that tests use inside it.
+//! A real Kubernetes cluster in private namespaces, and the fixtures that tests use inside it.
 //!
 //! [`host::launch`] starts a lab. A test that runs in one begins with a [`Lab`] guard:
 //!
@@ -16,6 +16,7 @@
 //! ```
 
 pub mod api;
+mod cni;
 mod command;
 mod fixture;
 pub mod host;
@@ -23,11 +24,14 @@ pub mod image;
 pub mod layout;
 pub mod manual;
 mod multus;
+mod network_policy;
 mod node;
+mod ovn;
 mod stage;
 mod wait;
 
 pub use command::{Background, Cmd, Output, helm, kubectl};
 pub use fixture::*;
+pub use node::SecondNode;
 pub use stage::run_stage_if_asked;
 pub use wait::{TIMEOUT, poll, poll_within};

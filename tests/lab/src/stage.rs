@@ -5,19 +5,23 @@
 //! | `supervise` | on the host, as root | makes the cgroups, and removes them whatever happens |
 //! | `init` | as PID 1 of the lab | makes the namespaces and reaps orphans; when it ends, the kernel ends the rest |
 //! | `node` | in the lab | boots the cluster and runs the user's command |
+//! | `machine-init` | as PID 1 of a second node or a worker | what `init` does for the lab |
+//! | `machine` | in that machine | starts its container runtime and its kubelet |
+//! | `policies` | on each management node | enforces NetworkPolicy |
 //!
-//! The container runtime also calls the program, under the name `multus`.
+//! The container runtime also calls the program, under the names of the CNI plugins that it stands in for.
 
 use std::env;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::host::Plan;
-use crate::{host, multus, node};
+use crate::{cni, host, multus, network_policy, node, ovn};
 
-const MARKER: &str = "--lab-stage";
+pub(crate) const MARKER: &str = "--lab-stage";
 
 /// The running program, even after a build has replaced its file.
 pub(crate) const THIS_PROGRAM: &str = "/proc/self/exe";
@@ -26,7 +30,8 @@ pub(crate) const THIS_PROGRAM: &str = "/proc/self/exe";
 pub fn run_stage_if_asked() -> Option<ExitCode> {
     let args: Vec<String> = env::args_os().map(|arg| arg.to_string_lossy().into_owned()).collect();
     let outcome = match args.as_slice() {
-        [program] if Path::new(program).ends_with("multus") => return Some(multus::main()),
+        [program] if Path::new(program).ends_with("multus") => return Some(cni::serve(multus::add, multus::delete)),
+        [program] if Path::new(program).ends_with(ovn::PLUGIN) => return Some(cni::serve(ovn::add, ovn::delete)),
         [_, marker, stage, plan] if marker == MARKER => run(stage, plan),
         _ => return None,
     };
@@ -40,16 +45,22 @@ pub fn run_stage_if_asked() -> Option<ExitCode> {
 }
 
 fn run(stage: &str, plan: &str) -> Result<i32> {
-    let plan: Plan = serde_json::from_str(plan).context("reading the lab's plan")?;
     match stage {
-        "supervise" => host::supervise(plan),
-        "init" => node::init(&plan),
-        "node" => node::run(&plan),
+        "supervise" => host::supervise(parse(plan)?),
+        "init" => node::init(&parse(plan)?),
+        "node" => node::run(&parse(plan)?),
+        "machine-init" => node::machine::init(&parse(plan)?),
+        "machine" => node::machine::run(&parse(plan)?),
+        "policies" => network_policy::enforce(),
         other => bail!("no stage is called {other}"),
     }
 }
 
-pub(crate) fn command(mut program: Command, stage: &str, plan: &Plan) -> Result<Command> {
+fn parse<T: DeserializeOwned>(plan: &str) -> Result<T> {
+    serde_json::from_str(plan).context("reading the stage's plan")
+}
+
+pub(crate) fn command(mut program: Command, stage: &str, plan: &impl Serialize) -> Result<Command> {
     program.args([MARKER, stage, &serde_json::to_string(plan)?]);
     Ok(program)
 }

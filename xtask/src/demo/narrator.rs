@@ -49,8 +49,8 @@ pub fn say(text: &str) {
 fn perform(command: Cmd) -> Result<Output> {
     let line = command.to_string();
     // A command in a VM is shown as it would be typed there.
-    let (prompt, line) =
-        line.strip_prefix("ip netns exec ").and_then(|rest| rest.split_once(' ')).unwrap_or(("", &line));
+    let in_vm = line.strip_prefix("ip netns exec ").and_then(|rest| rest.split_once(' '));
+    let (prompt, line) = in_vm.map_or(("", line.as_str()), |(_, line)| ("vm", line));
     say(&bold(&format!("{prompt}$ {line}")));
 
     let (mut running, started) = (command.spawn()?, Instant::now());

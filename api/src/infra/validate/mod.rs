@@ -9,7 +9,7 @@ mod proxy;
 
 pub(super) use network::{MTU_RANGE, parse_subnet};
 
-use super::{Availability, InfraSpec, Plan, paths};
+use super::{Availability, DnsPlan, InfraSpec, Plan, paths};
 use crate::{
     dataplane::Component,
     field::{FieldPath, Findings, given},
@@ -45,6 +45,11 @@ pub(super) fn validate(
         dhcp::check(dhcp, link, &mut book, found)
     });
     let dns = spec.dns().and_then(|dns| dns::check(dns, dns_server, upstreams, domain, proxy.as_ref(), found));
+    if let Some(wildcard) = dns.as_ref().filter(|_| dhcp.is_some()).and_then(DnsPlan::wildcard_over_domain) {
+        let detail =
+            format!("{wildcard} would take every name that VMs search for in their domain, so DHCP hands out none");
+        found.warn(&paths::DNS.child("records"), detail);
+    }
     let availability = found.parse_optional(&paths::AVAILABILITY, &spec.availability, parse_availability);
     if availability == Some(Availability::ActiveStandby) {
         let detail = "ActiveStandby runs as uid 0 with NET_ADMIN and NET_RAW, so the namespace needs the label \

@@ -22,7 +22,9 @@ const UNUSABLE: [(Ipv4Net, &str); 5] = [
     (net(255, 255, 255, 255, 32), "broadcast"),
 ];
 
-const OPENSHIFT_DEFAULTS: [(Ipv4Net, &str); 7] = [
+const OPENSHIFT_DEFAULTS: [(Ipv4Net, &str); 9] = [
+    (net(10, 128, 0, 0, 14), "pod network of a management cluster"),
+    (net(172, 30, 0, 0, 16), "Service network of a management cluster"),
     (net(10, 132, 0, 0, 14), "pod network of a hosted cluster"),
     (net(172, 31, 0, 0, 16), "Service network of a hosted cluster"),
     (net(172, 20, 0, 1, 32), "node-local API address of a hosted cluster"),

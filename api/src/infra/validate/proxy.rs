@@ -49,6 +49,7 @@ pub(super) fn check(
     for (path, item) in found.items(&paths::PROXY.child("routes"), &proxy.routes, MAX_ROUTES) {
         routes.extend(route(&path, item, &key.namespace, server, &mut takers, found));
     }
+    control_plane::take_the_rest(&mut routes);
     api_service?;
     Some(ProxyPlan {
         server: server?,
@@ -56,6 +57,7 @@ pub(super) fn check(
         names: control_plane::names(domain),
         internal,
         routes,
+        ingress_checks: Vec::new(),
     })
 }
 

@@ -1,31 +1,41 @@
 //! How the pod gets onto the VLAN.
 //!
 //! The user's attachment is made for VMs. With no IPAM it silently ignores the addresses that a pod asks for; with a
-//! dynamic one it picks others; and it leaves the pod forwarding packets if its node does. So the pod gets an
-//! attachment of its own on the same link, wherever one can be derived.
+//! dynamic one it picks others; it may keep its ports from each other; and it leaves the pod forwarding packets if its
+//! node does. So the pod gets an attachment of its own on the same link, wherever one can be derived.
 
 use serde_json::{Map, Value, json};
 use tombolo_api::{
     attachment::{Attachment, CniConfig, RESOURCE_ANNOTATION},
     dataplane::short_hash,
     infra::{Availability, Claim, Plan},
+    value::ObjectKey,
 };
 use tombolo_reconcile::owner::Owner;
 
 pub(super) const INTERFACE: &str = "vlan0";
-/// The tuning plugin puts the interface's name in place of `IFNAME`.
-pub const FORWARDING_SYSCTL: &str = "net.ipv4.conf.IFNAME.forwarding";
+/// For one interface, whose name the tuning plugin puts in place of `IFNAME`; and for all that the pod will have.
+pub const FORWARDING_SYSCTLS: [&str; 2] = ["net.ipv4.conf.IFNAME.forwarding", "net.ipv4.ip_forward"];
 /// The first version with chains that every plugin still speaks.
 const CHAIN_VERSION: &str = "0.3.1";
-/// These would have the node route for the VLAN, or keep the pod's interface down.
-const DROPPED: [&str; 6] =
-    ["ipam", "isGateway", "isDefaultGateway", "forceAddress", "ipMasq", "disableContainerInterface"];
+/// These would have the node route for the VLAN, keep the pod's interface down, or keep it from the VMs' ports.
+const DROPPED: [&str; 7] =
+    ["ipam", "isGateway", "isDefaultGateway", "forceAddress", "ipMasq", "disableContainerInterface", "portIsolation"];
+/// In any plugin of the chain, these would give the pod a VM's MAC address.
+const IDENTITY: [&str; 3] = ["mac", "args", "runtimeConfig"];
+/// These move the pod's route to the VLAN to where its sockets do not find it, or take its route to the cluster.
+const DROPPED_PLUGINS: [&str; 3] = ["route-override", "sbr", "vrf"];
+
+type Plugin = Map<String, Value>;
 
 /// Whether the `tuning` plugin turns forwarding off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tuning {
     Chained,
+    /// A pod has failed for it.
     Unavailable,
+    /// OpenShift's allow-list lacks the sysctl.
+    Forbidden,
 }
 
 impl Tuning {
@@ -34,62 +44,107 @@ impl Tuning {
 
 #[derive(Debug)]
 pub struct Link {
-    /// The content of the derived attachment.
-    pub(super) derived: Option<Value>,
+    /// The attachments to make, each a name and its content.
+    pub(super) derived: Vec<(String, Value)>,
     /// The value of the pod's `k8s.v1.cni.cncf.io/networks` annotation.
     pub(super) selection: String,
     /// The node resource that the attachment needs.
     pub(super) resource: Option<String>,
-    pub(super) tuning: Tuning,
+    pub tuning: Tuning,
+    /// What `tuning` sets, or would.
+    pub sysctl: &'static str,
     pub(super) hash: String,
 }
 
 impl Link {
-    pub fn new(owner: &Owner, plan: &Plan, attachment: &Attachment, tuning: Tuning) -> Result<Self, String> {
+    /// For an attachment that [`tombolo_api::infra::Surroundings::unsuitable`] passes. `tuning` judges a sysctl.
+    pub fn new(
+        owner: &Owner,
+        plan: &Plan,
+        attachment: &Attachment,
+        tuning: impl FnOnce(&str) -> Tuning,
+    ) -> Result<Self, String> {
         let is_floating = plan.availability == Availability::ActiveStandby;
         let own = super::base_key(&owner.key);
-        let (key, derived) = match &attachment.config() {
-            _ if attachment.key == own => {
-                return Err("the data plane needs that name for its own attachment; rename it".to_owned());
+        let isolation = ObjectKey::new(&own.namespace, format!("{}-isolation", own.name));
+        if [&own, &isolation].contains(&&attachment.key) {
+            return Err("the data plane needs that name for its own attachment; rename it".to_owned());
+        }
+        let config = attachment.config();
+        let can_chain = matches!(config, CniConfig::Chain { .. }) && !attachment.is_ovn();
+        let [per_interface, for_all] = FORWARDING_SYSCTLS;
+        let sysctl = if can_chain { per_interface } else { for_all };
+        let tuning = tuning(sysctl);
+        let tuner = (tuning == Tuning::Chained).then(|| json!({"type": "tuning", "sysctl": {sysctl: "0"}}));
+
+        let copy = match &config {
+            CniConfig::Chain { version, first, rest, .. } if can_chain => {
+                let version = version.as_deref().filter(|version| *version >= "0.3").unwrap_or(CHAIN_VERSION);
+                let plugins: Vec<_> = chain(first, rest, is_floating).into_iter().chain(tuner.clone()).collect();
+                Some(json!({"cniVersion": version, "name": own.name, "plugins": plugins}))
             }
-            CniConfig::Unreadable(why) => return Err(format!("mend its spec.config: {why}")),
-            // OVN-Kubernetes sets up only the attachments that its own controller knows, with port security.
-            _ if is_floating && attachment.is_ovn() => {
-                return Err("OVN's port security blocks floating addresses; use availability: Single".to_owned());
+            // OpenShift's Multus keeps a pod from most other namespaces' attachments.
+            CniConfig::Chain { version, name, first, .. } if attachment.key.namespace != own.namespace => {
+                Some(ovn_copy(version.as_deref(), name.as_deref(), first, &own))
             }
             CniConfig::OnNode if is_floating => {
                 return Err("ActiveStandby has to read its spec.config, which is empty; fill it in".to_owned());
             }
-            CniConfig::Chain { version, first, rest, .. } if !attachment.is_ovn() => {
-                let version = version.as_deref().filter(|version| *version >= "0.3").unwrap_or(CHAIN_VERSION);
-                let config = json!({"cniVersion": version, "name": own.name, "plugins": chain(first, rest, is_floating, tuning)});
-                let annotations: Map<_, _> =
-                    attachment.resource.iter().map(|name| (RESOURCE_ANNOTATION.to_owned(), json!(name))).collect();
-                (&own, Some(json!({"metadata": {"annotations": annotations}, "spec": {"config": config.to_string()}})))
-            }
-            _ => (&attachment.key, None),
+            _ => None,
         };
-        let mut selection = json!({"name": key.name, "namespace": key.namespace, "interface": INTERFACE});
+        let key = if copy.is_some() { &own } else { &attachment.key };
+        let mut selection = vec![json!({"name": key.name, "namespace": key.namespace, "interface": INTERFACE})];
         if let Some(claim) = Claim::of(plan).filter(|_| !is_floating) {
-            let ips: Vec<_> =
-                claim.servers.iter().map(|(_, address)| format!("{address}/{}", plan.subnet.prefix_len())).collect();
-            json_patch::merge(&mut selection, &json!({"ips": ips}));
+            let ips = claim.servers.iter().map(|(_, address)| format!("{address}/{}", plan.subnet.prefix_len()));
+            selection[0]["ips"] = ips.collect();
         }
-        let selection = json!([selection]).to_string();
-        let hash = short_hash(json!([selection, derived]).to_string().as_bytes());
-        Ok(Self { derived, selection, resource: attachment.resource.clone(), tuning, hash })
+        let mut derived =
+            Vec::from_iter(copy.map(|copy| (own.name.clone(), content(&copy, attachment.resource.as_ref()))));
+        // `tuning` must follow some plugin, and `loopback` changes nothing. It comes first, so the link never forwards.
+        if let Some(tuner) = tuner.filter(|_| !can_chain) {
+            let plugins = json!([{"type": "loopback"}, tuner]);
+            let config = json!({"cniVersion": CHAIN_VERSION, "name": isolation.name, "plugins": plugins});
+            selection.insert(0, json!({"name": isolation.name, "namespace": isolation.namespace}));
+            derived.push((isolation.name, content(&config, None)));
+        }
+        let selection = json!(selection).to_string();
+        let hash = short_hash(json!([selection, derived.first().map(|(_, content)| content)]).to_string().as_bytes());
+        Ok(Self { derived, selection, resource: attachment.resource.clone(), tuning, sysctl, hash })
     }
 }
 
-fn chain(first: &Map<String, Value>, rest: &[Map<String, Value>], is_floating: bool, tuning: Tuning) -> Vec<Value> {
+fn content(config: &Value, resource: Option<&String>) -> Value {
+    let annotations: Map<_, _> = resource.iter().map(|name| (RESOURCE_ANNOTATION.to_owned(), json!(name))).collect();
+    json!({"metadata": {"annotations": annotations}, "spec": {"config": config.to_string()}})
+}
+
+fn chain(first: &Plugin, rest: &[Plugin], is_floating: bool) -> Vec<Value> {
     let mut first = first.clone();
-    first.retain(|name, _| !DROPPED.contains(&name.as_str()));
-    // A change of key order in the user's text must not replace the pod.
-    let mut plugins: Vec<Value> = [&first].into_iter().chain(rest).map(|plugin| json!(plugin)).collect();
-    plugins.iter_mut().for_each(Value::sort_all_objects);
+    // A private macvlan hears none of its siblings. The default mode does.
+    first.retain(|name, value| !DROPPED.contains(&name.as_str()) && (name != "mode" || value != "private"));
+    let is_kept = |plugin: &&Plugin| DROPPED_PLUGINS.iter().all(|name| plugin.get("type").is_none_or(|it| it != name));
+    let anonymous = |plugin: &Plugin| {
+        let mut plugin = plugin.clone();
+        plugin.retain(|name, _| !IDENTITY.contains(&name.as_str()));
+        sorted(json!(plugin))
+    };
+    let mut plugins: Vec<Value> = [&first].into_iter().chain(rest.iter().filter(is_kept)).map(anonymous).collect();
     if let Some(first) = plugins.first_mut().filter(|_| !is_floating) {
         json_patch::merge(first, &json!({"capabilities": {"ips": true}, "ipam": {"type": "static"}}));
     }
-    plugins.extend((tuning == Tuning::Chained).then(|| json!({"type": "tuning", "sysctl": {FORWARDING_SYSCTL: "0"}})));
     plugins
+}
+
+/// To OVN-Kubernetes, attachments with one network name and equal settings are one network. Each must name itself.
+fn ovn_copy(version: Option<&str>, name: Option<&str>, plugin: &Plugin, own: &ObjectKey) -> Value {
+    let mut copy = json!(plugin);
+    let version = version.unwrap_or(CHAIN_VERSION);
+    json_patch::merge(&mut copy, &json!({"cniVersion": version, "name": name, "netAttachDefName": own.to_string()}));
+    sorted(copy)
+}
+
+/// A change of key order in the user's text must not replace the pod.
+fn sorted(mut config: Value) -> Value {
+    config.sort_all_objects();
+    config
 }

@@ -9,7 +9,7 @@ mod workload;
 mod tests;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, Ipv4Addr},
     sync::Arc,
 };
@@ -30,7 +30,7 @@ use tombolo_cluster::{
 use tombolo_reconcile::{children::Rendered, owner::Owner};
 
 use crate::{Settings, infra::children::PART_LABEL};
-pub use link::{FORWARDING_SYSCTL, Link, Tuning};
+pub use link::{FORWARDING_SYSCTLS, Link, Tuning};
 pub use workload::{LINK_ANNOTATION, TUNING_ANNOTATION, replicas};
 
 pub const MAX_SHARDS: u32 = MAX_LEASES.div_ceil(LEASES_PER_SHARD);
@@ -41,6 +41,8 @@ const METRICS_PORT: u16 = 9090;
 pub struct Facts {
     /// The Services that the plan refers to, and the data plane's own, as far as they exist.
     pub services: BTreeMap<ObjectKey, Arc<Service>>,
+    /// For each backend's port whose target is a name, the numbers that it has on the pods there are.
+    pub named_ports: BTreeMap<(ObjectKey, u16), BTreeSet<u16>>,
     /// For each backend, its pods that another policy isolates.
     pub isolated: BTreeMap<ObjectKey, Vec<LabelSelector>>,
     /// Whether `isolated` came from a look at pods, which are not watched.
@@ -133,7 +135,7 @@ pub fn render(owner: &Owner, plan: &Plan, link: &Link, facts: &Facts, settings: 
     objects.extend((0..shards).map(|shard| scope.named(kinds::CONFIG_MAP, &scope.names.ledger(shard), &ledger)));
     objects.push(scope.named(kinds::CONFIG_MAP, &scope.names.status(), &json!({})));
     objects.push(scope.named(kinds::CONFIG_MAP, &scope.names.config(), &json!({"data": {CONFIG_KEY: config}})));
-    objects.extend(link.derived.iter().map(|content| scope.object(kinds::ATTACHMENT, content)));
+    objects.extend(link.derived.iter().map(|(name, content)| scope.named(kinds::ATTACHMENT, name, content)));
     objects.push(workload::stateful_set(&scope, link, election_secret.as_ref(), facts, settings));
 
     let mut backend_faults = Vec::new();

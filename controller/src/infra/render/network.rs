@@ -1,12 +1,12 @@
 //! The data plane's Service, and who may talk to whom on the pod network.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use tombolo_api::{
     dataplane::short_hash,
     infra::control_plane::{API_PORT, HTTPS_PORT},
-    value::{ObjectKey, Target},
+    value::ObjectKey,
 };
 use tombolo_cluster::kinds;
 use tombolo_reconcile::children::Rendered;
@@ -57,16 +57,16 @@ pub(super) fn ingress_policy(scope: &Scope<'_>, settings: &Settings) -> Rendered
 }
 
 /// Admits the data plane to the pods behind each backend Service, on the pod ports that it is relayed to.
+///
+/// Ports are numbers. OVN-Kubernetes reads a name as 0: alone it opens every port, and beside a number it is dropped.
 pub(super) fn backend_policies(scope: &Scope<'_>, facts: &Facts) -> Vec<Rendered> {
-    let mut pod_ports: BTreeMap<&ObjectKey, Vec<Value>> = BTreeMap::new();
-    for route in scope.plan.routes() {
-        let Target::Service { service, port } = &route.target else { continue };
-        let mut known = facts.services.get(service).into_iter().flat_map(|service| &service.ports);
-        let Some(found) = known.find(|known| known.port == *port) else { continue };
-        let (ports, port) =
-            (pod_ports.entry(service).or_default(), json!({"port": found.target_port, "protocol": "TCP"}));
-        if !ports.contains(&port) {
-            ports.push(port);
+    // A Service with no known port gets no entry, since a rule with no ports would open them all.
+    let mut pod_ports: BTreeMap<&ObjectKey, BTreeSet<u16>> = BTreeMap::new();
+    for (service, port) in scope.plan.backends() {
+        let stated = facts.services.get(service).and_then(|service| service.target_number(port));
+        let named = facts.named_ports.get(&(service.clone(), port)).into_iter().flatten().copied();
+        for number in stated.into_iter().chain(named) {
+            pod_ports.entry(service).or_default().insert(number);
         }
     }
     let infra = &scope.owner.key;
@@ -74,6 +74,7 @@ pub(super) fn backend_policies(scope: &Scope<'_>, facts: &Facts) -> Vec<Rendered
         json!([{"namespaceSelector": namespace(&infra.namespace), "podSelector": {"matchLabels": scope.pod_labels()}}]);
     let mut policies = Vec::new();
     for (service, ports) in pod_ports {
+        let ports: Vec<_> = ports.iter().map(|port| json!({"port": port, "protocol": "TCP"})).collect();
         for selector in facts.isolated.get(service).into_iter().flatten() {
             let hash = short_hash(json!([infra, selector]).to_string().as_bytes());
             let key = ObjectKey::new(&service.namespace, format!("tombolo-{}-{hash}", service.name));

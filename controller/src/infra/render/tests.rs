@@ -24,7 +24,7 @@ fn plan(changes: Value) -> Plan {
 
 fn link(plan: &Plan, config: &str, tuning: Tuning) -> Result<Link, String> {
     let attachment = Attachment::read(ObjectKey::new("nets", "vlan"), &json!({"spec": {"config": config}}));
-    Link::new(&owner(), plan, &attachment, tuning)
+    Link::new(&owner(), plan, &attachment, |_| tuning)
 }
 
 const BRIDGE: &str = r#"{"cniVersion": "0.4.0", "name": "vms", "type": "bridge", "bridge": "br0", "vlan": 100}"#;
@@ -126,21 +126,87 @@ fn no_rule_is_left_without_names_or_sources_since_it_would_allow_everything() {
 #[test]
 fn the_derived_attachment_has_static_addresses_and_no_route_through_the_node() {
     let config = r#"{"plugins": [{"type": "bridge", "isGateway": true, "ipMasq": true, "ipam": {"type": "whereabouts"}}, {"type": "bandwidth"}]}"#;
-    let derived = link(&plan(json!({})), config, Tuning::Unavailable).unwrap().derived.unwrap();
-    let chain: Value = serde_json::from_str(derived["spec"]["config"].as_str().unwrap()).unwrap();
+    let derived = link(&plan(json!({})), config, Tuning::Unavailable).unwrap();
+    let [chain] = &configs(&derived)[..] else { panic!() };
     let first = json!({"type": "bridge", "capabilities": {"ips": true}, "ipam": {"type": "static"}});
     assert_eq!(chain["plugins"], json!([first, {"type": "bandwidth"}]));
 }
 
+fn configs(link: &Link) -> Vec<Value> {
+    link.derived.iter().map(|(_, it)| serde_json::from_str(it["spec"]["config"].as_str().unwrap()).unwrap()).collect()
+}
+
 #[test]
-fn an_attachment_that_cannot_be_derived_from_is_used_as_it_is_or_refused() {
-    let (single, pair) = (plan(json!({})), plan(json!({"availability": "ActiveStandby"})));
-    for (config, reason) in [(r#"{"type": "ovn-k8s-cni-overlay"}"#, "port security"), ("", "is empty")] {
-        let used = link(&single, config, Tuning::Chained).unwrap();
-        assert!(used.derived.is_none() && used.selection.contains(r#""name":"vlan","namespace":"nets""#));
-        assert!(link(&pair, config, Tuning::Chained).unwrap_err().contains(reason));
+fn the_derived_attachment_drops_what_would_cut_the_pod_off() {
+    let pair = plan(json!({"availability": "ActiveStandby"}));
+    let mac = "02:00:00:00:00:01";
+    for (plugins, derived) in [
+        (
+            json!([{"type": "bridge", "portIsolation": true, "macspoofchk": true}]),
+            json!([{"macspoofchk": true, "type": "bridge"}]),
+        ),
+        (json!([{"type": "macvlan", "mode": "private", "mac": mac}]), json!([{"type": "macvlan"}])),
+        (
+            json!([{"type": "macvlan", "mode": "vepa"}, {"type": "sbr"}, {"type": "vrf"}]),
+            json!([{"mode": "vepa", "type": "macvlan"}]),
+        ),
+        (
+            json!([{"type": "bridge", "args": {"cni": {"mac": mac}}}, {"type": "tuning", "mac": mac}]),
+            json!([{"type": "bridge"}, {"type": "tuning"}]),
+        ),
+    ] {
+        let link = link(&pair, &json!({"plugins": plugins}).to_string(), Tuning::Forbidden).unwrap();
+        assert_eq!(configs(&link)[0]["plugins"], derived);
     }
-    assert!(link(&single, "{", Tuning::Chained).unwrap_err().contains("not a JSON object"));
+}
+
+#[test]
+fn an_ovn_attachment_is_copied_only_from_another_namespace_and_nothing_is_chained_onto_it() {
+    let ovn = |own: &str| json!({"cniVersion": "0.4.0", "name": "vms", "type": "ovn-k8s-cni-overlay", "vlanID": 7, "netAttachDefName": own});
+    let networks = |link: &Link| {
+        let selection: Vec<Value> = serde_json::from_str(&link.selection).unwrap();
+        selection.iter().map(|it| format!("{}/{}", it["namespace"], it["name"]).replace('"', "")).collect::<Vec<_>>()
+    };
+    for plan in [plan(json!({})), plan(json!({"availability": "ActiveStandby"}))] {
+        let copied = link(&plan, &ovn("nets/vlan").to_string(), Tuning::Chained).unwrap();
+        let [copy, isolation] = &configs(&copied)[..] else { panic!() };
+        assert_eq!(*copy, ovn("clusters/tenant-dataplane"));
+        assert_eq!(isolation["plugins"][1], json!({"type": "tuning", "sysctl": {"net.ipv4.ip_forward": "0"}}));
+        assert_eq!(networks(&copied), ["clusters/tenant-dataplane-isolation", "clusters/tenant-dataplane"]);
+
+        let object = json!({"spec": {"config": ovn("clusters/vlan").to_string()}});
+        let at_home = Attachment::read(ObjectKey::new("clusters", "vlan"), &object);
+        let used = Link::new(&owner(), &plan, &at_home, |_| Tuning::Forbidden).unwrap();
+        assert!(used.derived.is_empty() && networks(&used) == ["clusters/vlan"]);
+    }
+}
+
+#[test]
+fn an_attachment_that_is_a_file_on_the_node_is_used_as_it_is_by_a_single_pod_only() {
+    let used = link(&plan(json!({})), "", Tuning::Unavailable).unwrap();
+    assert!(used.derived.is_empty() && used.selection.contains(r#""name":"vlan","namespace":"nets""#));
+    assert!(
+        link(&plan(json!({"availability": "ActiveStandby"})), "", Tuning::Chained).unwrap_err().contains("is empty")
+    );
+}
+
+#[test]
+fn a_named_target_port_opens_its_numbers_and_with_none_known_opens_nothing() {
+    let key = ObjectKey::new("clusters-tenant", "kube-apiserver");
+    let ports = json!([{"port": 6443, "targetPort": "client", "protocol": "TCP"}]);
+    let service = json!({"spec": {"clusterIPs": ["10.96.0.7"], "selector": {"app": "api"}, "ports": ports}});
+    let opened = |numbers: &[u16]| {
+        let facts = Facts {
+            services: [(key.clone(), Arc::new(Service::read(&key, &service).unwrap()))].into(),
+            named_ports: [((key.clone(), 6443), numbers.iter().copied().collect())].into(),
+            isolated: [(key.clone(), vec![LabelSelector::default()])].into(),
+            ..Facts::default()
+        };
+        let policies = rendered(&plan(json!({})), &facts).backend_policies;
+        policies.iter().map(|policy| policy.object["spec"]["ingress"][0]["ports"].clone()).collect::<Value>()
+    };
+    assert_eq!(opened(&[7443, 443]), json!([[{"port": 443, "protocol": "TCP"}, {"port": 7443, "protocol": "TCP"}]]));
+    assert_eq!(opened(&[]), json!([]));
 }
 
 #[test]

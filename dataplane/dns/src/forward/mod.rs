@@ -3,6 +3,7 @@
 mod attempt;
 mod cache;
 mod failover;
+mod search;
 mod upstream;
 
 use std::{
@@ -16,8 +17,8 @@ use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::SetOnce, task::JoinSet, time::timeout};
 use tombolo_net::{Exhausted, Share, Shares, Transport, WireName};
 
-pub use self::upstream::UpstreamHealth;
 use self::{attempt::Attempt, cache::Cache, upstream::Upstream};
+pub use self::{search::SearchDomain, upstream::UpstreamHealth};
 use crate::{
     Limits,
     metrics::{Dropped, Metrics, Outcome},
@@ -47,6 +48,7 @@ pub struct Forwarder {
     context: Arc<Context>,
     runtime: Handle,
     upstreams: Vec<Arc<Upstream>>,
+    search: Option<SearchDomain>,
     /// Under one lock, so that a question is never missing from both just as its answer arrives.
     known: Mutex<Known>,
 }
@@ -78,11 +80,18 @@ pub struct Settled {
 }
 
 impl Forwarder {
-    /// Keeps `old` if its upstreams are the same. Else only the health of those that stay is kept: other upstreams may
+    /// Keeps `old` if its upstreams and domain are the same. Else only the health of those that stay is kept: other upstreams may
     /// give other answers.
-    pub fn succeed(old: Option<&Arc<Self>>, context: &Arc<Context>, addresses: &[SocketAddr]) -> Arc<Self> {
+    pub fn succeed(
+        old: Option<&Arc<Self>>,
+        context: &Arc<Context>,
+        addresses: &[SocketAddr],
+        search: Option<SearchDomain>,
+    ) -> Arc<Self> {
         let known = old.map(|old| old.upstreams.as_slice()).unwrap_or_default();
-        if let Some(old) = old.filter(|_| known.iter().map(|upstream| &upstream.address).eq(addresses)) {
+        if let Some(old) =
+            old.filter(|old| old.search == search && known.iter().map(|upstream| &upstream.address).eq(addresses))
+        {
             return old.clone();
         }
         let (metrics, label) = (&context.metrics, |address: SocketAddr| [("upstream", address.to_string())]);
@@ -100,6 +109,7 @@ impl Forwarder {
             context: context.clone(),
             runtime: Handle::current(),
             upstreams: addresses.iter().map(upstream).collect(),
+            search,
             known: Mutex::new(Known { cache: Cache::new(context.limits.cache_bytes), in_flight: HashMap::new() }),
         })
     }
@@ -175,7 +185,11 @@ impl Forwarder {
     }
 
     async fn fly(self: Arc<Self>, key: Arc<[u8]>, question: Question, flight: Flight, share: Share) {
-        let result = failover::resolve(&self.context, &self.upstreams, question).await.map(Arc::new);
+        let result = match (failover::resolve(&self.context, &self.upstreams, question.clone()).await, &self.search) {
+            (Ok(answer), Some(search)) => search.screen(&question, answer, &self.context, &self.upstreams).await,
+            (result, _) => result,
+        };
+        let result = result.map(Arc::new);
         let answer = result.clone().unwrap_or_else(|rcode| Arc::new(Answer::failure(rcode)));
         let mut known = self.known.lock();
         known.in_flight.remove(&key);

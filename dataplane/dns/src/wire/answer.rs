@@ -2,7 +2,9 @@ use std::time::Duration;
 
 use tombolo_net::WireName;
 
-use super::{CLASS_IN, HEADER, Header, Question, Rcode, flag, kind, long_at, record::Record, set_long, word_at};
+use super::{
+    CLASS_IN, HEADER, Header, Question, Rcode, RecordSet, flag, kind, long_at, record::Record, set_long, word_at,
+};
 
 const MAX_TTL: u32 = 86_400;
 const MAX_NEGATIVE_TTL: u32 = 3_600;
@@ -118,6 +120,21 @@ impl Answer {
     pub fn failure(rcode: Rcode) -> Self {
         let (records, ttls_at) = Default::default();
         Self { rcode: rcode as u16, authentic: false, counts: [0; 3], records, additional_at: 0, ttls_at, lifetime: 1 }
+    }
+
+    /// In place of an answer that must not be passed on. It lasts as long as our own records.
+    pub fn no_such_name() -> Self {
+        Self { lifetime: RecordSet::TTL.into(), ..Self::failure(Rcode::NoSuchName) }
+    }
+
+    /// The IPv4 and IPv6 addresses in its answer section.
+    pub fn addresses(&self) -> impl Iterator<Item = &[u8]> {
+        let [answers, ..] = self.counts;
+        // A record's type and class come before its TTL, and its data's length after.
+        self.ttls_at.iter().take(answers.into()).map(|at| usize::from(*at)).filter_map(|at| {
+            word_at(&self.records, at.checked_sub(4)?).filter(|it| [kind::A, kind::AAAA].contains(it))?;
+            self.records.get(at + 6..)?.get(..word_at(&self.records, at + 4)?.into())
+        })
     }
 
     /// How long it may be reused.

@@ -34,6 +34,7 @@ pub mod kind {
     pub const A: u16 = 1;
     pub const SOA: u16 = 6;
     pub const PTR: u16 = 12;
+    pub const AAAA: u16 = 28;
     pub const OPT: u16 = 41;
     pub const IXFR: u16 = 251;
     pub const AXFR: u16 = 252;

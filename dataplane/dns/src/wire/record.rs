@@ -61,7 +61,7 @@ pub struct RecordSet {
 
 impl RecordSet {
     /// Short, so that an edit reaches clients soon. Asking again costs next to nothing.
-    const TTL: u16 = 30;
+    pub(super) const TTL: u16 = 30;
     /// Leaves room for the longest question in the longest message.
     const MAX_BYTES: usize = 65_000;
 

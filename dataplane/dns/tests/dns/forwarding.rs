@@ -299,3 +299,40 @@ async fn the_cache_stays_within_its_bytes() {
     }
     assert!((15_000..=16_384).contains(&rig.metric("cache_bytes")));
 }
+
+#[tokio::test]
+async fn an_outside_name_with_our_domain_added_does_not_get_an_upstreams_wildcard() {
+    let upstream = Upstream::start(|query, _| {
+        let is_own_record = query.queries[0].name.to_ascii().starts_with("db.prod.");
+        vec![answer(query, if is_own_record { vec![7] } else { vec![80, 81] }, 300)]
+    })
+    .await;
+    let mut rig = Rig::start(&[upstream.address]).await;
+    rig.edit(|config| config.host_domain = Some("a.apps.test".parse().unwrap())).await;
+    for name in ["quay.io.a.apps.test.", "Registry.Example.ORG.a.apps.test.", "quay.io.a.apps.test."] {
+        let reply = rig.ask(name, RecordType::A).await;
+        assert_eq!((reply.metadata.response_code, reply.answers.len()), (ResponseCode::NXDomain, 0), "{name}");
+    }
+    assert_eq!(rig.look_up("db.prod.a.apps.test.").await, ["192.0.2.7"]);
+    for name in ["console.apps.a.apps.test.", "grafana.a.apps.test.", "quay.io.b.apps.test."] {
+        assert_eq!(rig.look_up(name).await, ["192.0.2.80", "192.0.2.81"], "{name}");
+    }
+}
+
+#[tokio::test]
+async fn with_no_wildcard_every_name_in_our_domain_passes_and_with_no_word_on_one_none_does() {
+    for (probed, code) in [
+        (ResponseCode::NXDomain, ResponseCode::NoError),
+        (ResponseCode::Refused, ResponseCode::NoError),
+        (ResponseCode::ServFail, ResponseCode::ServFail),
+    ] {
+        let upstream = Upstream::start(move |query, _| {
+            let is_known = query.queries[0].name.to_ascii().starts_with("db.prod.");
+            vec![if is_known { answer(query, [7], 300) } else { reply(query, probed) }]
+        })
+        .await;
+        let mut rig = Rig::start(&[upstream.address]).await;
+        rig.edit(|config| config.host_domain = Some("a.test".parse().unwrap())).await;
+        assert_eq!(rig.ask("db.prod.a.test.", RecordType::A).await.metadata.response_code, code);
+    }
+}

@@ -6,7 +6,7 @@ use tombolo_dns::{Host, Side, Transport};
 
 use crate::{
     rig::{API, Rig, Udp, data, query, record, with_edns},
-    upstream::Upstream,
+    upstream::{Upstream, answer, reply},
 };
 
 fn host(name: &str, number: u8) -> Host {
@@ -37,7 +37,11 @@ async fn a_name_in_mixed_case_matches_and_is_echoed_as_sent() {
 
 #[tokio::test]
 async fn only_exact_names_and_wildcards_are_overridden() {
-    let upstream = Upstream::answering(1).await;
+    let upstream = Upstream::start(|query, _| {
+        let exists = !query.queries[0].name.to_ascii().contains(".invalid.");
+        vec![if exists { answer(query, [1], 300) } else { reply(query, ResponseCode::NXDomain) }]
+    })
+    .await;
     let mut rig = Rig::start(&[upstream.address]).await;
     let wildcard =
         ["10.1.0.10", "10.1.0.11", "10.1.0.10"].map(|address| record("*.apps.hub.example.com", address, None));

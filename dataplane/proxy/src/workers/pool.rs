@@ -100,6 +100,13 @@ impl Pool {
         new
     }
 
+    /// Whether any worker takes connections. `None` while that depends on a first check.
+    pub(super) fn is_up(&self) -> Option<bool> {
+        let workers = self.workers.lock();
+        let any = |health| having(&workers, health).next().is_some();
+        (any(Health::Up) || !any(Health::Unchecked)).then(|| any(Health::Up))
+    }
+
     /// Tries the healthy workers from the one whose turn it is, then those whose first check has not ended.
     pub async fn connect(&self, deadline: Instant) -> Result<TcpStream, Dropped> {
         let (candidates, healthy) = self.candidates();

@@ -63,8 +63,11 @@ impl Rig {
     /// Serves `routes` on a port that the kernel picks.
     pub async fn with(options: Options, routes: Vec<Route>) -> Self {
         let mut registry = Registry::default();
-        let config =
-            ProxyConfig { server: Ipv4Addr::LOCALHOST, listeners: vec![Listener { port: 0, routes, http: false }] };
+        let config = ProxyConfig {
+            server: Ipv4Addr::LOCALHOST,
+            ingress_checks: Vec::new(),
+            listeners: vec![Listener { port: 0, routes, http: false }],
+        };
         let mut rig = Self { proxy: Proxy::new(options, &mut registry), config, registry };
         rig.edit(|_| {}).await;
         rig

@@ -23,7 +23,7 @@ pub const JOURNAL: Part = Part {
 };
 
 pub const LEDGER: Part =
-    Part { name: "ledger", suite: "dhcp", form: Form::Whole, packages: &[], measure: ledger::measure };
+    Part { name: "ledger", suite: "dhcp", form: Form::PLAIN, packages: &[], measure: ledger::measure };
 
 pub const DNS: Part = Part {
     name: "dns",
@@ -49,4 +49,4 @@ pub const STANDALONE: Part = Part {
     measure: size::standalone,
 };
 
-pub const POD: Part = Part { name: "pod", suite: "size", form: Form::Whole, packages: &[], measure: size::pod };
+pub const POD: Part = Part { name: "pod", suite: "size", form: Form::PLAIN, packages: &[], measure: size::pod };

@@ -19,7 +19,7 @@ fn reconciles(home: &Namespace, infra: &str) -> Result<usize> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_vms_change_reconciles_no_infra_on_another_network() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let ((home, vlan), other_vlan) = (home(&lab, "wakeups")?, lab.vlan()?);
+    let ((home, _vlan), other_vlan) = (home(&lab, "wakeups")?, lab.vlan()?);
     home.attachment("other", &other_vlan.bridge())?;
     let infras = [("own", Site::ATTACHMENT), ("other", "other")];
     infras
@@ -30,11 +30,10 @@ fn a_vms_change_reconciles_no_infra_on_another_network() -> Result<()> {
     infras.iter().try_for_each(|(name, _)| home.wait_ready(name).map(drop))?;
 
     let before = [reconciles(&home, "own")?, reconciles(&home, "other")?];
-    let worker = Worker::create(&cluster, "worker", &vlan)?;
+    let worker = Worker::create(&cluster, "worker")?;
     for change in 0..CHANGES {
         let mac = format!("02:00:00:00:07:{change:02}");
-        worker.vm.set_mac(&mac)?;
-        worker.start()?;
+        worker.report(&mac)?;
         home.wait_for("the new MAC address", || {
             let config = api::get(&format!("/api/v1/namespaces/{home}/configmaps/own-dataplane-config"))?.to_string();
             ensure!(config.contains(&mac), "{config}");

@@ -2,7 +2,9 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tombolo_lab::{Background, HOSTED_SERVICES, HostedCluster, Lab, Namespace, Publishing, Vlan, Worker, api, poll};
+use tombolo_lab::{
+    Background, HOSTED_SERVICES, HostedCluster, Lab, Namespace, Publishing, Router, RouterPorts, Worker, api, poll,
+};
 
 use crate::dataplane_clients::PROXY;
 use crate::diagnosis_scene::{blames, tombolo};
@@ -10,39 +12,45 @@ use crate::hypershift_scene::{
     SHARED, attaching, home, our_policies, reaches_all_services, serving, shared_infra, wait_for_clusters,
     wait_for_line, wait_for_no_trace, wait_for_policies,
 };
-use crate::story_policies::admits;
+use crate::story_policies::connects;
+
+/// A name that only a certificate of the tenant's own would have.
+const UNHEARD_OF: &str = "k8s.tenant.example.org";
 
 /// A cluster on the shared Infra, with a control plane and one booted worker.
 struct Member {
     cluster: HostedCluster,
     control_plane: Namespace,
+    _router: Router,
     worker: Worker,
 }
 
 impl Member {
-    fn join(home: &Namespace, vlan: &Vlan, name: &str, publishing: Publishing) -> Result<Self> {
+    fn join(home: &Namespace, name: &str, publishing: Publishing) -> Result<Self> {
         let cluster = HostedCluster::new(home, name, publishing);
         cluster.create(&attaching())?;
-        Self::start(home, vlan, cluster)
+        Self::start(home, cluster)
     }
 
-    fn start(home: &Namespace, vlan: &Vlan, cluster: HostedCluster) -> Result<Self> {
+    fn start(home: &Namespace, cluster: HostedCluster) -> Result<Self> {
         let control_plane = cluster.start_control_plane()?;
         // The same name in every cluster, as with NodePools of the same name.
-        let worker = Worker::create(&cluster, "worker", vlan)?;
-        wait_for_line(home, SHARED, &cluster, serving(1))?;
+        let worker = Worker::create(&cluster, "worker")?;
+        cluster.annotate(&json!({"apps-ports": RouterPorts::NODE_PORTS.annotation()}))?;
         worker.boot()?;
+        let router = Router::start(&worker.vm, RouterPorts::NODE_PORTS, &cluster.apps_domain(), "router")?;
+        wait_for_line(home, SHARED, &cluster, serving(1))?;
         wait_for_policies(&control_plane, HOSTED_SERVICES.len())?;
-        Ok(Self { cluster, control_plane, worker })
+        Ok(Self { cluster, control_plane, _router: router, worker })
     }
 
     fn reaches_its_own_api(&self) -> Result<()> {
         reaches_all_services(&self.worker.vm, &self.cluster)?;
         for port in [443, 6443] {
             // curl sends no SNI to an address.
-            for host in [&PROXY.to_string(), "kubernetes.default.svc"] {
+            for host in [&PROXY.to_string(), "kubernetes.default.svc", "openshift.default.svc", UNHEARD_OF] {
                 let request = ["--connect-to", &format!("::{PROXY}:"), &format!("https://{host}:{port}/")];
-                let answer = self.worker.vm.curl(request).run()?;
+                let answer = self.worker.vm.curl(request).args((host == UNHEARD_OF).then_some("--insecure")).run()?;
                 ensure!(answer == format!("{} kube-apiserver", self.cluster.name), "{host}:{port} answered {answer}");
             }
         }
@@ -85,21 +93,18 @@ fn three_clusters_share_a_vlan_and_come_and_go_without_disturbing_each_other() -
     let lab = Lab::with_hypershift()?;
     let (home, vlan) = home(&lab, "attach")?;
     home.apply(shared_infra(json!({})))?;
-    let a = Member::join(&home, &vlan, "a", Publishing::Route)?;
-    let b = Member::join(&home, &vlan, "b", Publishing::LoadBalancerName)?;
+    let a = Member::join(&home, "a", Publishing::Route)?;
+    let b = Member::join(&home, "b", Publishing::LoadBalancerName)?;
     let mut watches = a.watches()?;
 
-    let c = Member::join(&home, &vlan, "c", Publishing::Route)?;
+    let c = Member::join(&home, "c", Publishing::Route)?;
     watches.iter_mut().try_for_each(Watch::check)?;
     wait_for_clusters(&home, SHARED, &["a", "b", "c"])?;
-    let dataplane = home.pod(&format!("{SHARED}-dataplane-0")).get()?;
+    let dataplane = home.pod(&format!("{SHARED}-dataplane-0"));
     for member in [&a, &b, &c] {
         member.reaches_its_own_api()?;
-        let pod = member.control_plane.pod("control-plane").get()?;
-        for (service, _, port) in HOSTED_SERVICES {
-            assert!(admits(&dataplane, &pod, "TCP", port)?, "{service} of {}", member.cluster.name);
-        }
-        assert!(!admits(&dataplane, &pod, "TCP", 22)?);
+        let pod = member.control_plane.pod("control-plane");
+        assert!(!connects(&dataplane, &pod, 2222)?, "only the Services' ports of {} are open", member.cluster.name);
     }
     let stranger = vlan.vm()?;
     stranger.udhcpc()?;
@@ -151,7 +156,7 @@ fn a_control_plane_that_is_late_or_being_deleted_blocks_nothing_and_leaks_nothin
     assert!(fleet.stdout.contains("BackendUnavailable"), "{fleet}");
     vlan.vm()?.udhcpc()?;
 
-    let late = Member::start(&home, &vlan, late)?;
+    let late = Member::start(&home, late)?;
     late.reaches_its_own_api()?;
     let said = blames(&home, SHARED, "routes", "NoEndpoints")?;
     assert!(said.contains(&format!("Service {doomed}/")), "{said}");

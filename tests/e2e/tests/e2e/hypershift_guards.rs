@@ -1,20 +1,16 @@
 //! A provisioned Infra is deleted only when nobody needs it, and its annotations move nothing that an admin added.
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, api};
 
 use crate::admission_scene::{assert_says, grant, infra, make_tenant};
-use crate::hypershift_scene::wait_until_gone;
+use crate::hypershift_scene::{provisioning_on, wait_until_gone};
 
-/// The attachment does not exist, so no pod starts.
-fn on(attachment: &str) -> Value {
-    json!({"cidr": "192.168.100.0/24", "gateway": "192.168.100.1", "network-attachment": attachment})
-}
-
+/// Its attachment does not exist, so no pod starts.
 fn provisioned(home: &Namespace, name: &str) -> Result<HostedCluster> {
     let cluster = HostedCluster::new(home, name, Publishing::Route);
-    cluster.create(&on(name))?;
+    cluster.create(&provisioning_on(name))?;
     home.wait_for("the Infra to know its cluster", || {
         ensure!(home.infra(name)?["status"]["provisioned"] == true);
         Ok(())
@@ -57,7 +53,8 @@ fn an_annotation_cannot_move_an_admins_route_and_force_does_not_delete_the_clust
     home.patch_infra("a", &json!({"spec": {"infraComponents": {"proxy": {"routes": routes}}}}))?;
     let before = api::get(&cluster.path())?;
 
-    let refusal = home.applying(cluster.manifest(&on("mine"))).args(["--as", user, "--force"]).refused()?;
+    let refusal =
+        home.applying(cluster.manifest(&provisioning_on("mine"))).args(["--as", user, "--force"]).refused()?;
     assert_says(&refusal, &["network-attachment]: Forbidden", "namespace \"kube-system\""]);
     assert_eq!(api::get(&cluster.path())?, before);
     Ok(())

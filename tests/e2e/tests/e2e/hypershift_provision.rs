@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::api::{self, items, text};
 use tombolo_lab::layout::repository;
-use tombolo_lab::{HOSTED_SERVICES, HostedCluster, Lab, Namespace, Publishing, Router, Vm, Worker};
+use tombolo_lab::{HOSTED_SERVICES, HostedCluster, Lab, Namespace, Publishing, Router, RouterPorts, Vm, Worker};
 
 use crate::dataplane_clients::{DNS, PROXY};
 use crate::hypershift_scene::{
@@ -18,15 +18,15 @@ use crate::hypershift_scene::{
 #[ignore = "needs the lab: run cargo xtask test"]
 fn one_annotated_cluster_gets_a_network_that_serves_it_and_goes_last() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, vlan) = home(&lab, "provision")?;
+    let (home, _vlan) = home(&lab, "provision")?;
     let cluster = HostedCluster::new(&home, "one", Publishing::LoadBalancerName);
     cluster.create(&provisioning())?;
     let control_plane = cluster.start_control_plane()?;
     let infra = home.wait_ready("one")?;
     assert_eq!(infra["metadata"]["labels"]["hostedcluster.densityops.com/provisioned"], "true");
 
-    let workers = [Worker::create(&cluster, "worker-a", &vlan)?, Worker::create(&cluster, "worker-b", &vlan)?];
-    let line = wait_for_line(&home, "one", &cluster, serving(2))?;
+    let workers = [Worker::create(&cluster, "worker-a")?, Worker::create(&cluster, "worker-b")?];
+    let line = wait_for_line(&home, "one", &cluster, json!({"vms": 2, "reason": "IngressPortUnknown"}))?;
     for (host, port) in cluster.endpoints() {
         assert!(items(&line, "/names").contains(&json!(format!("{host}:{port}"))), "{host}:{port} is not in {line}");
     }
@@ -50,7 +50,7 @@ fn one_annotated_cluster_gets_a_network_that_serves_it_and_goes_last() -> Result
     wait_for_policies(&control_plane, HOSTED_SERVICES.len())?;
     cluster.set_finalizers(&["hypershift.openshift.io/finalizer"])?;
     api::delete(&cluster.path())?;
-    let last = Worker::create(&cluster, "worker-c", &vlan)?;
+    let last = Worker::create(&cluster, "worker-c")?;
     last.boot()?;
     reaches_all_services(&last.vm, &cluster)?;
     let held = home.infra("one")?;
@@ -65,10 +65,12 @@ fn one_annotated_cluster_gets_a_network_that_serves_it_and_goes_last() -> Result
 
 fn apps_are_balanced_over_live_workers(home: &Namespace, cluster: &HostedCluster, workers: &[Worker; 2]) -> Result<()> {
     let (domain, [a, b]) = (cluster.apps_domain(), workers);
-    let _stays = Router::start(&a.vm, &domain, &a.name)?;
-    let dies = Router::start(&b.vm, &domain, &b.name)?;
+    let ports = RouterPorts::NODE_PORTS;
+    cluster.annotate(&json!({"apps-ports": ports.annotation()}))?;
+    let _stays = Router::start(&a.vm, ports, &domain, &a.name)?;
+    let dies = Router::start(&b.vm, ports, &domain, &b.name)?;
     let wait_for_answers = |expected: &[&str]| {
-        [("http", 80), ("https", 443)].into_iter().try_for_each(|(scheme, port)| {
+        [("http", ports.http), ("https", ports.https)].into_iter().try_for_each(|(scheme, port)| {
             let series =
                 format!(r#"tombolo_proxy_healthy_workers{{hosted_cluster="{home}/{}",port="{port}"}}"#, cluster.name);
             home.wait_for(&format!("{scheme} to be answered by {expected:?}"), || {
@@ -81,9 +83,10 @@ fn apps_are_balanced_over_live_workers(home: &Namespace, cluster: &HostedCluster
         })
     };
     wait_for_answers(&["worker-a", "worker-b"])?;
+    wait_for_line(home, &cluster.name, cluster, serving(2))?;
     drop(dies);
     wait_for_answers(&["worker-a"])?;
-    let _returns = Router::start(&b.vm, &domain, &b.name)?;
+    let _returns = Router::start(&b.vm, ports, &domain, &b.name)?;
     wait_for_answers(&["worker-a", "worker-b"])
 }
 
@@ -100,7 +103,9 @@ fn the_examples_infra_follows_its_annotations_and_goes_with_them() -> Result<()>
     let home = lab.namespace("example")?;
     let cluster = HostedCluster::new(&home, "my-cluster", Publishing::Route);
     let example = std::fs::read_to_string(repository("examples/hostedcluster.yaml"))?;
-    home.apply(example.replace("namespace: clusters", &format!("namespace: {home}")))?;
+    home.apply(
+        example.replace("namespace: clusters", &format!("namespace: {home}")).replace("default/vlan100", "absent"),
+    )?;
     home.wait_not_ready("my-cluster", "AttachmentNotFound")?;
 
     home.patch_infra("my-cluster", &json!({"spec": {"infraComponents": {"dhcp": {"leaseTime": "2h"}}}}))?;

@@ -13,7 +13,11 @@ pub const SHARED: &str = "shared";
 
 /// The annotations that give a cluster an Infra of its own.
 pub fn provisioning() -> Value {
-    json!({"cidr": "192.168.100.0/24", "gateway": "192.168.100.1", "network-attachment": Site::ATTACHMENT})
+    provisioning_on(Site::ATTACHMENT)
+}
+
+pub fn provisioning_on(attachment: &str) -> Value {
+    json!({"cidr": "192.168.100.0/24", "gateway": "192.168.100.1", "network-attachment": attachment})
 }
 
 pub fn attaching() -> Value {

@@ -19,7 +19,7 @@ fn a_lease_follows_its_vm_until_that_is_deleted_and_a_stranger_gets_none() -> Re
     let _control_plane = Namespace::create(&cluster.control_plane_namespace(), "restricted")?;
     home.wait_ready(SHARED)?;
 
-    let worker = Worker::create(&cluster, "restarted", &vlan)?;
+    let worker = Worker::create(&cluster, "restarted")?;
     let address = worker.boot()?.address;
     let before = strangers(&home)?;
     gets_no_lease(&vlan.vm()?);
@@ -29,11 +29,11 @@ fn a_lease_follows_its_vm_until_that_is_deleted_and_a_stranger_gets_none() -> Re
     })?;
 
     // With the pool full, the only address that a third VM could get is the stopped one's.
-    let other = Worker::create(&cluster, "other", &vlan)?;
+    let other = Worker::create(&cluster, "other")?;
     assert_ne!(other.boot()?.address, address);
     let old_mac = worker.vm.mac()?;
     worker.stop()?;
-    let waiting = Worker::create(&cluster, "waiting", &vlan)?;
+    let waiting = Worker::create(&cluster, "waiting")?;
     let new_mac = waiting.vm.mac()?;
     home.wait_for("the data plane to be told", || {
         let config = api::get(&format!("/api/v1/namespaces/{home}/configmaps/{SHARED}-dataplane-config"))?.to_string();
@@ -63,4 +63,29 @@ fn gets_no_lease(vm: &Vm) {
 
 fn strangers(home: &Namespace) -> Result<u64> {
     Ok(metric(home, SHARED, r#"tombolo_dhcp_drops_total{reason="stranger"}"#)?.unwrap_or(0))
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn a_vm_is_found_in_an_external_namespace_and_under_a_long_card_name() -> Result<()> {
+    let lab = Lab::with_hypershift()?;
+    let (home, vlan) = home(&lab, "external")?;
+    let (external, long) = (lab.namespace("virtualization")?, "tenant-network".repeat(17));
+    external.attachment(&long, &vlan.bridge())?;
+    home.apply(shared_infra(json!({"clients": "KnownVMs"})))?;
+    let secret = json!({"name": "a-infra-credentials", "key": "kubeconfig"});
+    let credentials = json!({"infraNamespace": external.name(), "infraKubeConfigSecret": secret});
+    let mut cluster = HostedCluster::new(&home, "a", Publishing::Route)
+        .with(&json!({"platform": {"kubevirt": {"credentials": credentials}}}));
+    cluster.attachment = format!("{external}/{long}");
+    cluster.create(&attaching())?;
+
+    let worker = Worker::create(&cluster, "worker")?;
+    wait_for_line(&home, SHARED, &cluster, json!({"vms": 1}))?;
+    let address = worker.boot()?.address;
+    worker.stop()?;
+    worker.vm.set_mac("02:00:00:00:05:02")?;
+    worker.start()?;
+    assert_eq!(worker.boot()?.address, address);
+    Ok(())
 }

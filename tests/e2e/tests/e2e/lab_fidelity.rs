@@ -2,9 +2,9 @@
 
 use std::net::Ipv4Addr;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
+use tombolo_lab::api::text;
 use tombolo_lab::layout::{CA_CERT, hosted_name};
 use tombolo_lab::{Cmd, Lab, Namespace, Pod, TLS_BACKENDS, toolbox_pod};
 
@@ -61,15 +61,10 @@ fn a_plugins_failure_reaches_the_pods_events() -> Result<()> {
     let lab = Lab::without_chart()?;
     let (namespace, vlan) = (lab.namespace("multus")?, lab.vlan()?);
     namespace.attachment("static", &vlan.macvlan())?;
-    attached_pod(&namespace, "static")?;
-    namespace.wait_for("the failure's event", || {
-        let events =
-            api::list(&format!("/api/v1/namespaces/{namespace}/events?fieldSelector=reason=FailedCreatePodSandBox"))?;
-        let message = String::from_iter(events.iter().map(|event| text(event, "/message")));
-        ensure!(message.contains("error adding container to network \"static\""), "{message}");
-        ensure!(message.contains("IPAM plugin returned missing IP config"), "{message}");
-        Ok(())
-    })
+    let message = crate::lab_strictness::sandbox_error(&namespace, &json!("static"))?;
+    assert!(message.contains("error adding container to network \"static\""), "{message}");
+    assert!(message.contains("IPAM plugin returned missing IP config"), "{message}");
+    Ok(())
 }
 
 #[test]

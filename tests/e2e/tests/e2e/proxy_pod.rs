@@ -44,8 +44,8 @@ fn routes_stay_on_the_vlan_and_follow_a_service_that_comes_late_and_moves() -> R
     assert_eq!(vm.curl([format!("https://{oauth}/")]).run()?, "oauth-openshift");
     assert_eq!(fetch(node_curl(), &oauth, &pod_ip.to_string()).run()?, "oauth-openshift");
     assert_eq!(fetch(vm.curl(["--insecure"]), "git.tools.example.com", "192.168.100.4").run()?, "oauth-openshift");
-    fetch(node_curl().arg("--insecure"), "git.tools.example.com", &pod_ip.to_string()).refused()?;
-    wait_for_drop("unknown_name")?;
+    let from_a_pod = fetch(node_curl().arg("--insecure"), "git.tools.example.com", &pod_ip.to_string()).json()?;
+    assert_eq!(from_a_pod["kind"], "Status", "the API server takes every name that has no route on this side");
     assert_eq!(TcpStream::connect((pod_ip, ECHO_PORT)).unwrap_err().kind(), ErrorKind::ConnectionRefused);
     vm.ip(&format!("route add {pod_ip} via 192.168.100.4")).run()?;
     let crossing = vm.enter(|| Ok(TcpStream::connect((pod_ip, 443))))?;

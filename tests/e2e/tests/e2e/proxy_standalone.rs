@@ -43,7 +43,8 @@ fn reaches(vm: &Vm, port: u16, arguments: &[&str], name: &str) -> Result<()> {
 fn routes_real_hellos_to_services_that_appear_late_and_move() -> Result<()> {
     let lab = Lab::without_chart()?;
     let vlan = lab.vlan()?;
-    let server = Standalone::serve(&vlan, &ADDRESSES, with_routes(json!([])))?;
+    let by_name_only = json!([{"port": 8443, "hostnames": ["git.example.com"], "target": "127.0.0.2:6443"}]);
+    let server = Standalone::serve(&vlan, &ADDRESSES, with_routes(by_name_only))?;
     let (vm, folder, api, oauth) = (machine(&vlan, 50)?, TempDir::new()?, hosted_name("api"), hosted_name("oauth"));
     assert!(reaches(&vm, 6443, &[], &api).is_err());
     wait_for_drops(&server, "proxy", "backend_unresolved", 1)?;
@@ -67,9 +68,13 @@ fn routes_real_hellos_to_services_that_appear_late_and_move() -> Result<()> {
         vm.curl([&format!("https://{oauth}/"), "--cacert"]).arg(folder.path().join(format!("{oauth}.crt"))).run()?;
     assert!(page.contains("127.0.0.3:6443"), "{page}");
 
-    assert!(reaches(&vm, 443, &["-servername", &format!("oauth-openshift.{SERVICES}")], &oauth).is_err());
+    // A client cannot name a Service for itself.
+    let service = format!("oauth-openshift.{SERVICES}");
+    reaches(&vm, 443, &["-servername", &service], &api)?;
+    reaches(&vm, 8443, &["-servername", "git.example.com"], &api)?;
+    assert!(reaches(&vm, 8443, &["-servername", &service], &api).is_err());
     wait_for_drops(&server, "proxy", "unknown_name", 1)?;
-    vm.curl([format!("http://{oauth}:443/")]).refused()?;
+    vm.curl([format!("http://{oauth}:8443/")]).refused()?;
     wait_for_drops(&server, "proxy", "not_tls", 1)?;
 
     drop(_oauth);

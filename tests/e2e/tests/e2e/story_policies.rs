@@ -1,9 +1,14 @@
-//! What the NetworkPolicies admit. The lab enforces none, so the stored objects are evaluated as a network plugin would.
+//! What the NetworkPolicies admit, tried with packets.
+
+use std::net::{SocketAddr, TcpStream, UdpSocket};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-use tombolo_lab::api::{self, items, text};
-use tombolo_lab::{ControlPlane, Lab, Site, TLS_BACKENDS, toolbox_pod, traces_of};
+use serde_json::json;
+use tombolo_lab::{ControlPlane, Lab, Namespace, Pod, Site, TLS_BACKENDS, toolbox_pod, traces_of};
+
+/// A policy drops packets, so only silence tells of it.
+const SILENCE: Duration = Duration::from_secs(1);
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -16,29 +21,30 @@ fn the_data_plane_and_its_control_plane_admit_each_other_and_no_stranger() -> Re
     infra["spec"]["infraComponents"]["proxy"]["controlPlaneNamespace"] = json!(hosted.name());
     let stored = site.serve(&infra)?;
 
-    let dataplane = site.dataplane(0).get()?;
-    let oauth = hosted.pod("oauth-openshift").get()?;
-    let mut neighbour = toolbox_pod("neighbour", &[]);
-    neighbour["metadata"]["namespace"] = json!(site.namespace.name());
-    let mut lookalike = dataplane.clone();
-    lookalike["metadata"]["namespace"] = json!("default");
+    let (dataplane, oauth) = (site.dataplane(0), hosted.pod("oauth-openshift"));
+    let neighbour = stranger(&site.namespace, "neighbour", &json!({}))?;
+    let elsewhere = lab.namespace("policies-other")?;
+    let labels =
+        json!({"app.kubernetes.io/name": "tombolo-dataplane", "app.kubernetes.io/instance": "my-cluster-dataplane"});
+    let lookalike = stranger(&elsewhere, "lookalike", &labels)?;
 
-    for (protocol, port) in [("UDP", 53), ("TCP", 53), ("TCP", 443), ("TCP", 6443)] {
-        assert!(admits(&oauth, &dataplane, protocol, port)?, "{protocol} {port}");
-        assert!(!admits(&neighbour, &dataplane, protocol, port)?, "{protocol} {port}");
-    }
-    assert!(!admits(&oauth, &dataplane, "TCP", 9090)? && !admits(&neighbour, &dataplane, "TCP", 9090)?);
-    assert!(admits(&neighbour, &oauth, "TCP", 6443)?, "a control plane that was open must stay open");
+    admits_only(&site.namespace, &dataplane, &oauth, &neighbour)?;
+    assert!(!connects(&oauth, &dataplane, 9090)?);
+    assert!(connects(&neighbour, &oauth, 6443)?, "a control plane that was open must stay open");
 
     control_plane.close_to_other_namespaces()?;
     for backend in TLS_BACKENDS {
-        let (pod, port) = (hosted.pod(backend.service).get()?, backend.target_port);
-        hosted.wait_for("a policy that admits the data plane", || {
-            ensure!(admits(&dataplane, &pod, "TCP", port)?, "not to {}", backend.service);
+        let (pod, port) = (hosted.pod(backend.service), backend.target_port);
+        hosted.wait_for("a policy that admits only the data plane", || {
+            ensure!(
+                !connects(&neighbour, &pod, port)? && connects(&dataplane, &pod, port)?,
+                "not to {}",
+                backend.service
+            );
             Ok(())
         })?;
-        assert!(!admits(&dataplane, &pod, "TCP", 22)?);
-        assert!(!admits(&neighbour, &pod, "TCP", port)? && !admits(&lookalike, &pod, "TCP", port)?);
+        assert!(!connects(&dataplane, &pod, 2222)?, "every port of {} is open", backend.service);
+        assert!(!connects(&lookalike, &pod, port)?);
     }
 
     let foreign = format!("NetworkPolicy {hosted}/");
@@ -48,50 +54,39 @@ fn the_data_plane_and_its_control_plane_admit_each_other_and_no_stranger() -> Re
     Ok(())
 }
 
-/// Whether the ingress policies in the target's namespace let a connection from the source pod through.
-pub fn admits(source: &Value, target: &Value, protocol: &str, port: u16) -> Result<bool> {
-    let (home, origin) = (text(target, "/metadata/namespace"), text(source, "/metadata/namespace"));
-    let origin_namespace = api::get(&format!("/api/v1/namespaces/{origin}"))?;
-    let is_peer = |peer: &Value| {
-        assert!(peer.get("ipBlock").is_none(), "address blocks are not evaluated: {peer}");
-        let in_namespace = peer.get("namespaceSelector").map_or(origin == home, |it| selects(it, &origin_namespace));
-        in_namespace && selects(&peer["podSelector"], source)
-    };
-    let named = items(target, "/spec/containers").iter().flat_map(|container| items(container, "/ports"));
-    let names: Vec<_> = named.filter(|it| it["containerPort"] == port && it["protocol"] == protocol).collect();
-    let is_port = |entry: &Value| {
-        entry["protocol"] == protocol
-            && match &entry["port"] {
-                Value::Null => true,
-                Value::String(name) => names.iter().any(|it| it["name"] == *name),
-                first => (first.as_u64()..=entry["endPort"].as_u64().or(first.as_u64())).contains(&Some(port.into())),
-            }
-    };
-    // An empty list of peers or ports means all of them.
-    let any = |list: &[Value], test: &dyn Fn(&Value) -> bool| list.is_empty() || list.iter().any(test);
-
-    let mut policies = api::list(&format!("/apis/networking.k8s.io/v1/namespaces/{home}/networkpolicies"))?;
-    policies.retain(|policy| {
-        items(policy, "/spec/policyTypes").contains(&json!("Ingress"))
-            && selects(&policy["spec"]["podSelector"], target)
-    });
-    let mut rules = policies.iter().flat_map(|policy| items(policy, "/spec/ingress"));
-    Ok(policies.is_empty()
-        || rules.any(|rule| any(items(rule, "/from"), &is_peer) && any(items(rule, "/ports"), &is_port)))
+/// A running pod that has nothing to do with any Infra.
+pub fn stranger(namespace: &Namespace, name: &str, labels: &serde_json::Value) -> Result<Pod> {
+    let mut pod = toolbox_pod(name, &[]);
+    json_patch::merge(&mut pod, &json!({"metadata": {"labels": labels}}));
+    namespace.apply(pod)?;
+    namespace.pod(name).wait_ready()?;
+    Ok(namespace.pod(name))
 }
 
-fn selects(selector: &Value, object: &Value) -> bool {
-    let labels = &object["metadata"]["labels"];
-    let holds = |expression: &Value| {
-        let label = labels.get(text(expression, "/key"));
-        let is_listed = label.is_some_and(|value| items(expression, "/values").contains(value));
-        match text(expression, "/operator") {
-            "In" => is_listed,
-            "NotIn" => !is_listed,
-            "Exists" => label.is_some(),
-            _ => label.is_none(),
-        }
-    };
-    selector["matchLabels"].as_object().into_iter().flatten().all(|(key, value)| labels[key] == *value)
-        && items(selector, "/matchExpressions").iter().all(holds)
+/// Fails unless a data plane's DNS and proxy take one pod's packets, and none of the other's.
+pub fn admits_only(home: &Namespace, dataplane: &Pod, welcome: &Pod, stranger: &Pod) -> Result<()> {
+    home.wait_for("the data plane to answer its control plane", || {
+        ensure!(answers_dns(welcome, dataplane)? && connects(welcome, dataplane, 6443)?);
+        Ok(())
+    })?;
+    ensure!(!answers_dns(stranger, dataplane)?, "the stranger got an answer from DNS");
+    for port in [53, 443, 6443, 9090] {
+        ensure!(!connects(stranger, dataplane, port)?, "the stranger reached port {port}");
+    }
+    Ok(())
+}
+
+/// Whether a SYN gets through. It has if it is refused, too.
+pub fn connects(source: &Pod, target: &Pod, port: u16) -> Result<bool> {
+    let address = SocketAddr::from((target.ip()?, port));
+    let outcome = source.netns()?.enter(|| Ok(TcpStream::connect_timeout(&address, SILENCE)))?;
+    Ok(!outcome.is_err_and(|error| error.kind() == std::io::ErrorKind::TimedOut))
+}
+
+fn answers_dns(source: &Pod, dataplane: &Pod) -> Result<bool> {
+    const QUERY_FOR_THE_ROOT: &[u8] = b"\0\x07\x01\0\0\x01\0\0\0\0\0\0\0\0\x01\0\x01";
+    let socket = source.netns()?.enter(|| Ok(UdpSocket::bind("0.0.0.0:0")?))?;
+    socket.set_read_timeout(Some(SILENCE))?;
+    socket.send_to(QUERY_FOR_THE_ROOT, (dataplane.ip()?, 53))?;
+    Ok(socket.recv(&mut [0; 512]).is_ok())
 }

@@ -27,28 +27,19 @@ pub(super) struct Claim(Vec<(Cgroup, File)>);
 
 impl Claim {
     pub fn new() -> Result<Self> {
-        let own = own_cgroups(&read("/proc/self/cgroup")?, &read("/proc/self/mountinfo")?);
-        ensure!(!own.is_empty(), "no cgroup hierarchy is mounted");
         let name =
             format!("{PREFIX}{}-{}", std::process::id(), SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs());
         let mut claim = Self(Vec::new());
-        for own in own {
+        for own in Cgroup::own()? {
             // Another lab's sweep must not find ours between its creation and its lock.
             let hierarchy = File::open(&own.mount)?;
             hierarchy.lock()?;
             sweep(&own.mount);
 
-            let parent = if own.is_v2() { own.v2_parent()? } else { own.path.clone() };
-            let path = parent.join(&name);
-            fs::create_dir(&path).with_context(|| format!("creating {}", path.display()))?;
-            let lock = File::open(&path)?;
+            let cgroup = own.create_child(&name)?;
+            let lock = File::open(&cgroup.path)?;
             lock.lock()?;
-            let is_cpuset = own.controllers.split(',').any(|controller| controller == "cpuset");
-            claim.0.push((Cgroup { path: path.clone(), ..own }, lock));
-            // A v1 cpuset starts with no CPU and no memory, and takes no process until it has some.
-            for file in ["cpuset.cpus", "cpuset.mems"].into_iter().filter(|_| is_cpuset) {
-                write(path.join(file), read(parent.join(file))?)?;
-            }
+            claim.0.push((cgroup, lock));
         }
         Ok(claim)
     }
@@ -73,6 +64,26 @@ impl Drop for Claim {
 }
 
 impl Cgroup {
+    /// The caller's, in each hierarchy that a kubelet would use.
+    pub fn own() -> Result<Vec<Self>> {
+        let own = own_cgroups(&read("/proc/self/cgroup")?, &read("/proc/self/mountinfo")?);
+        ensure!(!own.is_empty(), "no cgroup hierarchy is mounted");
+        Ok(own)
+    }
+
+    pub fn create_child(self, name: &str) -> Result<Self> {
+        let parent = if self.is_v2() { self.v2_parent()? } else { self.path.clone() };
+        let path = parent.join(name);
+        fs::create_dir(&path).with_context(|| format!("creating {}", path.display()))?;
+        // A v1 cpuset starts with no CPU and no memory, and takes no process until it has some.
+        if self.controllers.split(',').any(|controller| controller == "cpuset") {
+            for file in ["cpuset.cpus", "cpuset.mems"] {
+                write(path.join(file), read(parent.join(file))?)?;
+            }
+        }
+        Ok(Self { path, ..self })
+    }
+
     pub fn is_v2(&self) -> bool {
         self.controllers.is_empty()
     }

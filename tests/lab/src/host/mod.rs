@@ -3,6 +3,7 @@
 pub(crate) mod cgroups;
 mod install;
 mod openstack;
+pub(crate) mod ovn;
 pub(crate) mod sip;
 mod supervisor;
 mod tools;
@@ -26,11 +27,24 @@ use crate::stage;
 /// How much of a cluster a lab runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Form {
-    Whole,
+    Whole(Profile),
     /// etcd and the API server. Objects are stored, and nothing acts on them.
     ApiOnly,
     /// No cluster. This form alone has [`crate::layout::DISK`].
     Bare,
+}
+
+impl Form {
+    pub const PLAIN: Self = Self::Whole(Profile { second_node: false, openshift: false });
+}
+
+/// What sort of cluster it is. The default is one node of plain Kubernetes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Profile {
+    /// With [`crate::SecondNode`].
+    pub second_node: bool,
+    /// With OpenShift's rules for attachments, sysctls, user ids and forwarding.
+    pub openshift: bool,
 }
 
 /// What each stage of a lab is told.
@@ -52,7 +66,7 @@ pub(crate) struct Plan {
 ///
 /// `launcher` is the file of the running program, which must call [`crate::run_stage_if_asked`].
 pub fn launch(launcher: &Path, tools: &Tools, binary: &Path, command: Vec<String>) -> Result<Command> {
-    launch_as(Form::Whole, launcher, tools, binary, command)
+    launch_as(Form::PLAIN, launcher, tools, binary, command)
 }
 
 /// Like [`launch`], for a lab of any form.

@@ -45,8 +45,11 @@ const TOOLS: &[Tool] = &[
     debian("containerd-shim-runc-v2", "containerd"),
     debian("ctr", "containerd"),
     debian("ip", "iproute2"),
+    debian("ss", "iproute2"),
+    debian("ethtool", "ethtool"),
     debian("nft", "nftables"),
     debian("nsenter", "util-linux"),
+    debian("unshare", "util-linux"),
     debian("busybox", "busybox"),
     debian("dhclient", "isc-dhcp-client"),
     debian("dig", "dnsutils"),
@@ -109,6 +112,11 @@ impl Tools {
     /// Fetches the programs that only the tests of SIPCluster need.
     pub fn with_sip(self) -> Result<Self> {
         super::sip::openssh().and_then(|_| super::sip::sushy()).map(|_| self)
+    }
+
+    /// Fetches OVN and Open vSwitch.
+    pub fn with_ovn(self) -> Result<Self> {
+        super::ovn::unpacked().map(|_| self)
     }
 
     fn with(mut self, tools: &[Tool]) -> Result<Self> {

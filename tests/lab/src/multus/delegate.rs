@@ -52,7 +52,13 @@ impl Delegate {
     pub fn add(&mut self) -> Result<()> {
         let mut result = None;
         for plugin in &self.plugins {
-            result = Some(serde_json::from_str(&self.call("ADD", plugin, result.as_ref())?)?);
+            let added = serde_json::from_str(&self.call("ADD", plugin, result.as_ref())?)?;
+            // The bridge plugin does this itself from 1.7 on, and the lab's may be older.
+            if plugin.get("portIsolation") == Some(&json!(true)) {
+                let port = text(&added, "/interfaces/1/name");
+                Cmd::line(&format!("ip link set {port} type bridge_slave isolated on")).run()?;
+            }
+            result = Some(added);
         }
         self.result = result;
         Ok(())

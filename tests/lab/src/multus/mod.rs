@@ -4,10 +4,9 @@
 //! NetworkAttachmentDefinition, calls the real CNI plugins and publishes `network-status`.
 
 mod delegate;
-mod selection;
+pub(crate) mod selection;
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -16,42 +15,24 @@ use serde_json::{Value, json};
 use self::delegate::Delegate;
 use self::selection::Selection;
 use crate::layout::{read, write};
-use crate::{Netns, api};
+use crate::node::openshift::RESTRICTED_FORWARDING;
+use crate::{Netns, api, cni};
 
-pub(crate) fn main() -> ExitCode {
-    let outcome = match env::var("CNI_COMMAND").unwrap_or_default().as_str() {
-        "ADD" => add(),
-        "DEL" => delete().map(|()| Value::Null),
-        "CHECK" => Ok(Value::Null),
-        _ => Ok(json!({"cniVersion": "1.0.0", "supportedVersions": ["0.3.0", "0.3.1", "0.4.0", "1.0.0"]})),
-    };
-    match outcome {
-        Ok(Value::Null) => {}
-        Ok(result) => println!("{result}"),
-        Err(error) => {
-            // The runtime puts this message in the pod's FailedCreatePodSandBox event.
-            println!("{}", json!({"code": 999, "msg": format!("{error:#}")}));
-            return ExitCode::FAILURE;
-        }
-    }
-    ExitCode::SUCCESS
-}
-
-fn add() -> Result<Value> {
+pub(crate) fn add() -> Result<Value> {
     let config: Value = serde_json::from_reader(io::stdin())?;
-    let (namespace, name, uid) = (argument("K8S_POD_NAMESPACE")?, argument("K8S_POD_NAME")?, argument("K8S_POD_UID")?);
-    let (path, id) = (format!("/api/v1/namespaces/{namespace}/pods/{name}"), format!("{namespace}/{name}/{uid}"));
-    let pod = api::get(&path).with_context(|| format!("Multus: [{id}]: error getting pod"))?;
-    ensure!(api::text(&pod, "/metadata/uid") == uid, "Multus: [{id}]: the pod has been replaced");
+    let (path, pod) = cni::pod().context("Multus: error getting pod")?;
+    let [namespace, name, uid] = ["namespace", "name", "uid"].map(|it| api::text(&pod, &format!("/metadata/{it}")));
+    let id = format!("{namespace}/{name}/{uid}");
 
     let pod_network = config.pointer("/delegates/0").context("Multus: no default network is configured")?;
     let mut delegates = vec![Delegate::pod_network(pod_network, &env::var("CNI_IFNAME")?)?];
-    let annotation = api::text(&pod, "/metadata/annotations/k8s.v1.cni.cncf.io~1networks");
-    let attachments = selection::parse(annotation, &namespace).and_then(|all| all.into_iter().map(load).collect());
+    let permitted = |selection| check_namespace(&selection, namespace, &config).and_then(|()| load(selection));
+    let attachments = selection::of(&pod).and_then(|all| all.into_iter().map(permitted).collect());
     delegates.extend::<Vec<_>>(attachments.with_context(|| format!("Multus: [{id}]: error loading k8s delegates"))?);
 
-    // A pod inherits this from its node, where it is on. Here it would inherit the host's value.
-    Netns::at(env::var("CNI_NETNS")?).enter(|| write("/proc/sys/net/ipv4/ip_forward", "1"))?;
+    // A pod inherits this from its node. Here it would inherit the host's value.
+    let forwarding = if Path::new(RESTRICTED_FORWARDING).exists() { "0" } else { "1" };
+    Netns::at(env::var("CNI_NETNS")?).enter(|| write("/proc/sys/net/ipv4/ip_forward", forwarding))?;
 
     // The runtime follows a failed ADD with a DEL, which undoes whatever is on record.
     let mut added = Vec::new();
@@ -72,7 +53,7 @@ fn add() -> Result<Value> {
 }
 
 /// Works from the record alone: by now the pod and its attachments may be gone from the API.
-fn delete() -> Result<()> {
+pub(crate) fn delete() -> Result<()> {
     let record = record()?;
     if !record.exists() {
         return Ok(());
@@ -84,10 +65,19 @@ fn delete() -> Result<()> {
     failures.into_iter().next().map_or(Ok(()), Err)
 }
 
+fn check_namespace(selection: &Selection, home: &str, config: &Value) -> Result<()> {
+    let target = selection.namespace.as_str();
+    let is_global = api::text(config, "/globalNamespaces").split(',').any(|global| global == target);
+    ensure!(
+        config.get("namespaceIsolation") != Some(&json!(true)) || target == home || is_global,
+        "namespace isolation enabled: a pod in {home} may not use an attachment of {target}"
+    );
+    Ok(())
+}
+
 fn load(selection: Selection) -> Result<Delegate> {
     let Selection { name, namespace, .. } = &selection;
-    let path = format!("/apis/k8s.cni.cncf.io/v1/namespaces/{namespace}/network-attachment-definitions/{name}");
-    let Some(attachment) = api::find(&path)? else {
+    let Some(attachment) = api::find(&selection.path())? else {
         bail!("cannot find a network-attachment-definition ({name}) in namespace ({namespace})");
     };
     let config = serde_json::from_str(api::text(&attachment, "/spec/config"))
@@ -97,10 +87,4 @@ fn load(selection: Selection) -> Result<Delegate> {
 
 fn record() -> Result<PathBuf> {
     Ok(Path::new("/var/lib/cni/multus").join(env::var("CNI_CONTAINERID")?))
-}
-
-fn argument(name: &str) -> Result<String> {
-    let arguments = env::var("CNI_ARGS")?;
-    let value = arguments.split(';').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
-    value.map(str::to_owned).with_context(|| format!("CNI_ARGS lacks {name}"))
 }

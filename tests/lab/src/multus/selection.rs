@@ -6,10 +6,12 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::api::text;
+
 /// One network that a pod asks for.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Selection {
+pub(crate) struct Selection {
     pub name: String,
     pub namespace: String,
     pub interface: String,
@@ -19,7 +21,18 @@ pub(super) struct Selection {
     pub cni_args: Map<String, Value>,
 }
 
-pub(super) fn parse(annotation: &str, pod_namespace: &str) -> Result<Vec<Selection>> {
+impl Selection {
+    /// Where the API server has its attachment.
+    pub fn path(&self) -> String {
+        format!("/apis/k8s.cni.cncf.io/v1/namespaces/{}/network-attachment-definitions/{}", self.namespace, self.name)
+    }
+}
+
+pub(crate) fn of(pod: &Value) -> Result<Vec<Selection>> {
+    parse(text(pod, "/metadata/annotations/k8s.v1.cni.cncf.io~1networks"), text(pod, "/metadata/namespace"))
+}
+
+fn parse(annotation: &str, pod_namespace: &str) -> Result<Vec<Selection>> {
     let mut selections: Vec<Selection> = if annotation.contains(['[', '{', '"']) {
         serde_json::from_str(annotation).context("failed to parse the pod's network selection annotation as JSON")?
     } else {
@@ -40,7 +53,7 @@ pub(super) fn parse(annotation: &str, pod_namespace: &str) -> Result<Vec<Selecti
     Ok(selections)
 }
 
-pub(super) fn without_prefix(address: &str) -> &str {
+pub(crate) fn without_prefix(address: &str) -> &str {
     address.split_once('/').map_or(address, |(address, _)| address)
 }
 

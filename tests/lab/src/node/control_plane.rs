@@ -3,12 +3,14 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::daemon;
 use super::pki::PKI;
+use super::{daemon, openshift};
 use crate::api;
+use crate::host::Profile;
 use crate::layout::{ADMIN_CERT, ADMIN_KEY, API_SOCKET, CA_CERT, ETCD, KUBECONFIG, NODE_IP, SERVICE_CIDR, STATE};
 
-pub(super) fn start_api_server() -> Result<()> {
+pub(super) fn start_api_server(profile: Profile) -> Result<()> {
+    let admission = if profile.openshift { openshift::API_SERVER_FLAGS } else { "" };
     daemon::ETCD.launch(&format!(
         "--data-dir={STATE}/etcd --listen-client-urls={ETCD} --advertise-client-urls={ETCD}
          --listen-peer-urls=http://127.0.0.1:2380 --heartbeat-interval=50 --election-timeout=250"
@@ -24,7 +26,7 @@ pub(super) fn start_api_server() -> Result<()> {
          --service-account-issuer=https://kubernetes.default.svc
          --service-account-key-file={PKI}/service-accounts.crt
          --service-account-signing-key-file={PKI}/service-accounts.key
-         --enable-priority-and-fairness=false --profiling=false"
+         --enable-priority-and-fairness=false --profiling=false {admission}"
     ))?;
     daemon::API_PROXY.launch(&format!("proxy --kubeconfig={KUBECONFIG} --unix-socket={API_SOCKET}"))?;
     wait_for_api_server()?;
@@ -36,14 +38,15 @@ pub(super) fn start_api_server() -> Result<()> {
     })
 }
 
-pub(super) fn start_controllers() -> Result<()> {
+pub(super) fn start_controllers(profile: Profile) -> Result<()> {
     let client = format!(
         "--kubeconfig={KUBECONFIG} --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=1000"
     );
     // With one node there is nowhere to move pods to, so a busy or cut-off node must not be taken for a dead one.
+    let grace = if profile.second_node { "40s" } else { "1h" };
     daemon::CONTROLLER_MANAGER.launch(&format!(
         "{client} --root-ca-file={CA_CERT} --service-account-private-key-file={PKI}/service-accounts.key
-         --node-monitor-grace-period=1h --flex-volume-plugin-dir={STATE}/volume-plugins"
+         --node-monitor-grace-period={grace} --flex-volume-plugin-dir={STATE}/volume-plugins"
     ))?;
     daemon::SCHEDULER.launch(&client)
 }

@@ -9,11 +9,11 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::layout::{BIN, LOGS, read, state, write};
+use crate::layout::{BIN, LOGS, NODE_STATE, read, write};
 use crate::poll;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Daemon(&'static str);
+pub(crate) struct Daemon(pub &'static str);
 
 pub(crate) const ETCD: Daemon = Daemon("etcd");
 pub(crate) const API_SERVER: Daemon = Daemon("kube-apiserver");
@@ -23,18 +23,26 @@ pub(crate) const SCHEDULER: Daemon = Daemon("kube-scheduler");
 pub(crate) const CONTAINERD: Daemon = Daemon("containerd");
 pub(crate) const KUBELET: Daemon = Daemon("kubelet");
 pub(crate) const KUBE_PROXY: Daemon = Daemon("kube-proxy");
+pub(crate) const POLICIES: Daemon = Daemon("network-policy");
 
 impl Daemon {
     /// Starts it for the first time. The arguments are split at white space.
     pub fn launch(self, args: &str) -> Result<()> {
-        write(self.file("args"), args)?;
+        self.launch_as(&format!("{} {args}", self.0))
+    }
+
+    /// The same, for one whose program is not its namesake.
+    pub fn launch_as(self, line: &str) -> Result<()> {
+        write(self.file("command"), line)?;
         self.start()
     }
 
     pub fn start(self) -> Result<()> {
         let log = File::options().create(true).append(true).open(self.log())?;
-        let mut command = Command::new(Path::new(BIN).join(self.0));
-        command.args(read(self.file("args"))?.split_whitespace()).current_dir("/");
+        let line = read(self.file("command"))?;
+        let mut words = line.split_whitespace();
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command.args(words).current_dir("/");
         // Memory is cheaper than the CPU that Go's collector would take from the tests.
         command.env_clear().env("PATH", format!("{BIN}:/usr/sbin:/usr/bin:/sbin:/bin")).env("GOGC", "200");
         // A group of its own keeps the terminal's Ctrl-C away from it.
@@ -73,7 +81,7 @@ impl Daemon {
     }
 
     fn file(self, extension: &str) -> PathBuf {
-        state(&format!("daemons/{}.{extension}", self.0))
+        Path::new(NODE_STATE).join(format!("daemons/{}.{extension}", self.0))
     }
 
     fn log(self) -> PathBuf {
@@ -96,13 +104,14 @@ pub(super) fn wait_while_running<T>(
 
 /// The end of each program's log.
 pub(super) fn recent_logs() -> String {
-    let tail = |daemon: Daemon| {
-        let log = fs::read_to_string(daemon.log()).ok()?;
-        let lines: Vec<_> = log.lines().skip(log.lines().count().saturating_sub(12)).collect();
-        Some(format!("--- {}\n{}\n", daemon.0, lines.join("\n")))
-    };
-    [ETCD, API_SERVER, API_PROXY, CONTROLLER_MANAGER, SCHEDULER, CONTAINERD, KUBELET, KUBE_PROXY]
+    [ETCD, API_SERVER, API_PROXY, CONTROLLER_MANAGER, SCHEDULER, CONTAINERD, KUBELET, KUBE_PROXY, POLICIES]
         .into_iter()
-        .filter_map(tail)
+        .filter_map(|daemon| tail(&daemon.log()))
         .collect()
+}
+
+pub(super) fn tail(file: &Path) -> Option<String> {
+    let log = fs::read_to_string(file).ok()?;
+    let lines: Vec<_> = log.lines().skip(log.lines().count().saturating_sub(12)).collect();
+    Some(format!("--- {}\n{}\n", file.display(), lines.join("\n")))
 }

@@ -1,4 +1,4 @@
-//! Gives the lab its own view of everything that a node writes to, so that the host stays as it was.
+//! Gives each node its own view of everything that it writes to, so that the host and the other nodes stay as they were.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -9,7 +9,7 @@ use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::sched::{CloneFlags, unshare};
 
 use crate::host::cgroups::Cgroup;
-use crate::layout::{NODE_IP, NODE_NAME, read, state, write};
+use crate::layout::{LOGS, NODE_IP, NODE_NAME, NODE_STATE, read, state, write};
 
 /// The kubelet insists on these values, and they are not per namespace. It is shown files that hold them.
 const HOST_WIDE_SYSCTLS: [(&str, &str); 6] = [
@@ -21,40 +21,76 @@ const HOST_WIDE_SYSCTLS: [(&str, &str); 6] = [
     ("kernel/keys/root_maxbytes", "25000000"),
 ];
 
-pub(super) fn enter(cgroups: &[Cgroup]) -> Result<()> {
+pub(super) fn enter_lab(cgroups: &[Cgroup]) -> Result<()> {
+    enter(NODE_NAME, cgroups, CloneFlags::CLONE_NEWNET)?;
+    mount("tmpfs", "/run", "mode=755")?;
+    overlay("/etc")?;
+    overlay("/var/lib")?;
+    empty(&["/var/lib/kubelet", "/var/lib/cni", "/var/log", "/etc/cni", "/etc/netns"])?;
+    replace("/etc/hosts", &format!("127.0.0.1 localhost\n{NODE_IP} {NODE_NAME}\n"))?;
+    replace("/etc/resolv.conf", "nameserver 127.0.0.1\n")?;
+    replace("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")?;
+    finish()
+}
+
+/// For a further node inside the lab, which has its network already. What is under `disk` outlasts a reboot.
+pub(super) fn enter_machine(name: &str, hostname: &str, cgroups: &[Cgroup], disk: &Path) -> Result<()> {
+    enter(hostname, cgroups, CloneFlags::empty())?;
+    // As `ip netns exec` does.
+    for file in fs::read_dir(Path::new("/etc/netns").join(name)).into_iter().flatten().flatten() {
+        bind(&file.path(), &Path::new("/etc").join(file.file_name()))?;
+    }
+    // The kubelet would find the first node's volumes in the mount table.
+    umount2("/var/lib/kubelet", MntFlags::MNT_DETACH)?;
+    empty(&["/run/containerd", "/run/netns", "/var/lib/cni", "/var/log", "/etc/cni"])?;
+    let own = [
+        (disk.join("kubelet"), "/var/lib/kubelet"),
+        (disk.join("node"), NODE_STATE),
+        (Path::new(LOGS).join(name), LOGS),
+    ];
+    for (source, target) in own {
+        fs::create_dir_all(&source)?;
+        bind(&source, Path::new(target))?;
+    }
+    finish()
+}
+
+fn enter(hostname: &str, cgroups: &[Cgroup], also: CloneFlags) -> Result<()> {
     // Before the cgroup namespace is made, so that these become its roots.
     cgroups.iter().try_for_each(|cgroup| write(cgroup.path.join("cgroup.procs"), "0"))?;
     use CloneFlags as F;
-    unshare(F::CLONE_NEWNS | F::CLONE_NEWNET | F::CLONE_NEWUTS | F::CLONE_NEWIPC | F::CLONE_NEWCGROUP)
-        .context("making the lab's namespaces")?;
+    unshare(F::CLONE_NEWNS | F::CLONE_NEWUTS | F::CLONE_NEWIPC | F::CLONE_NEWCGROUP | also)
+        .context("making the node's namespaces")?;
     set_propagation(MsFlags::MS_PRIVATE)?;
-    nix::unistd::sethostname(NODE_NAME)?;
+    nix::unistd::sethostname(hostname)?;
 
     mount("proc", "/proc", "")?;
     // The kubelet reads the mount table, where the host's cgroups must not show.
     let _ = umount2("/sys", MntFlags::MNT_DETACH);
     mount("sysfs", "/sys", "")?;
-    mount_cgroups(cgroups)?;
+    mount_cgroups(cgroups)
+}
 
-    mount("tmpfs", "/run", "mode=755")?;
-    overlay("/etc")?;
-    overlay("/var/lib")?;
-    for folder in ["/var/lib/kubelet", "/var/lib/cni", "/var/log", "/etc/cni", "/etc/netns"] {
-        fs::create_dir_all(folder)?;
-        mount("tmpfs", folder, "mode=755")?;
-    }
-    replace("/etc/hosts", &format!("127.0.0.1 localhost\n{NODE_IP} {NODE_NAME}\n"))?;
-    replace("/etc/resolv.conf", "nameserver 127.0.0.1\n")?;
-    replace("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")?;
-
+fn finish() -> Result<()> {
     for (name, value) in HOST_WIDE_SYSCTLS {
-        let (private, real) = (state("sysctl").join(name), Path::new("/proc/sys").join(name));
+        let private = Path::new(NODE_STATE).join("sysctl").join(name);
         write(&private, value)?;
-        nix::mount::mount(Some(&private), &real, None::<&str>, MsFlags::MS_BIND, None::<&str>)
-            .with_context(|| format!("covering {}", real.display()))?;
+        bind(&private, &Path::new("/proc/sys").join(name))?;
     }
-    // Shared within the lab only: the tie to the host's mounts was cut above.
+    // Shared within the node only: the tie to the host's mounts was cut on entering.
     set_propagation(MsFlags::MS_SHARED)
+}
+
+fn empty(folders: &[&str]) -> Result<()> {
+    folders.iter().try_for_each(|folder| {
+        fs::create_dir_all(folder)?;
+        mount("tmpfs", folder, "mode=755")
+    })
+}
+
+fn bind(source: &Path, target: &Path) -> Result<()> {
+    nix::mount::mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>)
+        .with_context(|| format!("covering {}", target.display()))
 }
 
 fn mount_cgroups(cgroups: &[Cgroup]) -> Result<()> {

@@ -3,8 +3,13 @@
 mod control_plane;
 pub(crate) mod daemon;
 mod isolation;
+pub(crate) mod kubelet;
+pub(crate) mod machine;
+mod management;
+pub(crate) mod openshift;
 pub(crate) mod pki;
-pub(crate) mod worker;
+pub(crate) mod runtime;
+mod second;
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -17,17 +22,18 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::wait::{WaitStatus, wait};
 
 pub(crate) use control_plane::{start_storage_again, wait_for_api_server};
+pub use second::SecondNode;
 
 use crate::command::exit_code;
-use crate::host::{Form, Plan};
-use crate::layout::{BIN, CNI_BIN, DISK, KUBECONFIG, LOGS, NODE_IP, SERVICE_CIDR, state, write};
-use crate::{Cmd, stage};
+use crate::host::{Form, Plan, Profile};
+use crate::layout::{BIN, CNI_BIN, DISK, KUBECONFIG, LOGS, NODE_IP, SERVICE_CIDR, state};
+use crate::{Cmd, ovn, stage};
 
-/// PID 1. It only reaps, which would steal the exit codes of any other children that it had.
+/// PID 1.
 pub(crate) fn init(plan: &Plan) -> Result<i32> {
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
     SigSet::all().thread_unblock()?;
-    isolation::enter(&plan.cgroups)?;
+    isolation::enter_lab(&plan.cgroups)?;
     gather_programs(plan)?;
     plan.disk.iter().try_for_each(|folder| symlink(folder, DISK))?;
 
@@ -46,11 +52,16 @@ pub(crate) fn init(plan: &Plan) -> Result<i32> {
         fs::create_dir_all(state(folder))?;
         node.env(variable, state(folder));
     }
-    let node = node.spawn()?.id().cast_signed();
+    reap_until_end_of(&mut node)
+}
+
+/// Runs a command and returns its exit code. Reaping orphans meanwhile would steal that of any other child.
+fn reap_until_end_of(command: &mut Command) -> Result<i32> {
+    let child = command.spawn()?.id().cast_signed();
     loop {
         match wait()? {
-            WaitStatus::Exited(pid, code) if pid.as_raw() == node => return Ok(code),
-            WaitStatus::Signaled(pid, signal, _) if pid.as_raw() == node => return Ok(128 + signal as i32),
+            WaitStatus::Exited(pid, code) if pid.as_raw() == child => return Ok(code),
+            WaitStatus::Signaled(pid, signal, _) if pid.as_raw() == child => return Ok(128 + signal as i32),
             _ => {}
         }
     }
@@ -61,7 +72,11 @@ pub(crate) fn run(plan: &Plan) -> Result<i32> {
     let started = Instant::now();
     let version = if plan.cgroups.iter().any(|cgroup| cgroup.is_v2()) { 2 } else { 1 };
     match plan.form {
-        Form::Whole => eprintln!("lab: booting a one-node cluster (cgroup v{version})"),
+        Form::Whole(Profile { second_node, openshift }) => {
+            let nodes = if second_node { "two" } else { "one" };
+            let rules = if openshift { " with OpenShift's rules" } else { "" };
+            eprintln!("lab: booting a {nodes}-node cluster{rules} (cgroup v{version})");
+        }
         Form::ApiOnly => eprintln!("lab: booting an API server"),
         Form::Bare => {}
     }
@@ -75,20 +90,25 @@ pub(crate) fn run(plan: &Plan) -> Result<i32> {
 
 fn boot(plan: &Plan) -> Result<()> {
     network()?;
-    if plan.form == Form::Bare {
-        return Ok(());
-    }
+    let profile = match plan.form {
+        Form::Bare => return Ok(()),
+        Form::ApiOnly => return pki::create().and_then(|()| control_plane::start_api_server(Profile::default())),
+        Form::Whole(profile) => profile,
+    };
     pki::create()?;
-    if plan.form == Form::ApiOnly {
-        return control_plane::start_api_server();
-    }
+    let node = management::first_node(profile);
     thread::scope(|scope| {
-        let runtime = scope.spawn(|| worker::start_runtime(plan));
-        control_plane::start_api_server()?;
-        control_plane::start_controllers()?;
+        let runtime = scope.spawn(|| runtime::start(&node));
+        control_plane::start_api_server(profile)?;
+        if profile.openshift {
+            openshift::install()?;
+        }
+        control_plane::start_controllers(profile)?;
         runtime.join().map_err(|_| anyhow!("starting the container runtime panicked"))?
     })?;
-    worker::join_cluster()
+    kubelet::start(&node)?;
+    management::wait_until_usable(&node.name)?;
+    if profile.second_node { SecondNode::create(profile) } else { Ok(()) }
 }
 
 /// There is no default route, and no link to the host: nothing in the lab can reach outside.
@@ -98,13 +118,7 @@ fn network() -> Result<()> {
          route add {SERVICE_CIDR} dev node0\n"
     );
     Cmd::line("ip -batch -").stdin(script).run()?;
-    write("/proc/sys/net/ipv4/ip_forward", "1")?;
-    // The host's setting would be inherited, and could drop a leaked packet that a test of isolation must see.
-    write("/proc/sys/net/ipv4/conf/all/rp_filter", "0")?;
-    write("/proc/sys/net/ipv4/conf/default/rp_filter", "0")?;
-    // A VLAN is a switch. With this on, kube-proxy's rules would rewrite the frames that cross it.
-    let bridge_filter = Path::new("/proc/sys/net/bridge/bridge-nf-call-iptables");
-    if bridge_filter.exists() { write(bridge_filter, "0") } else { Ok(()) }
+    kubelet::set_network_defaults()
 }
 
 fn gather_programs(plan: &Plan) -> Result<()> {
@@ -118,6 +132,7 @@ fn gather_programs(plan: &Plan) -> Result<()> {
     fs::copy(&plan.binary, bin.join("tombolo")).with_context(|| format!("copying {}", plan.binary.display()))?;
 
     symlink(plan.multus.clone().unwrap_or_else(|| bin.join("xtask")), cni_bin.join("multus"))?;
+    symlink(bin.join("xtask"), cni_bin.join(ovn::PLUGIN))?;
     for plugin in fs::read_dir(plan.tools.cni_plugins()?)? {
         let plugin = plugin?;
         if plugin.file_name() != "multus" {

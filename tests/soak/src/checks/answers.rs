@@ -59,12 +59,16 @@ impl Question {
 
 impl Destination {
     pub fn judge(self, backend: &str, vlan: &str, history: &History) -> Result<(), Finding> {
+        let provisioned = CLUSTERS.into_iter().find(|cluster| cluster.vlan == vlan);
+        let own = |service| {
+            let control_planes = history.on(vlan).map(|(_, spec)| spec.backend).chain(provisioned);
+            control_planes.filter_map(move |cluster| backend_name(cluster, service))
+        };
+        // A name that the Infra does not know leads to its own API. A provisioned one has another domain.
         let right: Vec<_> = match self {
-            Self::Own(service) => {
-                history.on(vlan).filter_map(|(_, spec)| backend_name(spec.backend, service)).collect()
-            }
-            Self::Hosted(cluster, service) => backend_name(cluster, service).into_iter().collect(),
-            Self::Unknown => Vec::new(),
+            Self::Own(service) if provisioned.is_none() => own(service).collect(),
+            Self::Hosted(cluster, service) => backend_name(cluster, service).into_iter().chain(own(0)).collect(),
+            Self::Own(_) | Self::Unknown => own(0).collect(),
         };
         if right.iter().any(|name| name == backend) {
             return Ok(());
@@ -129,7 +133,9 @@ mod tests {
         assert!(reaches(Destination::Hosted(WEST, 0), "west kube-apiserver"));
         assert!(!reaches(Destination::Own(1), "east kube-apiserver"));
         assert!(!reaches(Destination::Own(0), "west kube-apiserver"));
-        assert!(!reaches(Destination::Hosted(WEST, 0), "east kube-apiserver"));
-        assert!(!reaches(Destination::Unknown, "east kube-apiserver"));
+        assert!(!reaches(Destination::Hosted(WEST, 1), "east oauth-openshift"));
+        assert!(!reaches(Destination::Hosted(WEST, 1), "west kube-apiserver"));
+        assert!(reaches(Destination::Unknown, "east kube-apiserver"));
+        assert!(!reaches(Destination::Unknown, "west kube-apiserver"));
     }
 }

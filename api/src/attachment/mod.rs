@@ -1,5 +1,7 @@
 //! What a NetworkAttachmentDefinition says about its network.
 
+mod suitability;
+
 use std::fmt;
 
 use serde_json::{Map, Value};
@@ -25,6 +27,7 @@ pub struct Attachment {
     ipam: Option<String>,
     mtu: Option<i64>,
     network: NetworkId,
+    fault: Option<Box<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +71,7 @@ impl Attachment {
         let config = CniConfig::read(text);
         Self {
             is_derived: !object["metadata"]["labels"][UID_LABEL].is_null(),
+            fault: suitability::fault(&key, &config).map(Into::into),
             text: text.into(),
             plugin: config.text("type").map(str::to_owned),
             ipam: config.setting("ipam").and_then(|ipam| non_empty(&ipam["type"])).map(str::to_owned),
@@ -88,6 +92,13 @@ impl Attachment {
 
     pub fn is_ovn(&self) -> bool {
         self.plugin() == Some(OVN)
+    }
+
+    /// Why it cannot put the data plane's pod on its network, with the remedy. `is_vfio` judges an SR-IOV resource.
+    pub fn unsuitable(&self, is_vfio: impl FnOnce(&str) -> bool) -> Option<&str> {
+        let resource = self.resource.as_deref().filter(|_| self.plugin() == Some("sriov"));
+        let is_vfio = resource.and_then(|resource| resource.rsplit('/').next()).is_some_and(is_vfio);
+        self.fault.as_deref().or(is_vfio.then_some(suitability::VFIO))
     }
 
     pub fn mtu(&self) -> Option<i64> {

@@ -1,0 +1,55 @@
+//! Keeps the domain that DHCP hands out from turning outside names into a wildcard's address.
+//!
+//! A pod's resolver tries `quay.io.<domain>` before `quay.io`. If the domain lies under a wildcard, as a cluster's does
+//! under its management cluster's `*.apps`, the upstream answers that, and the pod never asks for the real name.
+
+use std::sync::Arc;
+
+use tombolo_api::value::DnsName;
+use tombolo_net::WireName;
+
+use super::{Context, Upstream, failover};
+use crate::wire::{Answer, Question, Rcode};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SearchDomain {
+    domain: WireName,
+    /// The cluster's own routes are below this, and the wildcard is meant for them.
+    apps: WireName,
+    /// A name that only a wildcard answers.
+    probe: WireName,
+}
+
+impl SearchDomain {
+    pub fn new(domain: &DnsName) -> Option<Self> {
+        let name = |prefix| WireName::from_text(format!("{prefix}{domain}").as_bytes());
+        Some(Self { domain: name("")?, apps: name("apps.")?, probe: name("x.invalid.")? })
+    }
+
+    /// Whether `name` may be an outside name with the domain added. One label before the domain is a host's name.
+    fn may_be_expansion(&self, name: &WireName) -> bool {
+        let is_below =
+            |domain: &WireName, labels| name.labels().skip(labels).any(|(_, rest)| rest == domain.as_bytes());
+        is_below(&self.domain, 1) && !is_below(&self.apps, 0)
+    }
+
+    /// The upstream's answer, or "no such name" in place of one that only a wildcard gave.
+    pub async fn screen(
+        &self,
+        question: &Question,
+        answer: Answer,
+        context: &Arc<Context>,
+        upstreams: &[Arc<Upstream>],
+    ) -> Result<Answer, Rcode> {
+        if answer.addresses().next().is_none() || !self.may_be_expansion(&question.name) {
+            return Ok(answer);
+        }
+        match failover::resolve(context, upstreams, Question { name: self.probe.clone(), ..question.clone() }).await {
+            Ok(wildcard) if wildcard.addresses().any(|its| answer.addresses().any(|ours| ours == its)) => {
+                Ok(Answer::no_such_name())
+            }
+            Ok(_) | Err(Rcode::Refused) => Ok(answer),
+            Err(failure) => Err(failure),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Real workers join their hosted cluster over an OVN localnet with a tag.
+
+use anyhow::Result;
+use tombolo_lab::{HostedCluster, Lab, Publishing};
+
+use crate::hypershift_scene::provisioning_on;
+use crate::join_scene::Joined;
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn a_vm_on_the_node_and_a_host_across_the_tagged_cable_both_join() -> Result<()> {
+    let lab = Lab::with_hypershift()?;
+    let (home, networks, localnet) = (lab.namespace("join-ovn")?, lab.namespace("networks")?, lab.localnet()?);
+    let mut cluster = HostedCluster::new(&home, "a", Publishing::LoadBalancerName);
+    cluster.attachment = format!("{networks}/vlan");
+    networks.attachment("vlan", &localnet.config(&cluster.attachment))?;
+    cluster.create(&provisioning_on(&cluster.attachment))?;
+
+    let joined = Joined::start(cluster)?;
+    joined.guest.ask_from_a_pod(None)?;
+    joined.is_fenced(&lab, &home)?;
+
+    let host = localnet.host()?;
+    let _node = joined.guest.join(&host, "bare-metal", &host.udhcpc()?)?;
+    let on_another_tag = lab.localnet()?.host()?.udhcpc_with(&["-t", "3"]);
+    assert!(on_another_tag.is_err(), "{on_another_tag:?}");
+    Ok(())
+}

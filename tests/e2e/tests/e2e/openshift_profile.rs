@@ -1,0 +1,111 @@
+//! Under OpenShift's rules. These tests run in a lab of their own.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use tombolo_lab::api::{self, text};
+use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, Sink, Site, Vlan, put_attachment, toolbox_pod};
+
+use crate::admission_scene::assert_says;
+use crate::hypershift_scene::provisioning_on;
+use crate::join_scene::{Joined, leaks};
+use crate::lab_strictness::sandbox_error;
+
+/// Fails if a pod of the namespace failed to get its networks, or was replaced.
+fn first_pod_started(namespace: &Namespace) -> Result<()> {
+    let events = api::list(&format!("/api/v1/namespaces/{namespace}/events"))?;
+    let count = |reason| {
+        events
+            .iter()
+            .filter(|it| it["reason"] == reason && text(it, "/involvedObject/name").contains("dataplane"))
+            .count()
+    };
+    ensure!(count("FailedCreatePodSandBox") == 0 && count("Scheduled") == 1, "{}", namespace.diagnostics());
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn a_worker_joins_through_a_first_pod_that_starts_isolated_with_an_assigned_uid() -> Result<()> {
+    let lab = Lab::with_hypershift()?;
+    let (home, vlan) = (lab.namespace("openshift")?, lab.vlan()?);
+    let mut cluster = HostedCluster::new(&home, "a", Publishing::LoadBalancerName).with_passthrough();
+    cluster.attachment = format!("default/{}", vlan.name());
+    put_attachment(&cluster.attachment, &vlan.bridge())?;
+    cluster.create(&provisioning_on(&cluster.attachment))?;
+
+    let joined = Joined::start(cluster)?;
+    joined.guest.ask_from_a_pod(None)?;
+    joined.is_fenced(&lab, &home)?;
+    first_pod_started(&home)?;
+    let status = std::fs::read_to_string(format!("/proc/{}/status", home.pod("a-dataplane-0").pid()?))?;
+    assert!(status.contains("Uid:\t1000"), "{status}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn an_ovn_attachment_of_a_namespace_that_multus_forbids_is_served_through_a_copy() -> Result<()> {
+    let lab = Lab::shared()?;
+    let (networks, localnet) = (lab.namespace("networks")?, lab.localnet()?);
+    let (site, attachment) = (Site::new(&lab, "openshift-ovn")?, format!("{networks}/vlan"));
+    put_attachment(&attachment, &localnet.config(&attachment))?;
+    let refusal = sandbox_error(&lab.namespace("borrower")?, &json!(attachment))?;
+    assert!(refusal.contains("namespace isolation"), "{refusal}");
+
+    let mut infra = site.infra();
+    infra["spec"]["networkConfig"]["networkAttachmentDefinition"] = json!(attachment);
+    site.serve(&infra)?;
+    site.namespace.wait_condition(Site::INFRA, "Isolated", "True", None)?;
+    localnet.host()?.udhcpc()?;
+    first_pod_started(&site.namespace)
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn with_global_forwarding_the_status_gives_the_line_for_the_allow_list_and_that_isolates() -> Result<()> {
+    let lab = Lab::exclusive()?;
+    lab.set_global_forwarding(true)?;
+    let site = Site::with(&lab, lab.namespace("global")?, Vlan::bridge)?;
+    let outcome = isolate_by_the_message(&lab, &site);
+    lab.set_global_forwarding(false)?;
+    lab.allow_sysctls(&[])?;
+    outcome
+}
+
+fn isolate_by_the_message(lab: &Lab, site: &Site) -> Result<()> {
+    site.serve(&site.infra())?;
+    let condition = site.namespace.wait_condition(Site::INFRA, "Isolated", "False", Some("ForwardingOn"))?;
+    let message = text(&condition, "/message");
+    assert_says(message, &["openshift-multus/cni-sysctl-allowlist"]);
+    let (vm, sink) = (site.vlan.vm()?, Sink::create(&site.namespace)?);
+    vm.udhcpc()?;
+    ensure!(leaks(&vm, &sink)?, "the condition is false for no cause");
+
+    lab.allow_sysctls(&Vec::from_iter(message.split(' ').filter(|word| word.starts_with('^'))))?;
+    site.namespace.wait_condition(Site::INFRA, "Isolated", "True", None)?;
+    site.namespace.wait_ready(Site::INFRA)?;
+    vm.ip("neighbour flush all").run()?;
+    vm.udhcpc()?;
+    ensure!(!leaks(&vm, &sink)?, "it still forwards");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn the_profile_refuses_a_sysctl_off_the_list_and_a_uid_of_the_pods_choice() -> Result<()> {
+    let lab = Lab::without_chart()?;
+    let (namespace, vlan) = (lab.privileged_namespace("refusals")?, lab.vlan()?);
+    let tuning = json!({"type": "tuning", "sysctl": {"net.ipv4.conf.IFNAME.forwarding": "0"}});
+    namespace.attachment("tuned", &json!({"cniVersion": "0.4.0", "plugins": [vlan.bridge(), tuning]}))?;
+    let refusal = sandbox_error(&namespace, &json!("tuned"))?;
+    assert!(refusal.contains("is not allowed"), "{refusal}");
+
+    crate::admission_scene::grant(&namespace, "tenant", &["get", "create"], "", "pods")?;
+    let mut root = toolbox_pod("root", &[]);
+    root["spec"]["securityContext"] = json!({"runAsUser": 0});
+    namespace.wait_for("the constraints to refuse", || {
+        let refusal = namespace.applying(&root).arg("--as=tenant").refused()?;
+        ensure!(refusal.contains("security context constraint"), "{refusal}");
+        Ok(())
+    })
+}

@@ -1,0 +1,35 @@
+//! The nodes of the management cluster, as its API server sees them.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::daemon;
+use super::kubelet::{Node, Role};
+use crate::host::Profile;
+use crate::layout::{CA_CERT, KUBERNETES_SERVICE_IP, NODE_IP, NODE_NAME, POD_CIDR};
+use crate::{Cmd, api, poll};
+
+pub(super) fn first_node(profile: Profile) -> Node {
+    Node { name: NODE_NAME.to_owned(), ip: NODE_IP, pod_cidr: POD_CIDR.to_owned(), role: Role::Management(profile) }
+}
+
+/// Runs on that node.
+pub(super) fn wait_until_usable(name: &str) -> Result<()> {
+    let path = format!("/api/v1/nodes/{name}");
+    daemon::KUBELET.wait_until("the node to be ready", || {
+        let node = api::get(&path)?;
+        let ready = api::condition(&node, "Ready")?;
+        ensure!(api::text(ready, "/status") == "True", "{ready}");
+        Ok(())
+    })?;
+    // The controller manager would lift the node's not-ready taint, but only at its next round.
+    api::merge_patch(&path, &json!({"spec": {"taints": null}}))?;
+    poll("the default ServiceAccount", || {
+        api::get("/api/v1/namespaces/default/serviceaccounts/default")?;
+        api::get("/api/v1/namespaces/default/configmaps/kube-root-ca.crt")
+    })?;
+    daemon::KUBE_PROXY.wait_until("Services to be routed", || {
+        let url = format!("https://{KUBERNETES_SERVICE_IP}/version");
+        Cmd::line("curl --disable --silent --show-error --connect-timeout 0.3").args(["--cacert", CA_CERT, &url]).run()
+    })
+}

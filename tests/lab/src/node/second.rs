@@ -1,0 +1,96 @@
+//! The management cluster's second node, which can be lost and brought back.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use super::kubelet::{Node, Role};
+use super::machine::Machine;
+use crate::api::{items, text};
+use crate::host::Profile;
+use crate::layout::{NODE_IP, POD_CIDR, SERVICE_CIDR, read, write};
+use crate::{Cmd, Netns, Vlan};
+
+const IP: Ipv4Addr = Ipv4Addr::new(10, 250, 0, 2);
+const PODS: &str = "10.245.0.0/16";
+const MACHINE: Machine = Machine(SecondNode::NAME);
+/// The first node's ends of its cables are in this group of links.
+const CABLES: &str = "2";
+
+/// It exists in a lab with [`Profile::second_node`], and has every [`Vlan`].
+pub struct SecondNode(Profile);
+
+impl SecondNode {
+    pub const NAME: &str = "lab2";
+
+    pub(super) fn create(profile: Profile) -> Result<()> {
+        write(MACHINE.disk().join("profile"), serde_json::to_string(&profile)?)?;
+        Cmd::line(&format!("ip route add {PODS} via {IP} dev node0 onlink")).run()?;
+        Self(profile).bring_back()
+    }
+
+    pub fn find() -> Result<Self> {
+        let profile = read(MACHINE.disk().join("profile")).context("this lab was started without --second-node")?;
+        Ok(Self(serde_json::from_str(&profile)?))
+    }
+
+    /// Pulls its cables and then its plug, so that nothing on it says goodbye.
+    pub fn lose(&self) -> Result<()> {
+        ensure!(MACHINE.is_on(), "{} is lost already", Self::NAME);
+        Cmd::line(&format!("ip link set group {CABLES} down")).run()?;
+        MACHINE.power_off()?;
+        // A dead pod's links and routes would linger, so the next boot gets a fresh network namespace.
+        ip(&format!("link delete group {CABLES}\nnetns delete {}\n", Self::NAME))
+    }
+
+    /// Boots it with the disk that it had, and waits until it is Ready.
+    pub fn bring_back(&self) -> Result<()> {
+        ensure!(!MACHINE.is_on(), "{} is running", Self::NAME);
+        let name = Self::NAME;
+        ip(&format!("netns add {name}\n"))?;
+        Self::netns().enter(super::kubelet::set_network_defaults)?;
+        ip(&format!("link add {name} up group {CABLES} master node0 type veth peer name node0 netns {name}\n"))?;
+        let script = format!(
+            "link set lo up\naddress add {IP}/24 dev node0\nlink set node0 up\nroute add {SERVICE_CIDR} dev node0\n\
+             route add {POD_CIDR} via {NODE_IP}\n"
+        );
+        Self::netns().command("ip").args(["-batch", "-"]).stdin(script).run()?;
+        for bridge in items(&Cmd::line("ip -json link show type bridge").json()?, "") {
+            if text(bridge, "/ifalias") == Vlan::ALIAS {
+                Self::trunk(text(bridge, "/ifname"))?;
+            }
+        }
+        MACHINE.boot(&Node { name: name.to_owned(), ip: IP, pod_cidr: PODS.to_owned(), role: Role::Management(self.0) })
+    }
+
+    /// Its network, while it runs.
+    pub(crate) fn running() -> Option<Netns> {
+        fs::exists(format!("/run/netns/{}", Self::NAME)).unwrap_or_default().then(Self::netns)
+    }
+
+    /// Its file system, while it runs.
+    pub(crate) fn root() -> Option<PathBuf> {
+        MACHINE.root().ok()
+    }
+
+    /// Gives it a bridge of this name, with a cable to the first node's.
+    pub(crate) fn trunk(bridge: &str) -> Result<()> {
+        ip(&format!(
+            "link add {bridge}.2 up group {CABLES} master {bridge} type veth peer name {bridge}.1 netns {}\n",
+            Self::NAME
+        ))?;
+        let script =
+            format!("link add {bridge} up type bridge mcast_snooping 0\nlink set {bridge}.1 up master {bridge}\n");
+        Self::netns().command("ip").args(["-batch", "-"]).stdin(script).run().map(drop)
+    }
+
+    fn netns() -> Netns {
+        Netns::at(format!("/run/netns/{}", Self::NAME))
+    }
+}
+
+fn ip(script: &str) -> Result<()> {
+    Cmd::line("ip -batch -").stdin(script).run().map(drop)
+}

@@ -1,0 +1,104 @@
+//! `cargo xtask lab`: a cluster to try things in.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+use serde_json::json;
+use tombolo_lab::host::{Form, Profile, Tools};
+use tombolo_lab::{Guest, GuestNode, HostedCluster, Lab, Localnet, Namespace, Publishing, SecondNode, Vlan, Worker};
+
+use crate::{Product, become_lab, shell};
+
+const ATTACHMENT: &str = "default/vlan100";
+
+#[derive(Args)]
+pub struct Options {
+    /// Add a second node. In the lab, `xtask node lose` and `xtask node bring-back` act on it
+    #[arg(long, conflicts_with = "ovn")]
+    second_node: bool,
+    /// Apply OpenShift's rules: Multus's for namespaces, the sysctl allow-list, and assigned user ids
+    #[arg(long)]
+    openshift: bool,
+    #[command(flatten)]
+    product: Product,
+    #[command(flatten)]
+    scene: Scene,
+}
+
+/// What is set up once the cluster runs.
+#[derive(Args)]
+pub struct Scene {
+    /// Run OVN, with VLAN 100 as the localnet attachment default/vlan100
+    #[arg(long)]
+    ovn: bool,
+    /// Install the chart, host a cluster, and join a worker to it over default/vlan100. $GUEST is its kubeconfig
+    #[arg(long)]
+    worker: bool,
+    /// The command to run [default: a shell]
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum NodeAction {
+    Lose,
+    BringBack,
+}
+
+impl Options {
+    pub fn run(self, launcher: &Path) -> Result<()> {
+        let Scene { ovn, worker, command } = self.scene;
+        let tools = Tools::ensure()?.with_prometheus()?.with_openstack()?.with_sip()?;
+        let tools = if ovn { tools.with_ovn()? } else { tools };
+        let flags = [ovn.then_some("--ovn"), worker.then_some("--worker")].into_iter().flatten();
+        let scene = ["xtask", "scene"].into_iter().chain(flags).chain(["--"]).map(str::to_owned);
+        let form = Form::Whole(Profile { second_node: self.second_node, openshift: self.openshift });
+        become_lab(form, launcher, &tools, &self.product, scene.chain(command).collect())
+    }
+}
+
+impl Scene {
+    /// The command takes this process's place, so nothing that was set up is dropped.
+    pub fn run(self) -> Result<()> {
+        let mut words = self.command.into_iter();
+        let mut command = Command::new(words.next().unwrap_or_else(shell));
+        command.args(words);
+        let _lab = if self.worker { Lab::shared() } else { Lab::without_chart() }?;
+        let vlan = (self.worker && !self.ovn).then(|| Vlan::create("vlan100")).transpose()?;
+        vlan.iter().try_for_each(Vlan::close_nodes)?;
+        let localnet = self.ovn.then(|| Localnet::create(100)).transpose()?;
+        if let Some(config) = vlan.as_ref().map(Vlan::bridge).or(localnet.map(|it| it.config(ATTACHMENT))) {
+            tombolo_lab::put_attachment(ATTACHMENT, &config)?;
+        }
+        let joined = self.worker.then(join).transpose()?;
+        command.envs(joined.iter().map(|(guest, ..)| ("GUEST", &guest.kubeconfig)));
+        Err(command.exec()).with_context(|| format!("starting {}", command.get_program().display()))
+    }
+}
+
+fn join() -> Result<(Guest, GuestNode, Worker, HostedCluster, Namespace)> {
+    eprintln!("lab: hosting clusters/my-cluster, and joining a worker to it");
+    tombolo_lab::install_open_crds()?;
+    let clusters = Namespace::create("clusters", "restricted")?;
+    let mut cluster = HostedCluster::new(&clusters, "my-cluster", Publishing::LoadBalancerName);
+    cluster.attachment = ATTACHMENT.to_owned();
+    cluster
+        .create(&json!({"cidr": "192.168.100.0/24", "gateway": "192.168.100.1", "network-attachment": ATTACHMENT}))?;
+    let guest = cluster.start_guest()?;
+    let worker = Worker::create(&cluster, "worker")?;
+    let node = guest.join(&worker.vm, &worker.name, &worker.boot()?)?;
+    eprintln!("lab: try `kubectl --kubeconfig $GUEST get nodes`, or `ip netns exec {} ...`", worker.vm.name());
+    Ok((guest, node, worker, cluster, clusters))
+}
+
+impl NodeAction {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Lose => SecondNode::find()?.lose(),
+            Self::BringBack => SecondNode::find()?.bring_back(),
+        }
+    }
+}
