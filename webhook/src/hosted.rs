@@ -73,16 +73,20 @@ async fn check_infra(
     let judge = |authorship| admit(&new, old.as_ref(), &authorship, &AttachmentsOf(&view));
     // Whether a stored value is an earlier default or someone's choice is not known here, so both must pass.
     let (as_defaults, as_written) = (judge(Authorship::file(manifest)), judge(Authorship::All));
-    for error in &as_defaults.findings.errors {
-        found.warn(&annotations::behind(&error.path), error.message());
-    }
+    let mut may_use_attachment = true;
     // With no draft the Infra is not written, and mending it changes an annotation.
     for plan in [&as_defaults.draft, &as_written.draft].into_iter().flatten() {
         for error in requester.check(plan, as_defaults.old_draft.as_ref(), &key.namespace).await? {
+            may_use_attachment &= error.path != paths::ATTACHMENT;
             let is_checked_above = error.path == paths::CONTROL_PLANE_NAMESPACE;
             let error = FieldError { path: annotations::behind(&error.path), ..error };
             found.errors.extend((!is_checked_above && !found.errors.contains(&error)).then_some(error));
         }
+    }
+    // What an attachment holds is not for someone who may not refer to it.
+    let may_read = |error: &&FieldError| error.path != paths::ATTACHMENT || may_use_attachment;
+    for error in as_defaults.findings.errors.iter().filter(may_read) {
+        found.warn(&annotations::behind(&error.path), error.message());
     }
     Ok(())
 }

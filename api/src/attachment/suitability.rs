@@ -8,11 +8,10 @@ use crate::value::ObjectKey;
 const USE_ANOTHER: &str = "name a bridge or an OVN localnet on the same VLAN";
 
 /// Plugins that cannot come first in the pod's chain, and what they do.
-const UNSUITABLE: [(&[&str], &str); 5] = [
+const UNSUITABLE: [(&[&str], &str); 4] = [
     (&["userspace", "vhostuser"], "gives a pod a socket and no interface"),
     (&["macvtap", "tap"], "hands the VLAN's frames to a VM, and gives a pod no interface that receives them"),
     (&["dummy", "loopback", "ptp"], "gives a pod no interface on a shared link"),
-    (&["host-device"], "gives its one device to a single pod, which leaves the VMs no interface"),
     (
         &["bandwidth", "cnv-tuning", "firewall", "portmap", "route-override", "sbr", "tuning", "vrf"],
         "only adjusts another plugin's work, and makes no interface",

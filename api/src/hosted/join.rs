@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use ipnet::Ipv4Net;
 
-use super::{Endpoint, HostedCluster, PortSource, Published, Role, RouterPorts};
+use super::{
+    Endpoint, HostedCluster, PortSource, Published, Role, RouterPorts,
+    annotations::{self, APPS_ADDRESS, APPS_PORTS},
+};
 use crate::{
     dataplane::{IngressCheck, Selector},
     infra::{
@@ -26,6 +29,8 @@ pub struct Joined {
     pub obstacles: Vec<(Obstacle, String)>,
     /// `None` if it has no ingress, or if the VLAN's gateway leads there and not the data plane.
     pub ingress: Option<IngressRoute>,
+    /// Its router's address, if that is outside the VLAN, where the data plane has no way to try it.
+    pub unchecked: Option<Ipv4Addr>,
 }
 
 /// Where `*.apps` leads. Only the data plane can tell whether a router is there.
@@ -41,6 +46,7 @@ pub enum Obstacle {
     ComponentDisabled,
     AddressPublished,
     NameConflict,
+    NodesUnknown,
     WaitingForNames,
     IngressPortUnknown,
     IngressUnreachable,
@@ -126,6 +132,15 @@ impl Joiner<'_> {
     /// Pods in the guest reach their API through a node-local HAProxy, under any server name or none. The control
     /// plane's own router, too, sends every name that it does not know to the API.
     fn by_source(&mut self, api: &Endpoint, target: &Target) {
+        let has_no_vms = self.cluster.ingress.source == PortSource::NoVms;
+        if has_no_vms && !self.is_default && [HTTPS_PORT, API_PORT].contains(&api.port) {
+            let message = format!(
+                "its pods dial port {} with no server name, and its nodes are no KubeVirt VMs, so the proxy cannot tell \
+                 them from another cluster's; give it an Infra of its own, or publish its API on a node port",
+                api.port
+            );
+            self.joined.obstacles.push((Obstacle::NodesUnknown, message));
+        }
         for port in BTreeSet::from([api.port, HTTPS_PORT, API_PORT]) {
             let selectors = [Selector::NoName, Selector::Names(in_cluster_names().collect()), Selector::Rest];
             // A node port tells the cluster by itself, which serves hosts that are no known VMs.
@@ -145,6 +160,7 @@ impl Joiner<'_> {
     fn ingress(&mut self, subnet: Ipv4Net) {
         let (cluster, ingress) = (&self.cluster.key, &self.cluster.ingress);
         let ports = ingress.ports.unwrap_or(RouterPorts::HOST_NETWORK);
+        let mut destinations = Vec::new();
         for name in ingress.domains.iter().cloned().map(NamePattern::Below) {
             let stated = self.dns.records.iter().find(|(record, _)| *record == name).map(|(_, address)| *address);
             let address = ingress.address.or(stated).filter(|address| *address != self.proxy.server);
@@ -158,27 +174,36 @@ impl Joiner<'_> {
                     self.redirect(&name, &Vec::from_iter(http.into_iter().chain([workers(HTTPS_PORT, ports.https)])));
                 }
             }
-            if self.joined.ingress.is_none() && address.is_none_or(|address| subnet.contains(&address)) {
-                self.check_ingress(&name, address, ports.https);
-            }
+            destinations.push((name, address));
+        }
+        // Where the domains part ways, the check is of the one that the proxy balances.
+        destinations.sort_by_key(|(_, address)| address.is_some());
+        match destinations.iter().find(|(_, address)| address.is_none_or(|address| subnet.contains(&address))) {
+            Some((name, address)) => self.check_ingress(name, *address, ports.https),
+            None => self.joined.unchecked = destinations.first().and_then(|(_, address)| *address),
         }
     }
 
     fn check_ingress(&mut self, name: &NamePattern, address: Option<Ipv4Addr>, node_port: u16) {
         let ingress = &self.cluster.ingress;
         let port = if address.is_some() { HTTPS_PORT } else { node_port };
+        let elsewhere = match &self.cluster.external_namespace {
+            Some(_) => format!("; if its VMs run on another cluster, set {}", annotations::path(APPS_ADDRESS)),
+            None => String::new(),
+        };
         let if_silent = match address {
             None if ingress.ports.is_none() || ingress.source == PortSource::NoVms => (
                 Obstacle::IngressPortUnknown,
                 format!(
-                    "{name} leads nowhere, since it is not known where its router listens; {}",
+                    "{name} leads nowhere, since it is not known where its router listens; {}{elsewhere}",
                     ingress.how_to_find()
                 ),
             ),
             None => (
                 Obstacle::IngressUnreachable,
                 format!(
-                    "{name} leads to port {port} of its VMs, and none takes a connection there; check that a worker has joined and runs the router"
+                    "{name} leads to port {port} of its VMs, and none takes a connection there; check that a worker has joined and runs the router, or give other ports in {}{elsewhere}",
+                    annotations::path(APPS_PORTS)
                 ),
             ),
             Some(address) => (

@@ -304,3 +304,24 @@ fn warns_of_an_api_that_nodes_will_not_dial_by_name() {
         assert!(behind(exempt).contains("noProxy: lacks api.a.example.com"), "{exempt}");
     }
 }
+
+#[test]
+fn a_cluster_with_no_vms_can_share_an_infra_only_on_a_node_port() {
+    let obstacles = |port, is_shared: bool| {
+        let changes =
+            json!({"spec": {"platform": {"type": "Agent"}}, "status": {"controlPlaneEndpoint": {"port": port}}});
+        let clusters = [attached("a", changes), attached("b", json!({}))];
+        let (_, mut all) = joined(json!({}), &clusters[..=usize::from(is_shared)]);
+        all.remove(0).obstacles.into_iter().map(|(obstacle, _)| obstacle).collect::<Vec<_>>()
+    };
+    assert_eq!(obstacles(6443, true), [Obstacle::NodesUnknown]);
+    assert_eq!([obstacles(6443, false), obstacles(30001, true)], [[], []]);
+}
+
+#[test]
+fn of_two_ingress_domains_the_check_is_of_the_one_that_the_proxy_balances() {
+    let domains = json!({"spec": {"configuration": {"ingress": {"appsDomain": "new.test", "domain": "old.test"}}}});
+    let records = part("dns", json!({"records": [{"name": "*.new.test", "ip": "192.168.100.20"}]}));
+    let route = joined(records, &[attached("a", domains)]).1.remove(0).ingress.unwrap();
+    assert_eq!(route.check.label(), "clusters/a@vms:443");
+}

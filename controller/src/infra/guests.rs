@@ -66,8 +66,7 @@ pub fn judge(
             name,
             ready: trouble.is_none(),
             reason: trouble.as_ref().map_or_else(|| "Serving".to_owned(), |trouble| trouble.reason.to_string()),
-            message: trouble
-                .map_or_else(|| "its names lead to its control plane".to_owned(), |trouble| trouble.message),
+            message: trouble.map_or_else(|| served(guest), |trouble| trouble.message),
             names,
             vms: workers.count() as i64,
         }
@@ -83,6 +82,12 @@ pub fn judge(
     let ingress =
         routers.min_by_key(|state| state.as_ref().err().map_or(2, |it| u8::from(it.reason == Reason::Progressing)));
     (!guests.is_empty()).then(|| GuestBook { lines: guests.iter().map(line).collect(), redirected, ingress })
+}
+
+fn served(guest: &Guest) -> String {
+    let unchecked = guest.joined.as_ref().and_then(|joined| joined.unchecked);
+    let note = unchecked.map(|address| format!("; its router at {address} is outside the VLAN, and is not checked"));
+    format!("its names lead to its control plane{}", note.unwrap_or_default())
 }
 
 fn about(guest: &Guest, trouble: Trouble) -> Trouble {

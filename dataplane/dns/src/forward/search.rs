@@ -9,7 +9,7 @@ use tombolo_api::value::DnsName;
 use tombolo_net::WireName;
 
 use super::{Context, Upstream, failover};
-use crate::wire::{Answer, Question, Rcode};
+use crate::wire::{Answer, Question, Rcode, kind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SearchDomain {
@@ -41,15 +41,23 @@ impl SearchDomain {
         context: &Arc<Context>,
         upstreams: &[Arc<Upstream>],
     ) -> Result<Answer, Rcode> {
-        if answer.addresses().next().is_none() || !self.may_be_expansion(&question.name) {
+        if answer.is_empty() || !self.may_be_expansion(&question.name) {
             return Ok(answer);
         }
-        match failover::resolve(context, upstreams, Question { name: self.probe.clone(), ..question.clone() }).await {
-            Ok(wildcard) if wildcard.addresses().any(|its| answer.addresses().any(|ours| ours == its)) => {
-                Ok(Answer::no_such_name())
-            }
-            Ok(_) | Err(Rcode::Refused) => Ok(answer),
+        // A wildcard that is an alias answers every type, and any record ends the client's search.
+        let has_addresses = answer.addresses().next().is_some();
+        let question = Question { kind: if has_addresses { question.kind } else { kind::A }, ..question.clone() };
+        let ask = async |question| match failover::resolve(context, upstreams, question).await {
+            Ok(answer) => Ok(answer.addresses().map(<[u8]>::to_vec).collect()),
+            Err(Rcode::Refused) => Ok(Vec::new()),
             Err(failure) => Err(failure),
-        }
+        };
+        let wildcard = ask(Question { name: self.probe.clone(), ..question.clone() }).await?;
+        let is_wildcards = match has_addresses {
+            _ if wildcard.is_empty() => false,
+            true => answer.addresses().any(|ours| wildcard.iter().any(|its| its == ours)),
+            false => ask(question).await?.iter().any(|ours| wildcard.contains(ours)),
+        };
+        Ok(if is_wildcards { Answer::no_such_name() } else { answer })
     }
 }

@@ -127,6 +127,11 @@ impl Answer {
         Self { lifetime: RecordSet::TTL.into(), ..Self::failure(Rcode::NoSuchName) }
     }
 
+    /// Whether its answer section has no record.
+    pub fn is_empty(&self) -> bool {
+        matches!(self.counts, [0, ..])
+    }
+
     /// The IPv4 and IPv6 addresses in its answer section.
     pub fn addresses(&self) -> impl Iterator<Item = &[u8]> {
         let [answers, ..] = self.counts;

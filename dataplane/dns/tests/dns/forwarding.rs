@@ -9,7 +9,7 @@ use std::{
 
 use hickory_proto::{
     op::{Message, ResponseCode},
-    rr::{Name, RecordType},
+    rr::{Name, RData, Record, RecordType, rdata::CNAME},
 };
 use tokio::net::UdpSocket;
 use tombolo_dns::{Limits, Quota, Side, Transport};
@@ -334,5 +334,25 @@ async fn with_no_wildcard_every_name_in_our_domain_passes_and_with_no_word_on_on
         let mut rig = Rig::start(&[upstream.address]).await;
         rig.edit(|config| config.host_domain = Some("a.test".parse().unwrap())).await;
         assert_eq!(rig.ask("db.prod.a.test.", RecordType::A).await.metadata.response_code, code);
+    }
+}
+
+#[tokio::test]
+async fn a_wildcard_that_is_an_alias_answers_no_type_of_an_outside_name() {
+    let upstream = Upstream::start(|query, _| {
+        let question = &query.queries[0];
+        let is_own_record = question.name.to_ascii().starts_with("db.prod.");
+        let mut message = answer(query, [if is_own_record { 7 } else { 80 }], 300);
+        message.answers.retain(|_| question.query_type == RecordType::A);
+        let alias = RData::CNAME(CNAME(Name::from_ascii("lb.test.").unwrap()));
+        message.answers.insert(0, Record::from_rdata(question.name.clone(), 300, alias));
+        vec![message]
+    })
+    .await;
+    let mut rig = Rig::start(&[upstream.address]).await;
+    rig.edit(|config| config.host_domain = Some("a.apps.test".parse().unwrap())).await;
+    for kind in [RecordType::AAAA, RecordType::A, RecordType::HTTPS] {
+        assert_eq!(rig.ask("quay.io.a.apps.test.", kind).await.metadata.response_code, ResponseCode::NXDomain);
+        assert_eq!(rig.ask("db.prod.a.apps.test.", kind).await.metadata.response_code, ResponseCode::NoError);
     }
 }
