@@ -1,5 +1,5 @@
-# A Linux bridge with no IPAM, which a KubeVirt VM can use. Change `bridge` to one that your nodes have, and give it the
-# settings in docs/attachments.md. On OpenShift, a VM may use an attachment of another namespace only if that is `default`.
+# A Linux bridge with no IPAM, which a KubeVirt VM can use. bridge.yaml makes it on the nodes, with the settings
+# that keep it isolated. On OpenShift, a VM may use an attachment of another namespace only if that is `default`.
 apiVersion: k8s.cni.cncf.io/v1
 kind: NetworkAttachmentDefinition
 metadata:

@@ -12,7 +12,7 @@ image:
 # For the webhook and the controller: [{name: my-secret}].
 imagePullSecrets: []
 
-# Serve only the Infras and HostedClusters in these namespaces, which must exist. Empty means all.
+# Serve only the Infras, HostedClusters, SIPClusters and PlacementAPIs in these namespaces, which must exist. Empty means all.
 watchNamespaces: []
 
 # Deny or Warn: what becomes of an Infra, or of our annotations on a HostedCluster, written outside watchNamespaces.
@@ -22,7 +22,7 @@ unwatchedAction: Deny
 sharedAttachmentNamespaces: [default]
 
 # The cluster's own CIDRs, beyond those that the webhook finds in the API.
-# An upstream DNS server inside them needs the verb "use-external" on infras.
+# No VLAN may overlap them, and an upstream DNS server inside them needs the verb "use-external" on infras.
 clusterRanges: []
 
 log:

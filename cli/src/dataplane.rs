@@ -1,6 +1,9 @@
 //! `tombolo dataplane`.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
 
 use anyhow::Context;
 use tombolo_api::dataplane::ObjectNames;
@@ -44,6 +47,10 @@ pub struct Args {
     #[arg(long, env = "TOMBOLO_POD_UID", value_name = "UID", help_heading = IN_A_POD)]
     pod_uid: Option<String>,
 
+    /// The address of this pod's node, which should not answer on the VLAN
+    #[arg(long, env = "TOMBOLO_NODE_IP", value_name = "IP", help_heading = IN_A_POD)]
+    node_ip: Option<IpAddr>,
+
     /// The interface on the pod network
     #[arg(long, env = "TOMBOLO_POD_INTERFACE", value_name = "IF", default_value = "eth0", help_heading = IN_A_POD)]
     pod_interface: String,
@@ -64,6 +71,10 @@ pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
             name: args.pod_name.context("--pod-name is required")?,
             uid: args.pod_uid.context("--pod-uid is required")?,
             interface: args.pod_interface,
+            node: match args.node_ip {
+                Some(IpAddr::V4(node)) => Some(node),
+                _ => None,
+            },
             election_key_file: args.election_key_file,
         }),
     };

@@ -21,6 +21,9 @@ pub struct Args {
     /// Where to serve /metrics, /healthz and /readyz.
     #[arg(long, env = "TOMBOLO_METRICS_LISTEN", global = true, value_name = "ADDR", default_value = "0.0.0.0:8080")]
     metrics_listen: SocketAddr,
+    /// Serve only the objects in these namespaces, for a kind that has namespaces. [default: all]
+    #[arg(long, env = "TOMBOLO_WATCH_NAMESPACES", global = true, value_name = "NAMES", value_delimiter = ',', value_parser = crate::settings::namespace)]
+    watch_namespaces: Vec<String>,
     #[command(subcommand)]
     kind: Kind,
 }
@@ -35,22 +38,26 @@ enum Kind {
     SipCluster(Box<tombolo_sip::Settings>),
 }
 
-pub async fn run(Args { metrics_listen, kind }: Args, shutdown: Shutdown) -> anyhow::Result<()> {
-    let client = crate::connect().await?;
+pub async fn run(Args { metrics_listen, watch_namespaces, kind }: Args, shutdown: Shutdown) -> anyhow::Result<()> {
+    let (client, watched) = (crate::connect().await?, crate::non_empty(watch_namespaces));
     match kind {
         Kind::NetworkAddons(settings) => {
-            control(client, metrics_listen, shutdown, |shell| {
+            control(client, Vec::new(), metrics_listen, shutdown, |shell| {
                 network_addons::controller::Addons::watch(shell, *settings)
             })
             .await
         }
         Kind::PlacementApi(settings) => {
-            control(client, metrics_listen, shutdown, |shell| placement::controller::Placements::watch(shell, settings))
-                .await
+            control(client, watched, metrics_listen, shutdown, |shell| {
+                placement::controller::Placements::watch(shell, settings)
+            })
+            .await
         }
         Kind::SipCluster(settings) => {
-            control(client, metrics_listen, shutdown, |shell| tombolo_sip::controller::Sip::watch(shell, *settings))
-                .await
+            control(client, watched, metrics_listen, shutdown, |shell| {
+                tombolo_sip::controller::Sip::watch(shell, *settings)
+            })
+            .await
         }
     }
 }

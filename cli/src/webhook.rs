@@ -80,9 +80,13 @@ pub struct Args {
     leaf_lifetime: Duration,
 }
 
-pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
+pub fn cluster_ranges(flag: Vec<String>) -> anyhow::Result<Vec<ipnet::IpNet>> {
     let parse = |range: &String| range.parse().with_context(|| format!("--cluster-ranges: {range:?} is not a CIDR"));
-    let ranges = crate::non_empty(args.cluster_ranges).iter().map(parse).collect::<Result<_, _>>()?;
+    crate::non_empty(flag).iter().map(parse).collect()
+}
+
+pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
+    let ranges = cluster_ranges(args.cluster_ranges)?;
     let client = if args.offline {
         tracing::warn!("offline: conflicts between Infras and the requester's rights are not checked");
         None

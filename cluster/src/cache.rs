@@ -108,7 +108,8 @@ pub(crate) trait Sink: Send + Sync {
     /// `None` removes the object.
     fn put(&self, key: &ObjectKey, object: Option<&Value>);
 
-    fn keep_only(&self, kept: &HashSet<ObjectKey>);
+    /// Removes the other objects of `namespace`, or of all.
+    fn keep_only(&self, kept: &HashSet<ObjectKey>, namespace: Option<&str>);
 
     fn set_state(&self, state: State);
 }
@@ -122,9 +123,10 @@ impl<T: Digest, F: Fn(&ObjectKey, [Option<&T>; 2]) + Send + Sync> Sink for (Cach
         }
     }
 
-    fn keep_only(&self, kept: &HashSet<ObjectKey>) {
+    fn keep_only(&self, kept: &HashSet<ObjectKey>, namespace: Option<&str>) {
         let (Cache(contents), _) = self;
-        let gone: Vec<_> = contents.read().items.keys().filter(|key| !kept.contains(key.as_ref())).cloned().collect();
+        let is_gone = |key: &ObjectKey| namespace.is_none_or(|it| it == key.namespace) && !kept.contains(key);
+        let gone: Vec<_> = contents.read().items.keys().filter(|key| is_gone(key)).cloned().collect();
         gone.iter().for_each(|key| self.put(key, None));
     }
 

@@ -47,6 +47,7 @@ pub const VM_INSTANCE: Kind = optional("kubevirt.io/v1", "VirtualMachineInstance
 pub const HOSTED_CONTROL_PLANE: Kind =
     optional("hypershift.openshift.io/v1beta1", "HostedControlPlane", "hostedcontrolplanes");
 pub const OPENSHIFT_NETWORK: Kind = optional("config.openshift.io/v1", "Network", "networks");
+pub const NETWORK_OPERATOR: Kind = optional("operator.openshift.io/v1", "Network", "networks");
 pub const NIC_POLICY: Kind =
     optional("sriovnetwork.openshift.io/v1", "SriovNetworkNodePolicy", "sriovnetworknodepolicies");
 /// From Kubernetes 1.33.

@@ -7,12 +7,16 @@ mod endpoints;
 pub mod kinds;
 mod networks;
 mod object;
+mod ranges;
 mod service;
+mod users;
 mod watch;
 
 pub use cache::{Cache, Digest};
 pub use endpoints::EndpointPorts;
 pub use networks::{AttachmentEntry, Counted, Networks, NicPolicy, Tenant};
 pub use object::Object;
+pub use ranges::{OwnRanges, Ranges};
 pub use service::{Service, ServicePort};
+pub use users::{Annotated, Card, Instance};
 pub use watch::Watch;

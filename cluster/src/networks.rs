@@ -55,6 +55,12 @@ pub struct Tenant {
     applied: Option<Tenancy>,
 }
 
+impl Tenant {
+    pub fn has_served(&self) -> bool {
+        self.applied.is_some()
+    }
+}
+
 /// Which of an Infra's two claims count: that of its spec, and that of the spec last served.
 pub struct Counted {
     pub wanted: bool,

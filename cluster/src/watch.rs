@@ -1,11 +1,16 @@
-use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::StreamExt;
 use kube::{
     Api, Client, Resource,
     runtime::watcher::{self, Event},
 };
-
+use parking_lot::Mutex;
 use tombolo_api::value::ObjectKey;
 
 use crate::{
@@ -26,7 +31,8 @@ const PAGE_SIZE: u32 = 50;
 pub struct Watch {
     client: Client,
     kind: Kind,
-    namespace: Option<String>,
+    /// With none, all.
+    namespaces: BTreeSet<String>,
     config: watcher::Config,
     metadata_only: bool,
     sinks: Vec<Arc<dyn Sink>>,
@@ -35,11 +41,23 @@ pub struct Watch {
 impl Watch {
     pub fn new(client: &Client, kind: Kind) -> Self {
         let config = watcher::Config::default().page_size(PAGE_SIZE);
-        Self { client: client.clone(), kind, namespace: None, config, metadata_only: false, sinks: Vec::new() }
+        Self {
+            client: client.clone(),
+            kind,
+            namespaces: BTreeSet::new(),
+            config,
+            metadata_only: false,
+            sinks: Vec::new(),
+        }
     }
 
     pub fn within(self, namespace: &str) -> Self {
-        Self { namespace: Some(namespace.to_owned()), ..self }
+        self.within_each(&[namespace.to_owned()])
+    }
+
+    /// One watch in each namespace, for a process with no right beyond them. An empty list stands for all.
+    pub fn within_each(self, namespaces: &[String]) -> Self {
+        Self { namespaces: namespaces.iter().cloned().collect(), ..self }
     }
 
     pub fn labelled(self, selector: &str) -> Self {
@@ -78,10 +96,13 @@ impl Watch {
         changed: impl Fn(&ObjectKey, [Option<&T>; 2]) + Send + Sync + 'static,
     ) -> Cache<T> {
         let cache = self.also_fill(changed);
-        if self.metadata_only {
-            tokio::spawn(self.follow::<true>());
-        } else {
-            tokio::spawn(self.follow::<false>());
+        let unlisted = Arc::new(Mutex::new(self.namespaces.clone()));
+        for namespace in self.namespaces.iter().cloned().map(Some).chain(self.namespaces.is_empty().then_some(None)) {
+            if self.metadata_only {
+                tokio::spawn(self.clone().follow::<true>(namespace, unlisted.clone()));
+            } else {
+                tokio::spawn(self.clone().follow::<false>(namespace, unlisted.clone()));
+            }
         }
         cache
     }
@@ -96,8 +117,13 @@ impl Watch {
         cache
     }
 
-    async fn follow<const METADATA_ONLY: bool>(self) {
-        let api: Api<Object<METADATA_ONLY>> = match &self.namespace {
+    /// The caches count as filled once `unlisted` is empty.
+    async fn follow<const METADATA_ONLY: bool>(
+        self,
+        namespace: Option<String>,
+        unlisted: Arc<Mutex<BTreeSet<String>>>,
+    ) {
+        let api: Api<Object<METADATA_ONLY>> = match &namespace {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &self.kind.resource()),
             None => Api::all_with(self.client.clone(), &self.kind.resource()),
         };
@@ -107,8 +133,14 @@ impl Watch {
             put(&key, Some(&object.into()));
             key
         };
-        let keep_only = |listed: HashSet<ObjectKey>| self.sinks.iter().for_each(|sink| sink.keep_only(&listed));
-        let set_state = |state| self.sinks.iter().for_each(|sink| sink.set_state(state));
+        let keep_only = |listed: HashSet<ObjectKey>| {
+            self.sinks.iter().for_each(|sink| sink.keep_only(&listed, namespace.as_deref()))
+        };
+        let set_state = |state| {
+            let mut unlisted = unlisted.lock();
+            unlisted.retain(|other| Some(other) != namespace.as_ref());
+            self.sinks.iter().filter(|_| unlisted.is_empty()).for_each(|sink| sink.set_state(state));
+        };
         loop {
             let mut events = pin!(watcher::watcher(api.clone(), self.config.clone()));
             let mut listed = HashSet::new();

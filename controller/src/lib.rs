@@ -24,6 +24,8 @@ pub struct Options {
     /// Where the claims on networks are kept.
     pub namespace: String,
     pub watched: WatchedNamespaces,
+    /// The cluster's own ranges, beyond those that its API shows.
+    pub ranges: Vec<ipnet::IpNet>,
     /// Whether this process holds a [`TakeOver`]. If not, it gives way to one that does.
     pub has_taken_over: bool,
     pub metrics_listen: SocketAddr,

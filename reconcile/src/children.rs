@@ -80,7 +80,8 @@ impl Digest for Child {
     }
 }
 
-/// An object without its type, which a list omits, and without its version, which changes with fields that we do not see.
+/// An object without its type, which a list omits, and without its version, which changes with fields that we do not see:
+/// a ledger's `binaryData` is the data plane's, and a write to it must wake nobody.
 struct Lasting<'a>(&'a Value);
 
 impl Serialize for Lasting<'_> {
@@ -88,7 +89,7 @@ impl Serialize for Lasting<'_> {
         let mut kept = serializer.serialize_map(None)?;
         for (name, value) in self.0.as_object().into_iter().flatten() {
             match name.as_str() {
-                "apiVersion" | "kind" | "resourceVersion" => {}
+                "apiVersion" | "kind" | "resourceVersion" | "binaryData" => {}
                 "metadata" => kept.serialize_entry(name, &Lasting(value))?,
                 _ => kept.serialize_entry(name, value)?,
             }

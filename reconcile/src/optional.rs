@@ -40,10 +40,17 @@ pub struct Shell {
     /// A topic is another's object. What a reconcile has noted is forgotten before the next.
     pub wakeups: Wakeups<(Kind, ObjectKey)>,
     pub writer: Writer,
+    /// Where it serves and has rights. With none, everywhere.
+    pub namespaces: Vec<String>,
     recorder: Recorder,
 }
 
 impl Shell {
+    /// Of a namespaced kind, in the namespaces that it serves.
+    pub fn watch(&self, kind: Kind) -> Watch {
+        Watch::new(&self.client, kind).within_each(&self.namespaces)
+    }
+
     pub async fn publish(&self, about: &Owner, event: Event) {
         events::publish(about, [event], &self.recorder, &self.metrics).await;
     }
@@ -87,6 +94,7 @@ struct Running<C> {
 /// `watch` starts the controller's own watches.
 pub async fn run<C: Controller>(
     client: Client,
+    namespaces: Vec<String>,
     metrics_listen: SocketAddr,
     shutdown: Shutdown,
     watch: impl FnOnce(&Shell) -> C,
@@ -98,9 +106,9 @@ pub async fn run<C: Controller>(
     metrics.will_reconcile(C::KIND);
     let (wakeups, woken) = Wakeups::new();
     let on_change = wakeups.clone();
-    let objects = Watch::new(&client, C::KIND).start_with(move |key, _| on_change.wake(key));
+    let objects = Watch::new(&client, C::KIND).within_each(&namespaces).start_with(move |key, _| on_change.wake(key));
     let recorder = Recorder::new(client.clone(), MANAGER.into());
-    let shell = Shell { writer: Writer::new(&client, &metrics), client, metrics, wakeups, recorder };
+    let shell = Shell { writer: Writer::new(&client, &metrics), client, metrics, wakeups, namespaces, recorder };
     let running = Arc::new(Running { controller: watch(&shell), shell, objects });
 
     let watched = running.clone();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ipnet::Ipv4Net;
 use kube::Client;
 use serde_json::{Value, json};
 use tombolo_api::{
@@ -9,9 +10,9 @@ use tombolo_api::{
     infra::{Candidate, FALLBACK_NAMESPACE, Neighbour, Surroundings},
     value::{ObjectKey, parse_label, parse_object_name},
 };
-use tombolo_cluster::{Cache, Digest, Networks, Service, Watch, kinds};
+use tombolo_cluster::{Annotated, Cache, Digest, Instance, Networks, OwnRanges, Service, Watch, kinds};
 
-use crate::{ClusterOptions, ranges::OwnRanges};
+use crate::ClusterOptions;
 
 pub struct Cluster {
     pub client: Client,
@@ -21,16 +22,22 @@ pub struct Cluster {
     pub networks: Networks,
     pub namespaces: Cache<Namespace>,
     pub services: Cache<Service>,
+    pub hosted: Cache<Annotated>,
+    pub instances: Cache<Instance>,
 }
 
 #[derive(PartialEq)]
 pub struct Namespace {
     pub is_privileged: bool,
+    is_terminating: bool,
 }
 
 impl Digest for Namespace {
     fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
-        Some(Self { is_privileged: object["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "privileged" })
+        Some(Self {
+            is_privileged: object["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "privileged",
+            is_terminating: !object["metadata"]["deletionTimestamp"].is_null(),
+        })
     }
 }
 
@@ -45,7 +52,9 @@ impl Cluster {
             },
             namespaces: watch(kinds::NAMESPACE).metadata_only().start(),
             services: watch(kinds::SERVICE).start(),
-            ranges: OwnRanges::watch(&options.client, options.ranges),
+            ranges: OwnRanges::watch(&options.client, options.ranges, || {}),
+            hosted: watch(kinds::HOSTED_CLUSTER).start(),
+            instances: watch(kinds::VM_INSTANCE).start(),
             shared_attachment_namespaces: options.shared_attachment_namespaces,
             trusted_user: options.trusted_user,
             client: options.client,
@@ -60,6 +69,8 @@ impl Cluster {
             ("namespaces", self.namespaces.is_synced()),
             ("Services", self.services.is_synced()),
             ("address ranges", self.ranges.is_synced()),
+            ("HostedClusters", self.hosted.is_synced()),
+            ("VMs", self.instances.is_synced()),
         ];
         match caches.into_iter().find(|(_, is_synced)| !is_synced) {
             Some((what, _)) => Err(format!("the webhook has not yet read the cluster's {what}")),
@@ -69,6 +80,10 @@ impl Cluster {
 
     pub fn namespace(&self, name: &str) -> Option<Arc<Namespace>> {
         self.namespaces.get(&ObjectKey::new("", name))
+    }
+
+    pub fn is_terminating(&self, namespace: &str) -> bool {
+        self.namespace(namespace).is_some_and(|namespace| namespace.is_terminating)
     }
 
     /// An attachment is often applied a moment before its Infra, in the same file. Missing it would pin the wrong
@@ -110,6 +125,10 @@ impl Surroundings for View<'_> {
 
     fn is_vfio(&self, resource: &str) -> bool {
         self.cluster.networks.is_vfio(resource)
+    }
+
+    fn cluster_range_in(&self, subnet: Ipv4Net) -> Option<String> {
+        self.cluster.ranges.overlap(subnet, &self.cluster.services)
     }
 
     fn neighbours(&self, network: &NetworkId) -> Vec<Neighbour> {

@@ -4,11 +4,11 @@
 
 mod cluster;
 mod drain;
+mod guard;
 mod hosted;
 mod infra;
 mod metrics;
 mod optional;
-mod ranges;
 mod references;
 mod review;
 mod rights;

@@ -9,11 +9,7 @@ use kube::core::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tombolo_api::{
-    field::{ErrorKind, Findings},
-    hosted::annotations,
-    optional::OptionalKind,
-};
+use tombolo_api::{field::Findings, hosted::annotations, optional::OptionalKind};
 use tombolo_cluster::kinds::{HOSTED_CLUSTER, Kind};
 
 /// The most errors, and the most warnings, in one reply.
@@ -105,7 +101,7 @@ impl Verdict {
                 if findings.errors.is_empty() {
                     json!({"uid": uid, "allowed": true, "warnings": warnings})
                 } else {
-                    let status = denial(&request.kind, name, &findings);
+                    let status = denial(request, name, &findings);
                     json!({"uid": uid, "allowed": false, "warnings": warnings, "status": status})
                 }
             }
@@ -118,10 +114,11 @@ impl Verdict {
     }
 }
 
-/// Shaped like a built-in validation error, so that kubectl prints it as one.
-fn denial(kind: &RequestKind, name: String, findings: &Findings) -> Status {
+/// Shaped like a built-in error, so that kubectl prints it as one.
+fn denial(request: &Request, name: String, findings: &Findings) -> Status {
     // `kubectl apply --force` answers a 422 by deleting the object, which is worse than the change that was refused.
-    let (code, reason, state) = if findings.has(ErrorKind::Unsafe) || kind.kind == HOSTED_CLUSTER.name {
+    let kind = &request.kind;
+    let (code, reason, state) = if request.old_object.is_some() || kind.kind == HOSTED_CLUSTER.name {
         (403, "Forbidden", "forbidden")
     } else {
         (422, "Invalid", "invalid")

@@ -47,7 +47,7 @@ impl<'a> Requester<'a> {
         Ok(!self.is_trusted() && self.may_on_infra("get", infra).await?)
     }
 
-    fn is_trusted(&self) -> bool {
+    pub fn is_trusted(&self) -> bool {
         self.user.username.is_some() && self.user.username == self.cluster.trusted_user
     }
 
@@ -137,6 +137,9 @@ impl<'a> Requester<'a> {
                     format!("the upstream {upstream}, which is inside the cluster's own ranges"),
                 );
             }
+        }
+        if plan.allow_unisolated {
+            add(&paths::ALLOW_UNISOLATED, Right::UseExternal, "a VLAN that is not isolated".to_owned());
         }
         references
     }

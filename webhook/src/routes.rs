@@ -17,7 +17,7 @@ use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA};
 
 use crate::{
     cluster::Cluster,
-    hosted, infra,
+    guard, hosted, infra,
     metrics::Metrics,
     optional,
     review::{Phase, Request, Review, Verdict},
@@ -31,6 +31,7 @@ const MAX_VALUES: usize = 500_000;
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 /// Below the API server's ten seconds, so that the user reads our reason and not a bare time-out.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(8);
+const GUARD_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub struct Webhook {
     pub cluster: Option<Cluster>,
@@ -60,6 +61,13 @@ impl Webhook {
 
     async fn judge(&self, phase: Phase, request: &Request) -> Verdict {
         let cluster = self.cluster.as_ref();
+        if let Some(cluster) = cluster.filter(|cluster| cluster.readiness().is_ok()) {
+            match timeout(GUARD_TIMEOUT, guard::review(request, cluster)).await {
+                Ok(Ok(Some(denial))) => return denial,
+                Ok(Ok(None)) => {}
+                _ => tracing::warn!("cannot tell whether an Infra is in use, so its deletion is allowed"),
+            }
+        }
         let infra = request.new_spec().filter(|_| request.is_about(INFRA));
         let hosted = request.new_annotations().filter(|_| request.is_about(HOSTED_CLUSTER)).zip(cluster);
         let optional = self.optional_kinds.iter().find(|kind| request.is_about_optional(kind)).zip(request.new_spec());

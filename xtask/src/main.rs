@@ -4,6 +4,7 @@ mod cargo;
 mod demo;
 mod dist;
 mod lab;
+mod last_release;
 mod reference;
 mod soak;
 mod steps;

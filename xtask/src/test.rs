@@ -10,7 +10,7 @@ use tombolo_lab::host::{self, Form, Profile, Tools};
 
 use crate::cargo::{self, cargo};
 use crate::steps::{side_by_side, step};
-use crate::{Product, soak};
+use crate::{Product, last_release, soak};
 
 /// The modules with a test that takes `Lab::exclusive()`. Such a test mostly waits, and holds up its whole lab, so they
 /// share one. A module that is missing here still runs, among the others.
@@ -27,6 +27,7 @@ const DISTURBING: &[&str] = &[
     "dist_install::",
     "monitoring_secure::",
     "oooi_",
+    "safety_exclusive::",
     "story_faults::",
 ];
 /// The options that bring large images.
@@ -42,14 +43,18 @@ struct Group {
 const OPENSHIFT: Form = Form::Whole(Profile { second_node: false, openshift: true });
 const TWO_NODES: Form = Form::Whole(Profile { second_node: true, openshift: false });
 
+/// Its tests install another release, so they never share a lab.
+const UPGRADE: &str = "upgrade";
+
 /// The longest first. The one with no modules takes the rest.
-const GROUPS: [Group; 6] = [
+const GROUPS: [Group; 7] = [
     Group { name: "disturbing", modules: DISTURBING, form: Form::PLAIN },
     Group { name: "shared", modules: &[], form: Form::PLAIN },
     Group { name: "options", modules: OPTIONS, form: Form::PLAIN },
     Group { name: "workers", modules: &["join_"], form: Form::PLAIN },
     Group { name: "openshift", modules: &["openshift_"], form: OPENSHIFT },
     Group { name: "two nodes", modules: &["two_nodes_"], form: TWO_NODES },
+    Group { name: UPGRADE, modules: &["upgrade_"], form: Form::PLAIN },
 ];
 
 /// The tests in a module of this name run only with `--slow`, or when a filter picks them.
@@ -92,6 +97,9 @@ pub fn run(launcher: &Path, options: &Options) -> Result<()> {
     let e2e = artifacts.executable("e2e", true)?;
     let is_skipped = |test: &String| test.contains(SLOW) && !options.slow && options.filters.is_empty();
     let (skipped, chosen): (Vec<_>, Vec<_>) = list(&e2e, options)?.into_iter().partition(is_skipped);
+    if chosen.iter().any(|test| group_of(test, options) == UPGRADE) {
+        last_release::build()?;
+    }
     let mut steps = Vec::new();
     for group in &GROUPS {
         let mut tests = chosen.iter().filter(|test| group_of(test, options) == group.name).cloned().peekable();
@@ -128,7 +136,8 @@ pub fn run(launcher: &Path, options: &Options) -> Result<()> {
 
 /// With filters, the tests that need no special cluster share one lab.
 fn group_of(test: &str, options: &Options) -> &'static str {
-    let apart = GROUPS.iter().filter(|group| options.filters.is_empty() || group.form != Form::PLAIN);
+    let apart =
+        GROUPS.iter().filter(|group| options.filters.is_empty() || group.form != Form::PLAIN || group.name == UPGRADE);
     let mut own = apart.filter(|group| group.modules.iter().any(|module| test.starts_with(module)));
     own.next().map_or("shared", |group| group.name)
 }

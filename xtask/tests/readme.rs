@@ -7,11 +7,11 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tombolo_lab::api::text;
 use tombolo_lab::layout::{BIN, KUBECONFIG, repository};
-use tombolo_lab::{Cmd, ControlPlane, Lab, Namespace, Registry, Vlan, kubectl, manual};
+use tombolo_lab::{Cmd, ControlPlane, Lab, Namespace, Registry, Vlan, image, kubectl, manual};
 
 const NAME: &str = "the_readme_and_the_examples_work_as_written";
 /// `lifecycle.rs` runs the first. The second is what runs this one.
@@ -39,6 +39,9 @@ fn the_readme_and_the_examples_work_as_written() -> Result<()> {
 fn in_the_lab() -> Result<()> {
     let _lab = Lab::without_chart()?;
     let (_registry, _vlans) = (Registry::start()?, [Vlan::create("vlan100")?, Vlan::create("vlan200")?]);
+    let busybox = image::Root::new()?;
+    busybox.add_busybox()?;
+    busybox.load("busybox:1.37", json!({"Env": ["PATH=/bin"]}))?;
     let _control_plane = ControlPlane::create(Namespace::create("clusters-my-cluster", "restricted")?)?;
     let checkout = TempDir::new()?;
     for folder in ["charts", "examples"] {
@@ -74,7 +77,7 @@ fn try_example(path: &Path) -> Result<()> {
         Ok(())
     } else if has("Infra") {
         serve(&manifest)
-    } else if has("NetworkAttachmentDefinition") {
+    } else if has("NetworkAttachmentDefinition") || has("DaemonSet") {
         kubectl(["apply", "--dry-run=server", "--filename=-"]).stdin(&manifest).run().map(drop)
     } else {
         // Its kind is not in this cluster.

@@ -12,6 +12,8 @@ use crate::{dataplane::UID_LABEL, value::ObjectKey};
 pub const RESOURCE_ANNOTATION: &str = "k8s.v1.cni.cncf.io/resourceName";
 
 const OVN: &str = "ovn-k8s-cni-overlay";
+/// The `master` of a plugin that is given none.
+const DEFAULT_ROUTE: &str = "of the default route";
 
 type Plugin = Map<String, Value>;
 
@@ -119,37 +121,47 @@ impl CniConfig {
         if text.is_empty() { Self::OnNode } else { chain(text).unwrap_or_else(Self::Unreadable) }
     }
 
+    /// The plugins are written in Go, whose decoder takes a key in any case, and of several the last.
     fn setting(&self, name: &str) -> Option<&Value> {
-        match self {
-            Self::Chain { first, .. } => first.get(name),
-            _ => None,
-        }
+        let Self::Chain { first, .. } = self else { return None };
+        first.iter().rfind(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
 
     fn text(&self, name: &str) -> Option<&str> {
         non_empty(self.setting(name)?)
     }
 
+    /// Each plugin reads only its own keys, and has defaults of its own.
     fn link(&self, resource: Option<&str>) -> Option<NetworkId> {
-        let device = self.device(resource)?;
-        let tag = ["vlan", "vlanId", "vlanID"].into_iter().find_map(|name| self.setting(name)?.as_u64());
+        let Self::Chain { name, .. } = self else { return resource.map(|it| NetworkId::link(it, 0)) };
+        let tag = |key| self.setting(key).and_then(Value::as_u64).unwrap_or(0);
+        let master = self.text("master").unwrap_or(DEFAULT_ROUTE);
+        let (device, vlan) = match self.text("type")? {
+            // A port with no tag is in VLAN 1.
+            "bridge" | "cnv-bridge" => {
+                (self.text("bridge").unwrap_or("cni0"), Some(tag("vlan")).filter(|tag| *tag != 1).unwrap_or(0))
+            }
+            "macvlan" | "ipvlan" => (master, 0),
+            "vlan" => (master, tag("vlanId")),
+            // OVN-Kubernetes joins attachments by the name in their configuration.
+            OVN if self.text("topology") == Some("layer2") => (name.as_deref()?, 0),
+            OVN => (self.text("physicalNetworkName").or(name.as_deref())?, tag("vlanID")),
+            _ => {
+                let stated =
+                    ["bridge", "master", "physicalNetworkName", "device"].into_iter().find_map(|key| self.text(key));
+                (stated.or(resource)?, tag("vlan").max(tag("vlanId")))
+            }
+        };
+        Some(NetworkId::link(device, vlan))
+    }
+}
+
+impl NetworkId {
+    fn link(device: &str, vlan: u64) -> Self {
         // By convention `eth1.100` is VLAN 100 on `eth1`.
         let in_name = device.rsplit_once('.').and_then(|(parent, id)| Some((parent, id.parse().ok()?)));
-        let (device, vlan) = match (tag, in_name) {
-            (None | Some(0), Some(in_name)) => in_name,
-            _ => (device, tag.unwrap_or(0)),
-        };
-        Some(NetworkId::Link { device: device.to_owned(), vlan })
-    }
-
-    fn device<'a>(&'a self, resource: Option<&'a str>) -> Option<&'a str> {
-        let stated = ["bridge", "master", "physicalNetworkName"].into_iter().find_map(|name| self.text(name));
-        stated.or(match (self, self.text("type")) {
-            // OVN-Kubernetes joins attachments by the name in their configuration.
-            (Self::Chain { name, .. }, Some(OVN)) => name.as_deref(),
-            (_, Some("bridge" | "cnv-bridge")) => Some("cni0"),
-            _ => resource,
-        })
+        let (device, vlan) = in_name.filter(|_| vlan == 0).unwrap_or((device, vlan));
+        Self::Link { device: device.to_owned(), vlan }
     }
 }
 

@@ -22,6 +22,11 @@ pub struct Config {
     /// The KubeVirt VMs on this network.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub machines: Vec<Machine>,
+    /// The management cluster's nodes, none of which should answer on the VLAN.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<Ipv4Addr>,
+    #[serde(default)]
+    pub gateway: Option<Ipv4Addr>,
 }
 
 impl Config {
@@ -76,6 +81,9 @@ pub struct DhcpConfig {
     /// Whether to ignore every card that is neither among [`Config::machines`] nor reserved.
     #[serde(default)]
     pub known_only: bool,
+    /// Whether to offer an address without asking the link who has it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skip_address_check: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

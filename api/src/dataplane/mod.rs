@@ -1,12 +1,17 @@
-//! What the controller and the data plane tell each other. Both directions are JSON in ConfigMaps.
+//! What the controller and the data plane tell each other. Both directions are JSON in ConfigMaps, and both write
+//! the ledger.
 //!
 //! During an upgrade a controller meets data planes of the release before it. So readers ignore fields that they do
 //! not know, new fields have defaults, and [`VERSION`] rises only with a change that an old reader would misread.
 
+mod bequest;
 mod config;
+pub mod lease;
 mod objects;
 mod report;
+pub mod shard;
 
+pub use bequest::Bequest;
 pub use config::*;
 pub use objects::*;
 pub use report::*;

@@ -1,6 +1,11 @@
-use std::{collections::BTreeMap, net::SocketAddr};
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddr},
+};
 
 use serde::{Deserialize, Serialize};
+
+use crate::value::Mac;
 
 /// What one data plane pod says of itself, stored under its pod name in the status ConfigMap.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +20,8 @@ pub struct Report {
     pub active: bool,
     /// Whether the kernel forwards packets that arrive on the VLAN interface.
     pub forwarding: bool,
+    /// The nodes that answer on the VLAN, and from which card. `None` if it could not be probed.
+    pub leaks: Option<BTreeMap<Ipv4Addr, Mac>>,
     /// Empty when everything that is configured works.
     pub faults: Vec<Fault>,
     pub pool: Option<PoolUse>,
@@ -27,6 +34,9 @@ pub struct Report {
 pub struct Outages {
     /// No address is left for a new client.
     pub pool_exhausted: bool,
+    /// The lowest addresses of the pool that answer on the link with no lease, and the cards that do.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub squatters: BTreeMap<Ipv4Addr, Mac>,
     /// The upstream DNS servers that do not answer.
     pub upstreams: Vec<SocketAddr>,
     /// The backends that take no connection, as `host:port`, each with what it does instead: "refuses connections".

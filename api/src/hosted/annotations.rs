@@ -78,7 +78,7 @@ pub(super) struct Read {
 
 /// `dns` is the cluster's `spec.dns`, and `domain` what that comes to.
 pub(super) fn read(cluster: &ObjectKey, annotations: &Value, dns: &Value, domain: Option<&DnsName>) -> Option<Read> {
-    let ours = Some(ours(annotations)).filter(|ours| !ours.is_empty())?;
+    let ours = Some(ours(annotations)).filter(|ours| ours.keys().any(|name| name != ALLOW_DISRUPTION))?;
     let text = |name: &str| ours.get(name).and_then(Value::as_str);
     let mut found = Findings::default();
     for name in ours.keys().filter(|name| !KNOWN.contains(&name.as_str())) {

@@ -1,6 +1,7 @@
 //! HyperShift's HostedCluster, as far as tombolo reads it: our annotations, and the names that its nodes dial.
 
 pub mod annotations;
+mod departure;
 mod endpoints;
 mod ingress;
 mod join;
@@ -13,6 +14,7 @@ use crate::{
     value::{DnsName, ObjectKey},
 };
 pub use annotations::Wish;
+pub use departure::{check_deletion, check_departure};
 pub use endpoints::{Endpoint, Published, Role};
 pub use ingress::{Ingress, PortSource, RouterPorts};
 pub use join::{IngressRoute, Joined, Obstacle, join};

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use ipnet::Ipv4Net;
+
 use super::{
     Authorship, Candidate, Claim, Collision, InfraSpec, Neighbour, Plan, change,
     defaults::{Earlier, carry_forward, fill_attachment, fill_components},
@@ -26,6 +28,17 @@ pub trait Surroundings {
     /// Whether every SR-IOV function of this resource is bound to `vfio-pci`.
     fn is_vfio(&self, _resource: &str) -> bool {
         false
+    }
+
+    /// The first of the cluster's own ranges or addresses that `subnet` overlaps, in words.
+    fn cluster_range_in(&self, _subnet: Ipv4Net) -> Option<String> {
+        None
+    }
+
+    /// Why a subnet would draw the cluster's own traffic onto the VLAN, with the remedy.
+    fn misrouting(&self, subnet: Ipv4Net) -> Option<String> {
+        let overlap = self.cluster_range_in(subnet)?;
+        Some(format!("overlaps {overlap}, so traffic for the cluster would go to VMs; use another subnet"))
     }
 
     /// Why an attachment cannot put the data plane's pod on its network, with the remedy.
@@ -81,7 +94,7 @@ pub fn admit(
     authorship: &Authorship,
     surroundings: &impl Surroundings,
 ) -> Admission {
-    let Some(old) = old else { return check_attachment(assess(new, None, surroundings), &new.key, surroundings) };
+    let Some(old) = old else { return check_in_place(assess(new, None, surroundings), &new.key, surroundings) };
     let before = reassess(old, &AttachmentsOf(surroundings));
     let applied = old.applied.as_ref();
     let earlier = Earlier { spec: &old.spec, errors: &before.findings.errors, applied, authorship };
@@ -94,11 +107,20 @@ pub fn admit(
         change::warn_of_stranded_leases(leased, dhcp.range, &mut admission.findings);
     }
     excuse_old_conflicts(&mut admission, before.draft.as_ref(), &new.key, surroundings);
-    check_attachment(Admission { old_draft: before.draft, ..admission }, &new.key, surroundings)
+    check_in_place(Admission { old_draft: before.draft, ..admission }, &new.key, surroundings)
 }
 
-/// Someone else may edit the attachment at any time. That must not lock an Infra that has it already.
-fn check_attachment(mut admission: Admission, key: &ObjectKey, surroundings: &impl Surroundings) -> Admission {
+/// Someone else may edit the attachment or add a node at any time. That must not lock an Infra that is there already.
+fn check_in_place(mut admission: Admission, key: &ObjectKey, surroundings: &impl Surroundings) -> Admission {
+    let subnet = |plan: &Option<Plan>| plan.as_ref().filter(|plan| plan.serves()).map(|plan| plan.subnet);
+    let (new, old) = (subnet(&admission.draft), subnet(&admission.old_draft));
+    if let Some(fault) = new.and_then(|subnet| surroundings.misrouting(subnet)) {
+        admission.findings.warnings.retain(|warning| warning.path != paths::CIDR);
+        match new == old {
+            true => admission.findings.warn(&paths::CIDR, fault),
+            false => admission.findings.invalid(&paths::CIDR, &admission.spec.network_config.cidr, fault),
+        }
+    }
     let wanted = |plan: &Option<Plan>| Some(plan.as_ref().filter(|plan| plan.serves())?.attachment.key(&key.namespace));
     let (new, old) = (wanted(&admission.draft), wanted(&admission.old_draft));
     let attachment = new.as_ref().and_then(|key| surroundings.attachment(key));
@@ -195,5 +217,9 @@ impl<S: Surroundings> Surroundings for AttachmentsOf<'_, S> {
 
     fn is_vfio(&self, resource: &str) -> bool {
         self.0.is_vfio(resource)
+    }
+
+    fn cluster_range_in(&self, subnet: Ipv4Net) -> Option<String> {
+        self.0.cluster_range_in(subnet)
     }
 }

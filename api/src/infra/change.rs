@@ -2,6 +2,7 @@
 
 use super::{Candidate, InfraSpec, paths};
 use crate::{
+    attachment::NetworkId,
     dataplane::Component,
     disruption,
     field::{FieldError, FieldPath, Findings, given},
@@ -77,6 +78,15 @@ pub(super) fn check(applied: &InfraSpec, new: &InfraSpec, stored: &InfraSpec, in
         }
     }
     errors
+}
+
+/// The error for an attachment that was edited to lead from the link `served` to another, unless `infra` has its token.
+pub fn check_move(served: &str, network: &NetworkId, infra: &Candidate) -> Option<FieldError> {
+    let (now, token) = (network.to_string(), disruption::token(["move", served, &network.to_string()]));
+    let change = format!("the attachment was edited, and the data plane stays on {served}; moving it to {now}");
+    let breaks = "VMs on the old link lose DHCP, DNS and their control plane";
+    (now != served && infra.permit.as_ref() != Some(&token))
+        .then(|| disruption::refusal(&paths::ATTACHMENT, &change, breaks, &token))
 }
 
 pub(super) fn warn_of_stranded_leases(leased: AddressRange, range: AddressRange, found: &mut Findings) {

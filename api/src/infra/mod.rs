@@ -18,6 +18,7 @@ mod validate;
 pub use admit::{Admission, AttachmentsOf, Offline, Surroundings, admit, readmit};
 pub use authorship::Authorship;
 pub use candidate::Candidate;
+pub use change::check_move;
 pub use claim::{Claim, Collision, Neighbour};
 pub use crd::crd;
 pub use defaults::FALLBACK_NAMESPACE;

@@ -11,6 +11,7 @@ pub const ATTACHMENT: FieldPath = FieldPath::new("spec.networkConfig.networkAtta
 pub const ATTACHMENT_NAMESPACE: FieldPath = FieldPath::new("spec.networkConfig.networkAttachmentNamespace");
 pub const DNS_SERVERS: FieldPath = FieldPath::new("spec.networkConfig.dnsServers");
 pub const MTU: FieldPath = FieldPath::new("spec.networkConfig.mtu");
+pub const ALLOW_UNISOLATED: FieldPath = FieldPath::new("spec.networkConfig.allowUnisolated");
 
 pub const DHCP: FieldPath = FieldPath::new("spec.infraComponents.dhcp");
 pub const RANGE_START: FieldPath = FieldPath::new("spec.infraComponents.dhcp.rangeStart");

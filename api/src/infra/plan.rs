@@ -22,6 +22,7 @@ pub struct Plan {
     pub gateway: Ipv4Addr,
     pub attachment: AttachmentName,
     pub availability: Availability,
+    pub allow_unisolated: bool,
     pub dhcp: Option<DhcpConfig>,
     pub dns: Option<DnsPlan>,
     pub proxy: Option<ProxyPlan>,
@@ -137,6 +138,8 @@ impl Plan {
             proxy: self.proxy.as_ref().map(|proxy| proxy_config(proxy, locate)),
             ledger_shards,
             machines: Vec::new(),
+            nodes: Vec::new(),
+            gateway: Some(self.gateway),
         }
     }
 

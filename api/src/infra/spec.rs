@@ -66,6 +66,9 @@ pub struct NetworkConfig {
     pub dns_servers: Option<Vec<String>>,
     /// The MTU that VMs are told to use, from 576 to 9216. Default: the attachment's mtu, where it states one.
     pub mtu: Option<i64>,
+    /// Serve the VLAN even if its VMs can send packets into the management cluster, through a node or through the data
+    /// plane's pod. Setting it takes the right use-external.
+    pub allow_unisolated: Option<bool>,
 }
 
 #[skip_serializing_none]
@@ -97,6 +100,9 @@ pub struct DhcpSpec {
     pub lease_time: Option<String>,
     /// Whom to serve: Any (the default), or KnownVMs for only the KubeVirt VMs on this network and the reservations.
     pub clients: Option<String>,
+    /// Offer an address without first asking by ARP whether a host has it. For a network on which proxy ARP answers for
+    /// every address.
+    pub skip_address_check: Option<bool>,
     /// Addresses kept for given network cards, inside or outside the range.
     pub reservations: Option<Vec<ReservationSpec>>,
     /// IPv4 addresses of time servers (option 42).

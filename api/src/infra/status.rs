@@ -13,8 +13,8 @@ use crate::dataplane::PoolUse;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct InfraStatus {
-    /// Ready: the data plane holds its addresses and serves the current spec. Isolated: it forwards no IP packets from
-    /// the VLAN. BackendsResolved: every Service that the proxy relays to exists. NamesRedirected: DNS leads
+    /// Ready: the data plane holds its addresses and serves the current spec. Isolated: neither its pod nor a
+    /// node takes packets from the VLAN into the cluster. BackendsResolved: every Service that the proxy relays to exists. NamesRedirected: DNS leads
     /// to every service of its HostedClusters. IngressReachable: a router answers for each
     /// one's *.apps. Redundant: a standby could take over. PoolAvailable: a new VM can get an
     /// address. UpstreamsReachable: every upstream DNS server answers. BackendsReachable: no backend is failing the
@@ -31,6 +31,8 @@ pub struct InfraStatus {
     pub provisioned: Option<bool>,
     /// The addresses in force on the VLAN. They differ from the spec's until a change of address is served.
     pub addresses: Option<AddressStatus>,
+    /// The link that is served. If the attachment is edited to lead to another, the data plane stays on this one.
+    pub network: Option<String>,
     /// The pod that holds those addresses, or that last did.
     pub holder: Option<HolderStatus>,
     /// How full the DHCP pool is.

@@ -69,7 +69,14 @@ fn a_network_is_its_link_and_vlan_whatever_the_attachment_is_called() {
         (json!({"type": "bridge"}), "link cni0"),
         (json!({"type": "ovn-k8s-cni-overlay", "name": "physnet", "vlanID": 7}), "link physnet, VLAN 7"),
         (json!({"type": "ovn-k8s-cni-overlay", "name": "x", "physicalNetworkName": "physnet"}), "link physnet"),
-        (json!({"type": "macvlan"}), "attachment a/vlan"),
+        (json!({"type": "macvlan"}), "link of the default route"),
+        (json!({"type": "bridge", "bridge": "br1", "vlan": 1}), "link br1"),
+        (json!({"type": "cnv-bridge", "bridge": "br1", "vlan": 0, "vlanId": 7}), "link br1"),
+        (json!({"type": "bridge", "Bridge": "br1", "VLAN": 100}), "link br1, VLAN 100"),
+        (json!({"type": "macvlan", "master": "br1", "vlan": 100}), "link br1"),
+        (json!({"type": "ovs", "bridge": "br1", "vlan": 1}), "link br1, VLAN 1"),
+        (json!({"type": "ovn-k8s-cni-overlay", "name": "x", "topology": "layer2", "vlanID": 7}), "link x"),
+        (json!({"type": "unknown"}), "attachment a/vlan"),
         (json!("not a configuration"), "attachment a/vlan"),
     ] {
         assert_eq!(network("a", config), wanted);

@@ -162,6 +162,11 @@ spec:
                       serverIP:
                         description: "The DHCP server's address, in the subnet and outside the range. Default: the lowest free address."
                         type: string
+                      skipAddressCheck:
+                        description: >-
+                          Offer an address without first asking by ARP whether a host has it. For a
+                          network on which proxy ARP answers for every address.
+                        type: boolean
                     type: object
                   dns:
                     description: >-
@@ -260,6 +265,12 @@ spec:
               networkConfig:
                 description: The VLAN's subnet, gateway and attachment.
                 properties:
+                  allowUnisolated:
+                    description: >-
+                      Serve the VLAN even if its VMs can send packets into the management cluster,
+                      through a node or through the data plane's pod. Setting it takes the right
+                      use-external.
+                    type: boolean
                   cidr:
                     description: "The VLAN's IPv4 subnet in CIDR form. Example: 192.168.100.0/24."
                     type: string
@@ -427,6 +438,11 @@ spec:
                           serverIP:
                             description: "The DHCP server's address, in the subnet and outside the range. Default: the lowest free address."
                             type: string
+                          skipAddressCheck:
+                            description: >-
+                              Offer an address without first asking by ARP whether a host has it. For a
+                              network on which proxy ARP answers for every address.
+                            type: boolean
                         type: object
                       dns:
                         description: >-
@@ -525,6 +541,12 @@ spec:
                   networkConfig:
                     description: The VLAN's subnet, gateway and attachment.
                     properties:
+                      allowUnisolated:
+                        description: >-
+                          Serve the VLAN even if its VMs can send packets into the management cluster,
+                          through a node or through the data plane's pod. Setting it takes the right
+                          use-external.
+                        type: boolean
                       cidr:
                         description: "The VLAN's IPv4 subnet in CIDR form. Example: 192.168.100.0/24."
                         type: string
@@ -611,7 +633,7 @@ spec:
                     type: boolean
                 type: object
               conditions:
-                description: "Ready: the data plane holds its addresses and serves the current spec. Isolated: it forwards no IP packets from the VLAN. BackendsResolved: every Service that the proxy relays to exists. NamesRedirected: DNS leads to every service of its HostedClusters. IngressReachable: a router answers for each one's *.apps. Redundant: a standby could take over. PoolAvailable: a new VM can get an address. UpstreamsReachable: every upstream DNS server answers. BackendsReachable: no backend is failing the proxy's connections. A false one says what to do."
+                description: "Ready: the data plane holds its addresses and serves the current spec. Isolated: neither its pod nor a node takes packets from the VLAN into the cluster. BackendsResolved: every Service that the proxy relays to exists. NamesRedirected: DNS leads to every service of its HostedClusters. IngressReachable: a router answers for each one's *.apps. Redundant: a standby could take over. PoolAvailable: a new VM can get an address. UpstreamsReachable: every upstream DNS server answers. BackendsReachable: no backend is failing the proxy's connections. A false one says what to do."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -674,6 +696,11 @@ spec:
                 - name
                 - uid
                 type: object
+              network:
+                description: >-
+                  The link that is served. If the attachment is edited to lead to another, the
+                  data plane stays on this one.
+                type: string
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64

@@ -15,6 +15,17 @@ matchConditions:
       (has(object.spec) && object.spec != oldObject.spec)
 {{- end -}}
 
+{{/* The argument is the kind's CRD. */}}
+{{- define "tombolo.judged.option" -}}
+rules:
+  - apiGroups: [{{ .spec.group }}]
+    apiVersions: ["*"]
+    resources: [{{ .spec.names.plural }}]
+    operations: [CREATE, UPDATE]
+    scope: {{ .spec.scope }}
+{{ pick (include "tombolo.judged.infras" . | fromYaml) "matchConditions" | toYaml }}
+{{- end -}}
+
 {{- define "tombolo.judged.hostedclusters" -}}
 rules:
   - apiGroups: [hypershift.openshift.io]
@@ -32,4 +43,37 @@ matchConditions:
       name.startsWith('hostedcluster.densityops.com/') && (oldObject == null ||
       !has(oldObject.metadata.annotations) || !(name in oldObject.metadata.annotations) ||
       oldObject.metadata.annotations[name] != object.metadata.annotations[name]))
+{{- end -}}
+
+{{/* What may take an Infra from those who use it. These pass while the webhook is down. */}}
+{{- define "tombolo.guarded.infras" -}}
+rules:
+  - apiGroups: [hostedcluster.densityops.com]
+    apiVersions: [v1alpha1]
+    resources: [infras]
+    operations: [DELETE]
+    scope: Namespaced
+{{- end -}}
+
+{{- define "tombolo.guarded.hostedclusters" -}}
+rules:
+  - apiGroups: [hypershift.openshift.io]
+    apiVersions: ["*"]
+    resources: [hostedclusters]
+    operations: [UPDATE]
+    scope: Namespaced
+matchConditions:
+  - name: drops-our-annotations
+    expression: >-
+      has(oldObject.metadata.annotations) && oldObject.metadata.annotations != null &&
+      oldObject.metadata.annotations.exists(name, name.startsWith('hostedcluster.densityops.com/') &&
+      (!has(object.metadata.annotations) || object.metadata.annotations == null ||
+      !(name in object.metadata.annotations)))
+{{- end -}}
+
+{{/* With watchNamespaces, a webhook's namespaceSelector. */}}
+{{- define "tombolo.watchedSelector" -}}
+{{- with .Values.watchNamespaces }}
+{{- dict "namespaceSelector" (dict "matchExpressions" (list (dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" .))) | toYaml }}
+{{- end }}
 {{- end -}}

@@ -5,7 +5,8 @@ from .Values.controller. The argument is a dict:
   root          $
   name          as on the command line. The CRD is files/NAME.yaml, the output of `tombolo crds NAME`.
   flags         a dict
-  rules         YAML: the controller's rights, beyond reading its kind and writing that kind's status
+  rules         YAML: the controller's rights, beyond reading its kind and writing that kind's status. For a kind
+                that has namespaces, they hold only in watchNamespaces.
   webhookRules  YAML, optional: what the webhook looks up for this kind
 */}}
 {{- define "tombolo.option" -}}
@@ -28,7 +29,13 @@ metadata:
   namespace: {{ $.Release.Namespace | quote }}
   labels:
     {{- include "tombolo.labels" $component | nindent 4 }}
-{{ include "tombolo.option.grant" (dict "root" $ "name" .name "rules" (printf "%s\n%s" $own .rules)) }}
+{{- $grant := dict "root" $ "name" .name "rules" (printf "%s\n%s" $own .rules) }}
+{{- $watched := ternary ($.Values.watchNamespaces | default list) list (eq $crd.spec.scope "Namespaced") | uniq }}
+{{- range $watched }}
+{{ include "tombolo.option.grant" (merge (dict "namespace" .) $grant) }}
+{{- else }}
+{{ include "tombolo.option.grant" $grant }}
+{{- end }}
 {{- if .webhookRules }}
 {{ include "tombolo.option.grant" (dict "root" $ "name" .name "rules" .webhookRules "toWebhook" true) }}
 {{- end }}
@@ -59,6 +66,9 @@ spec:
             - option
             - {{ .name }}
             {{- $flags := dict "log-level" $.Values.log.level "log-format" $.Values.log.format "metrics-listen" "0.0.0.0:8080" }}
+            {{- with $watched }}
+            {{- $_ := set $flags "watch-namespaces" (join "," .) }}
+            {{- end }}
             {{- include "tombolo.flags" (merge $flags .flags) | trim | nindent 12 }}
           ports:
             - {name: metrics, containerPort: 8080}
@@ -106,13 +116,10 @@ subjects:
 {{- $crd := $.Files.Get (printf "files/%s.yaml" (kebabcase $key)) | fromYaml }}
 - name: {{ $verb }}.{{ $crd.metadata.name }}
   {{- $target | nindent 2 }}
-  rules:
-    - apiGroups: [{{ $crd.spec.group }}]
-      apiVersions: ["*"]
-      resources: [{{ $crd.spec.names.plural }}]
-      operations: [CREATE, UPDATE]
-      scope: {{ $crd.spec.scope }}
-  {{- pick (include "tombolo.judged.infras" $ | fromYaml) "matchConditions" | toYaml | nindent 2 }}
+  {{- include "tombolo.judged.option" $crd | nindent 2 }}
+  {{- if eq $crd.spec.scope "Namespaced" }}
+  {{- with include "tombolo.watchedSelector" $ }}{{ nindent 2 . }}{{ end }}
+  {{- end }}
   {{- if eq $verb "mutate" }}
   reinvocationPolicy: IfNeeded
   {{- end }}

@@ -10,6 +10,9 @@
 {{- with .Values.watchNamespaces }}
 {{- $_ := set $flags "watch-namespaces" (join "," .) }}
 {{- end }}
+{{- with .Values.clusterRanges }}
+{{- $_ := set $flags "cluster-ranges" (join "," .) }}
+{{- end }}
 {{- $dataplane := .Values.dataplane | default dict }}
 {{- range $field, $value := omit $dataplane "priorityClassName" "imagePullSecrets" }}
 {{- if $value }}

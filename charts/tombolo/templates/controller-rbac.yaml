@@ -64,6 +64,16 @@ rules:
   - apiGroups: [sriovnetwork.openshift.io]
     resources: [sriovnetworknodepolicies]
     verbs: [list, watch]
+  # The cluster's own address ranges, and whether OpenShift's nodes forward packets.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
+  - apiGroups: [config.openshift.io, operator.openshift.io]
+    resources: [networks]
+    verbs: [list, watch]
   # Also beside each backend, in namespaces that are not known beforehand.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]

@@ -19,6 +19,15 @@
   verbs: [create, patch]
 {{- end }}
 
+{{- define "tombolo.sip-cluster.rulesBesideHosts" -}}
+- apiGroups: [metal3.io]
+  resources: [baremetalhosts]
+  verbs: [get, list, watch, patch]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch]
+{{- end }}
+
 {{- with .Values.options.sipCluster }}
 {{- if .enabled }}
 {{- $flags := dict
@@ -36,5 +45,10 @@
 {{- $_ := set $flags "dataplane-pull-secrets" (join "," $secrets) }}
 {{- end }}
 {{ include "tombolo.option" (dict "root" $ "name" "sip-cluster" "flags" $flags "rules" (include "tombolo.sip-cluster.rules" $)) }}
+{{- range uniq (.hostNamespaces | default list) }}
+{{- if and $.Values.watchNamespaces (not (has . $.Values.watchNamespaces)) }}
+{{ include "tombolo.option.grant" (dict "root" $ "name" "sip-cluster" "namespace" . "rules" (include "tombolo.sip-cluster.rulesBesideHosts" $)) }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -1,8 +1,15 @@
 {{- /* The webhook checks nobody's rights outside watchNamespaces, and what is stored there would be served if the list grew. */}}
 {{- if .Values.watchNamespaces }}
-{{- range $resource := list "infras" "hostedclusters" }}
+{{- $kinds := dict "infras" (include "tombolo.judged.infras" $) "hostedclusters" (include "tombolo.judged.hostedclusters" $) }}
+{{- range $key, $option := .Values.options }}
+{{- $crd := $.Files.Get (printf "files/%s.yaml" (kebabcase $key)) | fromYaml }}
+{{- if and $option.enabled (eq $crd.spec.scope "Namespaced") }}
+{{- $_ := set $kinds $crd.spec.names.plural (include "tombolo.judged.option" $crd) }}
+{{- end }}
+{{- end }}
+{{- range $resource, $text := $kinds }}
 {{- $name := printf "%s-unwatched-%s" (include "tombolo.fullname" $) $resource }}
-{{- $judged := include (printf "tombolo.judged.%s" $resource) $ | fromYaml }}
+{{- $judged := fromYaml $text }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

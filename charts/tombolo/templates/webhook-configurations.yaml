@@ -11,10 +11,7 @@
 {{- fail "certificates.secret.caBundle is required when certificates.mode is secret, unless webhook.configurationAnnotations asks an injector for it" }}
 {{- end }}
 {{- end }}
-{{- $watched := "" }}
-{{- with .Values.watchNamespaces }}
-{{- $watched = dict "namespaceSelector" (dict "matchExpressions" (list (dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" .))) | toYaml }}
-{{- end }}
+{{- $watched := include "tombolo.watchedSelector" . }}
 {{- range $kind, $verb := dict "MutatingWebhookConfiguration" "mutate" "ValidatingWebhookConfiguration" "validate" }}
 {{- $client := dict "service" (dict "name" (include "tombolo.webhook" $) "namespace" $.Release.Namespace "path" (printf "/%s" $verb) "port" 443) }}
 {{- with $caBundle }}
@@ -44,6 +41,12 @@ webhooks:
     {{- $target | nindent 4 }}
     {{- include "tombolo.judged.hostedclusters" $ | nindent 4 }}
     {{- with $watched }}{{ nindent 4 . }}{{ end }}
+    {{- range $resource := list "infras" "hostedclusters" }}
+  - name: guard.{{ $resource }}.hostedcluster.densityops.com
+    {{- set (fromYaml $target) "failurePolicy" "Ignore" | toYaml | nindent 4 }}
+    {{- include (printf "tombolo.guarded.%s" $resource) $ | nindent 4 }}
+    {{- with $watched }}{{ nindent 4 . }}{{ end }}
+    {{- end }}
     {{- end }}
   {{- with include "tombolo.option.webhooks" (list $ $verb $target) | trim }}{{ nindent 2 . }}{{ end }}
 {{- end }}

@@ -31,6 +31,13 @@ rules:
   - apiGroups: [config.openshift.io]
     resources: [networks]
     verbs: [list, watch]
+  # Who uses an Infra that is to be deleted.
+  - apiGroups: [hypershift.openshift.io]
+    resources: [hostedclusters]
+    verbs: [get, list, watch]
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances]
+    verbs: [get, list, watch]
   # The requester's rights.
   - apiGroups: [hypershift.openshift.io]
     resources: [hostedcontrolplanes]

@@ -19,6 +19,9 @@ pub struct Args {
     /// Serve only the Infras and HostedClusters in these namespaces. [default: all]
     #[arg(long, env = "TOMBOLO_WATCH_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = crate::settings::namespace)]
     watch_namespaces: Vec<String>,
+    /// The cluster's own ranges, beyond those that its API shows. A VLAN that overlaps them is not served.
+    #[arg(long, env = "TOMBOLO_CLUSTER_RANGES", value_name = "CIDRS", value_delimiter = ',')]
+    cluster_ranges: Vec<String>,
     /// Run in place of the deployed controller, with its settings and rights, until this process ends.
     #[arg(long, env = "TOMBOLO_TAKE_OVER")]
     take_over: bool,
@@ -43,7 +46,7 @@ pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     if args.take_over {
         return take_over(&client, args.namespace.as_deref(), shutdown).await;
     }
-    match tombolo_controller::run(options(args, client), shutdown).await? {
+    match tombolo_controller::run(options(args, client)?, shutdown).await? {
         Ended::Stopped => Ok(()),
         // A fresh process stands by. An exit would do that too, but the kubelet's back-off would delay its return.
         Ended::Displaced => {
@@ -53,9 +56,10 @@ pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     }
 }
 
-fn options(args: Args, client: Client) -> Options {
+fn options(args: Args, client: Client) -> anyhow::Result<Options> {
     let secure = args.metrics_tls_listen.zip(args.metrics_tls_cert.zip(args.metrics_tls_key));
-    Options {
+    Ok(Options {
+        ranges: crate::webhook::cluster_ranges(args.cluster_ranges)?,
         namespace: args.namespace.unwrap_or_else(|| client.default_namespace().to_owned()),
         client,
         watched: crate::non_empty(args.watch_namespaces).into_iter().collect(),
@@ -63,7 +67,7 @@ fn options(args: Args, client: Client) -> Options {
         metrics_listen: args.metrics_listen,
         secure_metrics: secure.map(|(listen, (cert, key))| SecureMetrics { listen, cert, key }),
         settings: args.settings.into(),
-    }
+    })
 }
 
 async fn take_over(client: &Client, namespace: Option<&str>, shutdown: Shutdown) -> anyhow::Result<()> {
@@ -72,7 +76,7 @@ async fn take_over(client: &Client, namespace: Option<&str>, shutdown: Shutdown)
     let cli = Cli::try_parse_from(own.iter().chain(&deployed.flags_beside(&own)))
         .context("this build does not take the deployed controller's flags")?;
     let crate::Command::Controller(args) = cli.command else { anyhow::bail!("not the controller's arguments") };
-    let options = options(*args, deployed.impersonate().await?);
+    let options = options(*args, deployed.impersonate().await?)?;
 
     let holder = format!("{} (process {})", env::var("USER").as_deref().unwrap_or("someone"), std::process::id());
     let lease = TakeOver::ask(client, &deployed.namespace, &holder).await?;

@@ -7,6 +7,8 @@ use tombolo_cluster::{
     kinds::{self, Kind},
 };
 
+use super::ledgers::Ledgers;
+
 /// Marks the ConfigMaps that are watched apart from the others: `ledger` and `claim`.
 pub const PART_LABEL: &str = "hostedcluster.densityops.com/part";
 
@@ -20,11 +22,12 @@ const KINDS: [Kind; 7] = [
     kinds::ATTACHMENT,
 ];
 
-pub fn watches(client: &Client) -> Vec<Watch> {
+pub fn watches(client: &Client) -> (Vec<Watch>, Ledgers) {
     let watch = |kind, labels: &str| Watch::new(client, kind).labelled(&format!("{UID_LABEL}{labels}"));
     let mut watches = Vec::from(KINDS.map(|kind| watch(kind, "")));
     watches.push(watch(kinds::CONFIG_MAP, &format!(",{PART_LABEL}!=ledger")));
-    // A ledger's data is the data plane's. Its digest leaves that out, so a write to it wakes nobody.
-    watches.push(watch(kinds::CONFIG_MAP, &format!(",{PART_LABEL}=ledger")).metadata_only());
-    watches
+    let mut ledger_watch = watch(kinds::CONFIG_MAP, &format!(",{PART_LABEL}=ledger"));
+    let ledgers = Ledgers::follow(&mut ledger_watch);
+    watches.push(ledger_watch);
+    (watches, ledgers)
 }

@@ -1,5 +1,6 @@
 //! Two Infras created at the same moment can both pass the webhook. A ConfigMap for each network, in the operator's
-//! namespace, lists who holds what there, and is changed only by compare-and-swap.
+//! namespace, lists who holds what there, and is changed only by compare-and-swap. An Infra that gives up the DHCP role
+//! leaves its leases there in the same write, so its successor cannot miss them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tombolo_api::{
     attachment::NetworkId,
-    dataplane::short_hash,
+    dataplane::{Bequest, lease::Time, short_hash},
     infra::{Claim, Neighbour},
     value::ObjectKey,
 };
@@ -31,6 +32,7 @@ use tombolo_reconcile::{
 use super::{
     Context,
     children::PART_LABEL,
+    ledgers,
     stored::Stored,
     topic::{Topic, Wakeups},
     trouble::{Reason, Trouble},
@@ -53,11 +55,14 @@ struct Register {
     holdings: BTreeMap<String, Holding>,
     /// The UIDs whose entries cannot be read. They hold nothing, and go with the next write.
     damaged: Vec<String>,
+    /// When the last of the leases that wait here ends.
+    leases_until: Option<Time>,
 }
 
 impl Digest for Register {
     fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
-        Some(Self::parse(&Deserialize::deserialize(&object["data"]).unwrap_or_default()))
+        let leases_until = Bequest::of([&ledgers::stored_bytes(object)[..]], 0).expires();
+        Some(Self { leases_until, ..Self::parse(&Deserialize::deserialize(&object["data"]).unwrap_or_default()) })
     }
 
     fn groups(&self, _: &ObjectKey) -> Vec<String> {
@@ -69,7 +74,11 @@ impl Register {
     fn parse(data: &BTreeMap<String, String>) -> Self {
         let holdings: BTreeMap<_, _> =
             data.iter().filter_map(|(uid, text)| Some((uid.clone(), serde_json::from_str(text).ok()?))).collect();
-        Self { damaged: data.keys().filter(|uid| !holdings.contains_key(*uid)).cloned().collect(), holdings }
+        Self {
+            damaged: data.keys().filter(|uid| !holdings.contains_key(*uid)).cloned().collect(),
+            holdings,
+            leases_until: None,
+        }
     }
 
     /// After a restore from backup an Infra meets itself under its old UID. The two share their pods' names, so they
@@ -163,51 +172,102 @@ impl Claims {
             }
             claims
         };
-        self.update(&key.name, Some(network), owner, edit).await?;
+        self.update(&key.name, Some(network), owner, &Bequest::default(), edit).await?;
         Ok(outcome)
     }
 
-    /// Gives up everything but `kept`.
-    pub async fn narrow(&self, owner: &Owner, kept: Option<(&NetworkId, &Claim)>) -> Result<(), kube::Error> {
+    pub fn holds_any(&self, owner: &Owner) -> bool {
+        !self.cache.group(&owner.uid).is_empty()
+    }
+
+    /// Gives up everything but `kept`. Unless the Infra `has_moved`, another register is its own link's, under a name
+    /// that an earlier spelling gave.
+    pub async fn narrow(
+        &self,
+        owner: &Owner,
+        kept: Option<(&NetworkId, &Claim)>,
+        has_moved: bool,
+        context: &Context,
+    ) -> Result<(), kube::Error> {
+        let serves_dhcp = |claims: &[Claim]| claims.iter().any(|claim| claim.range.is_some());
+        let stays = !has_moved && kept.is_some_and(|(_, claim)| claim.range.is_some());
         for (key, register) in self.cache.group(&owner.uid) {
             let kept = kept.filter(|(network, _)| name(network) == key.name).map(|(_, claim)| claim);
             let edit = |register: &Register| {
                 register.claims(&owner.uid).iter().filter(|&claim| Some(claim) == kept).cloned().collect::<Vec<_>>()
             };
-            if edit(&register) != register.claims(&owner.uid) || !register.damaged.is_empty() {
-                self.update(&key.name, None, owner, edit).await?;
+            let (before, after) = (register.claims(&owner.uid), edit(&register));
+            if after != before || !register.damaged.is_empty() {
+                let leases = match serves_dhcp(before) && !serves_dhcp(&after) && !stays {
+                    true => context.ledgers.bequest(owner, context).await?,
+                    false => Bequest::default(),
+                };
+                self.update(&key.name, None, owner, &leases, edit).await?;
             }
         }
         Ok(())
     }
 
-    /// Sets the owner's claims to what `edit` makes of the live register. The ConfigMap goes with its last holder.
+    /// The leases that wait for `heir`, which has acquired the network's DHCP role, and the register that has them.
+    pub async fn bequest(
+        &self,
+        network: &NetworkId,
+        heir: &Owner,
+    ) -> Result<Option<(Bequest, ConfigMap)>, kube::Error> {
+        let cached = self.cache.get(&ObjectKey::new(&self.namespace, name(network)));
+        let is_heir = |register: &Register| register.claims(&heir.uid).iter().any(|claim| claim.range.is_some());
+        if cached.is_some_and(|register| is_heir(&register) && register.leases_until.is_none()) {
+            return Ok(None);
+        }
+        let live = self.api.get_opt(&name(network)).await?;
+        let found = live.map(|register| (Bequest::of([ledgers::bytes_of(&register)], ledgers::now()), register));
+        Ok(found.filter(|(leases, _)| leases.expires().is_some()))
+    }
+
+    pub async fn drop_bequest(&self, register: ConfigMap) -> Result<(), kube::Error> {
+        self.write(ConfigMap { binary_data: None, ..register }).await
+    }
+
+    /// Drops each bequest whose leases have all ended, and returns when the next one's have.
+    pub async fn expire_bequests(&self) -> Result<Option<Time>, kube::Error> {
+        let (all, now) = (self.cache.all(), ledgers::now());
+        for (key, _) in all.iter().filter(|(_, register)| register.leases_until.is_some_and(|until| until <= now)) {
+            let live = self.api.get_opt(&key.name).await?;
+            if let Some(register) = live.filter(|it| Bequest::of([ledgers::bytes_of(it)], now).expires().is_none()) {
+                self.drop_bequest(register).await?;
+            }
+        }
+        Ok(all.iter().filter_map(|(_, register)| register.leases_until).filter(|until| *until > now).min())
+    }
+
+    /// Sets the owner's claims to what `edit` makes of the live register.
     async fn update(
         &self,
         name: &str,
         network: Option<&NetworkId>,
         owner: &Owner,
+        leases: &Bequest,
         mut edit: impl FnMut(&Register) -> Vec<Claim>,
     ) -> Result<(), kube::Error> {
         let _turn = self.turns[self.hasher.hash_one(name) as usize % self.turns.len()].lock().await;
         // The first on a network need not read: if another was faster, creating fails.
         if self.cache.get(&ObjectKey::new(&self.namespace, name)).is_none() && network.is_some() {
-            match self.swap(blank(name, network), owner, &mut edit).await {
+            match self.swap(blank(name, network), owner, leases, &mut edit).await {
                 Err(kube::Error::Api(status)) if status.is_already_exists() => {}
                 result => return result,
             }
         }
         let live = self.api.get_opt(name).await?;
-        self.swap(live.unwrap_or_else(|| blank(name, network)), owner, edit).await
+        self.swap(live.unwrap_or_else(|| blank(name, network)), owner, leases, edit).await
     }
 
     async fn swap(
         &self,
         mut object: ConfigMap,
         owner: &Owner,
+        leases: &Bequest,
         edit: impl FnOnce(&Register) -> Vec<Claim>,
     ) -> Result<(), kube::Error> {
-        let name = &object.name_any();
         let data = object.data.get_or_insert_default();
         let register = Register::parse(data);
         let claims = edit(&register);
@@ -220,11 +280,22 @@ impl Claims {
         } else {
             data.insert(owner.uid.clone(), json!(Holding { infra: owner.key.clone(), claims }).to_string());
         }
+        if leases.expires().is_some() {
+            let all = Bequest::of([ledgers::bytes_of(&object)], ledgers::now()).and(leases);
+            object = ledgers::with_leases(object, all.encode());
+        }
+        self.write(object).await
+    }
+
+    /// The ConfigMap goes with its last holder and lease.
+    async fn write(&self, object: ConfigMap) -> Result<(), kube::Error> {
+        let name = &object.name_any();
+        let is_empty = object.data.as_ref().is_none_or(BTreeMap::is_empty) && ledgers::bytes_of(&object).is_empty();
         self.metrics.writing(CONFIG_MAP, "claim");
         let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..Default::default() };
         match object.metadata.resource_version.clone() {
             None => self.api.create(&params, &object).await.map(drop),
-            resource_version if data.is_empty() => {
+            resource_version if is_empty => {
                 let unchanged = DeleteParams::default().preconditions(Preconditions { resource_version, uid: None });
                 self.api.delete(name, &unchanged).await.map(drop)
             }

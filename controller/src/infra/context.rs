@@ -1,6 +1,7 @@
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc};
 
 use futures::channel::mpsc::UnboundedReceiver;
+use ipnet::Ipv4Net;
 use kube::{Client, runtime::events::Recorder};
 use tokio::sync::Notify;
 use tombolo_api::{
@@ -10,14 +11,19 @@ use tombolo_api::{
     infra::Surroundings,
     value::ObjectKey,
 };
-use tombolo_cluster::{AttachmentEntry, Cache, Digest, EndpointPorts, Networks, NicPolicy, Service, Watch, kinds};
+use tombolo_cluster::{
+    Annotated, AttachmentEntry, Cache, Digest, EndpointPorts, Instance, Networks, NicPolicy, OwnRanges, Service, Watch,
+    kinds,
+};
 use tombolo_reconcile::{children::Children, metrics::Metrics, owner::MANAGER, writer::Writer};
 
 use super::{
     allowlist::Allowlist,
     claims::Claims,
-    hosted::{Annotated, KONNECTIVITY_ROUTE, PlaneOwner, RouteHost},
-    machines::{Defined, Instance},
+    hosted::{KONNECTIVITY_ROUTE, PlaneOwner, RouteHost},
+    isolation::ClusterNetwork,
+    ledgers::Ledgers,
+    machines::Defined,
     oooi,
     pod::Pod,
     policies::Policy,
@@ -38,6 +44,7 @@ pub struct Context {
     pub(super) writer: Writer,
     pub(super) children: Children,
     pub(super) claims: Claims,
+    pub(super) ledgers: Ledgers,
     pub(super) networks: Networks,
     pub(super) pods: Cache<Pod>,
     pub(super) oooi: Cache<oooi::Server>,
@@ -49,6 +56,8 @@ pub struct Context {
     services: Cache<Service>,
     endpoints: Cache<EndpointPorts>,
     allowlist: Cache<Allowlist>,
+    cluster_network: Cache<ClusterNetwork>,
+    ranges: OwnRanges,
     policies: Cache<Policy>,
     plane_owners: Cache<PlaneOwner>,
     routes: Cache<RouteHost>,
@@ -65,7 +74,7 @@ pub struct Changes {
 impl Context {
     /// Starts the watches.
     pub fn watch(options: Options, metrics: Metrics) -> (Self, Changes) {
-        let Options { client, namespace, settings, watched, .. } = options;
+        let Options { client, namespace, settings, watched, ranges, .. } = options;
         let (wakeups, woken) = Wakeups::new();
         let departures = Arc::new(Notify::new());
         let watch = |kind| Watch::new(&client, kind);
@@ -84,7 +93,11 @@ impl Context {
         let (guests, on_oooi) = (hosted.clone(), wakeups.clone());
         let (mut infra_watch, on_stored) = (watch(kinds::INFRA), wakeups.clone());
         let (on_service, on_endpoints, on_nic) = (wakeups.clone(), wakeups.clone(), wakeups.clone());
+        let ((children, ledgers), on_ranges) = (super::children::watches(&client), wakeups.clone());
         let context = Self {
+            ledgers,
+            ranges: OwnRanges::watch(&client, ranges, move || on_ranges.changed(&Topic::Ranges)),
+            cluster_network: topical(watch(kinds::NETWORK_OPERATOR).named("cluster"), &wakeups, |_| Topic::OpenShift),
             infras: infra_watch.also_fill(move |key, _| on_stored.wake(key)),
             writer: Writer::new(&client, &metrics),
             hosted,
@@ -97,7 +110,7 @@ impl Context {
             virtual_machines: topical(watch(kinds::VM).metadata_only(), &wakeups, Topic::VirtualMachine),
             reloads: Reloads::default(),
             recorder: Recorder::new(client.clone(), MANAGER.into()),
-            children: Children::watch(kinds::INFRA, super::children::watches(&client), &client, &metrics, &wakeups),
+            children: Children::watch(kinds::INFRA, children, &client, &metrics, &wakeups),
             claims: Claims::watch(&client, namespace, &metrics, &wakeups),
             networks: Networks {
                 attachments: watch(kinds::ATTACHMENT).start_with(
@@ -134,7 +147,7 @@ impl Context {
             endpoints: watch(kinds::ENDPOINT_SLICE).start_with(move |key, ports: &EndpointPorts| {
                 on_endpoints.changed(&Topic::Endpoints(ObjectKey::new(&key.namespace, &*ports.service)));
             }),
-            allowlist: topical(Allowlist::watch(&client), &wakeups, |_| Topic::Allowlist),
+            allowlist: topical(Allowlist::watch(&client), &wakeups, |_| Topic::OpenShift),
             policies: topical(watch(kinds::NETWORK_POLICY), &wakeups, |key| Topic::Policies(key.namespace)),
             client,
             settings,
@@ -157,6 +170,8 @@ impl Context {
             self.services.is_synced(),
             self.endpoints.is_synced(),
             self.allowlist.is_synced(),
+            self.cluster_network.is_synced(),
+            self.ranges.is_synced(),
             self.networks.nic_policies.is_synced(),
             self.policies.is_synced(),
             self.hosted.is_synced(),
@@ -212,8 +227,19 @@ impl Reader<'_> {
 
     /// `None` unless this is OpenShift.
     pub fn allowlist(&self) -> Option<Arc<Allowlist>> {
-        self.context.wakeups.note(self.infra, Topic::Allowlist);
+        self.context.wakeups.note(self.infra, Topic::OpenShift);
         self.context.allowlist.get(&Allowlist::key())
+    }
+
+    /// Whether OpenShift's configuration has its nodes forward packets.
+    pub fn nodes_forward(&self) -> bool {
+        self.context.wakeups.note(self.infra, Topic::OpenShift);
+        self.context.cluster_network.get(&ObjectKey::new("", "cluster")).is_some_and(|network| network.nodes_forward)
+    }
+
+    pub fn node_addresses(&self) -> Vec<Ipv4Addr> {
+        self.context.wakeups.note(self.infra, Topic::Ranges);
+        self.context.ranges.node_addresses()
     }
 
     /// Those that name this Infra, which wake it of their own accord.
@@ -267,6 +293,11 @@ impl Surroundings for Reader<'_> {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
         self.context.wakeups.note(self.infra, Topic::Attachment(key.clone()));
         self.context.networks.attachment(key)
+    }
+
+    fn cluster_range_in(&self, subnet: Ipv4Net) -> Option<String> {
+        self.context.wakeups.note(self.infra, Topic::Ranges);
+        self.context.ranges.overlap(subnet, &self.context.services)
     }
 
     fn is_vfio(&self, resource: &str) -> bool {

@@ -14,7 +14,12 @@ use tombolo_reconcile::{
     owner::Owner,
 };
 
-use super::{Context, outages::NEARLY_FULL, stored::Stored, trouble::Reason};
+use super::{
+    Context,
+    outages::{NEARLY_FULL, SQUATTED},
+    stored::Stored,
+    trouble::Reason,
+};
 
 pub async fn publish(owner: &Owner, news: impl IntoIterator<Item = Event>, context: &Context) {
     events::publish(owner, news, &context.recorder, &context.metrics).await;
@@ -56,7 +61,8 @@ fn holder(old: &InfraStatus, new: &InfraStatus) -> Option<Event> {
 fn change(old: Option<&Condition>, new: &Condition) -> Option<Event> {
     let is_passing =
         |it: &Condition| [Reason::Progressing, Reason::Deleting].iter().any(|own| it.reason == own.to_string());
-    let is_alarming = |it: &Condition| (it.status == "False" && !is_passing(it)) || it.reason == NEARLY_FULL;
+    let is_alarming =
+        |it: &Condition| (it.status == "False" && !is_passing(it)) || [NEARLY_FULL, SQUATTED].contains(&&*it.reason);
     if is_passing(new) || old.is_some_and(|old| (&old.status, &old.reason) == (&new.status, &new.reason)) {
         return None;
     }

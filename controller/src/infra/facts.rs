@@ -29,6 +29,7 @@ pub async fn gather(
 ) -> Result<Facts, kube::Error> {
     let mut facts = Facts {
         machines,
+        nodes: reader.node_addresses(),
         ledger_shards: running.ledger.len() as u32,
         links: running.pods.iter().map(|member| member.pod.link.clone()).collect(),
         retry: running

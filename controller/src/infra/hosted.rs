@@ -21,20 +21,6 @@ use super::{context::Reader, stored::Stored};
 /// The name of the Route in a control-plane namespace.
 pub const KONNECTIVITY_ROUTE: &str = "konnectivity-server";
 
-/// A HostedCluster that has one of our annotations.
-#[derive(PartialEq)]
-pub struct Annotated(pub HostedCluster);
-
-impl Digest for Annotated {
-    fn read(key: &ObjectKey, object: &Value) -> Option<Self> {
-        HostedCluster::read(key.clone(), object).map(Self)
-    }
-
-    fn groups(&self, _: &ObjectKey) -> Vec<String> {
-        self.0.infra().map(ToString::to_string).into_iter().collect()
-    }
-}
-
 /// The `namespace/name` of the HostedCluster that a HostedControlPlane belongs to.
 #[derive(PartialEq)]
 pub struct PlaneOwner(pub String);

@@ -1,72 +1,20 @@
 //! The KubeVirt VMs on an Infra's network.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    net::Ipv4Addr,
-};
+use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 use tombolo_api::{
     attachment::NetworkId,
-    dataplane::{Machine, short_hash},
-    hosted::INFRA_ID_LABEL,
+    dataplane::Machine,
     infra::Plan,
-    value::{DnsName, Mac, ObjectKey},
+    value::{DnsName, ObjectKey},
 };
-use tombolo_cluster::Digest;
+use tombolo_cluster::{Card, Digest};
 
 use super::{context::Reader, hosted::Guest, running::Running};
 
 /// They must fit the configuration's ConfigMap, beside the rest.
 const MAX_MACHINES: usize = 2000;
-/// HyperShift puts a whole attachment's name into a card's, at any length.
-const MAX_CARD_NAME: usize = 63;
-
-/// A VirtualMachineInstance with a Multus network.
-#[derive(Debug, PartialEq)]
-pub struct Instance {
-    infra_id: Option<String>,
-    created: String,
-    pub cards: Vec<Card>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Card {
-    name: String,
-    pub attachment: ObjectKey,
-    /// Only from the status, which KubeVirt writes once the card really is on that network.
-    mac: Option<Mac>,
-    address: Option<Ipv4Addr>,
-}
-
-impl Digest for Instance {
-    fn read(key: &ObjectKey, object: &Value) -> Option<Self> {
-        let has_ended = matches!(object["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
-        let card = |network: &Value| {
-            let attachment = network["multus"]["networkName"].as_str()?;
-            let (namespace, attachment) = attachment.split_once('/').unwrap_or((&key.namespace, attachment));
-            // The guest agent adds entries with no name.
-            let name = network["name"].as_str()?;
-            let mut interfaces = object["status"]["interfaces"].as_array().into_iter().flatten();
-            let status = interfaces.find(|interface| interface["name"] == name && !has_ended).unwrap_or(&Value::Null);
-            Some(Card {
-                name: if name.len() <= MAX_CARD_NAME { name.to_owned() } else { short_hash(name.as_bytes()) },
-                attachment: ObjectKey::new(namespace, attachment),
-                mac: status["mac"].as_str().and_then(|mac| mac.parse().ok()),
-                address: status["ipAddress"].as_str().and_then(|address| address.parse().ok()),
-            })
-        };
-        let cards: Vec<_> = object["spec"]["networks"].as_array()?.iter().filter_map(card).collect();
-        let text = |value: &Value| value.as_str().map(str::to_owned);
-        let metadata = &object["metadata"];
-        let created = text(&metadata["creationTimestamp"])?;
-        (!cards.is_empty()).then(|| Self { infra_id: text(&metadata["labels"][INFRA_ID_LABEL]), created, cards })
-    }
-
-    fn groups(&self, _: &ObjectKey) -> Vec<String> {
-        self.cards.iter().map(|card| card.attachment.to_string()).collect()
-    }
-}
 
 /// That a VirtualMachine exists.
 #[derive(PartialEq)]

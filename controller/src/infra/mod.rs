@@ -10,6 +10,8 @@ mod facts;
 mod guests;
 mod health;
 mod hosted;
+mod isolation;
+mod ledgers;
 mod machines;
 pub mod oooi;
 mod outages;

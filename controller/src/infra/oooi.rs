@@ -50,7 +50,8 @@ impl ServedBy {
     pub fn judge(stated: Option<Self>, status: &InfraStatus, has_oooi_pods: bool) -> Self {
         let was_ooois = is_awaited(status) || status.condition("Ready").is_some_and(|it| it.reason == OOOI_REASON);
         match stated {
-            _ if has_oooi_pods => Self::Oooi,
+            // Whoever may run a pod can give it oooi's labels, so that stops no data plane of an Infra that never moved.
+            _ if has_oooi_pods && (status.applied.is_none() || stated.is_some()) => Self::Oooi,
             Some(stated) => stated,
             None if was_ooois => Self::Oooi,
             None => Self::Tombolo,

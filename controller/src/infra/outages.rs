@@ -9,11 +9,12 @@ use super::trouble::{Reason, Trouble};
 
 pub const POOL: &str = "PoolAvailable";
 pub const NEARLY_FULL: &str = "NearlyFull";
+pub const SQUATTED: &str = "AddressesInUse";
 /// A pool that was nearly full is no longer so below this. The gap keeps one VM from causing Event after Event.
 const ROOMY_PERCENT: i64 = 80;
 
 /// A condition's type, its state, and its reason and message if it is true.
-pub type Verdict = (&'static str, Result<(), Trouble>, &'static str, &'static str);
+pub type Verdict = (&'static str, Result<(), Trouble>, &'static str, String);
 
 pub fn judge(config: &Config, outages: &Outages, pool: Option<&PoolStatus>, before: &InfraStatus) -> Vec<Verdict> {
     let pool = pool.filter(|_| config.dhcp.is_some()).map(|pool| self::pool(pool, outages, before));
@@ -22,13 +23,21 @@ pub fn judge(config: &Config, outages: &Outages, pool: Option<&PoolStatus>, befo
 }
 
 fn pool(pool: &PoolStatus, outages: &Outages, before: &InfraStatus) -> Verdict {
+    let named: Vec<_> = outages.squatters.iter().map(|(address, mac)| format!("{address} ({mac})")).collect();
+    let squatted = (!named.is_empty()).then(|| {
+        let remedy = "move such hosts out of the range, or reserve their addresses";
+        format!("hosts with no lease answer for {}, so those are not offered; {remedy}", named.join(", "))
+    });
     let full = "no address is left, so new VMs get none; widen dhcp.rangeStart to rangeEnd, or shorten dhcp.leaseTime";
+    let full = Vec::from_iter([full].into_iter().chain(squatted.as_deref())).join("; ");
     let state = if outages.pool_exhausted { Err(Trouble::new(Reason::PoolExhausted, full)) } else { Ok(()) };
     let was_tight = before.condition(POOL).is_some_and(|old| old.status == "False" || old.reason == NEARLY_FULL);
-    if pool.has_reached(if was_tight { ROOMY_PERCENT } else { PoolStatus::NEARLY_FULL_PERCENT }) {
-        (POOL, state, NEARLY_FULL, "the DHCP pool is nearly full; widen dhcp.rangeStart to rangeEnd")
+    if let Some(squatted) = squatted {
+        (POOL, state, SQUATTED, squatted)
+    } else if pool.has_reached(if was_tight { ROOMY_PERCENT } else { PoolStatus::NEARLY_FULL_PERCENT }) {
+        (POOL, state, NEARLY_FULL, "the DHCP pool is nearly full; widen dhcp.rangeStart to rangeEnd".to_owned())
     } else {
-        (POOL, state, "AddressesFree", "a new VM can get an address")
+        (POOL, state, "AddressesFree", "a new VM can get an address".to_owned())
     }
 }
 
@@ -44,7 +53,7 @@ fn upstreams(config: &Config, outages: &Outages) -> Option<Verdict> {
         count if count == all.len() => trouble(Reason::AllUpstreamsDown, "so VMs cannot resolve outside names"),
         _ => trouble(Reason::UpstreamDown, "so the others take every query"),
     };
-    Some(("UpstreamsReachable", state, "Answering", "no upstream DNS server has stopped answering"))
+    Some(("UpstreamsReachable", state, "Answering", "no upstream DNS server has stopped answering".to_owned()))
 }
 
 fn backends(proxy: &ProxyConfig, outages: &Outages) -> Verdict {
@@ -60,7 +69,7 @@ fn backends(proxy: &ProxyConfig, outages: &Outages) -> Verdict {
     let remedy = "check the pods or the server behind it, and any NetworkPolicy on the way";
     let trouble = Trouble::new(Reason::BackendDown, format!("{}; {remedy}", dead.join("; ")));
     let state = if dead.is_empty() { Ok(()) } else { Err(trouble) };
-    ("BackendsReachable", state, "NoFailures", "no backend is failing the proxy's connections")
+    ("BackendsReachable", state, "NoFailures", "no backend is failing the proxy's connections".to_owned())
 }
 
 #[cfg(test)]

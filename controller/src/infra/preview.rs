@@ -18,7 +18,7 @@ use tombolo_api::{
     value::ObjectKey,
 };
 use tombolo_cluster::{
-    Digest, Service,
+    Digest, Ranges, Service,
     kinds::{self, Kind},
 };
 use tombolo_reconcile::owner::Owner;
@@ -73,7 +73,7 @@ impl<'a> Scenery<'a> {
         let unseen = json!({"spec": {"config": r#"{"type": "unknown"}"#}});
         let attachment = known.clone().unwrap_or_else(|| Arc::new(Attachment::read(key.clone(), &unseen)));
         self.unsuitable(&attachment).map_or(Ok(()), Err)?;
-        let link = Link::new(&owner, plan, &attachment, |sysctl| self.tuning(sysctl))
+        let link = Link::new(&owner, plan, &attachment, self.tuning())
             .map_err(|why| format!("attachment {key} cannot be used: {why}"))?;
         let facts = Facts { ledger_shards: before.ledger().count() as u32, ..self.facts(&owner, plan) };
         let rendering = render::render(&owner, plan, &link, &facts, settings);
@@ -104,7 +104,9 @@ impl<'a> Scenery<'a> {
         let services = self.all(kinds::SERVICE).filter_map(|(key, object)| {
             Some((key.clone(), Arc::new(Service::read(key, &with_service_defaults(object))?)))
         });
-        let mut facts = Facts { services: services.collect(), ..Facts::default() };
+        let nodes: Vec<_> = self.all(kinds::NODE).filter_map(|(key, node)| Ranges::read(key, node)).collect();
+        let nodes = nodes.iter().flat_map(Ranges::node_addresses).collect();
+        let mut facts = Facts { services: services.collect(), nodes, ..Facts::default() };
         for (key, port) in plan.backends() {
             let is_backend =
                 |service: &&Arc<Service>| !service.selector.is_empty() && *key != render::base_key(&owner.key);
@@ -129,10 +131,10 @@ impl<'a> Scenery<'a> {
         ports.filter(|it| it.name.as_deref() == Some(name)).filter_map(|it| it.container_port.try_into().ok()).collect()
     }
 
-    fn tuning(&self, sysctl: &str) -> Tuning {
+    fn tuning(&self) -> Tuning {
         let key = Allowlist::key();
         let list = self.0.get(&(kinds::CONFIG_MAP.name, key.clone())).and_then(|list| Allowlist::read(&key, list));
-        if list.is_none_or(|list| list.allows(sysctl)) { Tuning::Chained } else { Tuning::Forbidden }
+        if list.is_none_or(|list| list.allows_forwarding) { Tuning::Chained } else { Tuning::Forbidden }
     }
 
     fn isolated_pods(&self, namespace: &str, labels: &BTreeMap<String, String>) -> Vec<LabelSelector> {

@@ -8,14 +8,14 @@ use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     api::{Patch, PatchParams},
-    runtime::events::{EventType, Recorder},
+    runtime::events::EventType,
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 use tombolo_api::{
     field::{FieldError, FieldPath},
-    hosted::{HostedCluster, PROVISIONED_LABEL, Wish, annotations},
-    infra::{Authorship, Candidate, Offline, admit},
+    hosted::{HostedCluster, PROVISIONED_LABEL, Wish, annotations, check_departure},
+    infra::{Authorship, Candidate, OVERRIDE_ANNOTATION, Offline, admit},
     value::ObjectKey,
 };
 use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA};
@@ -59,15 +59,15 @@ pub async fn run(context: &Context, changes: impl Stream<Item = ObjectKey>) {
             if cluster.is_some() || settled.is_err() {
                 context.metrics.reconciled(HOSTED_CLUSTER, settled.is_ok(), started.elapsed());
             }
-            let result = match (settled, cluster) {
-                (Ok(Some(complaint)), Some(cluster)) => {
+            let result = match settled {
+                Ok(Some(complaint)) => {
                     let is_known = told.get(&key).is_some_and(|(last, at)| *last == complaint && at.elapsed() < REPEAT);
-                    let sent = if is_known { Ok(()) } else { tell(&context.recorder, cluster, &complaint).await };
+                    let sent = if is_known { Ok(()) } else { tell(context, &key, &complaint).await };
                     told.extend((!is_known && sent.is_ok()).then(|| (key.clone(), (complaint, Instant::now()))));
                     sent
                 }
-                (Err(error), _) => Err(error),
-                (Ok(_), _) => {
+                Err(error) => Err(error),
+                Ok(None) => {
                     told.remove(&key);
                     continue;
                 }
@@ -85,11 +85,11 @@ async fn settle(
     cluster: Option<&HostedCluster>,
     context: &Context,
 ) -> Result<Option<Complaint>, kube::Error> {
-    let Some(cluster) = cluster else { return remove(key, context).await.map(|()| None) };
+    let Some(cluster) = cluster else { return remove(key, context).await };
     let complaint = match &cluster.wish {
         Wish::Provision(manifest) => provide(key, manifest, context).await?,
         Wish::Attach(infra) if infra != key && context.networks.infras.get(infra).is_some() => {
-            remove(key, context).await.map(|()| None)?
+            remove(key, context).await?
         }
         Wish::Attach(infra) if context.networks.infras.get(infra).is_none() => Some(Complaint(
             "InfraNotFound",
@@ -143,36 +143,40 @@ async fn provide(key: &ObjectKey, manifest: &Value, context: &Context) -> Result
 }
 
 /// Deletes the cluster's own Infra, if it has one, no other cluster has joined it, and the API server confirms that it
-/// is no longer wanted.
-async fn remove(key: &ObjectKey, context: &Context) -> Result<(), kube::Error> {
+/// is no longer wanted. A cluster that lives on needs the token, which the webhook may not have been there to ask for.
+async fn remove(key: &ObjectKey, context: &Context) -> Result<Option<Complaint>, kube::Error> {
     let Some(infra) = context.networks.infras.get(key).filter(|infra| infra.provisioned.is_some()) else {
-        return Ok(());
+        return Ok(None);
     };
     if context.hosted.group(&key.to_string()).iter().any(|(guest, _)| guest != key) {
-        return Ok(());
+        return Ok(None);
     }
     let live = match HOSTED_CLUSTER.within(&context.client, &key.namespace).get(&key.name).await {
         Err(kube::Error::Api(status)) if status.code == 404 => None,
-        result => HostedCluster::read(key.clone(), &json!(result?)),
+        result => Some(json!(result?)),
     };
-    if live.is_none_or(|cluster| cluster.infra().is_some_and(|wanted| wanted != key)) {
-        context.children.delete(INFRA, key, &infra.uid).await?;
+    if let Some(live) = live {
+        if HostedCluster::read(key.clone(), &live).is_some_and(|it| it.infra().is_none_or(|wanted| wanted == key)) {
+            return Ok(None);
+        }
+        let permit = live["metadata"]["annotations"][OVERRIDE_ANNOTATION].as_str();
+        if let Some(error) = check_departure(key, &infra.uid, permit).filter(|_| infra.has_served()) {
+            return Ok(Some(Complaint("InfraKept", error.message())));
+        }
     }
-    Ok(())
+    context.children.delete(INFRA, key, &infra.uid).await.map(|()| None)
 }
 
-async fn tell(
-    recorder: &Recorder,
-    cluster: &HostedCluster,
-    Complaint(reason, message): &Complaint,
-) -> Result<(), kube::Error> {
+async fn tell(context: &Context, key: &ObjectKey, Complaint(reason, message): &Complaint) -> Result<(), kube::Error> {
+    // One that has dropped its annotations is in no cache.
+    let cluster = HOSTED_CLUSTER.metadata_within(&context.client, &key.namespace).get(&key.name).await?;
     let about = ObjectReference {
         api_version: Some(HOSTED_CLUSTER.api_version.to_owned()),
         kind: Some(HOSTED_CLUSTER.name.to_owned()),
-        namespace: Some(cluster.key.namespace.clone()),
-        name: Some(cluster.key.name.clone()),
-        uid: Some(cluster.uid.clone()),
+        namespace: Some(key.namespace.clone()),
+        name: Some(key.name.clone()),
+        uid: cluster.metadata.uid,
         ..Default::default()
     };
-    recorder.publish(&events::event(EventType::Warning, "Provision", reason, message), &about).await
+    context.recorder.publish(&events::event(EventType::Warning, "Provision", reason, message), &about).await
 }

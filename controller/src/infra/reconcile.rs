@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use tombolo_api::{
-    attachment::NetworkId,
-    infra::{Admission, Claim, Plan, Surroundings, readmit},
+    attachment::{Attachment, NetworkId},
+    infra::{Admission, Claim, InfraSpec, Plan, Surroundings, check_move, readmit},
 };
 use tombolo_cluster::{Digest, Service, kinds};
 use tombolo_reconcile::{
@@ -19,8 +19,8 @@ use super::{
     events, facts, guests,
     health::{self, Health},
     hosted::{self, Guest},
-    machines, oooi, reloads,
-    render::{self, Facts, Link, Rendering},
+    isolation, ledgers, machines, oooi, reloads,
+    render::{self, Facts, Link, Rendering, Tuning},
     running::Running,
     status::{self, Progress},
     stored::Stored,
@@ -82,29 +82,69 @@ async fn converge(
         infra.set_finalizer(infra.has_finalizer() && !running.pods.is_empty(), context).await?;
         return Ok(Progress::Idle);
     };
-    let (network, link) = link(plan, infra, running, reader)?;
+    // One that serves goes on, since only then does its proxy stop dialling into the overlap.
+    let misrouting =
+        reader.misrouting(plan.subnet).map(|why| Trouble::new(Reason::RangeOverlap, format!("{} {why}", plan.subnet)));
+    let is_served =
+        infra.candidate.applied.as_ref().is_some_and(|it| it.network_config.cidr == admission.spec.network_config.cidr);
+    misrouting.clone().filter(|_| !is_served).map_or(Ok(()), Err)?;
+    let tuning = isolation::tuning(plan, infra, running, reader);
+    let (network, link) = link(plan, infra, *tuning.as_ref().unwrap_or(&Tuning::Chained), reader)?;
+    let served = served_network(infra, context);
+    let is_same_attachment =
+        |applied: &InfraSpec| applied.network_config.attachment() == admission.spec.network_config.attachment();
+    if let Some(served) = served.as_ref().filter(|_| infra.candidate.applied.as_ref().is_some_and(is_same_attachment))
+        && let Some(error) = check_move(served, &network, &infra.candidate)
+    {
+        return Err(Trouble::new(Reason::UnsafeChange, error.to_string()).into());
+    }
     infra.set_finalizer(true, context).await?;
     context.claims.acquire(infra, &network, &claim, context).await??;
+    if let Err(trouble) = tuning {
+        if isolation::must_stop(infra, running) {
+            running.stop(&infra.owner, context).await?;
+        } else if reader.nodes_forward() {
+            running.orphan_pods(&infra.owner, context).await?;
+        }
+        return Ok(Progress::Unisolated(trouble));
+    }
 
     let (plan, guests) = &hosted::admit_guests(infra, plan, reader);
     let machines = machines::on_network(&network, plan, guests, running, reader);
     let facts = facts::gather(&infra.owner, plan, machines, running, reader).await?;
-    let applied = apply(infra, plan, &link, facts, running, context).await?;
+    let applied = apply(infra, plan, (&network, &link), facts, running, context).await?;
     context.children.prune(&infra.owner, |kind, key| applied.rendering.contains(kind, key)).await?;
     upkeep::replace_stuck(running, plan.availability, context).await?;
 
-    let health = health::judge(&applied.rendering, plan.availability, running);
+    let mut health = health::judge(&applied.rendering, plan.availability, running);
     // Until then, an earlier pod may still hold what an earlier spec claimed.
-    if health.ready.is_ok() || !running.may_hold_addresses() {
-        context.claims.narrow(&infra.owner, Some((&network, &claim))).await?;
+    let is_settled = health.ready.is_ok() || !running.may_hold_addresses();
+    if is_settled {
+        let has_moved = served.is_some_and(|served| served != network.to_string());
+        context.claims.narrow(&infra.owner, Some((&network, &claim)), has_moved, context).await?;
     }
-    Ok(progress(infra, guests, &link, applied, health, context))
+    let isolated = isolation::judge(Some(link.tuning), running);
+    let leak = isolated.as_ref().and_then(|it| it.as_ref().err()).filter(|_| !plan.allow_unisolated);
+    if let Some(trouble) = misrouting.or(leak.map(isolation::unready)) {
+        (health.ready, health.outdated) = (Err(trouble), None);
+    }
+    Ok(progress(infra, guests, (is_settled.then_some(&network), isolated), applied, health, context))
+}
+
+/// A status with no record of it leaves the derived attachment to tell.
+fn served_network(infra: &Stored, context: &Context) -> Option<String> {
+    infra.status.network.clone().or_else(|| {
+        let key = render::base_key(&infra.owner.key);
+        let derived = context.children.get(kinds::ATTACHMENT, &key);
+        let network = Attachment::read(key, &derived).network();
+        matches!(network, NetworkId::Link { .. }).then(|| network.to_string())
+    })
 }
 
 fn progress(
     infra: &Stored,
     guests: &[Guest],
-    link: &Link,
+    (network, isolation): (Option<&NetworkId>, Option<Result<(), Trouble>>),
     applied: Applied,
     mut health: Health,
     context: &Context,
@@ -122,18 +162,18 @@ fn progress(
         health,
         guests: guests.map(Box::new),
         backend_faults,
-        tuning: (link.tuning, link.sysctl),
+        network: network.map(ToString::to_string),
+        isolation,
         is_unwatched,
     }
 }
 
-fn link(plan: &Plan, infra: &Stored, running: &Running, reader: &Reader<'_>) -> Result<(NetworkId, Link), Trouble> {
+fn link(plan: &Plan, infra: &Stored, tuning: Tuning, reader: &Reader<'_>) -> Result<(NetworkId, Link), Trouble> {
     let home = &infra.owner.key.namespace;
     let Some(attachment) = reader.attachment(&plan.attachment.key(home)) else {
         return Err(Trouble::no_attachment(&plan.attachment, home, reader.context.networks.attachments.is_absent()));
     };
     reader.unsuitable(&attachment).map_or(Ok(()), |why| Err(Trouble::new(Reason::AttachmentUnusable, why)))?;
-    let tuning = |sysctl: &str| running.tuning(sysctl, reader.allowlist().as_deref());
     let link = Link::new(&infra.owner, plan, &attachment, tuning).map_err(|why| {
         Trouble::new(Reason::AttachmentUnusable, format!("attachment {} cannot be used: {why}", attachment.key))
     })?;
@@ -151,12 +191,17 @@ struct Applied {
 async fn apply(
     infra: &Stored,
     plan: &Plan,
-    link: &Link,
+    (network, link): (&NetworkId, &Link),
     mut facts: Facts,
     running: &Running,
     context: &Context,
-) -> Result<Applied, ApplyError> {
+) -> Result<Applied, Stop> {
     let (owner, children) = (&infra.owner, &context.children);
+    let mut bequest = match plan.dhcp {
+        Some(_) => context.claims.bequest(network, owner).await?,
+        None => None,
+    };
+    facts.ledger_shards = facts.ledger_shards.max(bequest.as_ref().map_or(0, |(leases, _)| leases.shards()));
     let mut rendering = render::render(owner, plan, link, &facts, &context.settings);
     // The configuration holds the Service's address. Learning that first spares it a second write.
     if let Some(service) = rendering.objects.iter().find(|object| object.kind == kinds::SERVICE) {
@@ -173,7 +218,17 @@ async fn apply(
         if object.kind == kinds::SERVICE_ACCOUNT {
             upkeep::end_pods_with_no_account(&object.key, running, context).await?;
         }
+        let is_ledger = object.kind == kinds::CONFIG_MAP && rendering.ledger.contains(&object.key);
+        if is_ledger {
+            context.ledgers.restore(owner, object, context).await?;
+        }
         events::apply(infra, object, context).await?;
+        // The configuration that turns DHCP on comes after the ledger.
+        if let Some((leases, register)) = bequest.take_if(|_| is_ledger && rendering.ledger.last() == Some(&object.key))
+            && ledgers::inherit(&leases, &rendering.ledger, context).await?
+        {
+            context.claims.drop_bequest(register).await?;
+        }
     }
     let mut refused = BTreeMap::new();
     for policy in &rendering.backend_policies {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kube::api::ListParams;
+use kube::api::{DeleteParams, ListParams};
 use serde_json::Value;
 use tombolo_api::{
     dataplane::{CONFIG_KEY, Config, FaultReason, ObjectNames, Report},
@@ -14,7 +14,6 @@ use tombolo_reconcile::owner::Owner;
 
 use super::{
     Context,
-    allowlist::Allowlist,
     pod::Pod,
     render::{self, MAX_SHARDS, TUNING_ANNOTATION, Tuning},
 };
@@ -119,22 +118,28 @@ impl Running {
         self.pods.iter().any(|member| member.pod.has_started || member.sandbox_error.is_none())
     }
 
-    /// Tuning is tried first, so that no pod forwards even for a moment where that can be helped. The StatefulSet
-    /// remembers a failure.
-    pub fn tuning(&self, sysctl: &str, allowlist: Option<&Allowlist>) -> Tuning {
-        if allowlist.is_some_and(|list| !list.allows(sysctl)) {
-            return Tuning::Forbidden;
-        }
-        let failed_before = self.workload["metadata"]["annotations"][TUNING_ANNOTATION] == Tuning::UNAVAILABLE;
+    pub fn forwards(&self) -> bool {
+        self.pods.iter().any(|member| member.report.as_ref().is_some_and(|report| report.forwarding))
+    }
+
+    pub fn fails_at_tuning(&self) -> bool {
+        self.pods.iter().any(|member| member.failed_at_tuning(false))
+    }
+
+    /// For an Infra that may do without. Tuning is tried first, and the StatefulSet remembers a failure.
+    pub fn gave_up_tuning(&self, is_listed: bool) -> bool {
         // One node that lacks the plugin must not take down a pod that serves on another.
         let works = |link: &String| self.pods.iter().any(|member| member.pod.has_started && member.pod.link == *link);
-        if failed_before
-            || self.pods.iter().any(|member| member.failed_at_tuning(allowlist.is_some()) && !works(&member.pod.link))
-        {
-            Tuning::Unavailable
-        } else {
-            Tuning::Chained
-        }
+        self.is_untuned()
+            || self.pods.iter().any(|member| member.failed_at_tuning(is_listed) && !works(&member.pod.link))
+    }
+
+    pub fn serves_untuned(&self) -> bool {
+        self.is_untuned() && self.pods.iter().any(|member| member.pod.has_started && !member.pod.is_leaving)
+    }
+
+    fn is_untuned(&self) -> bool {
+        self.workload["metadata"]["annotations"][TUNING_ANNOTATION] == Tuning::UNAVAILABLE
     }
 
     /// Events are not watched, so a pod that is missing or slow to start is looked at again, less often as it ages.
@@ -153,6 +158,20 @@ impl Running {
             return context.children.delete(kinds::STATEFUL_SET, &key, uid).await;
         }
         self.end_pods(context).await
+    }
+
+    /// Deletes the StatefulSet and leaves its pods, so that they serve on and none is replaced. The next one adopts them.
+    pub async fn orphan_pods(&self, owner: &Owner, context: &Context) -> Result<(), kube::Error> {
+        if self.workload.is_null() || !self.workload["metadata"]["deletionTimestamp"].is_null() {
+            return Ok(());
+        }
+        let key = render::base_key(&owner.key);
+        context.metrics.writing(kinds::STATEFUL_SET, "delete");
+        kinds::STATEFUL_SET
+            .within(&context.client, &key.namespace)
+            .delete(&key.name, &DeleteParams::orphan())
+            .await
+            .map(drop)
     }
 
     pub async fn end_pods(&self, context: &Context) -> Result<(), kube::Error> {

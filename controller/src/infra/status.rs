@@ -8,11 +8,9 @@ use tombolo_api::{
 use tombolo_reconcile::conditions::Conditions;
 
 use super::{
-    allowlist::Allowlist,
     guests::GuestBook,
     health::Health,
-    outages,
-    render::{self, Tuning},
+    isolation, outages,
     running::{Member, Running},
     stored::Stored,
     trouble::{Reason, Trouble},
@@ -21,14 +19,18 @@ use super::{
 /// How far a reconcile got.
 pub enum Progress {
     Blocked(Trouble),
+    /// No new pod may start, since it would forward packets.
+    Unisolated(Trouble),
     /// No component is on.
     Idle,
     Applied {
         health: Health,
         guests: Option<Box<GuestBook>>,
         backend_faults: Vec<String>,
-        /// How forwarding is turned off, and by which sysctl.
-        tuning: (Tuning, &'static str),
+        /// `None` while it still holds claims from before, which a move to another link must first give up.
+        network: Option<String>,
+        /// `None` until a pod has probed the VLAN.
+        isolation: Option<Result<(), Trouble>>,
         is_unwatched: bool,
     },
 }
@@ -43,7 +45,7 @@ impl Progress {
                     Reason::AttachmentNotFound | Reason::Conflict | Reason::NameTaken | Reason::ApplyFailed
                 )
             }
-            Self::Idle => false,
+            Self::Idle | Self::Unisolated(_) => false,
             Self::Applied { is_unwatched, .. } => *is_unwatched,
         }
     }
@@ -54,9 +56,16 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
     let mut conditions = Conditions::after(&infra.status.conditions, infra.generation, now);
     let mut applied = infra.candidate.applied.clone();
     let (mut addresses, mut last_holder) = (infra.status.addresses, infra.status.holder.clone());
-    let mut clusters = None;
+    let (mut clusters, mut network) = (None, infra.status.network.clone());
+    let isolated = match progress {
+        Progress::Applied { isolation, .. } => isolation.clone(),
+        Progress::Unisolated(trouble) => Some(Err(trouble.clone())),
+        Progress::Blocked(_) | Progress::Idle => isolation::judge(None, running),
+    };
     match progress {
-        Progress::Blocked(trouble) => {
+        Progress::Blocked(trouble) | Progress::Unisolated(trouble) => {
+            let trouble =
+                &if matches!(progress, Progress::Blocked(_)) { trouble.clone() } else { isolation::unready(trouble) };
             conditions.set("Ready", Err(trouble.clone()), "", "");
             let (reason, message) = (trouble.reason.to_string(), "as last seen; see Ready".to_owned());
             let stale = |line: &ClusterStatus| ClusterStatus {
@@ -68,7 +77,7 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
             clusters = infra.status.clusters.as_ref().map(|lines| lines.iter().map(stale).collect());
         }
         Progress::Idle if running.pods.is_empty() => {
-            (applied, addresses, last_holder) = (None, None, None);
+            (applied, addresses, last_holder, network) = (None, None, None, None);
             conditions.set("Ready", Ok(()), "NoComponents", "no component is enabled, so nothing runs");
         }
         Progress::Idle => {
@@ -79,10 +88,10 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
                 "",
             );
         }
-        Progress::Applied { health, guests, backend_faults, .. } => {
+        Progress::Applied { health, guests, backend_faults, network: link, .. } => {
             clusters = guests.as_ref().map(|guests| guests.lines.clone());
             if health.is_in_force {
-                applied = Some(spec.clone());
+                (applied, network) = (Some(spec.clone()), link.clone().or(network));
                 addresses = running.config.as_ref().map(self::addresses).or(addresses);
             }
             let serving = "the data plane holds its addresses and serves the current spec";
@@ -105,8 +114,9 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
             }
         }
     }
-    if let Some(state) = isolation(infra, progress, running) {
-        conditions.set("Isolated", state, "ForwardingOff", "the data plane forwards no IP packets from the VLAN");
+    if let Some(state) = isolated {
+        let both = "the data plane forwards no IP packets from the VLAN, and no node answers there";
+        conditions.set("Isolated", state, "ForwardingOff", both);
     }
     let holder = holder(running, last_holder.as_ref());
     let report = holder.and_then(|member| member.report.as_ref());
@@ -116,7 +126,7 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
     let pool = report.and_then(|report| report.pool).map(PoolStatus::from).or(last_pool);
     if let Some((config, report)) = running.config.as_ref().zip(report) {
         for (name, state, reason, message) in outages::judge(config, &report.outages, pool.as_ref(), &infra.status) {
-            conditions.set(name, state, reason, message);
+            conditions.set(name, state, reason, &message);
         }
     }
     let holder = holder.map(|member| HolderStatus { name: member.key.name.clone(), uid: member.pod.uid.clone() });
@@ -127,6 +137,7 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
         clusters,
         provisioned: infra.has_met_its_cluster.then_some(true),
         addresses,
+        network,
         holder: holder.or(last_holder),
         pool,
         applied,
@@ -149,27 +160,6 @@ fn addresses(config: &Config) -> AddressStatus {
         range_start: dhcp.map(|dhcp| dhcp.range.start),
         range_end: dhcp.map(|dhcp| dhcp.range.end),
     }
-}
-
-fn isolation(infra: &Stored, progress: &Progress, running: &Running) -> Option<Result<(), Trouble>> {
-    let forwarding =
-        running.pods.iter().filter_map(|member| member.report.as_ref().map(|report| report.forwarding)).max()?;
-    let remedy = match progress {
-        Progress::Applied { tuning: (Tuning::Unavailable, sysctl), .. } => format!(
-            "install the tuning CNI plugin on the nodes and allow it the sysctl {sysctl}, then delete StatefulSet {} to try again",
-            render::names(&infra.owner.key).base
-        ),
-        Progress::Applied { tuning: (Tuning::Forbidden, sysctl), .. } => {
-            format!(
-                "add the line ^{sysctl}$ to allowlist.conf in ConfigMap {}, which replaces the pod",
-                Allowlist::key()
-            )
-        }
-        _ => "once the Infra is Ready, delete that pod: the next one starts with forwarding off".to_owned(),
-    };
-    let cause =
-        "the data plane's pod forwards IP packets, so a VM that routes through it can send packets into the cluster";
-    Some(if forwarding { Err(Trouble::new(Reason::ForwardingOn, format!("{cause}; {remedy}"))) } else { Ok(()) })
 }
 
 fn components(report: &Report, running: &Running) -> ComponentStatus {

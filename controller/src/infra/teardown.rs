@@ -1,16 +1,16 @@
 //! Taking a data plane away: pods first, so that they can write their last leases and so that no successor on the
-//! network starts beside them; then the other objects; then the claim.
+//! network starts beside them; then the other objects; then the claim, with which the leases stay; then the ledger.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
-use tombolo_api::value::ObjectKey;
+use tombolo_api::{dataplane::lease::Time, value::ObjectKey};
 use tombolo_cluster::kinds::{self, Kind};
 use tombolo_reconcile::owner::Owner;
 
 use super::{
-    Context,
+    Context, ledgers,
     running::Running,
     status::{self, Progress},
     stored::Stored,
@@ -31,8 +31,9 @@ pub async fn retire(
         running.stop(owner, context).await?;
         return Ok(false);
     }
+    context.children.prune(owner, |kind, key| running.is_ledger(kind, key) || keep(kind, key)).await?;
+    context.claims.narrow(owner, None, false, context).await?;
     context.children.prune(owner, keep).await?;
-    context.claims.narrow(owner, None).await?;
     Ok(true)
 }
 
@@ -40,7 +41,9 @@ pub async fn finalize(infra: &mut Stored, running: &Running, context: &Context) 
     if !infra.has_finalizer() {
         return Ok(());
     }
-    if retire(&infra.owner, running, context, |_, _| false).await? {
+    // With its claim lost, the leases have nowhere to go, so the ledger is left to the sweep.
+    let is_unclaimed = !context.claims.holds_any(&infra.owner);
+    if retire(&infra.owner, running, context, |kind, key| is_unclaimed && running.is_ledger(kind, key)).await? {
         infra.set_finalizer(false, context).await?;
     } else {
         let waiting =
@@ -53,23 +56,35 @@ pub async fn finalize(infra: &mut Stored, running: &Running, context: &Context) 
     Ok(())
 }
 
-/// An Infra whose finalizer was removed by hand leaves its claim and its policies in other namespaces. The garbage
-/// collector takes the rest.
+/// An Infra whose finalizer was removed by hand leaves its claim, its ledger and its policies in other namespaces. The
+/// garbage collector takes the rest.
 pub async fn sweep_forever(context: &Context) {
+    let mut orphans = HashMap::new();
     loop {
-        if let Err(error) = sweep(context).await {
-            tracing::warn!(%error, "cannot remove what deleted Infras left");
-        }
         sleep(SWEEP_PAUSE).await;
-        let _ = timeout(SWEEP_PERIOD, context.departures.notified()).await;
+        let swept = async {
+            sweep(&mut orphans, context).await?;
+            context.claims.expire_bequests().await
+        };
+        let expiry = swept.await.unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot remove what deleted Infras left");
+            Some(0)
+        });
+        let next = orphans.values().copied().chain(expiry).min();
+        let pause = next.map_or(SWEEP_PERIOD, |next| Duration::from_secs(next.saturating_sub(ledgers::now())));
+        let _ = timeout(pause.min(SWEEP_PERIOD), context.departures.notified()).await;
     }
 }
 
-async fn sweep(context: &Context) -> Result<(), kube::Error> {
+/// `orphans` has, by UID, when the leases end of each ledger whose Infra and claim are both gone. Nothing says which
+/// network such a ledger is for, so it waits for an Infra of the same name.
+async fn sweep(orphans: &mut HashMap<String, Time>, context: &Context) -> Result<(), kube::Error> {
     let mut owners = context.claims.holders();
-    owners.extend(context.children.owners(kinds::NETWORK_POLICY));
+    owners.extend(context.children.owners(kinds::NETWORK_POLICY).into_iter().chain(context.ledgers.owners()));
     owners.retain(|owner| context.networks.infras.get(&owner.key).is_none_or(|infra| infra.uid != owner.uid));
+    owners.sort_by(|a, b| (&a.uid, &a.key).cmp(&(&b.uid, &b.key)));
     owners.dedup();
+    orphans.retain(|uid, _| owners.iter().any(|owner| owner.uid == *uid));
     for owner in owners {
         // The cache may only be behind.
         let live = kinds::INFRA.metadata_within(&context.client, &owner.key.namespace).get_opt(&owner.key.name).await?;
@@ -78,7 +93,22 @@ async fn sweep(context: &Context) -> Result<(), kube::Error> {
             continue;
         }
         context.children.prune(&owner, |kind, _| kind != kinds::NETWORK_POLICY).await?;
-        context.claims.narrow(&owner, None).await?;
+        let had_claim = context.claims.holds_any(&owner);
+        context.claims.narrow(&owner, None, false, context).await?;
+        context.ledgers.forget(&owner);
+        let until = match orphans.remove(&owner.uid) {
+            Some(until) => until,
+            None if had_claim => 0,
+            None => context.ledgers.bequest(&owner, context).await?.expires().unwrap_or(0),
+        };
+        if live.is_some() || !context.watched.contains(&owner.key.namespace) {
+            continue;
+        }
+        if until <= ledgers::now() {
+            context.children.prune(&owner, |kind, _| kind != kinds::CONFIG_MAP).await?;
+        } else {
+            orphans.insert(owner.uid, until);
+        }
     }
     Ok(())
 }

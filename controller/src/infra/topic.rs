@@ -11,7 +11,10 @@ pub enum Topic {
     Endpoints(ObjectKey),
     /// The SriovNetworkNodePolicies of a resource.
     NicPolicies(String),
-    Allowlist,
+    /// OpenShift's allow-list and network configuration.
+    OpenShift,
+    /// The cluster's own ranges, and its nodes' addresses.
+    Ranges,
     /// The NetworkPolicies of a namespace.
     Policies(String),
     /// The attachments of a network.

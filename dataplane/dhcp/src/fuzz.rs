@@ -22,6 +22,7 @@ pub const SEPARATOR: [u8; 4] = *b"NEXT";
 pub fn packets(mut input: &[u8]) {
     let address = |host| Ipv4Addr::new(192, 0, 2, host);
     let config = DhcpConfig {
+        skip_address_check: true,
         server: address(2),
         subnet: Ipv4Net::new(address(0), 24).unwrap_or_default(),
         gateway: address(1),

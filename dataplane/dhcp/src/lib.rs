@@ -1,23 +1,25 @@
 //! The data plane's DHCP server.
 //!
 //! `wire` turns bytes into requests and replies into bytes. `engine` takes a request and a time and decides; it does
-//! no I/O. `store` makes new leases durable, in a journal or in the ledger. `service` and `sockets` join them to the
-//! network and the clock.
+//! no I/O. `store` makes new leases durable, in a journal or in the ledger. `prober` asks the link who has an address.
+//! `service` and `sockets` join them to the network and the clock.
 
 mod clock;
 mod engine;
 pub mod fuzz;
 mod hosts;
 mod inheritance;
-mod lease;
 mod listing;
 mod metrics;
+mod prober;
 mod service;
 mod sockets;
 mod store;
 #[cfg(test)]
 mod tests;
 mod wire;
+
+use tombolo_api::dataplane::lease;
 
 pub use hosts::Hosts;
 pub use inheritance::Inheritance;

@@ -36,6 +36,7 @@ drop_reasons! {
     UnknownClient = "unknown_client",
     NotHolder = "not_holder",
     PoolExhausted = "pool_exhausted",
+    CardLimit = "card_limit",
     StoreUnavailable = "store_unavailable",
     Backlog = "backlog",
     RateLimited = "rate_limited",
@@ -58,6 +59,7 @@ pub struct Metrics {
     pub(crate) written_bytes: Counter,
     pub(crate) pool_size: Gauge,
     pub(crate) pool_used: Gauge,
+    pub(crate) conflicts: Gauge,
     pub(crate) waiting: Gauge,
     pub(crate) store_up: Gauge,
 }
@@ -83,7 +85,8 @@ impl Metrics {
         registry.register("store_up", "Whether new leases can be written", all.store_up);
         registry.register("pool_size", "Addresses that can be leased at once", all.pool_size);
         registry.register("pool_used", "Addresses that are leased or in quarantine", all.pool_used);
-        registry.register("waiting_requests", "Requests that wait for the store", all.waiting);
+        registry.register("address_conflicts", "Addresses of the pool that answer with no lease", all.conflicts);
+        registry.register("waiting_requests", "Requests that wait for the store or for a check", all.waiting);
         metrics
     }
 

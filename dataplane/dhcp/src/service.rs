@@ -1,8 +1,10 @@
-//! The running server: one task takes packets, and one gives the store its turns.
+//! The running server: one task takes packets, one gives the store its turns, and one checks addresses.
 
 use std::{
+    collections::BTreeMap,
     future::poll_fn,
     io,
+    net::Ipv4Addr,
     path::PathBuf,
     sync::{
         Arc,
@@ -20,8 +22,9 @@ use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
-use tombolo_api::dataplane::{
-    Component, DhcpConfig, Fault, FaultReason, LEASES_PER_SHARD, MAX_LEASES, Machine, PoolUse,
+use tombolo_api::{
+    dataplane::{Component, DhcpConfig, Fault, FaultReason, LEASES_PER_SHARD, MAX_LEASES, Machine, PoolUse},
+    value::Mac,
 };
 
 use crate::{
@@ -29,12 +32,19 @@ use crate::{
     engine::{Engine, Health, Policy},
     lease::Record,
     metrics::Dropped,
+    prober::Prober,
     sockets::Sockets,
     store::{Context, Ledger, LocalCopy, Pause, Standalone, Store, TimeLimited},
 };
 
 /// How often the pool's use is worked out under load.
 const PUBLISH_EVERY: Duration = Duration::from_millis(250);
+/// How often the neighbour table is read: while a client may wait for it, for late answers, and at rest.
+const PROBE_BUSY: Duration = Duration::from_millis(25);
+const PROBE_OPEN: Duration = Duration::from_millis(250);
+const PROBE_IDLE: Duration = Duration::from_secs(1);
+/// How many squatters the status names.
+const NAMED_SQUATTERS: usize = 8;
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
 /// Where leases are kept.
@@ -53,6 +63,8 @@ pub struct Status {
     pub pool: Option<PoolUse>,
     /// Whether no address is left for a new client.
     pub is_exhausted: bool,
+    /// The lowest addresses of the pool that answer on the link with no lease.
+    pub squatters: BTreeMap<Ipv4Addr, Mac>,
     /// Why new clients get no lease.
     pub fault: Option<Fault>,
 }
@@ -73,6 +85,8 @@ struct Shared {
     receiver: AtomicWaker,
     /// Gives the store a turn.
     work: Notify,
+    /// Says that more addresses may need a check.
+    demand: Notify,
     store: tokio::sync::Mutex<Store>,
     status: watch::Sender<Status>,
 }
@@ -84,6 +98,8 @@ struct Link {
     sockets: Option<Sockets>,
     /// Why the sockets could not follow a new configuration.
     failure: Option<String>,
+    /// Why addresses cannot be checked.
+    probe_failure: Option<String>,
     deadline: Option<Instant>,
 }
 
@@ -119,12 +135,14 @@ impl Dhcp {
             link: Mutex::default(),
             receiver: AtomicWaker::new(),
             work: Notify::new(),
+            demand: Notify::new(),
             store: store.into(),
             status: watch::Sender::new(Status { loaded: true, ..Status::default() }),
         });
         let mut tasks = JoinSet::new();
         tasks.spawn(shared.clone().receive());
         tasks.spawn(shared.clone().keep());
+        tasks.spawn(shared.clone().probe());
         Ok(Self { shared, shards, runtime: Handle::current(), tasks })
     }
 
@@ -167,6 +185,10 @@ impl Dhcp {
     /// Closes the sockets and stops writing. A server that has a peer then follows the ledger.
     pub fn stand_by(&self) {
         let _ = self.relink(|link| link.interface = None);
+    }
+
+    pub fn is_listening(&self) -> bool {
+        self.shared.link.lock().sockets.is_some()
     }
 
     pub fn status(&self) -> watch::Receiver<Status> {
@@ -228,6 +250,9 @@ impl Shared {
                 if engine.has_tickets() {
                     self.work.notify_one();
                 }
+                if progress.is_ready() {
+                    self.demand.notify_one();
+                }
                 progress
             })
             .await;
@@ -245,14 +270,45 @@ impl Shared {
                 let (link, mut engine, time) = (self.link.lock(), self.context.engine.lock(), (self.context.clock)());
                 engine.tick(time.as_secs());
                 self.send(&link, &mut engine);
-                if *engine.health() != health || !self.status.borrow().loaded || time >= published + PUBLISH_EVERY {
+                let is_new = *engine.health() != health;
+                if is_new || !self.status.borrow().loaded || time >= published + PUBLISH_EVERY {
                     (published, health) = (time, engine.health().clone());
                     self.publish(&link, &engine);
+                }
+                if is_new || engine.has_parked() {
+                    self.demand.notify_one();
                 }
             }
             match pause {
                 Pause::For(time) => sleep(time).await,
                 Pause::Idle(time) => drop(timeout(time, self.work.notified()).await),
+            }
+        }
+    }
+
+    async fn probe(self: Arc<Self>) {
+        let mut prober = Prober::default();
+        loop {
+            let interface = self.link.lock().interface.clone();
+            let wanted = self.context.engine.lock().addresses_to_check(self.context.now());
+            let mut news = Vec::new();
+            let outcome = interface.map_or(Ok(()), |interface| prober.step(&interface, &wanted, &mut news));
+            {
+                let (mut link, mut engine) = (self.link.lock(), self.context.engine.lock());
+                if link.interface.is_none() {
+                    prober = Prober::default();
+                }
+                link.probe_failure =
+                    outcome.as_ref().err().map(|error| format!("cannot ask by ARP who has an address: {error}"));
+                engine.observe(&news, self.context.now());
+                self.send(&link, &mut engine);
+                if engine.has_tickets() {
+                    self.work.notify_one();
+                }
+            }
+            sleep(PROBE_BUSY).await;
+            if !prober.is_busy() {
+                let _ = timeout(if prober.is_idle() { PROBE_IDLE } else { PROBE_OPEN }, self.demand.notified()).await;
             }
         }
     }
@@ -271,6 +327,7 @@ impl Shared {
         let pool = engine.pool_use();
         metrics.pool_size.set(pool.map_or(0, |pool| pool.size as i64));
         metrics.pool_used.set(pool.map_or(0, |pool| pool.used as i64));
+        metrics.conflicts.set(engine.squatters().count() as i64);
         metrics.waiting.set(engine.queued() as i64);
         metrics.store_up.set((*engine.health() == Health::Ready).into());
 
@@ -280,13 +337,15 @@ impl Shared {
             (None, Health::Failed(cause)) => {
                 Some((FaultReason::LedgerUnavailable, format!("renewing leases, but granting no new ones: {cause}")))
             }
+            _ if let Some(cause) = &link.probe_failure => Some((FaultReason::ListenFailed, cause.clone())),
             _ if engine.is_recovering(now) => Some((FaultReason::LedgerUnavailable, RECOVERING.into())),
             _ if engine.is_throttled => Some((FaultReason::LedgerUnavailable, THROTTLED.into())),
             _ => None,
         };
         let fault = fault.map(|(reason, message)| Fault { component: Some(Component::Dhcp), reason, message });
         let loaded = engine.tenure().is_none() || engine.has_tried_store();
-        let status = Status { loaded, pool, is_exhausted: engine.is_exhausted(), fault };
+        let squatters = engine.squatters().take(NAMED_SQUATTERS).collect();
+        let status = Status { loaded, pool, is_exhausted: engine.is_exhausted(), squatters, fault };
         self.status.send_if_modified(|current| std::mem::replace(current, status) != *current);
     }
 }

@@ -3,6 +3,7 @@
 mod endpoint;
 mod listeners;
 mod names;
+pub mod neighbours;
 mod shares;
 pub mod socket_options;
 mod tally;

@@ -12,6 +12,7 @@ mod election;
 mod file;
 mod health;
 mod hosts;
+mod leaks;
 mod members;
 mod monitor;
 mod outages;

@@ -30,6 +30,8 @@ pub async fn watch(
     found: watch::Sender<Outages>,
 ) {
     let pool = || std::future::ready([((), leases.borrow().is_exhausted.then_some(()))]);
+    let squatters =
+        || std::future::ready(leases.borrow().squatters.clone().into_iter().map(|(at, mac)| (at, Some(mac))));
     let upstreams = || async {
         let checked = dns.check_upstreams(QUIET).await;
         checked.into_iter().map(|upstream| (upstream.address, (!upstream.up).then_some(()))).collect::<Vec<_>>()
@@ -45,6 +47,7 @@ pub async fn watch(
         || std::future::ready(proxy.routers().into_iter().map(|(check, is_up)| (check, (!is_up).then_some(()))));
     tokio::join!(
         follow(health.clone(), 1, pool, |all| publish(&|it| it.pool_exhausted = failing(&all).next().is_some())),
+        follow(health.clone(), ONSET, squatters, |all| publish(&|it| it.squatters = failing(&all).collect())),
         follow(health.clone(), ONSET, upstreams, |all| publish(
             &|it| it.upstreams = failing(&all).map(|(at, _)| at).collect()
         )),

@@ -79,8 +79,7 @@ impl Services {
 
     /// Tries again to open the sockets that failed.
     pub async fn retry(&mut self) {
-        let dhcp_fault = self.dhcp.status().borrow().fault.as_ref().map(|fault| fault.reason);
-        if self.dhcp_serving && dhcp_fault == Some(FaultReason::ListenFailed) {
+        if self.dhcp_serving && !self.dhcp.is_listening() {
             let _ = self.dhcp.serve(&self.interface);
         }
         if !self.listen_faults.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -21,7 +21,7 @@ use crate::{
     election::{Elector, Key, Vitals},
     file::InfraFile,
     health::Health,
-    monitor,
+    leaks, monitor,
     services::Services,
     supervisor::Supervisor,
     tenure::Tenure,
@@ -52,6 +52,8 @@ pub struct Pod {
     pub uid: String,
     /// The interface on the pod network.
     pub interface: String,
+    /// The address of its node.
+    pub node: Option<Ipv4Addr>,
     /// Turns ActiveStandby on.
     pub election_key_file: Option<PathBuf>,
 }
@@ -88,7 +90,9 @@ pub async fn run(options: Options, shutdown: Shutdown) -> Result<()> {
                 None => Tenure::by_attachment(&interface),
             };
             tasks.spawn(cluster::follow_config(api.clone(), pod.objects.config(), ConfigCache::new(&dir), desire));
-            tasks.spawn(cluster::report(api.clone(), pod.clone(), health.clone(), outages));
+            let (probed, leaks) = watch::channel(None);
+            tasks.spawn(leaks::watch(interface.clone(), pod.node, desired.clone(), probed));
+            tasks.spawn(cluster::report(api.clone(), pod.clone(), health.clone(), outages, leaks));
             (Storage::Ledger { dir, blobs: Arc::new(Ledger::new(api, pod.objects)) }, tenure, Some(pod.interface))
         }
     };

@@ -130,12 +130,8 @@ impl Secret {
     pub fn admin(&self) -> Result<Admin, Fault> {
         self.require(&["OS_AUTH_URL", "OS_USERNAME", "OS_PASSWORD", "OS_PROJECT_NAME", "OS_REGION_NAME"])?;
         let url = self.value("OS_AUTH_URL", "")?.parse();
-        let mut url: Url = url.map_err(|why| self.invalid("OS_AUTH_URL", &format!("is {why}")))?;
-        if !url.path.ends_with("/v3") {
-            url.path.push_str("/v3");
-        }
         Ok(Admin {
-            url,
+            url: versioned(url.map_err(|why| self.invalid("OS_AUTH_URL", &format!("is {why}")))?),
             user: self.value("OS_USERNAME", "")?,
             password: self.value("OS_PASSWORD", "")?,
             project: self.value("OS_PROJECT_NAME", "")?,
@@ -144,6 +140,27 @@ impl Secret {
             region: self.value("OS_REGION_NAME", "")?,
         })
     }
+
+    /// The login with which the Keystone operator acts. This is the Secret that the KeystoneAPI's `spec` names.
+    pub fn admin_of_operator(&self, spec: &Value, identity: &Identity) -> Result<Admin, Fault> {
+        let stated = |value: &Value, default: &str| value.as_str().unwrap_or(default).to_owned();
+        Ok(Admin {
+            url: versioned(identity.internal.clone()),
+            user: stated(&spec["adminUser"], "admin"),
+            password: self.line(&stated(&spec["passwordSelectors"]["admin"], "AdminPassword"))?.as_str().to_owned(),
+            project: stated(&spec["adminProject"], "admin"),
+            user_domain: "Default".to_owned(),
+            project_domain: "Default".to_owned(),
+            region: identity.region.as_ref().map_or("", Line::as_str).to_owned(),
+        })
+    }
+}
+
+fn versioned(mut url: Url) -> Url {
+    if !url.path.ends_with("/v3") {
+        url.path.push_str("/v3");
+    }
+    url
 }
 
 impl Database {

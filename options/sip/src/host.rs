@@ -16,6 +16,8 @@ const ROLE_LABEL: &str = "sip.airshipit.org/node-type";
 const EARLY_LABEL: &str = "sip.airshipit.org/cluster";
 /// The earliest, which is `true` on a host that is taken.
 const SCHEDULED_LABEL: &str = "sip.airshipit.org/scheduled";
+/// Metal3 then leaves the host as it is, often because another installation manages it.
+pub const DETACHED_ANNOTATION: &str = "baremetalhost.metal3.io/detached";
 pub const DUTY_ANNOTATION: &str = "hostedcluster.densityops.com/sip-duty";
 
 #[derive(Clone, Debug)]
@@ -28,6 +30,8 @@ pub struct Host {
     pub is_leaving: bool,
     /// Whether a machine has been made of it.
     pub is_consumed: bool,
+    /// What else shows that something runs on it, or is being put there.
+    pub sign_of_use: Option<String>,
     pub network_data: Option<ObjectKey>,
     pub bmc: Option<Bmc>,
 }
@@ -59,6 +63,7 @@ impl Host {
             duty: Deserialize::deserialize(&metadata["annotations"][DUTY_ANNOTATION]).ok(),
             is_leaving: !metadata["deletionTimestamp"].is_null(),
             is_consumed: spec["consumerRef"].is_object(),
+            sign_of_use: sign_of_use(object),
             network_data: named(&data["name"]).map(|name| ObjectKey::new(data_namespace, name)),
             bmc: named(&bmc["credentialsName"]).map(|name| Bmc {
                 address: text(&bmc["address"]).to_owned(),
@@ -67,6 +72,13 @@ impl Host {
             }),
             key,
         }
+    }
+
+    /// A member that can no longer be read.
+    pub fn remembered(key: ObjectKey, cluster: &ObjectKey, role: Role, duty: Duty) -> Self {
+        let labels =
+            json!({NAMESPACE_LABEL: cluster.namespace, NAME_LABEL: cluster.name, ROLE_LABEL: role.to_string()});
+        Self::read(key, &json!({"metadata": {"labels": labels, "annotations": {DUTY_ANNOTATION: duty}}}))
     }
 
     /// At most one cluster is told `Ours`: today's labels overrule the early one.
@@ -116,6 +128,29 @@ impl Host {
     }
 }
 
+fn sign_of_use(host: &Value) -> Option<String> {
+    const STATES: [&str; 6] = [
+        "provisioning",
+        "provisioned",
+        "externally provisioned",
+        "deprovisioning",
+        "powering off before delete",
+        "deleting",
+    ];
+    let (spec, state) = (&host["spec"], text(&host["status"]["provisioning"]["state"]));
+    let signs = [
+        (spec["externallyProvisioned"] == true, "spec.externallyProvisioned"),
+        (!text(&spec["image"]["url"]).is_empty(), "a spec.image"),
+        (!text(&spec["customDeploy"]["method"]).is_empty(), "a spec.customDeploy"),
+        (STATES.contains(&state), &format!("the state {state:?}")),
+        (
+            host["metadata"]["annotations"].get(DETACHED_ANNOTATION).is_some(),
+            &format!("the annotation {DETACHED_ANNOTATION}"),
+        ),
+    ];
+    signs.into_iter().find(|(is_there, _)| *is_there).map(|(_, sign)| sign.to_owned())
+}
+
 /// Neither part can hold an underscore.
 fn early_name(cluster: &ObjectKey) -> String {
     format!("{}_{}", cluster.namespace, cluster.name)
@@ -143,6 +178,21 @@ mod tests {
             (json!({EARLY_LABEL: "a_one", NAMESPACE_LABEL: "a", NAME_LABEL: "two"}), [Claim::Others, Claim::Ours]),
         ] {
             assert_eq!([&one, &two].map(|cluster| labelled(&labels).claim(cluster)), expected, "{labels}");
+        }
+    }
+
+    #[test]
+    fn a_host_is_in_use_by_its_spec_its_state_or_its_detachment() {
+        for (host, is_in_use) in [
+            (json!({"spec": {"externallyProvisioned": true}}), true),
+            (json!({"spec": {"image": {"url": "http://a/b"}}}), true),
+            (json!({"spec": {"customDeploy": {"method": "a"}}}), true),
+            (json!({"status": {"provisioning": {"state": "deprovisioning"}}}), true),
+            (json!({"metadata": {"annotations": {DETACHED_ANNOTATION: ""}}}), true),
+            (json!({"spec": {"externallyProvisioned": false, "image": {"url": ""}, "online": true}}), false),
+            (json!({"status": {"provisioning": {"state": "available"}}}), false),
+        ] {
+            assert_eq!(Host::read(ObjectKey::new("a", "h"), &host).sign_of_use.is_some(), is_in_use, "{host}");
         }
     }
 

@@ -95,8 +95,8 @@ impl<'a> Scene<'a> {
     }
 
     fn unfitness(&self, host: &Host, role: Role) -> Option<String> {
-        if host.is_consumed {
-            return Some("it has a spec.consumerRef, so something else may still run on it".to_owned());
+        if let Some(sign) = host.is_consumed.then_some("a spec.consumerRef").or(host.sign_of_use.as_deref()) {
+            return Some(format!("it has {sign}, so something else may still run on it"));
         }
         let key = self.topology_key(role).filter(|key| host.label(key).is_none())?;
         Some(format!("it has no label {key}, which is the topologyKey of {role}"))

@@ -16,6 +16,8 @@ pub const CLIENT: Ipv4Addr = host(19);
 pub const VERSION_NAME: &str = "version.soak.test";
 /// Edits move the end of the range between this and .254, so a lease above it may rightly be refused.
 pub const ALWAYS_IN_RANGE: Ipv4Addr = host(239);
+/// Each VLAN has a host with these addresses, which lie in the range.
+pub const STATIC_HOSTS: [Ipv4Addr; 2] = [host(129), host(140)];
 
 pub const fn host(number: u8) -> Ipv4Addr {
     Ipv4Addr::new(192, 168, 100, number)

@@ -66,6 +66,8 @@ pub enum Action {
     Remove(Child, Pick),
     Alter(Edit, Pick),
     Spoil(Damage, Pick),
+    /// Puts the ledger of [`SOLO`] back to what it was when this was last done, and replaces the pods that know better.
+    Restore,
     Drop(Loss, Pick, Duration),
     Checkpoint,
     /// From here on, the controller's process is a witness too.
@@ -189,7 +191,7 @@ impl Dealer {
             cards.push(vec![Action::Alter(self.one_of(EDITS), self.pick())]);
         }
         let damage = self.one_of([Damage::Deleted, Damage::Emptied, Damage::Garbled]);
-        cards.push(vec![Action::Spoil(damage, self.pick())]);
+        cards.extend([Action::Spoil(damage, self.pick()), Action::Restore, Action::Restore].map(|it| vec![it]));
         cards
     }
 

@@ -18,6 +18,7 @@ pub enum Check {
     NoOrphan,
     NoLeaseLost,
     NoAddressHeldTwice,
+    NoPacketIn,
     RightAnswer,
     RightBackend,
     ConnectionKept,

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde_json::json;
-use tombolo_lab::{HOSTED_SERVICES, HostedCluster, Lab, Namespace, Publishing, Vlan, Vm, api, toolbox_pod};
+use tombolo_lab::{HOSTED_SERVICES, HostedCluster, Lab, Namespace, Publishing, Sink, Vlan, Vm, api, toolbox_pod};
 
-use crate::cast::{CLIENT, CLUSTERS, HOME, SOLO, STEADY, Slot, VLANS};
+use crate::cast::{CLIENT, CLUSTERS, HOME, SOLO, STATIC_HOSTS, STEADY, Slot, VLANS};
 use crate::history::History;
 use crate::node::Node;
 use crate::record::Record;
@@ -20,6 +20,8 @@ pub struct Scene {
     pub record: Record,
     pub history: Mutex<History>,
     pub node: Node,
+    /// No VLAN may reach it.
+    pub sink: Sink,
     /// How many faults are dropping packets on a VLAN now.
     pub losses: AtomicU32,
     /// Set when the clients should check their leases a last time, and stop.
@@ -27,6 +29,7 @@ pub struct Scene {
     segments: BTreeMap<&'static str, Segment>,
     clusters: BTreeMap<Slot, HostedCluster>,
     _control_planes: Vec<Namespace>,
+    _inside: Namespace,
 }
 
 /// A VLAN and its clients.
@@ -34,6 +37,7 @@ pub struct Segment {
     pub name: &'static str,
     pub vm: Vm,
     pub heard: Mutex<Heard>,
+    _static_host: Vm,
     vlan: Vlan,
 }
 
@@ -42,7 +46,10 @@ impl Scene {
         drop(Lab::with_hypershift()?);
         let lab = Lab::exclusive()?;
         let home = Namespace::create(HOME, "privileged")?;
+        let inside = lab.namespace("inside")?;
         let scene = Self {
+            sink: Sink::create(&inside)?,
+            _inside: inside,
             lab,
             segments: VLANS.into_iter().map(|name| Ok((name, Segment::create(name)?))).collect::<Result<_>>()?,
             clusters: CLUSTERS.map(|slot| (slot, HostedCluster::new(&home, slot.name, Publishing::Route))).into(),
@@ -89,10 +96,12 @@ impl Scene {
 impl Segment {
     fn create(name: &'static str) -> Result<Self> {
         let vlan = Vlan::create(name)?;
-        let vm = vlan.vm()?;
+        vlan.close_nodes()?;
+        let (vm, static_host) = (vlan.vm()?, vlan.vm()?);
+        STATIC_HOSTS.iter().try_for_each(|address| static_host.add_address(&format!("{address}/24")))?;
         vm.add_address(&format!("{CLIENT}/24"))?;
         traffic::serve_upstream(&vm)?;
-        Ok(Self { name, vm, heard: Mutex::default(), vlan })
+        Ok(Self { name, vm, heard: Mutex::default(), _static_host: static_host, vlan })
     }
 }
 

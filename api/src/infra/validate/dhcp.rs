@@ -54,6 +54,7 @@ pub(super) fn check(dhcp: &DhcpSpec, link: Link<'_>, book: &mut Book, found: &mu
         options,
         reservations,
         known_only: known_only.unwrap_or_default(),
+        skip_address_check: dhcp.skip_address_check.unwrap_or_default(),
     };
     dhcp_options::check_size(&config, found);
     let is_reserved = |server: &Ipv4Addr| config.reservations.iter().any(|reservation| reservation.ip == *server);

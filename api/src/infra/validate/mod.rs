@@ -62,6 +62,7 @@ pub(super) fn validate(
         gateway: gateway?,
         attachment: network.attachment?,
         availability: availability.unwrap_or_default(),
+        allow_unisolated: spec.network_config.allow_unisolated.unwrap_or_default(),
         dhcp,
         dns,
         proxy,

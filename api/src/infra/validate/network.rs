@@ -22,6 +22,13 @@ const UNUSABLE: [(Ipv4Net, &str); 5] = [
     (net(255, 255, 255, 255, 32), "broadcast"),
 ];
 
+const KUBERNETES_DEFAULTS: [(Ipv4Net, &str); 4] = [
+    (net(10, 96, 0, 0, 12), "Service range of kubeadm"),
+    (net(10, 244, 0, 0, 16), "pod range of kubeadm with Flannel"),
+    (net(10, 42, 0, 0, 16), "pod range of K3s and RKE2"),
+    (net(10, 43, 0, 0, 16), "Service range of K3s and RKE2"),
+];
+
 const OPENSHIFT_DEFAULTS: [(Ipv4Net, &str); 9] = [
     (net(10, 128, 0, 0, 14), "pod network of a management cluster"),
     (net(172, 30, 0, 0, 16), "Service network of a management cluster"),
@@ -46,6 +53,8 @@ pub(super) fn check(spec: &InfraSpec, found: &mut Findings) -> Network {
     let subnet = found.parse(&paths::CIDR, &network.cidr, parse_subnet);
     if let Some((default, role)) = subnet.and_then(|subnet| overlap(subnet, &OPENSHIFT_DEFAULTS)) {
         found.warn(&paths::CIDR, format!("overlaps {default}, OpenShift's default {role}; change one of them"));
+    } else if let Some((default, role)) = subnet.and_then(|subnet| overlap(subnet, &KUBERNETES_DEFAULTS)) {
+        found.warn(&paths::CIDR, format!("overlaps {default}, the usual {role}; a cluster that uses it refuses this"));
     }
     if let Some(mtu) = network.mtu.filter(|mtu| !MTU_RANGE.contains(mtu)) {
         let (min, max) = MTU_RANGE.into_inner();

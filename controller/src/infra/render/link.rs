@@ -14,8 +14,8 @@ use tombolo_api::{
 use tombolo_reconcile::owner::Owner;
 
 pub(super) const INTERFACE: &str = "vlan0";
-/// For one interface, whose name the tuning plugin puts in place of `IFNAME`; and for all that the pod will have.
-pub const FORWARDING_SYSCTLS: [&str; 2] = ["net.ipv4.conf.IFNAME.forwarding", "net.ipv4.ip_forward"];
+/// It holds for every interface that the pod will have.
+pub const FORWARDING_SYSCTL: &str = "net.ipv4.ip_forward";
 /// The first version with chains that every plugin still speaks.
 const CHAIN_VERSION: &str = "0.3.1";
 /// These would have the node route for the VLAN, keep the pod's interface down, or keep it from the VMs' ports.
@@ -51,19 +51,12 @@ pub struct Link {
     /// The node resource that the attachment needs.
     pub(super) resource: Option<String>,
     pub tuning: Tuning,
-    /// What `tuning` sets, or would.
-    pub sysctl: &'static str,
     pub(super) hash: String,
 }
 
 impl Link {
-    /// For an attachment that [`tombolo_api::infra::Surroundings::unsuitable`] passes. `tuning` judges a sysctl.
-    pub fn new(
-        owner: &Owner,
-        plan: &Plan,
-        attachment: &Attachment,
-        tuning: impl FnOnce(&str) -> Tuning,
-    ) -> Result<Self, String> {
+    /// For an attachment that [`tombolo_api::infra::Surroundings::unsuitable`] passes.
+    pub fn new(owner: &Owner, plan: &Plan, attachment: &Attachment, tuning: Tuning) -> Result<Self, String> {
         let is_floating = plan.availability == Availability::ActiveStandby;
         let own = super::base_key(&owner.key);
         let isolation = ObjectKey::new(&own.namespace, format!("{}-isolation", own.name));
@@ -71,21 +64,15 @@ impl Link {
             return Err("the data plane needs that name for its own attachment; rename it".to_owned());
         }
         let config = attachment.config();
-        let can_chain = matches!(config, CniConfig::Chain { .. }) && !attachment.is_ovn();
-        let [per_interface, for_all] = FORWARDING_SYSCTLS;
-        let sysctl = if can_chain { per_interface } else { for_all };
-        let tuning = tuning(sysctl);
-        let tuner = (tuning == Tuning::Chained).then(|| json!({"type": "tuning", "sysctl": {sysctl: "0"}}));
-
         let copy = match &config {
-            CniConfig::Chain { version, first, rest, .. } if can_chain => {
-                let version = version.as_deref().filter(|version| *version >= "0.3").unwrap_or(CHAIN_VERSION);
-                let plugins: Vec<_> = chain(first, rest, is_floating).into_iter().chain(tuner.clone()).collect();
-                Some(json!({"cniVersion": version, "name": own.name, "plugins": plugins}))
-            }
-            // OpenShift's Multus keeps a pod from most other namespaces' attachments.
-            CniConfig::Chain { version, name, first, .. } if attachment.key.namespace != own.namespace => {
+            // Without a copy, the pod would follow an edit of the original. And OpenShift's Multus keeps a pod from most
+            // other namespaces' attachments.
+            CniConfig::Chain { version, name, first, .. } if attachment.is_ovn() => {
                 Some(ovn_copy(version.as_deref(), name.as_deref(), first, &own))
+            }
+            CniConfig::Chain { version, first, rest, .. } => {
+                let version = version.as_deref().filter(|version| *version >= "0.3").unwrap_or(CHAIN_VERSION);
+                Some(json!({"cniVersion": version, "name": own.name, "plugins": chain(first, rest, is_floating)}))
             }
             CniConfig::OnNode if is_floating => {
                 return Err("ActiveStandby has to read its spec.config, which is empty; fill it in".to_owned());
@@ -100,16 +87,17 @@ impl Link {
         }
         let mut derived =
             Vec::from_iter(copy.map(|copy| (own.name.clone(), content(&copy, attachment.resource.as_ref()))));
-        // `tuning` must follow some plugin, and `loopback` changes nothing. It comes first, so the link never forwards.
-        if let Some(tuner) = tuner.filter(|_| !can_chain) {
-            let plugins = json!([{"type": "loopback"}, tuner]);
+        // `tuning` must follow some plugin, and `loopback` changes nothing. It comes first, so the link never forwards,
+        // and if it fails there is no link.
+        if tuning == Tuning::Chained {
+            let plugins = json!([{"type": "loopback"}, {"type": "tuning", "sysctl": {FORWARDING_SYSCTL: "0"}}]);
             let config = json!({"cniVersion": CHAIN_VERSION, "name": isolation.name, "plugins": plugins});
             selection.insert(0, json!({"name": isolation.name, "namespace": isolation.namespace}));
             derived.push((isolation.name, content(&config, None)));
         }
         let selection = json!(selection).to_string();
         let hash = short_hash(json!([selection, derived.first().map(|(_, content)| content)]).to_string().as_bytes());
-        Ok(Self { derived, selection, resource: attachment.resource.clone(), tuning, sysctl, hash })
+        Ok(Self { derived, selection, resource: attachment.resource.clone(), tuning, hash })
     }
 }
 

@@ -10,7 +10,7 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
 };
 
@@ -30,10 +30,12 @@ use tombolo_cluster::{
 use tombolo_reconcile::{children::Rendered, owner::Owner};
 
 use crate::{Settings, infra::children::PART_LABEL};
-pub use link::{FORWARDING_SYSCTLS, Link, Tuning};
+pub use link::{FORWARDING_SYSCTL, Link, Tuning};
 pub use workload::{LINK_ANNOTATION, TUNING_ANNOTATION, replicas};
 
 pub const MAX_SHARDS: u32 = MAX_LEASES.div_ceil(LEASES_PER_SHARD);
+/// How many nodes a data plane probes, besides its own.
+const MAX_NODES: usize = 512;
 const METRICS_PORT: u16 = 9090;
 
 /// What rendering needs to know of the cluster. The default is a cluster with nothing in it.
@@ -48,6 +50,7 @@ pub struct Facts {
     /// Whether `isolated` came from a look at pods, which are not watched.
     pub depends_on_pods: bool,
     pub machines: Vec<Machine>,
+    pub nodes: Vec<Ipv4Addr>,
     pub ledger_shards: u32,
     /// The [`Rendering::link`] of each pod there is.
     pub links: Vec<String>,
@@ -58,6 +61,8 @@ pub struct Facts {
 pub struct Rendering {
     /// In the Infra's namespace, in the order to apply them.
     pub objects: Vec<Rendered>,
+    /// The ledger's shards among `objects`.
+    pub ledger: Vec<ObjectKey>,
     /// Beside the backends, to admit the proxy.
     pub backend_policies: Vec<Rendered>,
     /// Not among `objects`, since its content is random.
@@ -117,13 +122,22 @@ pub fn render(owner: &Owner, plan: &Plan, link: &Link, facts: &Facts, settings: 
         if *key == scope.key(&scope.names.base) {
             return Err(format!("Service {key} is the data plane's own, so connections would loop"));
         }
-        Service::locate(facts.services.get(key).map(Arc::as_ref), key, port)
+        match Service::locate(facts.services.get(key).map(Arc::as_ref), key, port)? {
+            SocketAddr::V4(address) if plan.subnet.contains(address.ip()) => {
+                Err(format!("Service {key} has its cluster IP in {}, so a VM would get its connections", plan.subnet))
+            }
+            address => Ok(address),
+        }
     };
     let internal = pod_network_proxy(&scope, facts);
     let backend = |key: &ObjectKey, port| locate(key, port).map_or(Backend::Missing, Backend::Address);
-    let config =
-        json!(Config { machines: facts.machines.clone(), ..plan.config(backend, internal.clone().ok(), shards) })
-            .to_string();
+    let nodes = facts.nodes.iter().copied().take(MAX_NODES).collect();
+    let config = json!(Config {
+        machines: facts.machines.clone(),
+        nodes,
+        ..plan.config(backend, internal.clone().ok(), shards)
+    })
+    .to_string();
     // The UID is in the name so that no Secret that someone else made earlier becomes the key.
     let election_secret = (plan.availability == Availability::ActiveStandby)
         .then(|| scope.key(&format!("{}-{}", scope.names.election(), short_hash(owner.uid.as_bytes()))));
@@ -131,7 +145,7 @@ pub fn render(owner: &Owner, plan: &Plan, link: &Link, facts: &Facts, settings: 
     // Rights and ledgers come before the configuration that names them, and everything before the pods.
     let mut objects = vec![network::ingress_policy(&scope, settings), network::service(&scope)];
     objects.extend(access::objects(&scope, shards));
-    let ledger = json!({"metadata": {"labels": {PART_LABEL: "ledger"}}});
+    let ledger = json!({"metadata": {"labels": {PART_LABEL: "ledger"}, "ownerReferences": null}});
     objects.extend((0..shards).map(|shard| scope.named(kinds::CONFIG_MAP, &scope.names.ledger(shard), &ledger)));
     objects.push(scope.named(kinds::CONFIG_MAP, &scope.names.status(), &json!({})));
     objects.push(scope.named(kinds::CONFIG_MAP, &scope.names.config(), &json!({"data": {CONFIG_KEY: config}})));
@@ -148,6 +162,7 @@ pub fn render(owner: &Owner, plan: &Plan, link: &Link, facts: &Facts, settings: 
     }
     Rendering {
         objects,
+        ledger: (0..shards).map(|shard| scope.key(&scope.names.ledger(shard))).collect(),
         backend_policies: network::backend_policies(&scope, facts),
         election_secret,
         backend_faults,

@@ -24,7 +24,7 @@ fn plan(changes: Value) -> Plan {
 
 fn link(plan: &Plan, config: &str, tuning: Tuning) -> Result<Link, String> {
     let attachment = Attachment::read(ObjectKey::new("nets", "vlan"), &json!({"spec": {"config": config}}));
-    Link::new(&owner(), plan, &attachment, |_| tuning)
+    Link::new(&owner(), plan, &attachment, tuning)
 }
 
 const BRIDGE: &str = r#"{"cniVersion": "0.4.0", "name": "vms", "type": "bridge", "bridge": "br0", "vlan": 100}"#;
@@ -161,7 +161,7 @@ fn the_derived_attachment_drops_what_would_cut_the_pod_off() {
 }
 
 #[test]
-fn an_ovn_attachment_is_copied_only_from_another_namespace_and_nothing_is_chained_onto_it() {
+fn an_ovn_attachment_is_copied_and_nothing_is_chained_onto_it() {
     let ovn = |own: &str| json!({"cniVersion": "0.4.0", "name": "vms", "type": "ovn-k8s-cni-overlay", "vlanID": 7, "netAttachDefName": own});
     let networks = |link: &Link| {
         let selection: Vec<Value> = serde_json::from_str(&link.selection).unwrap();
@@ -173,11 +173,6 @@ fn an_ovn_attachment_is_copied_only_from_another_namespace_and_nothing_is_chaine
         assert_eq!(*copy, ovn("clusters/tenant-dataplane"));
         assert_eq!(isolation["plugins"][1], json!({"type": "tuning", "sysctl": {"net.ipv4.ip_forward": "0"}}));
         assert_eq!(networks(&copied), ["clusters/tenant-dataplane-isolation", "clusters/tenant-dataplane"]);
-
-        let object = json!({"spec": {"config": ovn("clusters/vlan").to_string()}});
-        let at_home = Attachment::read(ObjectKey::new("clusters", "vlan"), &object);
-        let used = Link::new(&owner(), &plan, &at_home, |_| Tuning::Forbidden).unwrap();
-        assert!(used.derived.is_empty() && networks(&used) == ["clusters/vlan"]);
     }
 }
 
@@ -226,4 +221,15 @@ fn the_data_planes_own_service_is_no_backend() {
     let proxy = json!({"controlPlaneNamespace": "clusters", "apiServerService": "tenant-dataplane"});
     let rendering = rendered(&plan(json!({"infraComponents": {"proxy": proxy}})), &Facts::default());
     assert!(rendering.backend_faults[0].contains("would loop"), "{:?}", rendering.backend_faults);
+}
+
+#[test]
+fn a_service_whose_address_is_on_the_vlan_is_never_dialled() {
+    let key = ObjectKey::new("clusters-tenant", "kube-apiserver");
+    let ports = json!([{"port": 6443, "targetPort": 6443, "protocol": "TCP"}]);
+    let service = Service::read(&key, &json!({"spec": {"clusterIPs": ["192.168.100.200"], "ports": ports}})).unwrap();
+    let rendering =
+        rendered(&plan(json!({})), &Facts { services: [(key, Arc::new(service))].into(), ..Facts::default() });
+    assert!(rendering.backend_faults[0].contains("a VM would get its connections"), "{:?}", rendering.backend_faults);
+    assert!(rendering.objects.iter().all(|it| !it.object.to_string().contains("192.168.100.200")));
 }

@@ -124,7 +124,7 @@ fn container(scope: &Scope<'_>, link: &Link, elects: bool, settings: &Settings) 
         "image": settings.image,
         "imagePullPolicy": settings.pull_policy,
         "args": args,
-        "env": [field("TOMBOLO_POD_NAME", "metadata.name"), field("TOMBOLO_POD_UID", "metadata.uid")],
+        "env": [field("TOMBOLO_POD_NAME", "metadata.name"), field("TOMBOLO_POD_UID", "metadata.uid"), field("TOMBOLO_NODE_IP", "status.hostIP")],
         "ports": [{"name": port_name, "containerPort": port, "protocol": protocol}],
         "readinessProbe": probe("/readyz", 1, 3),
         "livenessProbe": probe("/healthz", 10, 6),

@@ -50,11 +50,20 @@ impl Engine {
                 self.table.changed.insert(address);
                 continue;
             };
+            // Each request of a burst found room, since none of them was in the table yet.
+            if self.is_card_full(&waiter.request) {
+                self.table.changed.insert(address);
+                self.handle(*waiter.request, now);
+                self.policy.clone().into_iter().for_each(|policy| self.put_back(&policy, address));
+                continue;
+            }
+            self.conflicts.forget(address);
             if let Some(lease) = self.table.live(address) {
                 waiter.record.expires = waiter.record.expires.max(lease.until);
             }
             committed.push(waiter.record.clone());
             self.table.put(waiter.record, true, now);
+            self.table.confirm(address);
             self.table.changed.remove(&address);
             self.metrics.granted.inc();
             self.handle(*waiter.request, now);

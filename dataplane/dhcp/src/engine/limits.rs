@@ -7,11 +7,17 @@ use std::{
 
 use tombolo_api::value::Mac;
 
-use super::{Engine, Policy};
-use crate::lease::{Record, Time};
+use super::{Engine, Health, Policy, conflicts::Presence, protocol::Verdict};
+use crate::{
+    lease::{Record, Time},
+    metrics::Dropped,
+    wire::Request,
+};
 
 /// How long a declined address is kept from everyone.
 pub const QUARANTINE_SECONDS: Time = 600;
+/// Enough for a firmware, an installer and a system that each have an identifier of their own.
+pub const LEASES_PER_CARD: usize = 4;
 /// A reply to an absent host waits 3 s for ARP, in the buffer that renewals are answered through.
 pub const INFORMS_PER_SECOND: u32 = 20;
 
@@ -31,6 +37,33 @@ impl Limits {
 }
 
 impl Engine {
+    /// Whether a lease for this client would be one more than its card may hold. A client that is not on Ethernet has
+    /// no card to count.
+    pub(super) fn is_card_full(&self, request: &Request) -> bool {
+        request.mac != Mac([0; 6])
+            && self.table.of_card(request.mac).nth(LEASES_PER_CARD - 1).is_some()
+            && self.table.of_client(request.client).is_none_or(|lease| !lease.live)
+            && self.policy().is_some_and(|policy| !policy.knows(request.mac))
+    }
+
+    /// A card with a new identifier at each boot must still get an address. So the new one takes over the card's
+    /// oldest lease, if the link shows that nothing uses it.
+    pub(super) fn recycle(&mut self, policy: &Policy, request: &Request, now: Time) -> Verdict {
+        let oldest = self.table.of_card(request.mac).min_by_key(|lease| lease.record.expires);
+        let Some(address) = oldest.map(|lease| lease.record.address).filter(|_| policy.checks_link) else {
+            return Verdict::Drop(Dropped::CardLimit);
+        };
+        match self.presence(policy, request, address, now) {
+            _ if self.health != Health::Ready => Verdict::NeedsStore,
+            Presence::Unknown => self.check_first(address),
+            Presence::Client | Presence::Other => Verdict::Drop(Dropped::CardLimit),
+            Presence::Nobody => {
+                self.reassign(policy, address, request.client, now);
+                Verdict::Offer(address, policy.term)
+            }
+        }
+    }
+
     /// A card that declines whatever it gets must not empty the pool, so past its share its oldest quarantine ends.
     pub(super) fn quarantine(&mut self, policy: &Policy, address: Ipv4Addr, by: Mac, now: Time) {
         let record = Record::quarantine(address, now + QUARANTINE_SECONDS);

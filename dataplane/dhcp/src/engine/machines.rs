@@ -33,6 +33,10 @@ impl Machines {
         machines
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.by_key.is_empty()
+    }
+
     pub fn contains(&self, key: ClientKey) -> bool {
         self.by_key.contains_key(&key)
     }
@@ -102,7 +106,7 @@ impl Engine {
         let held: HashMap<_, _> =
             live.filter(|it| self.roll.departed.contains(&it.client)).map(|it| (it.address, it.client)).collect();
         if self.active {
-            held.keys().for_each(|address| self.end(policy, *address, now));
+            held.keys().for_each(|address| self.vacate(policy, *address, now));
         }
         // Until the store has been read it may bring a lease back. A standby remembers what its peer has yet to free.
         if self.health == Health::Ready {
@@ -110,7 +114,7 @@ impl Engine {
         }
     }
 
-    /// Gives each machine the lease that its card took while it was not listed.
+    /// Gives each machine the lease that its card took while it was not listed, unless it has its own.
     fn adopt(&mut self, policy: &Policy, now: Time) {
         let last_heard = |Lease { record, live, .. }: &Lease| match (live, record.term) {
             (false, _) => record.expires,
@@ -129,15 +133,21 @@ impl Engine {
         }
         for (key, lease) in latest {
             if let Some(own) = self.table.of_client(key) {
-                // The guest is using the address that it was given last.
-                if !lease.live || (own.record.mac == lease.record.mac && last_heard(own) >= last_heard(&lease)) {
+                // A VM with a new card goes back to its own address when it next asks. On one card, the guest is using
+                // the address that it was given last.
+                if !lease.live || own.record.mac != lease.record.mac || last_heard(own) >= last_heard(&lease) {
                     continue;
                 }
                 self.end(policy, own.record.address, now);
             }
-            self.cancel_write(policy, lease.record.address);
-            self.table.edit(lease.record.address, now, |record| record.client = key);
-            self.roll.adopted.insert(lease.record.address);
+            self.reassign(policy, lease.record.address, key, now);
         }
+    }
+
+    /// Gives a lease to another client on the same card.
+    pub(super) fn reassign(&mut self, policy: &Policy, address: Ipv4Addr, client: ClientKey, now: Time) {
+        self.cancel_write(policy, address);
+        self.table.edit(address, now, |record| record.client = client);
+        self.roll.adopted.insert(address);
     }
 }

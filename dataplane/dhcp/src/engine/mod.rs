@@ -3,6 +3,7 @@
 //! One rule keeps leases safe: an ACK promises only what the store already covers. A request that needs more waits
 //! beside the table until its record is durable, and is then decided again.
 
+mod conflicts;
 mod durability;
 mod limits;
 mod machines;
@@ -15,6 +16,7 @@ mod table;
 
 use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 
+pub use conflicts::Sighting;
 pub use durability::Ticket;
 pub use policy::Policy;
 use protocol::Verdict;
@@ -22,7 +24,7 @@ pub use table::Table;
 use tombolo_api::dataplane::PoolUse;
 #[cfg(test)]
 pub use {
-    limits::{INFORMS_PER_SECOND, QUARANTINE_SECONDS},
+    limits::{INFORMS_PER_SECOND, LEASES_PER_CARD, QUARANTINE_SECONDS},
     pool::MAX_OFFERS,
     queue::MAX_WAITING,
 };
@@ -64,11 +66,12 @@ pub struct Engine {
     complete: bool,
     unused: pool::Unused,
     offers: offers::Offers,
+    conflicts: conflicts::Conflicts,
     limits: limits::Limits,
     roll: machines::Roll,
     waiting: queue::Waiters,
     parked: BTreeMap<ClientKey, Request>,
-    last_decline_logged: Time,
+    last_conflict_logged: Time,
     metrics: Metrics,
 }
 
@@ -100,6 +103,9 @@ impl Engine {
     pub fn configure(&mut self, policy: Option<Policy>, now: Time) {
         self.policy = policy.map(Arc::new);
         let Some(policy) = self.policy.clone() else { return };
+        if !policy.checks_link {
+            self.conflicts = conflicts::Conflicts::default();
+        }
         self.reset_pool(&policy);
         self.enrol(&policy, now);
         self.rename(&policy, now);
@@ -118,6 +124,10 @@ impl Engine {
         self.metrics.dropped(Dropped::NotServing, abandoned as u64);
         (self.active, self.health, self.complete) = (active, Health::Syncing, false);
         self.tenure += 1;
+        self.conflicts = conflicts::Conflicts::default();
+        if let Some(policy) = self.policy.clone() {
+            self.reset_pool(&policy);
+        }
         if self.has_peer {
             self.table.disown();
         }
@@ -131,6 +141,7 @@ impl Engine {
             Ok(mut request) => {
                 self.metrics.received(request.kind);
                 self.tick(now);
+                request.identifier = self.own_key(&request);
                 request.client = self.identify(&request);
                 self.unpark(request.client, now);
                 self.handle(request, now);
@@ -159,6 +170,7 @@ impl Engine {
                 record.term = if close { 0 } else { record.term };
                 record.name = record.name.take().filter(|_| until > now);
             });
+            self.conflicts.forget(address);
             self.put_back(&policy, address);
         }
     }
@@ -172,6 +184,11 @@ impl Engine {
     /// Whether the store has been read in this tenure, or has failed.
     pub fn has_tried_store(&self) -> bool {
         self.complete || self.health != Health::Syncing
+    }
+
+    /// Whether a request waits, be it for the store or for the link.
+    pub fn has_parked(&self) -> bool {
+        !self.parked.is_empty()
     }
 
     pub fn is_recovering(&self, now: Time) -> bool {
@@ -195,6 +212,7 @@ impl Engine {
             Verdict::Offer(address, seconds) => policy.reply(&request, ReplyKind::Offer, Some((address, seconds))),
             Verdict::Ack(address, seconds) => {
                 tracing::debug!(%address, mac = %request.mac, seconds, "leased");
+                self.table.confirm(address);
                 policy.reply(&request, ReplyKind::Ack, Some((address, seconds)))
             }
             Verdict::Inform => policy.reply(&request, ReplyKind::Ack, None),
@@ -206,7 +224,7 @@ impl Engine {
             Verdict::NeedsStore if self.health != Health::Syncing => {
                 return self.discard(&request, Dropped::StoreUnavailable);
             }
-            Verdict::NeedsStore => return self.park(request),
+            Verdict::NeedsStore | Verdict::NeedsCheck => return self.park(request),
             Verdict::Drop(reason) => return self.discard(&request, reason),
             Verdict::Done => return,
         };

@@ -14,10 +14,11 @@ use tombolo_api::{
 use super::machines::Machines;
 use crate::{
     lease::{ClientKey, HostName, host_name},
-    wire::{Reply, ReplyKind, Request, option},
+    wire::{Reply, ReplyKind, Request, RequestKind, option},
 };
 
 const DEFAULT_MTU: u16 = 1500;
+const PROVISIONAL_SECONDS: u32 = 60;
 
 pub struct Policy {
     pub server: Ipv4Addr,
@@ -29,6 +30,7 @@ pub struct Policy {
     pub capacity: usize,
     /// How many addresses can be leased at once.
     pub size: u64,
+    pub(super) checks_link: bool,
     pub(super) machines: Machines,
     known_only: bool,
     reservations: HashMap<Mac, (Ipv4Addr, Option<HostName>)>,
@@ -57,6 +59,7 @@ impl Policy {
             reserved: reservations.values().map(|(address, _)| *address).collect(),
             reserved_names: reservations.values().filter_map(|(_, name)| name.clone()).collect(),
             reservations,
+            checks_link: !config.skip_address_check,
             machines: Machines::default(),
             known_only: config.known_only,
             mtu: config.mtu.unwrap_or(DEFAULT_MTU),
@@ -71,7 +74,20 @@ impl Policy {
 
     /// Whether this card is served at all.
     pub fn admits(&self, mac: Mac) -> bool {
-        !self.known_only || self.reservations.contains_key(&mac) || self.machines.with_card(mac).is_some()
+        !self.known_only || self.knows(mac)
+    }
+
+    /// Whether the card is a listed VM's, or has a reservation.
+    pub fn knows(&self, mac: Mac) -> bool {
+        self.reservations.contains_key(&mac) || self.machines.with_card(mac).is_some()
+    }
+
+    /// A card that is not listed may be the new one of a VM that is. So its first lease is short, and it is soon back
+    /// to be given that VM's address.
+    fn promise(&self, request: &Request, seconds: u32) -> u32 {
+        let is_first = request.kind == RequestKind::Discover || request.server_id.is_some();
+        let is_provisional = is_first && !self.machines.is_empty() && !self.knows(request.mac);
+        if is_provisional { seconds.min(PROVISIONAL_SECONDS) } else { seconds }
     }
 
     pub fn reservation_count(&self) -> u64 {
@@ -115,7 +131,7 @@ impl Policy {
     /// An OFFER or an ACK. The answer to an INFORM has no `lease`.
     pub fn reply(&self, request: &Request, kind: ReplyKind, lease: Option<(Ipv4Addr, u32)>) -> Reply {
         let (server, mask, gateway) = (self.server.octets(), self.subnet.netmask().octets(), self.gateway.octets());
-        let times = lease.map(|(_, seconds)| timers(seconds).map(u32::to_be_bytes));
+        let times = lease.map(|(_, seconds)| timers(self.promise(request, seconds)).map(u32::to_be_bytes));
         let mut essential: Vec<(u8, &[u8])> = Vec::with_capacity(7);
         essential.push((option::SERVER_ID, &server));
         if let Some([lease, renewal, rebinding]) = &times {

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, net::Ipv4Addr};
 
-use super::{Engine, Policy, offers::Offer};
+use super::{Engine, Policy, conflicts::Presence, offers::Offer, queue::MAX_WAITING};
 use crate::{
     lease::{ClientKey, Time},
     wire::Request,
@@ -25,26 +25,49 @@ pub struct Unused {
 }
 
 impl Engine {
-    /// Whether leases have taken every address that a card with no reservation could get. Offers take none for good.
+    /// Whether leases and squatters have taken every address that a card with no reservation could get. Offers take none for good.
     pub fn is_exhausted(&self) -> bool {
         let Some(policy) = self.policy() else { return false };
         let used = self.table.live_count();
+        let squatted = self.squatters().filter(|(address, _)| policy.in_pool(*address)).count();
         // Spares the count below while the pool is far from full.
-        if used == 0 || used as u64 + policy.reservation_count() < policy.size {
+        if used + squatted == 0 || (used + squatted) as u64 + policy.reservation_count() < policy.size {
             return false;
         }
-        let taken = self.table.iter().filter(|lease| lease.live && policy.in_pool(lease.record.address)).count();
+        let leased = self.table.iter().filter(|lease| lease.live && policy.in_pool(lease.record.address)).count();
+        let taken = leased + squatted;
         used >= policy.capacity || (taken > 0 && taken as u64 >= policy.unreserved())
     }
 
     /// The next address for a new client, which may be one that was offered to another.
     pub(super) fn allocate(&mut self, policy: &Policy, request: &Request, now: Time) -> Option<Ipv4Addr> {
-        self.next_free(policy, now).or_else(|| {
-            // A flood of DISCOVERs must not tie up the pool. An offer promises nothing: the first REQUEST wins.
-            let Offer { address, made, .. } = self.offers.oldest()?;
-            let may_take = request.is_retry || made + CONTESTED_OFFER_SECONDS <= now;
-            (may_take && policy.in_pool(address) && self.table.live(address).is_none()).then_some(address)
-        })
+        let next = self.next_free(policy, now);
+        // A flood of DISCOVERs must tie up neither the pool nor the checks. An offer promises nothing: the first
+        // REQUEST wins.
+        let is_swamped = self.parked.len() >= MAX_WAITING;
+        if next.is_some_and(|address| !is_swamped || self.presence(policy, request, address, now) != Presence::Unknown)
+        {
+            return next;
+        }
+        let contested = self.offers.oldest().filter(|&Offer { address, made, .. }| {
+            (is_swamped || request.is_retry || made + CONTESTED_OFFER_SECONDS <= now)
+                && policy.in_pool(address)
+                && self.table.live(address).is_none()
+                && !self.conflicts.is_occupied(address)
+        });
+        contested.map(|offer| offer.address).or(next)
+    }
+
+    /// Up to `count` of the addresses that go out next.
+    pub(super) fn upcoming(&mut self, policy: &Policy, count: usize) -> Vec<Ipv4Addr> {
+        let (first_unused, first_reusable) = (self.next_unused(policy), self.next_reusable(policy));
+        let untouched =
+            (self.unused.cursor..=policy.range.end.to_bits().into()).map(|it| Ipv4Addr::from_bits(it as u32));
+        let unused = self.unused.returned.iter().copied().chain(untouched).filter(|it| self.is_unused(policy, *it));
+        let room = first_unused.map_or(0, |_| policy.capacity.saturating_sub(self.table.len() + self.waiting.len()));
+        let ended = self.table.reusable.iter().map(|(_, address)| *address);
+        let ended = ended.filter(|address| Some(*address) != first_reusable && !self.is_set_aside(*address));
+        unused.take(room).chain(first_reusable).chain(ended).take(count).collect()
     }
 
     pub(super) fn next_free(&mut self, policy: &Policy, now: Time) -> Option<Ipv4Addr> {
@@ -90,7 +113,7 @@ impl Engine {
     }
 
     pub(super) fn is_set_aside(&self, address: Ipv4Addr) -> bool {
-        self.offers.contains(address) || self.waiting.contains(address)
+        self.offers.contains(address) || self.waiting.contains(address) || self.conflicts.is_occupied(address)
     }
 
     /// Makes sure that the table can take a record for `address`, by forgetting the oldest ended lease.

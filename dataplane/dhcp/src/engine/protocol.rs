@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use super::{Engine, Health, Policy, expiry, table::Lease};
+use super::{Engine, Health, Policy, conflicts::Presence, expiry, table::Lease};
 use crate::{
     lease::{ClientKey, HostName, Record, Time},
     metrics::Dropped,
@@ -18,6 +18,8 @@ pub enum Verdict {
     Write(Record),
     /// Only the store can tell, and it is not ready.
     NeedsStore,
+    /// Only the link can tell, and is being asked.
+    NeedsCheck,
     Done,
     Drop(Dropped),
 }
@@ -31,8 +33,14 @@ enum Phase {
 }
 
 impl Engine {
-    /// A machine's card is known as that machine. Any other with a reservation is known by its address, since clones
-    /// often share an identifier. A lease from before the reservation was added or removed is still renewed under the
+    /// An identifier counts only on its own card. A stored lease may have the bare identifier as its key.
+    pub(super) fn own_key(&self, request: &Request) -> ClientKey {
+        let is_bare = self.table.of_client(request.identifier).is_some_and(|lease| lease.record.mac == request.mac);
+        if is_bare { request.identifier } else { request.identifier.on_card(request.mac) }
+    }
+
+    /// A machine's card is known as that machine. Any other with a reservation is known by its address alone, whatever
+    /// its identifier. A lease from before the reservation was added or removed is still renewed under the
     /// key that it has.
     pub(super) fn identify(&self, request: &Request) -> ClientKey {
         if let Some(machine) = self.machine_behind(request) {
@@ -106,7 +114,14 @@ impl Engine {
             && self.suits(policy, request, address)
             && !self.may_be_stale()
         {
-            return Verdict::Offer(address, policy.term);
+            match self.verify_lease(policy, request, address, now) {
+                Presence::Unknown => return self.check_first(address),
+                Presence::Nobody | Presence::Client => return Verdict::Offer(address, policy.term),
+                Presence::Other => {}
+            }
+        }
+        if self.is_card_full(request) {
+            return self.recycle(policy, request, now);
         }
         let has_reservation =
             policy.reserved_address(request.mac).is_some_and(|own| self.is_free_for(policy, request, own));
@@ -114,19 +129,68 @@ impl Engine {
             return Verdict::NeedsStore;
         }
         // A wish for an address that another client used last is not met: reuse stays oldest first.
-        let wished =
-            request.requested.filter(|address| self.is_unused(policy, *address) && self.table.len() < policy.capacity);
+        let is_on_it = |address| {
+            policy.in_pool(address)
+                && self.table.live(address).is_none()
+                && self.presence(policy, request, address, now) == Presence::Client
+        };
+        let wished = (request.requested)
+            .filter(|it| is_on_it(*it) || (self.is_unused(policy, *it) && self.table.len() < policy.capacity));
         let last = last.map(|(address, _)| address).filter(|address| !self.offers.contains(*address));
         let underway = self.waiting.address_of(request.client).or(self.offers.to_client(request.client));
         let preferred = [policy.reserved_address(request.mac), underway, last, wished];
         let usable =
             |address: &Ipv4Addr| self.suits(policy, request, *address) && self.is_free_for(policy, request, *address);
-        match preferred.into_iter().flatten().find(usable).or_else(|| self.allocate(policy, request, now)) {
-            Some(address) => {
-                self.set_aside(policy, address, request.client, now);
-                Verdict::Offer(address, policy.term)
+        let preferred = preferred.into_iter().flatten().find(usable);
+        let Some(address) = preferred.or_else(|| self.allocate(policy, request, now)) else {
+            return Verdict::Drop(Dropped::PoolExhausted);
+        };
+        if self.presence(policy, request, address, now) == Presence::Unknown {
+            return self.check_first(address);
+        }
+        self.conflicts.count_demand(now);
+        self.set_aside(policy, address, request.client, now);
+        Verdict::Offer(address, policy.term)
+    }
+
+    pub(super) fn check_first(&mut self, address: Ipv4Addr) -> Verdict {
+        self.await_check(address);
+        Verdict::NeedsCheck
+    }
+
+    /// Before a client that is not using its stored lease gets it back. If the store is from a backup, the address may
+    /// since have gone to another card, and the lease then ends.
+    fn verify_lease(&mut self, policy: &Policy, request: &Request, address: Ipv4Addr, now: Time) -> Presence {
+        if self.table.live(address).is_some_and(|lease| lease.is_confirmed) {
+            return Presence::Client;
+        }
+        let presence = self.proven_presence(policy, request, address, now);
+        if presence == Presence::Other {
+            self.end(policy, address, now);
+        }
+        presence
+    }
+
+    /// A client renews an address that the store gives to another, or has another for. If nobody has confirmed those
+    /// leases and the link shows the client on the address, the store is out of date and they end.
+    fn settle_dispute(&mut self, policy: &Policy, request: &Request, address: Ipv4Addr, now: Time) -> Option<Verdict> {
+        let held = self.table.of_client(request.client).filter(|lease| lease.live);
+        let disputed: Vec<_> = self.table.live(address).into_iter().chain(held).collect();
+        if (disputed.is_empty() && !self.is_squatted_by_another(request, address))
+            || disputed.iter().any(|lease| lease.is_confirmed)
+            || !self.suits(policy, request, address)
+        {
+            return None;
+        }
+        let disputed: Vec<_> = disputed.iter().map(|lease| lease.record.address).collect();
+        match self.proven_presence(policy, request, address, now) {
+            Presence::Unknown => Some(self.check_first(address)),
+            Presence::Nobody | Presence::Other => None,
+            Presence::Client if self.health != Health::Ready => Some(Verdict::NeedsStore),
+            Presence::Client => {
+                disputed.into_iter().for_each(|address| self.end(policy, address, now));
+                None
             }
-            None => Verdict::Drop(Dropped::PoolExhausted),
         }
     }
 
@@ -137,11 +201,24 @@ impl Engine {
         if !policy.subnet.contains(&address) {
             return Verdict::Nak("the address is on another network");
         }
-        if let Some(lease) = self.table.live(address).filter(|lease| lease.record.client == request.client) {
-            return self.extend(policy, request, lease.clone(), phase, now);
+        if let Some(lease) = self.table.live(address).filter(|lease| lease.record.client == request.client).cloned() {
+            let presence = (phase != Phase::Renewing).then(|| self.verify_lease(policy, request, address, now));
+            return match presence {
+                Some(Presence::Unknown) => self.check_first(address),
+                Some(Presence::Other) => Verdict::Nak("the address is in use"),
+                _ => self.extend(policy, request, lease, phase, now),
+            };
         }
         if !self.complete {
             return Verdict::NeedsStore;
+        }
+        if phase == Phase::Renewing
+            && let Some(verdict) = self.settle_dispute(policy, request, address, now)
+        {
+            return verdict;
+        }
+        if self.is_card_full(request) {
+            return Verdict::Nak("the card holds too many leases");
         }
         if !self.is_free_for(policy, request, address) {
             return Verdict::Nak("the address is in use");
@@ -169,14 +246,13 @@ impl Engine {
         if self.health != Health::Ready {
             return Verdict::NeedsStore;
         }
+        let is_checked = phase == Phase::Renewing || self.offers.contains(address) || self.waiting.contains(address);
+        if !is_checked && self.presence(policy, request, address, now) == Presence::Unknown {
+            return self.check_first(address);
+        }
         // The client has left its old address. A reserved one may still be leased to its card's earlier identifier.
-        let before_reservation = self
-            .table
-            .of_client(request.identifier)
-            .filter(|lease| phase == Phase::Selecting && lease.record.mac == request.mac);
-        for address in [held, before_reservation.map(|lease| lease.record.address), Some(address)].into_iter().flatten()
-        {
-            self.end(policy, address, now);
+        for address in [held, self.before_it_was_known(request, phase), Some(address)].into_iter().flatten() {
+            self.vacate(policy, address, now);
         }
         if !self.waiting.contains(address) && !self.make_room(policy, address) {
             return Verdict::Drop(Dropped::PoolExhausted);
@@ -184,6 +260,12 @@ impl Engine {
         self.withdraw_offer(policy, request.client);
         self.offers.remove(address);
         Verdict::Write(self.record_for(policy, request, address, policy.term, now))
+    }
+
+    /// The address that a card took under its identifier, before it was reserved for or listed, and is now leaving.
+    fn before_it_was_known(&self, request: &Request, phase: Phase) -> Option<Ipv4Addr> {
+        let record = &self.table.of_client(request.identifier)?.record;
+        (phase == Phase::Selecting && record.mac == request.mac).then_some(record.address)
     }
 
     /// Answers the holder of a live lease.
@@ -217,6 +299,9 @@ impl Engine {
             if !is_ready {
                 return Verdict::NeedsStore;
             }
+            if let Some(interim) = self.before_it_was_known(request, phase) {
+                self.vacate(policy, interim, now);
+            }
             let record = self.record_for(policy, request, address, policy.term, now);
             let (expires, term) = (record.expires.max(until), record.term.max(old.term));
             return Verdict::Write(Record { expires, term, ..record });
@@ -248,11 +333,13 @@ impl Engine {
         if self.table.live(address).is_none_or(|lease| lease.record.client != request.client) {
             return if self.complete { Verdict::Drop(Dropped::NotHolder) } else { Verdict::NeedsStore };
         }
-        self.end(policy, address, now);
-        if request.kind == RequestKind::Decline {
+        if request.kind == RequestKind::Release {
+            self.vacate(policy, address, now);
+        } else {
+            self.end(policy, address, now);
             // A flood of them must not flood the log.
-            if self.last_decline_logged < now {
-                self.last_decline_logged = now;
+            if self.last_conflict_logged < now {
+                self.last_conflict_logged = now;
                 tracing::warn!(%address, mac = %request.mac, "a client found its address in use by another host");
             }
             self.quarantine(policy, address, request.mac, now);
@@ -275,7 +362,8 @@ impl Engine {
                 && record.mac == request.mac
                 && policy.reserved_address(request.mac) == Some(address)
         };
-        self.waiting.get(address).is_none_or(|waiter| waiter.record.client == request.client)
+        !self.is_squatted_by_another(request, address)
+            && self.waiting.get(address).is_none_or(|waiter| waiter.record.client == request.client)
             && (self.table.live(address))
                 .is_none_or(|lease| lease.record.client == request.client || is_same_card(&lease.record))
     }

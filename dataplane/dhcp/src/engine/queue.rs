@@ -14,7 +14,7 @@ use crate::{
     wire::Request,
 };
 
-/// The most requests that wait for a write, and the most that wait for the store to be read.
+/// The most requests that wait for a write, and the most that are parked.
 pub const MAX_WAITING: usize = 2048;
 
 /// A request that is decided again once its record is durable.
@@ -93,7 +93,7 @@ impl Engine {
         }
     }
 
-    /// Keeps a request until the store has been read.
+    /// Keeps a request until the store has been read, or an address has been checked.
     pub(super) fn park(&mut self, request: Request) {
         if self.parked.len() >= MAX_WAITING {
             return self.discard(&request, Dropped::Backlog);

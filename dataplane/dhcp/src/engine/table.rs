@@ -5,7 +5,7 @@ use std::{
     net::Ipv4Addr,
 };
 
-use tombolo_api::value::AddressRange;
+use tombolo_api::value::{AddressRange, Mac};
 
 use crate::{
     Hosts,
@@ -21,12 +21,16 @@ pub struct Lease {
     pub live: bool,
     /// Whether we know of it at first hand, and not only from the ledger.
     pub first_hand: bool,
+    /// Whether its client has had an ACK for it in this tenure. If not, the store may be out of date about it.
+    pub is_confirmed: bool,
 }
 
 #[derive(Default)]
 pub struct Table {
     leases: BTreeMap<Ipv4Addr, Lease>,
     by_client: HashMap<ClientKey, Ipv4Addr>,
+    /// Live leases.
+    by_card: BTreeSet<(Mac, Ipv4Addr)>,
     /// Live leases, by `record.expires`.
     timers: BTreeSet<(Time, Ipv4Addr)>,
     /// Ended leases, oldest first, less those that the pool has taken out.
@@ -62,6 +66,16 @@ impl Table {
         self.get(*self.by_client.get(&client)?)
     }
 
+    /// The card's live leases.
+    pub fn of_card(&self, mac: Mac) -> impl Iterator<Item = &Lease> {
+        let held = self.by_card.range((mac, Ipv4Addr::UNSPECIFIED)..=(mac, Ipv4Addr::BROADCAST));
+        held.filter_map(|(_, address)| self.get(*address))
+    }
+
+    pub fn confirm(&mut self, address: Ipv4Addr) {
+        self.leases.entry(address).and_modify(|lease| lease.is_confirmed = true);
+    }
+
     /// A live lease whose record has run out.
     pub fn due(&self, now: Time) -> Option<&Lease> {
         self.timers.first().filter(|(expires, _)| *expires <= now).and_then(|(_, address)| self.get(*address))
@@ -77,7 +91,8 @@ impl Table {
 
     pub fn put(&mut self, record: Record, first_hand: bool, now: Time) {
         let address = record.address;
-        let lease = Lease { until: record.expires, live: record.holds(now), first_hand, record };
+        let is_confirmed = self.live(address).is_some_and(|old| old.is_confirmed && old.record.client == record.client);
+        let lease = Lease { until: record.expires, live: record.holds(now), first_hand, is_confirmed, record };
         if self.unlink(address).is_none_or(|old| old.record != lease.record) {
             self.changed.insert(address);
         }
@@ -86,6 +101,7 @@ impl Table {
         if client != ClientKey::NOBODY && self.of_client(client).is_none_or(|other| rank(other) <= rank(&lease)) {
             self.by_client.insert(client, address);
         }
+        self.by_card.extend((lease.live && client != ClientKey::NOBODY).then_some((lease.record.mac, address)));
         let index = if lease.live { &mut self.timers } else { &mut self.reusable };
         index.insert((lease.record.expires, address));
         self.hosts.set(address, lease.record.name.as_ref().filter(|_| lease.live));
@@ -121,7 +137,7 @@ impl Table {
 
     /// From here on, another server may know better.
     pub fn disown(&mut self) {
-        self.leases.values_mut().for_each(|lease| lease.first_hand = false);
+        self.leases.values_mut().for_each(|lease| (lease.first_hand, lease.is_confirmed) = (false, false));
     }
 
     /// Takes a lease out of the indexes.
@@ -129,6 +145,7 @@ impl Table {
         let old = self.leases.get(&address)?;
         let index = if old.live { &mut self.timers } else { &mut self.reusable };
         index.remove(&(old.record.expires, address));
+        self.by_card.remove(&(old.record.mac, address));
         if self.by_client.get(&old.record.client) == Some(&address) {
             self.by_client.remove(&old.record.client);
         }

@@ -6,7 +6,6 @@ pub mod journal;
 mod ledger;
 mod local_copy;
 mod placement;
-pub mod shard;
 mod standalone;
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
@@ -16,6 +15,7 @@ pub use ledger::Ledger;
 pub use local_copy::LocalCopy;
 use parking_lot::Mutex;
 pub use standalone::{JOURNAL_FILE, Standalone};
+pub use tombolo_api::dataplane::shard;
 
 use crate::{Metrics, clock::Clock, engine::Engine, lease::Time};
 

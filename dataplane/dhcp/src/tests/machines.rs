@@ -123,18 +123,31 @@ fn a_lease_from_before_the_listing_becomes_the_machines() {
 }
 
 #[test]
-fn a_restarted_machine_that_was_listed_late_keeps_only_the_lease_that_it_uses() {
-    for card in [1, 2] {
+fn a_machine_that_restarts_with_a_new_card_before_it_is_listed_soon_has_its_address_again() {
+    for list_says in [vm("a", None), vm("a", 1)] {
         let mut rig = rig(9, &[vm("a", 1)]);
-        rig.lease(1);
-        rig.list(&[vm("a", None)]);
-        rig.now += 30;
-        let address = rig.lease(card);
-        rig.list(&[vm("a", card)]);
-        assert_eq!(rig.ask(Message::renew(card, address)).summary(), (ACK, address));
-        assert_eq!(rig.engine.table.hosts.holders(), [(address, mac(card))].into());
-        assert_eq!(rig.engine.table.hosts.snapshot(), [("a".into(), address)]);
+        let own = rig.lease(1);
+        rig.list(&[list_says]);
+        let interim = rig.ask(Message::discover(2)).address();
+        assert_eq!(rig.ask(Message::select(2, interim)).number(51), Some(60));
+        rig.list(&[vm("a", 2)]);
+        assert_eq!(rig.refusal(Message::renew(2, interim)), "the address is in use");
+        assert_eq!(rig.lease(2), own);
+        assert_eq!(rig.engine.table.hosts.holders(), [(own, mac(2))].into());
+        assert_eq!(rig.engine.table.hosts.snapshot(), [("a".into(), own)]);
     }
+}
+
+#[test]
+fn a_machine_that_restarts_with_its_old_card_before_it_is_listed_keeps_only_the_lease_that_it_uses() {
+    let mut rig = rig(9, &[vm("a", 1)]);
+    rig.lease(1);
+    rig.list(&[vm("a", None)]);
+    rig.now += 30;
+    let address = rig.lease(1);
+    rig.list(&[vm("a", 1)]);
+    assert_eq!(rig.ask(Message::renew(1, address)).summary(), (ACK, address));
+    assert_eq!(rig.engine.table.hosts.holders(), [(address, mac(1))].into());
 }
 
 #[test]

@@ -134,7 +134,7 @@ fn the_client_identifier_names_the_client_and_is_echoed() {
     let mut rig = Rig::new(config(9));
     let id = |id: &'static [u8]| move |message: Message| message.option(61, id);
     let address = rig.lease_with(1, id(b"\xff\0\0\0\x01duid"));
-    assert_eq!(rig.lease_with(2, id(b"\xff\0\0\0\x01duid")), address);
+    assert_eq!(rig.lease_with(1, id(b"\xff\0\0\0\x01duid")), address);
     assert_ne!(rig.lease_with(1, id(b"\xff\0\0\0\x02duid")), address);
     assert_eq!(rig.lease(3), rig.lease_with(3, id(b"\x01\x02\0\0\0\0\x03")));
     assert_eq!(rig.ask(Message::discover(4).option(61, b"\0id")).option(61).unwrap(), b"\0id");

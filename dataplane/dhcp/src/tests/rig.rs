@@ -1,16 +1,17 @@
 //! An engine whose writes succeed at once.
 
-use std::{net::Ipv4Addr, time::Duration};
+use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
 
 use tombolo_api::{
     dataplane::{DhcpConfig, MAX_LEASES, Machine, Reservation},
-    value::AddressRange,
+    value::{AddressRange, Mac},
 };
 
 use super::client::*;
 use crate::{
     Metrics,
-    engine::{Engine, Health, Policy},
+    engine::{Engine, Health, Policy, Sighting},
+    lease::Record,
     metrics::Dropped,
 };
 
@@ -34,6 +35,7 @@ pub fn config(size: u32) -> DhcpConfig {
         options: Vec::new(),
         reservations: Vec::new(),
         known_only: false,
+        skip_address_check: true,
     }
 }
 
@@ -45,15 +47,21 @@ pub struct Rig {
     pub engine: Engine,
     pub metrics: Metrics,
     pub now: u64,
+    /// The hosts that answer ARP. With `None`, no check gets a result.
+    pub link: Option<BTreeMap<Ipv4Addr, Mac>>,
     config: DhcpConfig,
     machines: Vec<Machine>,
 }
 
 impl Rig {
     pub fn new(config: DhcpConfig) -> Self {
+        Self::with_records(config, Vec::new())
+    }
+
+    pub fn with_records(config: DhcpConfig, records: Vec<Record>) -> Self {
         let metrics = Metrics::default();
-        let engine = Engine::new(Vec::new(), metrics.clone(), START);
-        let mut rig = Self { engine, metrics, now: START, config, machines: Vec::new() };
+        let engine = Engine::new(records, metrics.clone(), START);
+        let mut rig = Self { engine, metrics, now: START, link: Some(BTreeMap::new()), config, machines: Vec::new() };
         rig.reload(|_| {});
         rig.engine.set_active(true, START);
         rig.engine.set_complete();
@@ -75,8 +83,22 @@ impl Rig {
         self.engine.set_health(Health::Failed("broken".into()), self.now);
     }
 
+    /// Gives the engine the result of every check that it asks for.
+    pub fn check(&mut self) {
+        let Some(link) = &self.link else { return };
+        let ask = |address| (address, link.get(&address).map_or(Sighting::Silent, |mac| Sighting::Answered(*mac)));
+        loop {
+            let sightings: Vec<_> = self.engine.addresses_to_check(self.now).into_iter().map(ask).collect();
+            if sightings.is_empty() {
+                return;
+            }
+            self.engine.observe(&sightings, self.now);
+        }
+    }
+
     pub fn send(&mut self, message: Message) -> Option<Answer> {
         self.engine.receive(&message.0, self.now);
+        self.check();
         self.engine.commit(&self.engine.tickets(), self.now);
         assert!(self.engine.outbox.len() <= 1);
         self.engine.outbox.pop().map(Answer::new)

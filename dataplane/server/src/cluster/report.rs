@@ -15,14 +15,20 @@ use tokio::{
 use tombolo_api::dataplane::{Outages, Report, VERSION};
 
 use super::{RETRY, attempt, follow};
-use crate::{Pod, health::Health};
+use crate::{Pod, health::Health, leaks::Leaks};
 
 /// The least time from one write to the next, for news that changes a condition.
 const PROMPT: Duration = Duration::from_millis(200);
 /// The same for the rest. Tenants can change pool use at will, and etcd keeps every write.
 const LAZY: Duration = Duration::from_secs(5);
 
-pub async fn report(api: Api<ConfigMap>, pod: Pod, health: watch::Receiver<Health>, outages: watch::Receiver<Outages>) {
+pub async fn report(
+    api: Api<ConfigMap>,
+    pod: Pod,
+    health: watch::Receiver<Health>,
+    outages: watch::Receiver<Outages>,
+    leaks: watch::Receiver<Option<Leaks>>,
+) {
     let name = pod.objects.status();
     let stored = watch::Sender::new(None);
     // Watching shows when the ConfigMap was emptied or made anew.
@@ -30,7 +36,7 @@ pub async fn report(api: Api<ConfigMap>, pod: Pod, health: watch::Receiver<Healt
         let text = map.and_then(|map| map.data?.remove(&pod.name));
         stored.send_replace(text.and_then(|text| serde_json::from_str(&text).ok()));
     });
-    tokio::join!(watching, keep_written(&api, &pod, health, outages, &stored));
+    tokio::join!(watching, keep_written(&api, &pod, health, outages, leaks, &stored));
 }
 
 async fn keep_written(
@@ -38,6 +44,7 @@ async fn keep_written(
     pod: &Pod,
     mut health: watch::Receiver<Health>,
     mut outages: watch::Receiver<Outages>,
+    mut leaks: watch::Receiver<Option<Leaks>>,
     stored: &watch::Sender<Option<Report>>,
 ) {
     let name = pod.objects.status();
@@ -45,7 +52,8 @@ async fn keep_written(
     let mut last_write: Option<Instant> = None;
     let mut failing = false;
     loop {
-        let wanted = describe(&health.borrow_and_update(), &outages.borrow_and_update(), pod);
+        let wanted =
+            describe(&health.borrow_and_update(), &outages.borrow_and_update(), leaks.borrow_and_update().clone(), pod);
         let pause = wanted.as_ref().and_then(|wanted| pause_before(wanted, observed.borrow_and_update().as_ref()));
         let due = pause.map(|pause| last_write.map_or_else(Instant::now, |last| last + pause));
         if let Some(wanted) = wanted.filter(|_| due.is_some_and(|due| due <= Instant::now())) {
@@ -70,6 +78,7 @@ async fn keep_written(
         tokio::select! {
             Ok(()) = health.changed() => {}
             Ok(()) = outages.changed() => {}
+            Ok(()) = leaks.changed() => {}
             Ok(()) = observed.changed() => {}
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             else => return,
@@ -77,13 +86,15 @@ async fn keep_written(
     }
 }
 
-fn describe(health: &Health, outages: &Outages, pod: &Pod) -> Option<Report> {
-    health.is_reportable().then(|| Report {
+/// A report with no fault makes the Infra ready, so that waits for the probe.
+fn describe(health: &Health, outages: &Outages, leaks: Option<Leaks>, pod: &Pod) -> Option<Report> {
+    (health.is_reportable() && (leaks.is_some() || !health.faults.is_empty())).then(|| Report {
         version: VERSION,
         pod_uid: pod.uid.clone(),
         config_hash: health.config_hash.clone().unwrap_or_default(),
         active: health.active,
         forwarding: health.forwarding,
+        leaks,
         faults: health.faults.clone(),
         pool: health.pool,
         outages: outages.clone(),
@@ -95,7 +106,16 @@ fn pause_before(wanted: &Report, stored: Option<&Report>) -> Option<Duration> {
     let gist = |report: &Report| {
         let faults: Vec<_> = report.faults.iter().map(|fault| (fault.component, fault.reason)).collect();
         let size = report.pool.map(|pool| pool.size);
-        (report.config_hash.clone(), report.active, report.forwarding, faults, size, report.outages.clone())
+        let outages = Outages { squatters: Default::default(), ..report.outages.clone() };
+        (
+            report.config_hash.clone(),
+            report.active,
+            report.forwarding,
+            report.leaks.as_ref().map(Leaks::is_empty),
+            faults,
+            size,
+            outages,
+        )
     };
     match stored {
         Some(stored) if stored == wanted => None,

@@ -166,11 +166,30 @@ fn parse_secret_key(text: &str) -> Result<String, Malformed> {
     Ok(text.to_owned())
 }
 
+/// Keystone's database compares names in any case. The controller finds any other user that is taken.
+const OTHERS_USERS: [&str; 12] = [
+    "admin",
+    "barbican",
+    "cinder",
+    "designate",
+    "glance",
+    "heat",
+    "ironic",
+    "manila",
+    "neutron",
+    "nova",
+    "octavia",
+    "swift",
+];
+
 fn parse_user(text: &str) -> Result<String, Malformed> {
     if text.chars().count() > 255 || text.contains(char::is_control) || text.trim() != text {
         return Malformed::because(
             "not a Keystone user: use up to 255 characters on one line, with no space around them",
         );
+    }
+    if OTHERS_USERS.iter().any(|user| user.eq_ignore_ascii_case(text)) {
+        return Malformed::because("that user is the admin's or another service's; name one for Placement alone");
     }
     Ok(text.to_owned())
 }

@@ -94,7 +94,7 @@ impl Pass<'_> {
         let is_wanted = |kind: Kind, key: &ObjectKey| match kind {
             kinds::JOB => !is_synced || jobs.iter().any(|job| job.name == key.name && is_kept(job)),
             kinds::SECRET => !is_synced || *key != render.key(JOB_SECRET),
-            kinds::KEYSTONE_SERVICE | kinds::KEYSTONE_ENDPOINT => render.plan.mode.instance().is_some(),
+            kinds::KEYSTONE_ENDPOINT => render.plan.mode.instance().is_some(),
             _ => true,
         };
         self.all.children.prune(self.owner, is_wanted).await

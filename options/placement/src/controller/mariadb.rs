@@ -89,7 +89,7 @@ impl Pass<'_> {
     }
 
     /// Adds `marks` to its metadata, and removes a reference to our PlacementAPI, such as the original operator writes.
-    async fn disown(&self, kind: Kind, live: Value, mut marks: Value) -> Result<Value, Halt> {
+    pub(super) async fn disown(&self, kind: Kind, live: Value, mut marks: Value) -> Result<Value, Halt> {
         let owners = &live["metadata"]["ownerReferences"];
         if items(owners).any(|owner| owner["uid"] == self.owner.uid) {
             marks["ownerReferences"] = items(owners).filter(|owner| owner["uid"] != self.owner.uid).cloned().collect();

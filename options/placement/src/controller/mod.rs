@@ -34,7 +34,7 @@ pub struct Placements {
 
 impl Placements {
     pub fn watch(shell: &Shell, settings: Settings) -> Self {
-        let watch = |kind| Watch::new(&shell.client, kind);
+        let watch = |kind| shell.watch(kind);
         let ours = |kind| watch(kind).labelled(&uid_label(kinds::PLACEMENT));
         let mut job_watch = ours(kinds::JOB);
         // It fills before the children's cache of the same watch, which then wakes the owner.

@@ -35,6 +35,7 @@ pub async fn reconcile(stored: Stored, all: &Placements, shell: &Shell) -> kube:
     let before = Status::deserialize(&object["status"]).unwrap_or_default();
     let mut progress = Progress::after(&before);
     pass.observe(&mut progress.status);
+    pass.keep_keystone_service().await?;
 
     let admission = admit(&owner.key, &object, Some(&object));
     let plan = admission.plan().filter(|_| !is_leaving);
@@ -103,10 +104,9 @@ impl Pass<'_> {
         progress: &mut Progress,
     ) -> kube::Result<()> {
         if let (Mode::Direct { keystone_secret, .. }, Some(access)) = (&render.plan.mode, access) {
-            // As these go, the Keystone operator deletes the user, the service and the endpoints, whoever made them.
-            let is_left = |kind| self.owner.made(&self.all.children.get(kind, &render.beside(operators::NAME)));
-            if [kinds::KEYSTONE_SERVICE, kinds::KEYSTONE_ENDPOINT].into_iter().any(is_left) {
-                let message = "waiting for the Keystone operator to remove its KeystoneService and KeystoneEndpoint";
+            // As it goes, the Keystone operator deletes the endpoints, whoever made them.
+            if self.owner.made(&self.all.children.get(kinds::KEYSTONE_ENDPOINT, &render.beside(operators::NAME))) {
+                let message = "waiting for the Keystone operator to remove its KeystoneEndpoint";
                 progress.note::<()>(Step::KeystoneService, Err(fault("WaitingForKeystone", message)));
                 return Ok(());
             }
@@ -128,7 +128,7 @@ impl Pass<'_> {
             self.release(revision).await?;
         }
         (progress.status.keystone_secret, progress.status.hashes().keystone) = (None, None);
-        self.ask_operator(render, serves, progress).await
+        self.ask_operator(render, inputs, serves, progress).await
     }
 
     /// Says what the deletion waits for, if anything. The garbage collector removes the children.

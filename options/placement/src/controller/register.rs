@@ -1,8 +1,13 @@
 //! Gets Placement into Keystone and out again, through its operator or directly.
 
 use kube::runtime::events::EventType;
-use tombolo_api::field::given;
-use tombolo_reconcile::{children::Rendered, events::event, health::Fault};
+use serde_json::json;
+use tombolo_api::{dataplane::short_hash, field::given, value::ObjectKey};
+use tombolo_reconcile::{
+    children::Rendered,
+    events::event,
+    health::{Fault, text},
+};
 
 use super::{
     mariadb::wait_for,
@@ -11,7 +16,8 @@ use super::{
 use crate::{
     inputs::Inputs,
     keystone::{Access, Registration, Report},
-    render::Renderer,
+    kinds,
+    render::{Renderer, operators},
     spec::Spec,
     status::{PROGRESSING, Progress, Status, Step, fault},
 };
@@ -27,10 +33,62 @@ pub enum Withdrawal {
 
 impl Pass<'_> {
     /// The endpoints wait until there is something behind them.
-    pub async fn ask_operator(&self, render: Renderer<'_>, serves: bool, progress: &mut Progress) -> kube::Result<()> {
-        progress.record(Step::KeystoneService, self.request(&render.keystone_service()).await)?;
-        if serves {
-            progress.record(Step::KeystoneEndpoints, self.request(&render.keystone_endpoint()).await)?;
+    pub async fn ask_operator(
+        &self,
+        render: Renderer<'_>,
+        inputs: &Inputs,
+        serves: bool,
+        progress: &mut Progress,
+    ) -> kube::Result<()> {
+        let (service, endpoint) = (render.keystone_service(), render.keystone_endpoint());
+        let live = |child: &Rendered| self.all.children.get(child.kind, &child.key);
+        let user = &render.plan.service_user;
+        let new_user = (live(&service)["spec"]["serviceUser"] != **user).then(|| user.clone());
+        let vacancy = self.vacancy(render, inputs, new_user, serves && live(&endpoint).is_null()).await;
+        let Some(vacancy) = progress.record(Step::KeystoneService, vacancy)? else { return Ok(()) };
+        progress.record(Step::KeystoneService, self.request(&service).await)?;
+        if serves && progress.note(Step::KeystoneEndpoints, vacancy).is_some() {
+            progress.record(Step::KeystoneEndpoints, self.request(&endpoint).await)?;
+        }
+        Ok(())
+    }
+
+    /// Fails if a new `user` is someone else's. The inner result says the same of the endpoints, if they are `new`.
+    async fn vacancy(
+        &self,
+        render: Renderer<'_>,
+        inputs: &Inputs,
+        user: Option<String>,
+        are_new: bool,
+    ) -> Result<Result<(), Fault>, Halt> {
+        if user.is_none() && !are_new {
+            return Ok(Ok(()));
+        }
+        let keystone = self.list(kinds::KEYSTONE_API, "").await?.pop().unwrap_or_default();
+        let secret = self.secret(text(&keystone["spec"]["secret"])).await?;
+        let access = Access {
+            owner: self.owner.clone(),
+            admin: secret.admin_of_operator(&keystone["spec"], &inputs.identity)?,
+            ca_bundle: self.ca_bundle(render.plan.ca_bundle.as_deref()).await?,
+        };
+        let task = short_hash(json!([inputs.salt, user, are_new, access.admin.password]).to_string().as_bytes());
+        let actor = access.clone();
+        let report = self
+            .all
+            .registrar
+            .report(&access, &task, async move { actor.check_vacant(user.as_deref(), are_new).await });
+        let Report { service, endpoints } =
+            report.ok_or_else(|| fault(PROGRESSING, "asking Keystone what is taken"))?;
+        Ok(service.map(|()| endpoints.unwrap_or(Ok(())))?)
+    }
+
+    /// A stored KeystoneService may have an owner, and a spec that is invalid is not applied.
+    pub async fn keep_keystone_service(&self) -> kube::Result<()> {
+        let key = ObjectKey::new(&self.owner.key.namespace, operators::NAME);
+        let is_owned = !self.all.children.get(kinds::KEYSTONE_SERVICE, &key)["metadata"]["ownerReferences"].is_null();
+        if is_owned && let Some(live) = self.read(kinds::KEYSTONE_SERVICE, &key.name).await? {
+            let outcome = settle(self.disown(kinds::KEYSTONE_SERVICE, live, json!({})).await)?;
+            outcome.err().inspect(|fault| tracing::warn!("{}", fault.message));
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Direct mode's dealings with Keystone. What we make there is marked, so each run can start from what it finds.
+//! Our dealings with Keystone. What we make there is marked, so each run can start from what it finds.
 
 mod http;
 mod session;
@@ -75,6 +75,32 @@ impl Access {
         its["uid"] == ours["uid"] || (its["owner"] == ours["owner"] && its["region"] == ours["region"])
     }
 
+    /// The Keystone operator makes whatever user it is told of an admin, and overwrites and later deletes whatever
+    /// endpoints it finds. So it is asked only for what nobody else has made.
+    pub async fn check_vacant(&self, user: Option<&str>, endpoints: bool) -> Report {
+        let check = async {
+            let session = Session::open(self).await?;
+            if let Some(name) = user
+                && session
+                    .list("user", &[("name", name), ("domain_id", "default")])
+                    .await?
+                    .iter()
+                    .any(|it| !self.made(it))
+            {
+                let message =
+                    format!("Keystone's user {name} was not made for this PlacementAPI; change spec.serviceUser");
+                return Err(fault(USER_TAKEN, message));
+            }
+            let all = if endpoints { endpoints_of(&session, &services(&session).await?).await? } else { Vec::new() };
+            let is_here = |it: &Value| self.admin.region.is_empty() || it["region_id"] == self.admin.region;
+            let message = "this region has other endpoints for placement, which the Keystone operator would take over; \
+                           see openstack endpoint list --service placement, and delete them if they are out of use";
+            let is_taken = all.iter().any(|it| is_here(it) && it["interface"] != "admin" && !self.made(it));
+            Ok(if is_taken { Err(fault("EndpointTaken", message)) } else { Ok(()) })
+        };
+        check.await.map_or_else(|fault| Err(fault).into(), |found| Report { service: Ok(()), endpoints: Some(found) })
+    }
+
     /// Removes our endpoints. The service and the user stay, since other regions may share them.
     pub async fn withdraw(&self) -> Result<(), Fault> {
         let session = Session::open(self).await?;
@@ -100,7 +126,7 @@ impl Registration {
             let session = Session::open(&self.access).await?;
             check_region(&session, &self.access.admin.region).await?;
             self.ensure_user(&session).await?;
-            Ok((ensure_service(&session).await?, session))
+            Ok((ensure_service(&session, self.access.mark()).await?, session))
         };
         match (prepare.await, &self.urls) {
             (Ok((services, session)), Some(urls)) => {
@@ -134,7 +160,18 @@ impl Registration {
         let project =
             session.find_or_create("project", &[("name", "service"), ("domain_id", "default")], json!({})).await?;
         let role = session.find_or_create("role", &[("name", "service")], json!({})).await?;
-        session.grant(&project, &user, &role).await
+        match session.has_role(&project, &user, &role).await? {
+            true => Ok(()),
+            false if is_ours => session.grant(&project, &user, &role).await,
+            false => {
+                let message = format!(
+                    "Keystone's user {} was not made for this PlacementAPI, and lacks the role service in the project \
+                     service; give it that, or change spec.serviceUser",
+                    self.user
+                );
+                Err(fault(USER_TAKEN, message))
+            }
+        }
     }
 
     async fn ensure_endpoints(
@@ -194,10 +231,10 @@ async fn services(session: &Session) -> Result<Vec<Value>, Fault> {
 }
 
 /// Returns them all. The first is enabled.
-async fn ensure_service(session: &Session) -> Result<Vec<Value>, Fault> {
+async fn ensure_service(session: &Session, mark: Value) -> Result<Vec<Value>, Fault> {
     let mut all = services(session).await?;
     if all.is_empty() {
-        let fields = json!({"type": PLACEMENT, "name": PLACEMENT, "description": "OpenStack Placement"});
+        let fields = json!({"type": PLACEMENT, "name": PLACEMENT, "description": "OpenStack Placement", MARK: mark});
         let made = session.create("service", fields).await?;
         all = services(session).await?;
         if all.len() > 1 {
@@ -207,6 +244,10 @@ async fn ensure_service(session: &Session) -> Result<Vec<Value>, Fault> {
         }
     }
     let first = all.first().ok_or_else(|| fault(PROGRESSING, "Keystone does not list the service yet"))?;
+    if first["enabled"] == false && first[MARK].is_null() {
+        let message = "Keystone's service placement is disabled, and tombolo did not make it; enable it or delete it";
+        return Err(fault("ServiceDisabled", message));
+    }
     session.update("service", first, json!({"enabled": true})).await?;
     Ok(all)
 }

@@ -20,7 +20,12 @@ impl Session {
         let http = Http::new(&admin.url, ca_bundle.as_deref())?;
         let user = json!({"name": admin.user, "domain": {"name": admin.user_domain}, "password": admin.password});
         let scope = json!({"project": {"name": admin.project, "domain": {"name": admin.project_domain}}});
-        let refused = || fault(LOGIN_REFUSED, "Keystone does not accept the login in spec.keystoneSecret");
+        let refused = || {
+            fault(
+                LOGIN_REFUSED,
+                "Keystone does not accept the admin's login, from spec.keystoneSecret or the KeystoneAPI",
+            )
+        };
         let token = log_in(&http, user, scope).await?.ok_or_else(refused)?;
         Ok(Self { http, token })
     }
@@ -75,11 +80,12 @@ impl Session {
         if is_gone { Ok(()) } else { Err(unexpected(&format!("delete the {kind}"), &reply)) }
     }
 
+    pub async fn has_role(&self, project: &Value, user: &Value, role: &Value) -> Result<bool, Fault> {
+        Ok(self.send(Method::GET, &assignment(project, user, role), &Value::Null).await?.status.is_success())
+    }
+
     pub async fn grant(&self, project: &Value, user: &Value, role: &Value) -> Result<(), Fault> {
-        let path = [path_of("project", project), path_of("user", user), path_of("role", role)].join("/");
-        if self.send(Method::GET, &path, &Value::Null).await?.status.is_success() {
-            return Ok(());
-        }
+        let path = assignment(project, user, role);
         let reply = self.send(Method::PUT, &path, &Value::Null).await?;
         if reply.status.is_success() { Ok(()) } else { Err(unexpected("grant the role", &reply)) }
     }
@@ -101,6 +107,10 @@ async fn log_in(http: &Http, user: Value, scope: Value) -> Result<Option<String>
         StatusCode::CREATED if reply.token.is_some() => Ok(reply.token),
         _ => Err(unexpected("log in", &reply)),
     }
+}
+
+fn assignment(project: &Value, user: &Value, role: &Value) -> String {
+    [path_of("project", project), path_of("user", user), path_of("role", role)].join("/")
 }
 
 fn path_of(kind: &str, object: &Value) -> String {

@@ -35,6 +35,7 @@ impl Renderer<'_> {
         self.lasting(kinds::SECRET, name, json!({"immutable": true, "stringData": {PASSWORD_KEY: password}}))
     }
 
+    /// It outlasts the PlacementAPI: with it, the Keystone operator would delete the service, which regions share.
     pub fn keystone_service(&self) -> Rendered {
         let spec = json!({
             "serviceType": NAME,
@@ -45,7 +46,13 @@ impl Renderer<'_> {
             "secret": self.plan.secret,
             "passwordSelector": self.plan.password_key,
         });
-        self.child(kinds::KEYSTONE_SERVICE, self.beside(NAME), json!({"spec": spec}))
+        let metadata = json!({"labels": self.labels(), "ownerReferences": null});
+        Rendered::new(
+            kinds::KEYSTONE_SERVICE,
+            self.beside(NAME),
+            self.owner,
+            &json!({"metadata": metadata, "spec": spec}),
+        )
     }
 
     pub fn keystone_endpoint(&self) -> Rendered {

@@ -12,10 +12,13 @@ fn first(objects: &[Value], kind: &str) -> Value {
 }
 
 #[test]
-fn only_the_mariadb_objects_have_no_owner_and_direct_mode_has_none_of_the_operators() {
+fn only_what_must_outlast_it_has_no_owner_and_direct_mode_has_none_of_the_operators() {
     let objects = render(json!({}));
     let unowned = objects.iter().filter(|object| object["metadata"]["ownerReferences"].is_null());
-    assert_eq!(unowned.map(|object| &object["kind"]).collect::<Vec<_>>(), ["MariaDBDatabase", "MariaDBAccount"]);
+    assert_eq!(
+        unowned.map(|object| &object["kind"]).collect::<Vec<_>>(),
+        ["MariaDBDatabase", "MariaDBAccount", "KeystoneService"]
+    );
     let kinds: Vec<_> = render(direct()).iter().map(|object| object["kind"].clone()).collect();
     assert_eq!(kinds, ["Service", "Service", "Secret", "Job", "Secret", "Deployment"]);
 }

@@ -10,7 +10,7 @@ use tombolo_reconcile::{
 };
 
 use crate::{
-    host::DUTY_ANNOTATION,
+    host::{DETACHED_ANNOTATION, DUTY_ANNOTATION},
     kinds,
     render::{HOSTS_LABEL, INSTANCE_LABEL},
 };
@@ -18,25 +18,27 @@ use crate::{
 /// On a load balancer's pod: the configuration that its kubelet was last told of.
 pub const CONFIG_ANNOTATION: &str = "hostedcluster.densityops.com/sip-config";
 
-/// A host without its status, which Metal3 writes often.
+/// A host without most of its status, which Metal3 writes often.
 #[derive(PartialEq)]
 pub struct HostSketch(Value);
 
 impl HostSketch {
-    /// The spec of the host with this metadata, unless the sketch is of another.
-    pub fn spec_for(&self, metadata: &Value) -> Option<&Value> {
-        ["uid", "generation"].iter().all(|field| self.0[field] == metadata[field]).then(|| &self.0["spec"])
+    /// The spec and state of the host with this metadata, unless the sketch is of another.
+    pub fn body_for(&self, metadata: &Value) -> Option<&Value> {
+        ["uid", "generation"].iter().all(|field| self.0[field] == metadata[field]).then(|| &self.0["body"])
     }
 }
 
 impl Digest for HostSketch {
     fn read(_: &ObjectKey, host: &Value) -> Option<Self> {
-        let (metadata, spec) = (&host["metadata"], &host["spec"]);
+        let metadata = &host["metadata"];
+        let fields = ["bmc", "networkData", "consumerRef", "externallyProvisioned", "image", "customDeploy"];
+        let spec: Value = fields.into_iter().map(|field| (field, host["spec"][field].clone())).collect();
         Some(Self(json!({
             "uid": metadata["uid"],
             "generation": metadata["generation"],
-            "marks": [metadata["labels"], metadata["annotations"][DUTY_ANNOTATION], metadata["deletionTimestamp"]],
-            "spec": {"bmc": spec["bmc"], "networkData": spec["networkData"], "consumerRef": spec["consumerRef"]},
+            "marks": [metadata["labels"], metadata["annotations"][DUTY_ANNOTATION], metadata["annotations"][DETACHED_ANNOTATION], metadata["deletionTimestamp"]],
+            "body": {"spec": spec, "status": {"provisioning": {"state": host["status"]["provisioning"]["state"]}}},
         })))
     }
 }

@@ -31,8 +31,8 @@ impl Pass<'_> {
         for namespace in namespaces {
             self.shell.wakeups.note(&self.cluster.owner.key, hosts_in(namespace));
             for (key, mut object) in self.list(kinds::HOST, namespace, "").await? {
-                match self.sip.hosts.get(&key).as_ref().and_then(|sketch| sketch.spec_for(&object["metadata"])) {
-                    Some(spec) => object["spec"] = spec.clone(),
+                match self.sip.hosts.get(&key).as_ref().and_then(|sketch| sketch.body_for(&object["metadata"])) {
+                    Some(body) => json_patch::merge(&mut object, body),
                     None => match kinds::HOST.within(&self.shell.client, namespace).get_opt(&key.name).await? {
                         Some(whole) => object = whole.into(),
                         None => continue,
@@ -48,7 +48,18 @@ impl Pass<'_> {
     /// counts here, or anyone could push a host on a cluster by labelling it.
     pub(super) async fn members_beyond(&self, namespaces: &[&str], before: &Status) -> kube::Result<Vec<Host>> {
         let (cluster, mut hosts) = (&self.cluster.owner.key, Vec::new());
+        let scope = super::host_scope(self.shell, &self.sip.settings);
         for member in before.hosts.iter().flatten().filter(|member| !namespaces.contains(&member.namespace.as_str())) {
+            if !scope.is_empty() && !scope.contains(&member.namespace) {
+                // It has no right to the host any more, so the status is all that it knows.
+                hosts.push(Host::remembered(
+                    ObjectKey::new(&member.namespace, &member.name),
+                    cluster,
+                    member.role,
+                    member.duty,
+                ));
+                continue;
+            }
             self.shell.wakeups.note(cluster, hosts_in(&member.namespace));
             let object = kinds::HOST.within(&self.shell.client, &member.namespace).get_opt(&member.name).await?;
             let host = object.map(|object| Host::read(ObjectKey::new(&member.namespace, &member.name), &object.into()));

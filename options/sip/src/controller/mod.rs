@@ -8,9 +8,11 @@ mod report;
 mod secrets;
 mod teardown;
 
+use std::collections::BTreeSet;
+
 use tokio::sync::Mutex;
 use tombolo_api::value::ObjectKey;
-use tombolo_cluster::{Cache, Watch, kinds::Kind};
+use tombolo_cluster::{Cache, kinds::Kind};
 use tombolo_reconcile::{
     children::Children,
     optional::{Controller, Shell, Stored},
@@ -44,19 +46,26 @@ struct Pass<'a> {
 
 impl Sip {
     pub fn watch(shell: &Shell, settings: Settings) -> Self {
-        let watch = |kind| Watch::new(&shell.client, kind);
-        let ours = |kind| watch(kind).labelled(&uid_label(kinds::CLUSTER));
+        let beside_hosts = |kind| shell.watch(kind).within_each(&host_scope(shell, &settings));
+        let ours = |kind| shell.watch(kind).labelled(&uid_label(kinds::CLUSTER));
         let children = [kinds::SERVICE, kinds::DEPLOYMENT, kinds::SECRET, kinds::CONFIG_MAP].map(ours).into();
         let (for_hosts, for_pods) = (shell.wakeups.clone(), shell.wakeups.clone());
         Self {
             children: Children::watch(kinds::CLUSTER, children, &shell.client, &shell.metrics, &shell.wakeups),
-            hosts: watch(kinds::HOST).start_comparing(move |key, _| for_hosts.changed(&hosts_in(&key.namespace))),
-            secrets: SecretReader::watch(shell),
+            hosts: beside_hosts(kinds::HOST)
+                .start_comparing(move |key, _| for_hosts.changed(&hosts_in(&key.namespace))),
+            secrets: SecretReader::watch(beside_hosts(kinds::SECRET), shell),
             pods: ours(kinds::POD).start_with(move |_, pod: &PodState| for_pods.wake(&pod.owner)),
             turn: Mutex::new(()),
             settings,
         }
     }
+}
+
+/// The namespaces in which it has rights to hosts and their Secrets. With none, it has them everywhere.
+fn host_scope(shell: &Shell, settings: &Settings) -> Vec<String> {
+    let all = shell.namespaces.iter().chain(&settings.host_namespaces);
+    BTreeSet::from_iter(all.filter(|it| !it.is_empty() && !shell.namespaces.is_empty()).cloned()).into_iter().collect()
 }
 
 /// The topic of all the hosts of a namespace.

@@ -27,10 +27,10 @@ pub struct SecretReader {
 }
 
 impl SecretReader {
-    pub fn watch(shell: &Shell) -> Self {
+    pub fn watch(secrets: Watch, shell: &Shell) -> Self {
         let known = Arc::<Mutex<Known>>::default();
         let (outdated, wakeups) = (known.clone(), shell.wakeups.clone());
-        let versions = Watch::new(&shell.client, SECRET).metadata_only().start_comparing(move |key, _| {
+        let versions = secrets.metadata_only().start_comparing(move |key, _| {
             outdated.lock().remove(key);
             wakeups.changed(&(SECRET, key.clone()));
         });

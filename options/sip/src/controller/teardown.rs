@@ -41,8 +41,12 @@ impl Pass<'_> {
     async fn remove_all(&mut self) -> kube::Result<bool> {
         // The garbage collector would wait for the finalizer.
         self.sip.children.prune(&self.cluster.owner, |_, _| false).await?;
-        // Everywhere, since the chart may no longer list a namespace that hosts were taken from.
-        let all = self.list(kinds::HOST, "", "").await?.into_iter().map(|(key, object)| Host::read(key, &object));
+        // Wherever it may, since the chart may no longer list a namespace that hosts were taken from.
+        let (scope, mut all) = (super::host_scope(self.shell, &self.sip.settings), Vec::new());
+        for namespace in scope.iter().map(String::as_str).chain(scope.is_empty().then_some("")) {
+            all.extend(self.list(kinds::HOST, namespace, "").await?);
+        }
+        let all = all.into_iter().map(|(key, object)| Host::read(key, &object));
         let ours: Vec<_> = all.filter(|host| host.claim(&self.cluster.owner.key) == Claim::Ours).collect();
         self.release(&Vec::from_iter(&ours), NOTHING, Reason::UnableToDecommission).await
     }

@@ -22,7 +22,7 @@ pub fn serve(lab: &Lab) -> Result<(Site, Vm, RelayAgent)> {
     let network =
         json!({"cidr": "10.77.0.0/16", "gateway": "10.77.0.1", "networkAttachmentDefinition": Site::ATTACHMENT});
     let components = json!({
-        "dhcp": {"serverIP": DHCP, "rangeStart": "10.77.64.0", "rangeEnd": "10.77.127.255"},
+        "dhcp": {"serverIP": DHCP, "rangeStart": "10.77.64.0", "rangeEnd": "10.77.127.255", "skipAddressCheck": true},
         "dns": {"serverIP": DNS, "baseDomain": tombolo_lab::layout::BASE_DOMAIN},
         "proxy": {"serverIP": PROXY, "controlPlaneNamespace": site.control_plane.namespace.name()},
     });

@@ -19,6 +19,10 @@ const CONTROLLER: &str = "
     networkpolicies.networking.k8s.io                get list watch create patch delete
     network-attachment-definitions.k8s.cni.cncf.io   get list watch create patch delete
     pods                                             list watch delete
+    nodes                                            list watch
+    servicecidrs.networking.k8s.io                   list watch
+    networks.config.openshift.io                     list watch
+    networks.operator.openshift.io                   list watch
     endpointslices.discovery.k8s.io                  list watch
     sriovnetworknodepolicies.sriovnetwork.openshift.io   list watch
     hostedclusters.hypershift.openshift.io           get list watch
@@ -42,6 +46,8 @@ const WEBHOOK: &str = "
     networks.config.openshift.io                     list watch
     network-attachment-definitions.k8s.cni.cncf.io   get list watch
     sriovnetworknodepolicies.sriovnetwork.openshift.io   list watch
+    hostedclusters.hypershift.openshift.io           get list watch
+    virtualmachineinstances.kubevirt.io              get list watch
     hostedcontrolplanes.hypershift.openshift.io      list
     subjectaccessreviews.authorization.k8s.io        create
     mutatingwebhookconfigurations.admissionregistration.k8s.io=tombolo     get list watch patch

@@ -2,8 +2,7 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
-use tombolo_lab::layout::CNI_BIN;
+use tombolo_lab::api;
 use tombolo_lab::{CHART_NAMESPACE, Lab, Pod, Site};
 
 use crate::admission_scene::{assert_says, infra};
@@ -186,30 +185,4 @@ fn a_pair_in_a_restricted_namespace_says_so_and_starts_once_the_namespace_allows
     namespace.kubectl(["label", "--overwrite", "namespace", namespace.name(), label]).run()?;
     namespace.wait_ready(Site::INFRA)?;
     namespace.wait_condition(Site::INFRA, "Redundant", "True", None).map(drop)
-}
-
-/// Takes the tuning plugin from the node until it is dropped.
-struct NoTuning;
-
-impl Drop for NoTuning {
-    fn drop(&mut self) {
-        std::fs::rename(format!("{CNI_BIN}/tuning.away"), format!("{CNI_BIN}/tuning")).unwrap();
-    }
-}
-
-#[test]
-#[ignore = "needs the lab: run cargo xtask test"]
-fn without_the_tuning_plugin_it_serves_and_says_that_it_is_not_isolated() -> Result<()> {
-    let lab = Lab::exclusive()?;
-    let site = Site::new(&lab, "no-tuning")?;
-    std::fs::rename(format!("{CNI_BIN}/tuning"), format!("{CNI_BIN}/tuning.away"))?;
-    let missing = NoTuning;
-    let served = site.serve(&site.infra())?;
-    let isolated = api::condition(&served, "Isolated")?;
-    assert_eq!(json!([isolated["status"], isolated["reason"]]), json!(["False", "ForwardingOn"]));
-    assert_says(text(isolated, "/message"), &["install the tuning CNI plugin", &format!("delete StatefulSet {BASE}")]);
-
-    drop(missing);
-    site.namespace.kubectl(["delete", "statefulset", BASE]).run()?;
-    site.namespace.wait_condition(Site::INFRA, "Isolated", "True", None).map(drop)
 }

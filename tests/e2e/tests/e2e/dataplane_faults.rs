@@ -139,7 +139,7 @@ fn an_unwritable_ledger_stops_new_leases_only_and_shows_in_the_condition() -> Re
     let mut tenant = Tenant::boot(&vm)?;
     let written = api::get(&ledger)?;
     assert!(!api::text(&written, "/binaryData/leases").is_empty(), "{written}");
-    for kept in ["/metadata/labels", "/metadata/ownerReferences"] {
+    for kept in ["/metadata/labels", "/metadata/annotations"] {
         assert_eq!(written.pointer(kept).context(kept)?, made.pointer(kept).context(kept)?);
     }
 

@@ -171,7 +171,9 @@ fn a_full_pool_serves_the_next_client_once_a_lease_expires() -> Result<()> {
     let scene = Scene::standalone(&lab, dhcp)?;
     let (first, second) = (scene.vlan().vm()?, scene.vlan().vm()?);
     let started = std::time::Instant::now();
-    assert_eq!(first.udhcpc()?.address, second.udhcpc()?.address);
+    let address = first.udhcpc()?.address;
+    first.ip("address flush dev eth0").run()?;
+    assert_eq!(second.udhcpc()?.address, address);
     assert!(started.elapsed() >= Duration::from_secs(10), "the address was given away while it was leased");
     Ok(())
 }

@@ -88,6 +88,7 @@ fn replies_to_absent_hosts_do_not_block_a_renewal() -> Result<()> {
     // So that the replies go on waiting for ARP, however slow this machine is.
     server.host.ip("ntable change name arp_cache dev eth0 retrans 100000").run()?;
     let vm = vlan.vm()?;
+    vm.set_mac("02:77:00:00:00:00")?;
     vm.add_address("10.77.1.0/16")?;
     let socket = vm.enter(|| Ok(UdpSocket::bind("0.0.0.0:68")?))?;
     socket.set_read_timeout(Some(Duration::from_millis(200)))?;

@@ -161,7 +161,9 @@ fn a_control_plane_that_is_late_or_being_deleted_blocks_nothing_and_leaks_nothin
     let said = blames(&home, SHARED, "routes", "NoEndpoints")?;
     assert!(said.contains(&format!("Service {doomed}/")), "{said}");
 
-    home.kubectl(["delete", "infra", SHARED, "--wait=false"]).run()?;
+    let delete = || home.kubectl(["delete", "infra", SHARED, "--wait=false"]);
+    crate::safety_scene::permit(&home, &format!("infra/{SHARED}"), &delete().refused()?)?;
+    delete().run()?;
     wait_for_no_trace(&home, &infra)?;
     assert_eq!(our_policies(late.control_plane.name())?, [""; 0]);
     assert_eq!(api::text(&api::get(&doomed_path)?, "/status/phase"), "Terminating");

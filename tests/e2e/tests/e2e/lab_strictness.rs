@@ -36,7 +36,7 @@ fn pings(vm: &Vm, address: &str, seconds: &str) -> Result<bool> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_node_routes_from_its_bridge_until_that_has_the_manuals_settings() -> Result<()> {
     let lab = Lab::without_chart()?;
-    let (namespace, vlan) = (lab.namespace("bridge")?, lab.vlan()?);
+    let (namespace, vlan) = (lab.namespace("bridge")?, lab.open_vlan()?);
     let (vm, sink) = (vlan.vm()?, Sink::create(&namespace)?);
     vm.add_address("192.168.100.50/24")?;
     vm.ip(&format!("route add default via {NODE_IP} dev eth0 onlink")).run()?;

@@ -62,7 +62,7 @@ fn an_ovn_attachment_of_a_namespace_that_multus_forbids_is_served_through_a_copy
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
-fn with_global_forwarding_the_status_gives_the_line_for_the_allow_list_and_that_isolates() -> Result<()> {
+fn with_global_forwarding_no_pod_starts_until_the_allow_list_has_the_line_that_the_status_gives() -> Result<()> {
     let lab = Lab::exclusive()?;
     lab.set_global_forwarding(true)?;
     let site = Site::with(&lab, lab.namespace("global")?, Vlan::bridge)?;
@@ -73,18 +73,15 @@ fn with_global_forwarding_the_status_gives_the_line_for_the_allow_list_and_that_
 }
 
 fn isolate_by_the_message(lab: &Lab, site: &Site) -> Result<()> {
-    site.serve(&site.infra())?;
-    let condition = site.namespace.wait_condition(Site::INFRA, "Isolated", "False", Some("ForwardingOn"))?;
-    let message = text(&condition, "/message");
-    assert_says(message, &["openshift-multus/cni-sysctl-allowlist"]);
+    site.namespace.apply(site.infra())?;
+    let message = site.namespace.wait_not_ready(Site::INFRA, "NotIsolated")?;
+    assert_says(&message, &["openshift-multus/cni-sysctl-allowlist"]);
+    ensure!(site.dataplane(0).get().is_err(), "a pod was started");
     let (vm, sink) = (site.vlan.vm()?, Sink::create(&site.namespace)?);
-    vm.udhcpc()?;
-    ensure!(leaks(&vm, &sink)?, "the condition is false for no cause");
 
     lab.allow_sysctls(&Vec::from_iter(message.split(' ').filter(|word| word.starts_with('^'))))?;
     site.namespace.wait_condition(Site::INFRA, "Isolated", "True", None)?;
     site.namespace.wait_ready(Site::INFRA)?;
-    vm.ip("neighbour flush all").run()?;
     vm.udhcpc()?;
     ensure!(!leaks(&vm, &sink)?, "it still forwards");
     Ok(())

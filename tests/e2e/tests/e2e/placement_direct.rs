@@ -153,13 +153,21 @@ fn it_repairs_what_is_its_own_in_keystone_takes_nothing_else_and_does_not_wait_f
     scene.create_database(&scene.database(), &scene.database(), DATABASE_PASSWORD)?;
     scene.direct_secrets()?;
     scene.secret("keystone-admin", json!({"OS_PASSWORD": "hush, but wrong"}))?;
-    scene.apply(json!({"replicas": 0, "serviceUser": "admin"}))?;
+    let theirs =
+        keystone("POST", "users", json!({"user": {"name": "theirs", "domain_id": "default", "password": "theirs"}}))?;
+    scene.apply(json!({"replicas": 0, "serviceUser": "theirs"}))?;
     scene.wait_for("KeystoneServiceReady", "LoginRefused", "does not accept the login")?;
     scene.secret("keystone-admin", json!({"OS_PASSWORD": OpenStack::ADMIN_PASSWORD, "OS_REGION_NAME": "nowhere"}))?;
     scene.wait_for("KeystoneServiceReady", "RegionMissing", "no internal endpoint of its own")?;
     scene.secret("keystone-admin", json!({"OS_REGION_NAME": scene.region()}))?;
-    scene.wait_for("KeystoneServiceReady", "UserTaken", "user admin was not made for this PlacementAPI")?;
-    scene.openstack.token_of("admin", OpenStack::ADMIN_PASSWORD, "admin")?;
+    scene.wait_for(
+        "KeystoneServiceReady",
+        "UserTaken",
+        "user theirs was not made for this PlacementAPI, and does not have",
+    )?;
+    let password = json!({"user": {"password": SERVICE_PASSWORD}});
+    keystone("PATCH", &format!("users/{}", text(&theirs, "/user/id")), password)?;
+    scene.wait_for("KeystoneServiceReady", "UserTaken", "lacks the role service")?;
 
     scene.patch(json!({"serviceUser": scene.region()}))?;
     scene.wait_ready()?;

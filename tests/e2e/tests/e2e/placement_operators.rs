@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use tombolo_lab::api::{self, text};
-use tombolo_lab::{Cmd, Lab, kubectl, open_crd, refresh_garbage_collector};
+use tombolo_lab::{Cmd, Lab, OpenStack, kubectl, open_crd, refresh_garbage_collector};
 
 use crate::admission_scene::assert_says;
 use crate::placement_scene::{DATABASE_PASSWORD, SERVICE_PASSWORD, Scene};
@@ -117,6 +117,7 @@ fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind()
     let status = json!({"apiEndpoints": {"internal": url, "public": url}, "region": scene.region()});
     api::merge_patch(&scene.path(KEYSTONE, "keystoneapis/keystone/status"), &json!({"status": status}))?;
 
+    takes_over_nothing(&scene)?;
     scene.wait_for("KeystoneEndpointReady", "WaitingForKeystone", "waiting for KeystoneEndpoint placement")?;
     scene.wait_for("KeystoneServiceReady", "WaitingForKeystone", "waiting for KeystoneService placement")?;
     let [service, endpoint] =
@@ -148,8 +149,8 @@ fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind()
         })?;
     }
     api::delete(&scene.own_path())?;
-    [&service, &endpoint, &scene.own_path()].into_iter().try_for_each(|path| scene.wait_gone(path))?;
-    for path in [&database, &account, &secret] {
+    [&endpoint, &scene.own_path()].into_iter().try_for_each(|path| scene.wait_gone(path))?;
+    for path in [&database, &account, &secret, &service] {
         assert!(api::get(path)?["metadata"]["deletionTimestamp"].is_null());
     }
 
@@ -158,7 +159,31 @@ fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind()
     scene.wait_for("DBReady", "NameTaken", "the label dbName=openstack").map(drop)
 }
 
-/// To direct mode and back, each time with a token. Neither mode's registration outlasts it.
+/// The operator would make someone else's user an admin, and overwrite and later delete someone else's endpoint.
+fn takes_over_nothing(scene: &Scene) -> Result<()> {
+    let keystone = |method, path: &str, body| scene.openstack.keystone(method, path, body);
+    let user = keystone("POST", "users", json!({"user": {"name": scene.region(), "domain_id": "default"}}))?;
+    let service = keystone("POST", "services", json!({"service": {"type": "placement", "enabled": false}}))?;
+    let fields = json!({"service_id": service["service"]["id"], "region_id": scene.region(), "interface": "public", "url": "http://a"});
+    let endpoint = keystone("POST", "endpoints", json!({"endpoint": fields}))?;
+    scene.secret("a", json!({"AdminPassword": OpenStack::ADMIN_PASSWORD}))?;
+    for (condition, reason, kind, theirs) in [
+        ("KeystoneServiceReady", "UserTaken", "keystoneservices", format!("users/{}", text(&user, "/user/id"))),
+        (
+            "KeystoneEndpointReady",
+            "EndpointTaken",
+            "keystoneendpoints",
+            format!("endpoints/{}", text(&endpoint, "/endpoint/id")),
+        ),
+    ] {
+        scene.wait_for(condition, reason, "")?;
+        assert_eq!(api::list(&scene.path(KEYSTONE, kind))?.len(), 0);
+        keystone("DELETE", &theirs, Value::Null)?;
+    }
+    keystone("DELETE", &format!("services/{}", text(&service, "/service/id")), Value::Null).map(drop)
+}
+
+/// To direct mode and back, each time with a token. Neither mode's endpoints outlast it.
 fn there_and_back(scene: &Scene, with_operators: Value, endpoint: &str) -> Result<()> {
     let change = |spec: Value| {
         let refusal = scene.patch(spec.clone()).unwrap_err().to_string();

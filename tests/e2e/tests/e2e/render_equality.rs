@@ -26,7 +26,7 @@ fn render_equals_what_the_controller_applies_and_foretells_an_edit() -> Result<(
     let mut scenery = String::new();
     for namespace in [&site.namespace, &control_plane.namespace] {
         scenery +=
-            &namespace.kubectl(["get", "net-attach-def,services,networkpolicies,pods", "--output=json"]).run()?;
+            &namespace.kubectl(["get", "net-attach-def,services,networkpolicies,pods,nodes", "--output=json"]).run()?;
     }
     let rendered = assert_applied(&site, &infra, &scenery)?;
     let policies = items(&rendered, "/items").iter().filter(|object| object["kind"] == "NetworkPolicy");

@@ -46,9 +46,20 @@ pub(crate) fn allow_sysctls(added: &[&str]) -> Result<()> {
     write(NODE_ALLOWLIST, allowlist(added))
 }
 
+pub(crate) fn set_global_forwarding(is_on: bool) -> Result<()> {
+    let gateway = json!({"ipForwarding": if is_on { "Global" } else { "Restricted" }});
+    let network = json!({"type": "OVNKubernetes", "ovnKubernetesConfig": {"gatewayConfig": gateway}});
+    let object = json!({"apiVersion": "operator.openshift.io/v1", "kind": "Network", "metadata": {"name": "cluster"}, "spec": {"defaultNetwork": network}});
+    poll("the kind to be served", || api::apply("/apis/operator.openshift.io/v1/networks/cluster", &object))?;
+    if is_on { Ok(std::fs::remove_file(RESTRICTED_FORWARDING)?) } else { write(RESTRICTED_FORWARDING, "") }
+}
+
 pub(super) fn install() -> Result<()> {
     api::create("/api/v1/namespaces", &json!({"metadata": {"name": "openshift-multus"}}))?;
     allow_sysctls(&[])?;
+    let network = open_crd("operator.openshift.io", "v1", "Network", &json!({})).replace("Namespaced", "Cluster");
+    kubectl(["apply", "--filename=-"]).stdin(network).run()?;
+    set_global_forwarding(false)?;
     let mut constraints: serde_json::Value =
         serde_json::from_str(&open_crd("security.openshift.io", "v1", "SecurityContextConstraints", &json!({})))?;
     let plural = "securitycontextconstraints";

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use serde_json::json;
+use tombolo_api::{hosted::check_departure, value::ObjectKey};
 use tombolo_lab::api;
 
-use super::{Actor, insist};
-use crate::cast::{CLIENT, Slot};
+use super::{Actor, insist, permit, token_in, with_token};
+use crate::cast::{CLIENT, HOME, Slot};
 use crate::checks::convergence::wish_of;
 use crate::checks::coverage::Tally;
 use crate::plan::Wish;
@@ -27,7 +28,14 @@ impl Actor<'_, '_> {
             Wish::Join(infra) => json!({"infra": infra.name}),
             Wish::Nothing => json!({}),
         };
-        insist(&format!("the API server to take HostedCluster {slot}"), || cluster.create(&annotations))?;
+        insist(&format!("the API server to take HostedCluster {slot}"), || {
+            with_token(&cluster.path(), || cluster.create(&annotations))?;
+            // The controller asks for the token too, whether or not the webhook was there to.
+            let own = api::find(&slot.path())?.filter(|_| wish != Wish::Provision);
+            let key = ObjectKey::new(HOME, slot.name);
+            let refusal = own.and_then(|own| check_departure(&key, api::text(&own, "/metadata/uid"), None));
+            refusal.and_then(|it| token_in(&it.message())).map_or(Ok(()), |token| permit(&cluster.path(), &token))
+        })?;
         let what = match wish {
             Wish::Provision => "asks for an Infra".to_owned(),
             Wish::Join(infra) => format!("joins {infra}"),

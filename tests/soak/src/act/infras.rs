@@ -2,11 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use tombolo_api::infra::OVERRIDE_ANNOTATION;
 use tombolo_lab::INFRA_API;
 use tombolo_lab::api::{self, text};
 
-use super::{Actor, insist};
+use super::{Actor, insist, permit, token_in, with_token};
 use crate::cast::{
     ALWAYS_IN_RANGE, CLUSTERS, HOME, Ledger, RIVAL, STEADY, Seat, Settings, Shape, Slot, Version, host, manifest,
 };
@@ -34,10 +33,9 @@ impl Actor<'_, '_> {
             let reply = self.send(slot, shape, settings)?;
             if let Reply::Denied(why) = &reply
                 && !why.contains(CONFLICT)
-                && let Some((_, rest)) = why.split_once(&format!("{OVERRIDE_ANNOTATION}="))
+                && let Some(token) = token_in(why)
             {
-                let token: String = rest.chars().take_while(char::is_ascii_alphanumeric).collect();
-                api::merge_patch(&slot.path(), &json!({"metadata": {"annotations": {OVERRIDE_ANNOTATION: token}}}))?;
+                permit(&slot.path(), &token)?;
                 record.count(Tally::TokenUsed);
                 bail!("it still wants a token: {why}");
             }
@@ -109,7 +107,7 @@ impl Actor<'_, '_> {
     pub(super) fn delete(&self, slot: Slot) -> Result<()> {
         if self.scene.history.lock().made.remove(&slot) {
             ensure!(api::find(&slot.path())?.is_some(), Check::Converged.fails(format!("{slot} had vanished")));
-            api::delete(&slot.path())?;
+            with_token(&slot.path(), || api::delete(&slot.path()))?;
             self.scene.record.did(Tally::InfraDeleted, format!("delete {slot}"));
         }
         Ok(())

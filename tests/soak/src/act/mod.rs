@@ -11,7 +11,9 @@ use std::thread::{Scope, ScopedJoinHandle, sleep};
 use std::time::Duration;
 
 use anyhow::Result;
-use tombolo_lab::poll_within;
+use serde_json::{Value, json};
+use tombolo_api::infra::OVERRIDE_ANNOTATION;
+use tombolo_lab::{api, poll_within};
 
 pub use network::{LOSSES, Loss};
 pub use tamper::{CHILDREN, Child, Damage, EDITS, Edit, MARK};
@@ -31,11 +33,13 @@ pub struct Actor<'scope, 'env> {
     lasting: Vec<ScopedJoinHandle<'scope, ()>>,
     /// How many Infras each VLAN has had.
     ledgers: BTreeMap<&'static str, u8>,
+    /// The `binaryData` of the ledger that is restored next.
+    backup: Value,
 }
 
 impl<'scope, 'env> Actor<'scope, 'env> {
     pub fn new(scene: &'env Scene, scope: &'scope Scope<'scope, 'env>) -> Self {
-        Self { scene, scope, lasting: Vec::new(), ledgers: BTreeMap::new() }
+        Self { scene, scope, lasting: Vec::new(), ledgers: BTreeMap::new(), backup: Value::Null }
     }
 
     pub fn perform(&mut self, action: &Action) -> Result<()> {
@@ -55,6 +59,7 @@ impl<'scope, 'env> Actor<'scope, 'env> {
             Action::Remove(child, pick) => self.remove(child, pick),
             Action::Alter(edit, pick) => self.alter(edit, pick),
             Action::Spoil(damage, pick) => self.spoil(damage, pick),
+            Action::Restore => self.restore(),
             Action::Drop(loss, pick, time) => self.drop_packets(loss, pick, time),
             Action::SpareController => self.spare(Victim::Controller),
             Action::Checkpoint => {
@@ -77,6 +82,24 @@ impl<'scope, 'env> Actor<'scope, 'env> {
         *count = (*count + 1) % 100;
         Ledger(host(20 + *count))
     }
+}
+
+/// The token that a denial prints.
+fn token_in(denial: &str) -> Option<String> {
+    let (_, rest) = denial.split_once(&format!("{OVERRIDE_ANNOTATION}="))?;
+    Some(rest.chars().take_while(char::is_ascii_alphanumeric).collect())
+}
+
+fn permit(path: &str, token: &str) -> Result<()> {
+    api::merge_patch(path, &json!({"metadata": {"annotations": {OVERRIDE_ANNOTATION: token}}})).map(drop)
+}
+
+/// Makes a change, with the token if it is denied for want of one.
+fn with_token(path: &str, change: impl Fn() -> Result<()>) -> Result<()> {
+    change().or_else(|error| {
+        permit(path, &token_in(&format!("{error:#}")).ok_or(error)?)?;
+        change()
+    })
 }
 
 /// Other steps may have taken away what this one needs, such as the webhook.

@@ -9,8 +9,12 @@ use anyhow::{Context, Result};
 use tombolo_lab::Netns;
 
 use super::{Actor, insist};
+use crate::cast::Slot;
 use crate::checks::coverage::Tally;
 use crate::plan::Pick;
+
+/// How long a data plane trusts that an address was silent.
+const CHECK_LIFETIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Loss {
@@ -54,6 +58,10 @@ impl Actor<'_, '_> {
             through(&namespace).command("nft").args(["--file", "-"]).stdin(loss.rules(&table)).run()?;
             Ok((process.pod, namespace))
         })?;
+        if let Some(slot) = Slot::of_pod(&pod).filter(|_| on_vlan > 0) {
+            let faults = &mut scene.segment(slot)?.heard.lock().faults;
+            faults.deaf_until = faults.deaf_until.max(scene.record.now() + time + CHECK_LIFETIME);
+        }
         let Loss { interface, percent_in, percent_out } = loss;
         scene.record.say(format!("drop {percent_in}% in and {percent_out}% out on {interface} of {pod} for {time:?}"));
         self.undo_after(time, move || {

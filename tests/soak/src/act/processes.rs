@@ -70,7 +70,7 @@ impl Actor<'_, '_> {
         let vlan = |process: &Process| process.slot().map(|slot| slot.vlan);
         let is_alone = !self.scene.node.running().iter().any(|it| it.pid != process.pid && vlan(it) == vlan(&process));
         if let Some(slot) = process.slot().filter(|_| is_alone) {
-            self.scene.segment(slot)?.heard.lock().last_kill = self.scene.record.now();
+            self.scene.segment(slot)?.heard.lock().faults.last_kill = self.scene.record.now();
         }
         let tally = match victim {
             Victim::Controller => Tally::ControllerKilled,

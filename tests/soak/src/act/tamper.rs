@@ -1,18 +1,20 @@
 //! Deleting and editing what the controller made.
 //!
-//! Left out, since the manual makes no promise for them: a pod deleted by force, more replicas, a valid
-//! configuration that someone else wrote, and a ledger emptied while the pods that know it may end.
+//! Left out, since the manual makes no promise for them: a pod deleted by force, more replicas, and a valid
+//! configuration that someone else wrote.
 
 use std::fmt;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
 use serde_json::{Value, json};
 use tombolo_api::dataplane::{CONFIG_KEY, LEDGER_KEY, UID_LABEL};
 use tombolo_lab::CHART_NAMESPACE;
 use tombolo_lab::api::{self, text};
 
 use super::{Actor, insist};
-use crate::cast::{SHARING, Slot, WITNESSES};
+use crate::cast::{HOME, SHARING, SOLO, Slot, WITNESSES};
 use crate::checks::coverage::Tally;
 use crate::plan::Pick;
 
@@ -161,6 +163,24 @@ impl Actor<'_, '_> {
             Damage::Emptied => api::merge_patch(path, &json!({"binaryData": null})).map(drop),
             Damage::Garbled => api::merge_patch(path, &json!({"binaryData": {LEDGER_KEY: "AAAA"}})).map(drop),
         })
+    }
+
+    /// The first time, the backup is an empty ledger.
+    pub(super) fn restore(&mut self) -> Result<()> {
+        let (scene, path) = (self.scene, format!("/api/v1/namespaces/{HOME}/configmaps/{SOLO}-dataplane-ledger-0"));
+        let (pods, now) = insist("a ledger to restore", || {
+            let pods: Vec<_> = scene.node.running().into_iter().filter(|it| it.slot() == Some(SOLO)).collect();
+            ensure!(!pods.is_empty(), "no pod has it");
+            Ok((pods, api::get(&path)?))
+        })?;
+        // A pod that is starting or ending may yet acknowledge a lease that the restore then loses.
+        scene.segment(SOLO)?.heard.lock().faults.last_restore = scene.record.now() + Duration::from_secs(2);
+        pods.iter().for_each(|pod| kill(pod.pid, Signal::SIGSTOP).unwrap_or_default());
+        let backup = std::mem::replace(&mut self.backup, now.get("binaryData").cloned().unwrap_or_default());
+        let restored = api::merge_patch(&path, &json!({"binaryData": backup}));
+        pods.iter().try_for_each(|it| api::delete(&format!("/api/v1/namespaces/{HOME}/pods/{}", it.pod)))?;
+        restored.iter().for_each(|_| scene.record.did(Tally::LedgerRestored, format!("restore the ledger of {SOLO}")));
+        Ok(())
     }
 
     fn tamper(

@@ -24,6 +24,8 @@ pub enum Tally {
     ObjectDeleted,
     ObjectEdited,
     LedgerSpoiled,
+    LedgerRestored,
+    IntrusionTried,
     PacketDropped,
     ExitSeen,
     LeaseGranted,
@@ -43,7 +45,7 @@ pub enum Tally {
 
 /// The least of each for every two rounds. The plan guarantees the steps. Of the traffic, an idle machine has ten
 /// times as much or more.
-const LEAST: [(Tally, u64); 27] = [
+const LEAST: [(Tally, u64); 29] = [
     (Tally::InfraCreated, 2),
     (Tally::InfraChanged, 4),
     (Tally::InfraDeleted, 1),
@@ -60,6 +62,8 @@ const LEAST: [(Tally, u64); 27] = [
     (Tally::ObjectDeleted, 2),
     (Tally::ObjectEdited, 4),
     (Tally::LedgerSpoiled, 1),
+    (Tally::LedgerRestored, 1),
+    (Tally::IntrusionTried, 1000),
     (Tally::PacketDropped, 10),
     (Tally::ExitSeen, 1),
     (Tally::LeaseGranted, 50),

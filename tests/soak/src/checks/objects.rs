@@ -1,8 +1,11 @@
 //! What the controller made has an Infra that needs it, is whole, and at rest is left alone.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
+use tombolo_api::dataplane::Bequest;
 use tombolo_lab::api::text;
 
 use super::convergence::{Infras, Wishes, guests, is_settled, spec};
@@ -44,7 +47,16 @@ fn owners(object: &Value) -> Vec<&str> {
     }
 }
 
+/// Whether all that an object holds is leases which have outlasted their Infra, and have not ended.
+fn waits_for_an_heir(object: &Value, infras: &Infras) -> bool {
+    let bytes = BASE64_STANDARD.decode(text(object, "/binaryData/leases")).unwrap_or_default();
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let is_owned = infras.values().any(|infra| owners(object).contains(&text(infra, "/metadata/uid")));
+    object.get("data").is_none() && !is_owned && Bequest::of([&bytes[..]], now).expires().is_some()
+}
+
 pub fn judge(made: &[Value], infras: &Infras, wishes: &Wishes) -> Result<(), Finding> {
+    let made = &Vec::from_iter(made.iter().filter(|object| !waits_for_an_heir(object, infras)).cloned());
     let uids: BTreeSet<_> = infras.values().map(|infra| text(infra, "/metadata/uid")).collect();
     let is_orphan = |object: &&Value| owners(object).iter().any(|owner| !uids.contains(owner) && !owner.is_empty());
     if let Some(orphan) = made.iter().find(is_orphan) {

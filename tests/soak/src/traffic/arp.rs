@@ -1,4 +1,4 @@
-//! Asks by ARP who has each server address.
+//! Asks by ARP who has each server address, and answers for the DHCP clients.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -13,6 +13,7 @@ use nix::ifaddrs::getifaddrs;
 use nix::sys::socket::bind;
 use socket2::{Domain, Socket, Type};
 
+use super::{Dice, dhcp};
 use crate::cast::Seat;
 use crate::checks::addresses::Overlaps;
 use crate::checks::coverage::Tally;
@@ -52,6 +53,25 @@ pub fn watch_addresses(scene: &Scene, segment: &Segment, is_over: impl Fn() -> b
         let shared = holders.into_iter().map(|(address, cards)| (address, pods(cards))).collect();
         let is_lossy = scene.losses.load(Ordering::Relaxed) > 0;
         scene.record.note(overlaps.judge(segment.name, &shared, scene.record.now(), is_lossy).map_err(Into::into));
+    }
+    Ok(())
+}
+
+/// As a real host does, each client answers for its address while its lease lasts.
+pub fn answer_for_clients(scene: &Scene, segment: &Segment, _: Dice) -> Result<()> {
+    let (socket, mac) = open()?;
+    socket.set_nonblocking(false)?;
+    socket.set_read_timeout(Some(PAUSE))?;
+    let mut frame = [0; 42];
+    while !scene.is_ending() {
+        let Ok(42) = (&socket).read(&mut frame) else { continue };
+        let [.., 0, 1, m0, m1, m2, m3, m4, m5, s0, s1, s2, s3, _, _, _, _, _, _, a, b, c, d] = frame else { continue };
+        let Some(client) = segment.heard.lock().holders.get(&Ipv4Addr::new(a, b, c, d)).copied() else { continue };
+        let (asker, card) = ([m0, m1, m2, m3, m4, m5], dhcp::card(client));
+        let reply = [0, 1, 8, 0, 6, 4, 0, 2];
+        socket.send(
+            &[&asker[..], &mac, &ARP.to_be_bytes(), &reply, &card, &[a, b, c, d], &asker, &[s0, s1, s2, s3]].concat(),
+        )?;
     }
     Ok(())
 }

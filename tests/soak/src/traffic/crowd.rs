@@ -1,6 +1,7 @@
 //! The DHCP clients of one VLAN, with no socket and no clock. They keep their own record of who was promised what, and
 //! hold the servers to it.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use rand::RngExt;
 use rand::seq::IteratorRandom;
 
 use super::Dice;
-use crate::cast::{ALWAYS_IN_RANGE, Ledger, WITNESSES};
+use crate::cast::{ALWAYS_IN_RANGE, Ledger, STATIC_HOSTS, WITNESSES};
 use crate::checks::coverage::Tally;
 use crate::record::{Check, Finding, clock};
 
@@ -97,8 +98,21 @@ pub struct Crowd {
     /// Each offer that came from another Infra than the one before it.
     turns: Vec<(Grant, Duration)>,
     pub last_grant: Option<(Ledger, Duration)>,
-    pub last_kill: Duration,
+    pub faults: Faults,
 }
+
+/// What was done to the VLAN's servers, as far as it bears on the clients' verdicts.
+#[derive(Clone, Copy, Default)]
+pub struct Faults {
+    /// When the only process that served the VLAN was last killed.
+    pub last_kill: Duration,
+    /// When the ledger was last replaced by an old one. A client that then reboots may be given another address.
+    pub last_restore: Duration,
+    /// Until then, a server may have checked an address by ARP while packets were being dropped.
+    pub deaf_until: Duration,
+}
+
+struct Excused;
 
 impl Exchange {
     /// For a client with no lease. Any request may be for a server that has gone.
@@ -134,7 +148,7 @@ impl Client {
 impl Crowd {
     pub fn new(vlan: &'static str, size: u32, mut dice: Dice) -> Self {
         let clients = (0..size).map(|_| Client { id: dice.random(), ..Client::default() }).collect();
-        Self { vlan, clients, dice, is_ending: false, turns: Vec::new(), last_grant: None, last_kill: Duration::ZERO }
+        Self { vlan, clients, dice, is_ending: false, turns: Vec::new(), last_grant: None, faults: Faults::default() }
     }
 
     /// Every holder reboots once more, and nobody starts anything else.
@@ -146,6 +160,33 @@ impl Crowd {
                 client.begin(Ask::Reboot(hold.grant), now, &mut self.dice);
             }
         }
+    }
+
+    pub fn holders(&self, now: Duration) -> BTreeMap<Ipv4Addr, u32> {
+        self.clients.iter().filter_map(|client| Some((client.held(now)?.grant.address, client.id))).collect()
+    }
+
+    /// The holder of an address that is being granted to the client with this exchange. If only ARP could have shown that
+    /// holder, and ARP was being dropped, both start over as after a DECLINE.
+    fn rival(&mut self, xid: u32, grant: Grant, now: Duration) -> Result<Option<String>, Excused> {
+        let Faults { last_restore, deaf_until, .. } = self.faults;
+        let is_asker = |client: &Client| client.exchange.is_some_and(|exchange| exchange.xid == xid);
+        let holds_it = |client: &Client| client.held(now).filter(|hold| hold.grant.address == grant.address);
+        let other = self.clients.iter().filter(|it| !is_asker(it)).find_map(|it| Some((it, holds_it(it)?)));
+        let (rival, is_unrecorded) = match other {
+            _ if STATIC_HOSTS.contains(&grant.address) => ("a static host has it".to_owned(), true),
+            Some((it, hold)) => {
+                (it.describe(hold), hold.grant.ledger != grant.ledger || hold.acknowledged < last_restore)
+            }
+            None => return Ok(None),
+        };
+        if !is_unrecorded || now > deaf_until || !self.clients.iter().any(is_asker) {
+            return Ok(Some(rival));
+        }
+        for client in self.clients.iter_mut().filter(|client| is_asker(client) || holds_it(client).is_some()) {
+            *client = Client { id: self.dice.random(), ..Client::default() };
+        }
+        Err(Excused)
     }
 
     pub fn is_done(&self) -> bool {
@@ -211,14 +252,15 @@ impl Crowd {
             self.note_offer(offer, now)?;
         }
         let is_asker = |client: &Client| client.exchange.is_some_and(|exchange| exchange.xid == reply.xid);
-        let rival = self.clients.iter().filter(|client| !is_asker(client)).find_map(|client| {
-            let (hold, Answer::Ack(grant)) = (client.held(now)?, &reply.answer) else { return None };
-            ((hold.grant.address, hold.grant.ledger) == (grant.address, grant.ledger)).then(|| client.describe(hold))
-        });
+        let rival = if let Answer::Ack(grant) = reply.answer { self.rival(reply.xid, grant, now) } else { Ok(None) };
+        let Ok(rival) = rival else { return Ok(None) };
         let Some(client) = self.clients.iter_mut().find(|client| is_asker(client)) else { return Ok(None) };
         let Some(mut exchange) = client.exchange else { return Ok(None) };
         let vlan = self.vlan;
-        let promised = client.held(now).filter(|hold| hold.grant.address <= ALWAYS_IN_RANGE);
+        let promised = client.held(now).filter(|hold| {
+            let is_seen = matches!(exchange.ask, Ask::Renew(_)) && now > self.faults.deaf_until;
+            hold.grant.address <= ALWAYS_IN_RANGE && (hold.acknowledged >= self.faults.last_restore || is_seen)
+        });
         let lost = |what: String| Err(Check::NoLeaseLost.fails(format!("on VLAN {vlan}, {what}")));
         match (&reply.answer, exchange.ask) {
             (&Answer::Ack(grant), ask) => {
@@ -229,7 +271,7 @@ impl Crowd {
                     return Err(Check::NoAddressHeldTwice
                         .fails(format!("on VLAN {vlan}, {}; but {rival}", client.describe(own))));
                 }
-                let has_outlived = |hold: Hold| (hold.acknowledged..exchange.started).contains(&self.last_kill);
+                let has_outlived = |hold: Hold| (hold.acknowledged..exchange.started).contains(&self.faults.last_kill);
                 Ok(Some(match ask {
                     Ask::Reboot(_) if promised.is_some_and(has_outlived) => Tally::LeaseOutlivedServer,
                     Ask::Renew(_) => Tally::LeaseRenewed,

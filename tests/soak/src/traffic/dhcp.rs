@@ -38,17 +38,24 @@ pub fn run(scene: &Scene, segment: &Segment, dice: Dice) -> Result<()> {
                 socket.send_to(&encode(&message), (Ipv4Addr::BROADCAST, 67))?;
             }
             next_tick = record.now() + TICK;
+            segment.heard.lock().holders = crowd.holders(record.now());
         }
         let Ok(length) = socket.recv(&mut buffer) else { continue };
         let reply = buffer.get(..length).and_then(decode).context("a DHCP reply cannot be read")?;
+        crowd.faults = segment.heard.lock().faults;
         match crowd.hear(&reply, record.now(), scene.losses.load(Ordering::Relaxed) > 0) {
             Ok(Some(tally)) => record.count(tally),
             Ok(None) => {}
             Err(finding) => record.find(finding),
         }
         let mut heard = segment.heard.lock();
-        (heard.last_grant, crowd.last_kill) = (crowd.last_grant, heard.last_kill);
+        (heard.last_grant, heard.holders) = (crowd.last_grant, crowd.holders(record.now()));
     }
+}
+
+pub fn card(client: u32) -> [u8; 6] {
+    let [a, b, c, d] = client.to_be_bytes();
+    [2, 0x50, a, b, c, d]
 }
 
 fn encode(message: &Message) -> Vec<u8> {
@@ -60,14 +67,15 @@ fn encode(message: &Message) -> Vec<u8> {
         Ask::Reboot(grant) => (3, none, Some(grant.address), None),
         Ask::Release(grant) => (7, grant.address, None, Some(grant.server)),
     };
-    let (xid, card) = (message.xid.to_be_bytes(), message.client.to_be_bytes());
-    let mut bytes =
-        [&[1, 1, 6, 1][..], &xid, &[0; 4], &own.octets(), &[0; 8], &CLIENT.octets(), &[2, 0x50], &card].concat();
+    let (xid, card) = (message.xid.to_be_bytes(), card(message.client));
+    let mut bytes = [&[1, 1, 6, 1][..], &xid, &[0; 4], &own.octets(), &[0; 8], &CLIENT.octets(), &card].concat();
     bytes.resize(236, 0);
     bytes.extend([99, 130, 83, 99, 53, 1, kind]);
     let name = format!("vm-{}", message.client).into_bytes();
     let address = |address: Option<Ipv4Addr>| address.map(|address| address.octets().to_vec());
-    for (code, value) in [(50, address(wanted)), (54, address(server)), (12, Some(name))] {
+    // Every other client is a clone of one image.
+    let identifier = message.client.is_multiple_of(2).then(|| b"\xffclone".to_vec());
+    for (code, value) in [(50, address(wanted)), (54, address(server)), (12, Some(name)), (61, identifier)] {
         bytes.extend(value.into_iter().flat_map(|value| [vec![code, value.len() as u8], value].concat()));
     }
     bytes.push(255);

@@ -5,9 +5,10 @@ mod arp;
 pub mod crowd;
 mod dhcp;
 pub mod dns;
+mod intruder;
 pub mod proxy;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::thread::{Scope, sleep};
 use std::time::Duration;
@@ -36,15 +37,17 @@ pub struct Heard {
     pub last_grant: Option<(Ledger, Duration)>,
     /// When the connection that is kept open last carried data.
     pub last_echo: Duration,
-    /// When the only process that served the VLAN was last killed.
-    pub last_kill: Duration,
+    pub faults: crowd::Faults,
+    /// The client that holds each address, and answers ARP for it.
+    pub holders: BTreeMap<Ipv4Addr, u32>,
 }
 
 /// The clients run until [`Scene::end_traffic`].
 pub fn start<'scope>(scene: &'scope Scene, scope: &'scope Scope<'scope, '_>, seed: u64) {
     let mut seeds = Dice::seed_from_u64(seed);
+    scope.spawn(|| intruder::watch(scene));
     for segment in scene.segments() {
-        let mut clients: Vec<Client> = vec![dhcp::run, dns::run, proxy::run];
+        let mut clients: Vec<Client> = vec![dhcp::run, arp::answer_for_clients, dns::run, proxy::run, intruder::run];
         if segment.name == STEADY.vlan {
             clients.push(proxy::keep_one_open);
         }

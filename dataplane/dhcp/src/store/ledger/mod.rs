@@ -97,7 +97,9 @@ impl Ledger {
                 self.next_read = time;
             }
             self.note_changes(&mut engine);
-            engine.is_throttled = self.budget.is_throttling(engine.queued() > 0);
+            engine.is_throttled = self
+                .budget
+                .is_throttling(engine.has_tickets() || (engine.has_parked() && *engine.health() != Health::Ready));
             (engine.health().clone(), engine.has_tickets(), engine.has_peer && engine.policy().is_some())
         };
         let may_read = time >= self.next_read;

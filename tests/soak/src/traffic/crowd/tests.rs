@@ -10,8 +10,10 @@ use crate::cast::host;
 #[derive(Clone, Copy, PartialEq)]
 enum Flaw {
     None,
-    /// No flaw: a new Infra starts with no leases.
+    /// No flaw: a new Infra takes the leases over.
     Replaced,
+    ReplacedAfresh,
+    GrantsStaticHosts,
     GrantsWhatIsHeld,
     IgnoresReboots,
     RefusesRenewals,
@@ -25,8 +27,9 @@ fn findings_against(flaw: Flaw, is_lossy: bool) -> BTreeSet<Check> {
     let mut found = BTreeSet::new();
     for tick in 0..1200 {
         let now = Duration::from_millis(100) * tick;
-        if tick == 600 && flaw == Flaw::Replaced {
-            (leases, ledger) = (BTreeMap::new(), Ledger(host(21)));
+        if tick == 600 && matches!(flaw, Flaw::Replaced | Flaw::ReplacedAfresh) {
+            leases.retain(|_, _| flaw == Flaw::Replaced);
+            ledger = Ledger(host(21));
         }
         leases.retain(|_, (_, until)| *until >= now);
         for Message { client, xid, ask } in crowd.tick(now) {
@@ -34,7 +37,9 @@ fn findings_against(flaw: Flaw, is_lossy: bool) -> BTreeSet<Check> {
             let own = leases.iter().find(|(_, (holder, _))| *holder == client).map(|(address, _)| *address);
             let answer = match ask {
                 Ask::Discover => {
-                    let free = (128..240).map(host).find(|address| !leases.contains_key(address));
+                    let is_silent =
+                        |address: &Ipv4Addr| flaw == Flaw::GrantsStaticHosts || !STATIC_HOSTS.contains(address);
+                    let free = (128..240).map(host).filter(is_silent).find(|address| !leases.contains_key(address));
                     Answer::Offer(grant(own.or(free).unwrap()))
                 }
                 Ask::Release(_) => {
@@ -94,4 +99,11 @@ fn two_servers_that_both_make_offers_are_found() {
     };
     assert!(passes([1, 1, 1, 1, 4, 4, 4, 4]));
     assert!(!passes([1, 4, 1, 4, 1, 4, 1, 4]));
+}
+
+#[test]
+fn an_address_that_a_static_host_or_an_earlier_infras_client_has_is_found() {
+    for flaw in [Flaw::GrantsStaticHosts, Flaw::ReplacedAfresh] {
+        assert!(findings_against(flaw, false).contains(&Check::NoAddressHeldTwice));
+    }
 }

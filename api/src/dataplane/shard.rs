@@ -1,6 +1,6 @@
 //! The bytes of one ledger ConfigMap.
 
-use crate::lease::{Record, Time, digest, take};
+use super::lease::{Record, Time, digest, take};
 
 const MAGIC: &[u8; 7] = b"TMBLLDG";
 const VERSION: u8 = 1;

@@ -3,7 +3,9 @@
 use std::{net::Ipv4Addr, sync::Arc};
 
 use sha2::{Digest, Sha256};
-use tombolo_api::{dataplane::Machine, value::Mac};
+
+use super::Machine;
+use crate::value::Mac;
 
 /// Seconds since the Unix epoch.
 pub type Time = u64;
@@ -31,6 +33,11 @@ impl ClientKey {
     /// The key of a card that sends no identifier.
     pub fn of_card(mac: Mac) -> Self {
         Self::of(&[&[1], &mac.0[..]].concat())
+    }
+
+    /// The key of an identifier on one card, so that clones which share it are two clients.
+    pub fn on_card(self, mac: Mac) -> Self {
+        if self == Self::of_card(mac) { self } else { Self::of(&[&[1; 256], &self.0[..], &mac.0].concat()) }
     }
 
     /// The padding makes the input longer than any client identifier, so no client can send one that has this key.

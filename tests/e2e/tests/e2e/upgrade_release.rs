@@ -1,0 +1,123 @@
+//! What the last release stored opens whole. `cargo xtask test --slow` builds that release from the git history.
+
+mod slow {
+    use std::path::{Path, PathBuf};
+
+    use anyhow::{Context, Result, ensure};
+    use serde_json::{Value, json};
+    use tempfile::TempDir;
+    use tombolo_lab::layout::repository;
+    use tombolo_lab::{
+        CHART_NAMESPACE, Cmd, Lab, RELEASE, Site, Vlan, api, chart_path, helm, image, kubectl, poll,
+        refresh_garbage_collector,
+    };
+
+    use crate::admission_scene::{assert_says, infra};
+    use crate::controller_claims::claims_of;
+    use crate::dhcp_scene::standalone;
+    use crate::safety_exclusive::NoTuning;
+    use crate::safety_scene::{Holder, keep_their_addresses, register_of, token_in};
+
+    const IDENTIFIER: [&str; 3] = ["-C", "-x", "0x3d:ff00000001"];
+
+    fn released(path: &str) -> PathBuf {
+        repository("target/last-release").join(path)
+    }
+
+    fn helm_to(chart: &Path) -> Cmd {
+        helm(["upgrade", "--install", RELEASE, "--namespace", CHART_NAMESPACE, "--create-namespace", "--wait"])
+            .arg(chart)
+    }
+
+    fn ca() -> Result<Value> {
+        Ok(api::get(&format!("/api/v1/namespaces/{CHART_NAMESPACE}/secrets/tombolo-webhook-ca"))?["data"].clone())
+    }
+
+    #[test]
+    #[ignore = "needs the lab: run cargo xtask test --slow"]
+    fn a_helm_upgrade_keeps_everything_and_stops_first_for_a_vlan_that_it_would_take_down() -> Result<()> {
+        let lab = Lab::without_chart()?;
+        let folder = TempDir::new()?;
+        image::product(&released("tombolo"), "tombolo:released", &folder.path().join("image.tar"))?;
+        tombolo_lab::poll("the image", || lab.load_image(&folder.path().join("image.tar")))?;
+        helm_to(&released("charts/tombolo")).arg("--set=image.tag=released").run()?;
+        refresh_garbage_collector()?;
+
+        // The release read a `vlanId`, which the bridge plugin ignores, so it claimed this link under another name.
+        let site = Site::with(
+            &lab,
+            lab.namespace("upgrade")?,
+            |vlan| json!({"type": "bridge", "bridge": vlan.name(), "vlanId": 7}),
+        )?;
+        let before = site.serve(&site.infra())?;
+        let (holder, named) = (Holder::paused(&site.vlan)?, site.vlan.vm()?);
+        let by_identifier = named.udhcpc_with(&IDENTIFIER)?.address;
+        let change = json!({"spec": {"networkConfig": {"gateway": "192.168.100.9"}}});
+        let refusal = || site.namespace.patch_infra(Site::INFRA, &change).err().context("it was allowed");
+        let (token, old_ca, old_claims) = (token_in(&refusal()?.to_string())?, ca()?, claims_of(&before)?);
+        assert!(register_of(&site.vlan)?.is_none());
+
+        let untuned = Site::with(&lab, lab.namespace("untuned")?, Vlan::bridge)?;
+        let missing = NoTuning::begin()?;
+        untuned.serve(&infra(Site::INFRA, Site::ATTACHMENT, json!({"dhcp": {}})))?;
+        drop(missing);
+        let upgrade = || helm_to(chart_path().as_ref()).arg("--reset-values");
+        let stop = upgrade().refused()?;
+        assert_says(&stop, &[&format!("no such pod: {}/{}.", untuned.namespace, Site::INFRA), "allowUnisolated"]);
+
+        let crd = helm([
+            "template",
+            RELEASE,
+            &chart_path(),
+            "--namespace",
+            CHART_NAMESPACE,
+            "--show-only=templates/crd.yaml",
+        ]);
+        kubectl(["apply", "--server-side", "--force-conflicts", "--filename=-"]).stdin(crd.run()?).run()?;
+        poll("the field to be stored", || {
+            let accept = json!({"spec": {"networkConfig": {"allowUnisolated": true}}});
+            ensure!(
+                untuned.namespace.patch_infra(Site::INFRA, &accept)?["spec"]["networkConfig"]["allowUnisolated"]
+                    == true
+            );
+            Ok(())
+        })?;
+        upgrade().run()?;
+
+        for upgraded in [&site, &untuned] {
+            upgraded.namespace.wait_for("the new data plane", || {
+                ensure!(upgraded.namespace.infra(Site::INFRA)?["status"]["network"].is_string());
+                ensure!(upgraded.dataplane(0).get()?["spec"]["containers"][0]["image"] != "tombolo:released");
+                Ok(())
+            })?;
+        }
+        let after = site.namespace.wait_ready(Site::INFRA)?;
+        assert_eq!([&after["spec"], &after["status"]["applied"]], [&before["spec"], &before["status"]["applied"]]);
+        assert_eq!((token_in(&refusal()?.to_string())?, ca()?), (token, old_ca));
+        let register = register_of(&site.vlan)?.context("the link has no register")?;
+        assert_eq!(claims_of(&after)?, [api::text(&register, "/metadata/name")]);
+        assert_eq!(api::find(&format!("/api/v1/namespaces/{CHART_NAMESPACE}/configmaps/{}", old_claims[0]))?, None);
+        keep_their_addresses(&[&holder], &site.vlan)?;
+        assert_eq!(named.udhcpc_with(&IDENTIFIER)?.address, by_identifier);
+        Ok(())
+    }
+
+    #[test]
+    #[ignore = "needs the lab: run cargo xtask test --slow"]
+    fn the_releases_state_directory_opens_with_every_lease() -> Result<()> {
+        let lab = Lab::without_chart()?;
+        let vlan = lab.vlan()?;
+        let mut server = standalone(&vlan, json!({}))?;
+        let old = server.host.command(released("tombolo")).args(["dataplane", "--interface=eth0", "--infra"]);
+        let old = old.arg(server.infra_file()).arg("--state-dir").arg(server.state_dir()).spawn()?;
+        let (holder, named) = (Holder::paused(&vlan)?, vlan.vm()?);
+        let by_identifier = named.udhcpc_with(&IDENTIFIER)?.address;
+        named.ip("address flush dev eth0").run()?;
+        drop(old);
+
+        server.start()?;
+        assert_ne!(vlan.vm()?.udhcpc_with(&IDENTIFIER)?.address, by_identifier);
+        assert_eq!(named.udhcpc_with(&IDENTIFIER)?.address, by_identifier);
+        keep_their_addresses(&[&holder], &vlan)
+    }
+}

@@ -1,0 +1,97 @@
+//! Keeps an ordinary command from taking an Infra away from those who use it. The chart lets these requests pass
+//! while the webhook is down, and so does this module whenever it cannot tell.
+
+use serde_json::Value;
+use tombolo_api::{
+    field::{FieldError, Findings},
+    hosted::{HostedCluster, check_deletion, check_departure},
+    infra::{Candidate, OVERRIDE_ANNOTATION, Surroundings},
+    value::ObjectKey,
+};
+use tombolo_cluster::{
+    Digest, Instance,
+    kinds::{HOSTED_CLUSTER, INFRA, Kind, VM_INSTANCE},
+};
+
+use crate::{
+    cluster::Cluster,
+    review::{Request, Verdict},
+    rights::Requester,
+};
+
+/// The denial, if the request is one that needs a token and has none.
+pub async fn review(request: &Request, cluster: &Cluster) -> Result<Option<Verdict>, kube::Error> {
+    let Some(old) = request.old_object.as_ref().filter(|old| !is_terminating(old)) else { return Ok(None) };
+    let key = ObjectKey::of(old, "");
+    if cluster.is_terminating(&key.namespace) {
+        return Ok(None);
+    }
+    let error = match &request.object {
+        None if request.is_about(INFRA) => deletion(old, request, cluster).await?,
+        Some(new) if request.is_about(HOSTED_CLUSTER) => departure(&key, old, new, cluster),
+        _ => None,
+    };
+    Ok(error.map(|error| Verdict::Judged {
+        name: key.name,
+        findings: Findings { errors: vec![error], ..Findings::default() },
+    }))
+}
+
+fn departure(key: &ObjectKey, old: &Value, new: &Value, cluster: &Cluster) -> Option<FieldError> {
+    let infra_of = |object| HostedCluster::read(key.clone(), object)?.infra().cloned();
+    let left = infra_of(old).filter(|left| infra_of(new).as_ref() != Some(left))?;
+    let infra = cluster.networks.infras.get(&left).filter(|infra| infra.has_served() && !infra.is_leaving)?;
+    check_departure(&left, &infra.uid, new["metadata"]["annotations"][OVERRIDE_ANNOTATION].as_str())
+}
+
+async fn deletion(old: &Value, request: &Request, cluster: &Cluster) -> Result<Option<FieldError>, kube::Error> {
+    let infra = Candidate::from_cluster(old, "");
+    let (uid, permit) = (old["metadata"]["uid"].as_str().unwrap_or_default(), infra.permit.as_deref());
+    // The controller deletes an Infra only with its cluster, or on that cluster's token.
+    let is_allowed =
+        Requester::new(cluster, &request.user_info).is_trusted() || check_deletion(uid, "", permit).is_none();
+    let Some(applied) = infra.applied.as_ref().filter(|_| !is_allowed) else { return Ok(None) };
+    // Whoever may delete the Infra may have no right to other namespaces.
+    let refuse = |kind: Kind, user: &ObjectKey| {
+        let named = if user.namespace == infra.key.namespace { user.name.as_str() } else { "in another namespace" };
+        check_deletion(uid, &format!("{} {named}", kind.name), permit)
+    };
+    // One command often deletes the users and then the Infra, so the caches only say whom to ask about.
+    let mut leaving = Vec::new();
+    for (key, guest) in cluster.hosted.group(&infra.key.to_string()) {
+        match living(HOSTED_CLUSTER, &key, cluster).await? {
+            None => leaving.push(guest),
+            Some(live) if HostedCluster::read(key.clone(), &live).is_some_and(|it| it.infra() == Some(&infra.key)) => {
+                return Ok(refuse(HOSTED_CLUSTER, &key));
+            }
+            Some(_) => {}
+        }
+    }
+    let (namespace, name) = applied.network_config.attachment();
+    let network = cluster.networks.network(&ObjectKey::new(namespace.unwrap_or(&infra.key.namespace), name));
+    for attachment in cluster.networks.attachments_on(&network) {
+        for (key, instance) in cluster.instances.group(&attachment.to_string()) {
+            let is_torn_down = leaving.iter().any(|guest| guest.0.has_vm(&key.namespace, instance.infra_id.as_deref()));
+            if instance.runs_on(&attachment) && !is_torn_down {
+                let live = living(VM_INSTANCE, &key, cluster).await?.and_then(|live| Instance::read(&key, &live));
+                if live.is_some_and(|live| live.runs_on(&attachment)) {
+                    return Ok(refuse(VM_INSTANCE, &key));
+                }
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The object, unless it or its namespace is gone or going.
+async fn living(kind: Kind, key: &ObjectKey, cluster: &Cluster) -> Result<Option<Value>, kube::Error> {
+    if cluster.is_terminating(&key.namespace) {
+        return Ok(None);
+    }
+    let live = kind.within(&cluster.client, &key.namespace).get_opt(&key.name).await?;
+    Ok(live.map(Value::from).filter(|live| !is_terminating(live)))
+}
+
+fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
