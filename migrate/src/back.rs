@@ -11,7 +11,7 @@ use crate::{scene::DEPLOYMENT, site::Site, stores};
 pub async fn prepare(site: &Site<'_>, force: bool) -> Result<Option<Vec<String>>> {
     let key = &site.owner.key;
     if site.stated().is_none() {
-        site.tell("was not moved");
+        site.tell("was not moved, or oooi has been removed since");
         return Ok(None);
     }
     let deployments = enabled(site.infra, site.servers(DEPLOYMENT).await?);

@@ -20,12 +20,8 @@ impl Session {
         let http = Http::new(&admin.url, ca_bundle.as_deref())?;
         let user = json!({"name": admin.user, "domain": {"name": admin.user_domain}, "password": admin.password});
         let scope = json!({"project": {"name": admin.project, "domain": {"name": admin.project_domain}}});
-        let refused = || {
-            fault(
-                LOGIN_REFUSED,
-                "Keystone does not accept the admin's login, from spec.keystoneSecret or the KeystoneAPI",
-            )
-        };
+        let refused =
+            || fault(LOGIN_REFUSED, "Keystone does not accept the login in spec.keystoneSecret or the KeystoneAPI");
         let token = log_in(&http, user, scope).await?.ok_or_else(refused)?;
         Ok(Self { http, token })
     }

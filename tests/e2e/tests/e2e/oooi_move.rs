@@ -212,6 +212,6 @@ fn the_manuals_steps_move_ooois_infras_and_every_vm_keeps_its_address() -> Resul
         assert_eq!(text(api::condition(&tenant.infra(&served.name)?, "Ready")?, "/reason"), "Serving");
     }
     assert_eq!(dataplane.uid()?, original);
-    has(&manual.undo(quiet, &tenant)?.refused()?, "nothing to go back to");
+    has(&manual.undo(quiet, &tenant)?.run()?, "oooi has been removed since");
     Ok(())
 }

@@ -64,8 +64,8 @@ fn a_namespace_is_deleted_whoever_uses_its_infra() -> Result<()> {
     let lab = Lab::with_hypershift()?;
     let ((home, _vlan), away) = (home(&lab, "doomed")?, lab.namespace("guest")?);
     home.apply(shared_infra(json!({})))?;
-    HostedCluster::new(&away, "a", Publishing::LoadBalancerName)
-        .create(&json!({"infra": format!("{home}/{SHARED}")}))?;
+    let guest = HostedCluster::new(&away, "a", Publishing::LoadBalancerName);
+    guest.create(&json!({"infra": format!("{home}/{SHARED}")}))?;
     home.wait_ready(SHARED)?;
     let refusal =
         home.wait_for("a refusal", || home.kubectl(["delete", "infra", SHARED, "--dry-run=server"]).refused())?;
