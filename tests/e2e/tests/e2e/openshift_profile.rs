@@ -64,12 +64,26 @@ fn an_ovn_attachment_of_a_namespace_that_multus_forbids_is_served_through_a_copy
 #[ignore = "needs the lab: run cargo xtask test"]
 fn with_global_forwarding_no_pod_starts_until_the_allow_list_has_the_line_that_the_status_gives() -> Result<()> {
     let lab = Lab::exclusive()?;
+    let earlier = Site::with(&lab, lab.namespace("earlier")?, Vlan::bridge)?;
+    earlier.serve(&earlier.infra())?;
     lab.set_global_forwarding(true)?;
     let site = Site::with(&lab, lab.namespace("global")?, Vlan::bridge)?;
-    let outcome = isolate_by_the_message(&lab, &site);
+    let outcome = serves_on_with_no_successor(&earlier)
+        .and_then(|()| isolate_by_the_message(&lab, &site))
+        .and_then(|()| earlier.namespace.wait_ready(Site::INFRA).map(drop));
     lab.set_global_forwarding(false)?;
     lab.allow_sysctls(&[])?;
     outcome
+}
+
+/// Its pod started with forwarding off, but the next one would not.
+fn serves_on_with_no_successor(site: &Site) -> Result<()> {
+    site.namespace.wait_not_ready(Site::INFRA, "NotIsolated")?;
+    site.namespace.wait_for("the StatefulSet to go", || {
+        ensure!(api::list(&format!("/apis/apps/v1/namespaces/{}/statefulsets", site.namespace))?.is_empty());
+        Ok(())
+    })?;
+    site.vlan.vm()?.udhcpc().map(drop)
 }
 
 fn isolate_by_the_message(lab: &Lab, site: &Site) -> Result<()> {
