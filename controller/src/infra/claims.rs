@@ -220,7 +220,7 @@ impl Claims {
             return Ok(None);
         }
         let live = self.api.get_opt(&name(network)).await?;
-        let found = live.map(|register| (Bequest::of([ledgers::bytes_of(&register)], ledgers::now()), register));
+        let found = live.map(|register| (leases_in(&register), register));
         Ok(found.filter(|(leases, _)| leases.expires().is_some()))
     }
 
@@ -233,7 +233,7 @@ impl Claims {
         let (all, now) = (self.cache.all(), ledgers::now());
         for (key, _) in all.iter().filter(|(_, register)| register.leases_until.is_some_and(|until| until <= now)) {
             let live = self.api.get_opt(&key.name).await?;
-            if let Some(register) = live.filter(|it| Bequest::of([ledgers::bytes_of(it)], now).expires().is_none()) {
+            if let Some(register) = live.filter(|it| leases_in(it).expires().is_none()) {
                 self.drop_bequest(register).await?;
             }
         }
@@ -281,7 +281,7 @@ impl Claims {
             data.insert(owner.uid.clone(), json!(Holding { infra: owner.key.clone(), claims }).to_string());
         }
         if leases.expires().is_some() {
-            let all = Bequest::of([ledgers::bytes_of(&object)], ledgers::now()).and(leases);
+            let all = leases_in(&object).and(leases);
             object = ledgers::with_leases(object, all.encode());
         }
         self.write(object).await
@@ -330,6 +330,11 @@ fn unlisted(
 
 fn name(network: &NetworkId) -> String {
     format!("tombolo-claim-{}", short_hash(network.to_string().as_bytes()))
+}
+
+/// The leases that wait in a register, and have yet to end.
+fn leases_in(register: &ConfigMap) -> Bequest {
+    Bequest::of([ledgers::bytes_of(register)], ledgers::now())
 }
 
 fn blank(name: &str, network: Option<&NetworkId>) -> ConfigMap {

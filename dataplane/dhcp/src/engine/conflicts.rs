@@ -8,7 +8,7 @@ use std::{
 
 use tombolo_api::value::Mac;
 
-use super::{Engine, Health, Policy};
+use super::{Engine, Health, Policy, table::Table};
 use crate::{lease::Time, wire::Request};
 
 /// How long a silence counts. With the time that a check takes, none is older than a minute.
@@ -144,11 +144,10 @@ impl Engine {
 
     /// The addresses that we could give out, and that a host with no lease answers for.
     pub fn squatters(&self) -> impl Iterator<Item = (Ipv4Addr, Mac)> {
-        let is_ours = |address| self.policy().is_some_and(|it| it.range.contains(address) || it.is_reserved(address));
         let found = self.conflicts.occupied.iter().filter(|(_, occupant)| occupant.has_answered);
         found
             .map(|(address, occupant)| (*address, occupant.mac))
-            .filter(move |(address, _)| is_ours(*address) && self.table.live(*address).is_none())
+            .filter(move |(address, _)| self.policy().is_some_and(|policy| is_on_offer(policy, &self.table, *address)))
     }
 
     pub(super) fn presence(&self, policy: &Policy, request: &Request, address: Ipv4Addr, now: Time) -> Presence {
@@ -203,9 +202,13 @@ impl Engine {
         silent.retain(|_, at| now < *at + VALID_SECONDS);
         vacated.retain(|_, (_, at)| now < *at + VALID_SECONDS);
         awaited.retain(|_| !self.parked.is_empty());
-        let is_on_offer = |address| {
-            (policy.range.contains(address) || policy.is_reserved(address)) && self.table.live(address).is_none()
-        };
-        occupied.retain(|address, occupant| is_on_offer(*address) || now < occupant.seen + REFRESH_SECONDS);
+        occupied.retain(|address, occupant| {
+            is_on_offer(policy, &self.table, *address) || now < occupant.seen + REFRESH_SECONDS
+        });
     }
+}
+
+/// Whether the address is ours to give out, and has no lease.
+fn is_on_offer(policy: &Policy, table: &Table, address: Ipv4Addr) -> bool {
+    (policy.range.contains(address) || policy.is_reserved(address)) && table.live(address).is_none()
 }
