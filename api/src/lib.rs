@@ -9,6 +9,7 @@ pub mod crd;
 pub mod dataplane;
 pub mod disruption;
 pub mod field;
+pub mod grant;
 pub mod hosted;
 pub mod infra;
 pub mod manifest;

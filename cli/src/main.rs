@@ -1,6 +1,7 @@
 //! The `tombolo` binary: argument parsing and wiring.
 
 mod balancer;
+mod boundaries;
 mod cluster;
 mod completions;
 mod controller;

@@ -5,6 +5,8 @@ use tombolo_api::value::parse_duration;
 use tombolo_process::Shutdown;
 use tombolo_webhook::{ClusterOptions, Options, OwnCa, Source};
 
+use crate::boundaries::Boundaries;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Where to serve /mutate and /validate, over TLS.
@@ -16,18 +18,11 @@ pub struct Args {
     /// How long to keep serving after SIGTERM, while the Service's endpoints drain.
     #[arg(long, env = "TOMBOLO_SHUTDOWN_DELAY", value_name = "SECONDS", default_value_t = 5)]
     shutdown_delay: u64,
-    /// Namespaces whose attachments anyone may use.
-    #[arg(
-        long,
-        env = "TOMBOLO_SHARED_ATTACHMENT_NAMESPACES",
-        value_name = "NAMES",
-        value_delimiter = ',',
-        default_value = "default"
-    )]
-    shared_attachment_namespaces: Vec<String>,
-    /// The cluster's own ranges, beyond those that its API shows. An upstream in them needs the right use-external.
-    #[arg(long, env = "TOMBOLO_CLUSTER_RANGES", value_name = "CIDRS", value_delimiter = ',')]
-    cluster_ranges: Vec<String>,
+    /// The operator's namespace, with the Service, the CA's Secret and the grants. [default: the pod's, or the kubeconfig's]
+    #[arg(long, env = "TOMBOLO_NAMESPACE")]
+    namespace: Option<String>,
+    #[command(flatten)]
+    boundaries: Boundaries,
     /// The controller's user, whose Infras need no rights of their own: it writes them for HostedClusters, whose
     /// authors were checked.
     #[arg(long, env = "TOMBOLO_TRUSTED_USER", value_name = "NAME")]
@@ -42,9 +37,6 @@ pub struct Args {
     /// Its PEM private key.
     #[arg(long, env = "TOMBOLO_TLS_KEY", value_name = "FILE", requires = "tls_cert", help_heading = "Certificate")]
     tls_key: Option<PathBuf>,
-    /// The namespace of the Service and the CA's Secret. [default: the pod's, or the kubeconfig's]
-    #[arg(long, env = "TOMBOLO_NAMESPACE", help_heading = "Certificate")]
-    namespace: Option<String>,
     /// The Service that the certificate is for.
     #[arg(
         long,
@@ -80,24 +72,20 @@ pub struct Args {
     leaf_lifetime: Duration,
 }
 
-pub fn cluster_ranges(flag: Vec<String>) -> anyhow::Result<Vec<ipnet::IpNet>> {
-    let parse = |range: &String| range.parse().with_context(|| format!("--cluster-ranges: {range:?} is not a CIDR"));
-    crate::non_empty(flag).iter().map(parse).collect()
-}
-
 pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
-    let ranges = cluster_ranges(args.cluster_ranges)?;
+    let ranges = args.boundaries.ranges()?;
     let client = if args.offline {
         tracing::warn!("offline: conflicts between Infras and the requester's rights are not checked");
         None
     } else {
         Some(crate::connect().await.context("the webhook needs a cluster, or --offline for the offline rules alone")?)
     };
+    let namespace = |client: &kube::Client| args.namespace.as_deref().unwrap_or(client.default_namespace()).to_owned();
     let certificate = match (args.tls_cert.zip(args.tls_key), &client) {
         (Some((cert, key)), _) => Source::Files { cert, key },
         (None, Some(client)) => Source::OwnCa(OwnCa {
             client: client.clone(),
-            namespace: args.namespace.unwrap_or_else(|| client.default_namespace().to_owned()),
+            namespace: namespace(client),
             service: args.service,
             secret: args.ca_secret,
             webhook_configuration: args.webhook_configuration,
@@ -106,12 +94,13 @@ pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
         }),
         (None, None) => bail!("--offline needs --tls-cert and --tls-key"),
     };
-    let shared_attachment_namespaces = crate::non_empty(args.shared_attachment_namespaces);
+    let shared_attachment_namespaces = args.boundaries.shared_attachment_namespaces();
     let options = Options {
         listen: args.listen,
         metrics_listen: args.metrics_listen,
         certificate,
         cluster: client.map(|client| ClusterOptions {
+            namespace: namespace(&client),
             client,
             trusted_user: args.trusted_user,
             shared_attachment_namespaces,

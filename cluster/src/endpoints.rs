@@ -1,9 +1,12 @@
 use k8s_openapi::api::discovery::v1::EndpointPort;
+use kube::Client;
 use serde::Deserialize;
 use serde_json::Value;
 use tombolo_api::value::ObjectKey;
 
-use crate::Digest;
+use crate::{Cache, Digest, Service, Watch, kinds};
+
+const SERVICE_LABEL: &str = "kubernetes.io/service-name";
 
 /// The port numbers of an EndpointSlice. They tell what a Service's named target port is on its pods.
 #[derive(Debug, PartialEq)]
@@ -15,7 +18,7 @@ pub struct EndpointPorts {
 
 impl Digest for EndpointPorts {
     fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
-        let service = object["metadata"]["labels"]["kubernetes.io/service-name"].as_str()?.into();
+        let service = object["metadata"]["labels"][SERVICE_LABEL].as_str()?.into();
         let port = |port: EndpointPort| Some((port.name.unwrap_or_default().into(), port.port?.try_into().ok()?));
         Some(Self { service, ports: Vec::deserialize(&object["ports"]).ok()?.into_iter().filter_map(port).collect() })
     }
@@ -28,5 +31,34 @@ impl Digest for EndpointPorts {
 impl EndpointPorts {
     pub fn number(&self, name: &str) -> Option<u16> {
         self.ports.iter().find(|(known, _)| **known == *name).map(|(_, number)| *number)
+    }
+}
+
+/// An EndpointSlice that Kubernetes did not fill from a selector, with its Service. kube-proxy follows it all the same.
+#[derive(PartialEq)]
+pub struct ManualSlice(pub ObjectKey);
+
+impl Digest for ManualSlice {
+    fn read(key: &ObjectKey, object: &Value) -> Option<Self> {
+        Some(Self(ObjectKey::new(&key.namespace, object["metadata"]["labels"][SERVICE_LABEL].as_str()?)))
+    }
+
+    fn groups(&self, _: &ObjectKey) -> Vec<String> {
+        vec![self.0.to_string()]
+    }
+}
+
+impl ManualSlice {
+    /// The label cannot be forged to any end: Kubernetes then rewrites or deletes the slice.
+    pub fn watch(client: &Client) -> Watch {
+        let foreign = "endpointslice.kubernetes.io/managed-by!=endpointslice-controller.k8s.io";
+        Watch::new(client, kinds::ENDPOINT_SLICE).labelled(foreign).metadata_only()
+    }
+}
+
+impl Service {
+    /// Whether its cluster IP can lead to addresses that no selector chose.
+    pub fn has_manual_endpoints(&self, key: &ObjectKey, slices: &Cache<ManualSlice>) -> bool {
+        !self.cluster_ips.is_empty() && (self.selector.is_empty() || !slices.group(&key.to_string()).is_empty())
     }
 }

@@ -4,6 +4,7 @@
 
 mod cache;
 mod endpoints;
+mod grants;
 pub mod kinds;
 mod networks;
 mod object;
@@ -13,10 +14,14 @@ mod users;
 mod watch;
 
 pub use cache::{Cache, Digest};
-pub use endpoints::EndpointPorts;
+pub use endpoints::{EndpointPorts, ManualSlice};
+pub use grants::{GrantRecord, GrantStore};
 pub use networks::{AttachmentEntry, Counted, Networks, NicPolicy, Tenant};
 pub use object::Object;
 pub use ranges::{OwnRanges, Ranges};
 pub use service::{Service, ServicePort};
 pub use users::{Annotated, Card, Instance};
 pub use watch::Watch;
+
+/// Marks the ConfigMaps that are watched apart from the others: `ledger`, `claim` and `grant`.
+pub const PART_LABEL: &str = "hostedcluster.densityops.com/part";

@@ -21,11 +21,13 @@ pub use settings::Settings;
 
 pub struct Options {
     pub client: kube::Client,
-    /// Where the claims on networks are kept.
+    /// Where the claims on networks and the grants are kept.
     pub namespace: String,
     pub watched: WatchedNamespaces,
     /// The cluster's own ranges, beyond those that its API shows.
     pub ranges: Vec<ipnet::IpNet>,
+    /// Anyone may use the attachments in these.
+    pub shared_attachment_namespaces: Vec<String>,
     /// Whether this process holds a [`TakeOver`]. If not, it gives way to one that does.
     pub has_taken_over: bool,
     pub metrics_listen: SocketAddr,

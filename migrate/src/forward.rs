@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use tombolo_api::{
     dataplane::{Component, DhcpConfig, MAX_LEASES},
+    grant::APPROVE_ANNOTATION,
     infra::Surroundings,
     value::{ObjectKey, parse_duration},
 };
@@ -64,7 +65,7 @@ pub async fn prepare(site: &Site<'_>, scene: &Scene, hold: bool) -> Result<Outlo
         if site.options.is_dry_run { &mut review.notes } else { &mut review.obstacles }.push(running);
     }
     if review.obstacles.is_empty() && oooi::is_awaited(&status) {
-        let trial = site.assign(ServedBy::Oooi, review.patch(), true).await;
+        let trial = site.assign(ServedBy::Oooi, approving(site, review.patch()), true).await;
         review.obstacles.extend(trial.err().map(|error| format!("{error:#}")));
     }
     review.notes.iter().for_each(|note| site.tell(format_args!("note: {note}")));
@@ -102,10 +103,17 @@ pub async fn run(site: &Site<'_>, Move { pins, pool }: Move) -> Result<()> {
     if let Some(pool) = &pool {
         stores::write_note(site, &pool.logged(site).await?).await?;
     }
-    site.assign(ServedBy::Oooi, pins, false).await?;
+    site.assign(ServedBy::Oooi, approving(site, pins), false).await?;
     let command = site.command();
     let outage = format!("the VLAN may have no service. To go on: {command}. To go back: {command} --undo");
     switch(site, pool.as_ref()).await.context(outage)
+}
+
+/// oooi's Infras were stored with nobody's rights checked. Whoever moves one vouches for what it refers to.
+fn approving(site: &Site<'_>, mut patch: Value) -> Value {
+    let version = &site.infra["metadata"]["resourceVersion"];
+    json_patch::merge(&mut patch, &json!({"metadata": {"annotations": {APPROVE_ANNOTATION: version}}}));
+    patch
 }
 
 async fn switch(site: &Site<'_>, pool: Option<&Pool>) -> Result<()> {

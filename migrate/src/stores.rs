@@ -11,8 +11,8 @@ use kube::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tombolo_api::{dataplane::LEDGER_KEY, value::ObjectKey};
+use tombolo_cluster::PART_LABEL;
 use tombolo_cluster::kinds::CONFIG_MAP;
-use tombolo_controller::oooi::PART_LABEL;
 use tombolo_dhcp::{Inheritance, Listing};
 
 use crate::{leases::Holders, scene::plainly, site::Site};

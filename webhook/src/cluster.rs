@@ -10,9 +10,12 @@ use tombolo_api::{
     infra::{Candidate, FALLBACK_NAMESPACE, Neighbour, Surroundings},
     value::{ObjectKey, parse_label, parse_object_name},
 };
-use tombolo_cluster::{Annotated, Cache, Digest, Instance, Networks, OwnRanges, Service, Watch, kinds};
+use tombolo_cluster::{
+    Annotated, Cache, Digest, GrantRecord, GrantStore, Instance, ManualSlice, Networks, OwnRanges, Service, Watch,
+    kinds,
+};
 
-use crate::ClusterOptions;
+use crate::{ClusterOptions, review::Request};
 
 pub struct Cluster {
     pub client: Client,
@@ -22,8 +25,10 @@ pub struct Cluster {
     pub networks: Networks,
     pub namespaces: Cache<Namespace>,
     pub services: Cache<Service>,
+    pub manual_slices: Cache<ManualSlice>,
     pub hosted: Cache<Annotated>,
     pub instances: Cache<Instance>,
+    grants: GrantStore,
 }
 
 #[derive(PartialEq)]
@@ -52,6 +57,8 @@ impl Cluster {
             },
             namespaces: watch(kinds::NAMESPACE).metadata_only().start(),
             services: watch(kinds::SERVICE).start(),
+            manual_slices: ManualSlice::watch(&options.client).start(),
+            grants: GrantStore::new(&options.client, &options.namespace),
             ranges: OwnRanges::watch(&options.client, options.ranges, || {}),
             hosted: watch(kinds::HOSTED_CLUSTER).start(),
             instances: watch(kinds::VM_INSTANCE).start(),
@@ -68,6 +75,7 @@ impl Cluster {
             ("SR-IOV policies", self.networks.nic_policies.is_synced()),
             ("namespaces", self.namespaces.is_synced()),
             ("Services", self.services.is_synced()),
+            ("EndpointSlices", self.manual_slices.is_synced()),
             ("address ranges", self.ranges.is_synced()),
             ("HostedClusters", self.hosted.is_synced()),
             ("VMs", self.instances.is_synced()),
@@ -76,6 +84,15 @@ impl Cluster {
             Some((what, _)) => Err(format!("the webhook has not yet read the cluster's {what}")),
             None => Ok(()),
         }
+    }
+
+    /// Tells the controller what the author of an allowed request had the right to.
+    pub async fn record(&self, request: &Request, record: GrantRecord) -> Result<(), kube::Error> {
+        // A review that reaches /validate from the API server has a UID, and it goes into a name.
+        if request.dry_run || record.grants.is_empty() || parse_label(&record.uid).is_err() {
+            return Ok(());
+        }
+        self.grants.write(&record).await
     }
 
     pub fn namespace(&self, name: &str) -> Option<Arc<Namespace>> {

@@ -4,16 +4,18 @@
 use serde_json::{Value, json};
 use tombolo_api::{
     field::{ErrorKind, FieldError, Findings},
+    grant::{self, Grants, Reference},
     hosted::{HostedCluster, Wish, annotations, warn_of_spec},
     infra::{AttachmentsOf, Authorship, Candidate, admit, paths},
     value::{ObjectKey, parse_object_name},
 };
-use tombolo_cluster::kinds::INFRA;
+use tombolo_cluster::{GrantRecord, kinds::INFRA};
 
 use crate::{
     cluster::Cluster,
+    infra::grants_of,
     review::{Request, Verdict},
-    rights::Requester,
+    rights::{Answer, Before, Requester, Right},
 };
 
 pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Result<Verdict, kube::Error> {
@@ -27,44 +29,59 @@ pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Res
     new.faults.iter().for_each(|fault| found.warn(&fault.path, fault.message()));
     warn_of_spec(object, &mut found);
 
-    let was_provisioned = old.as_ref().is_some_and(|old| matches!(old.wish, Wish::Provision(_)));
+    // With a generated name there is none, and the name goes into a URL.
+    let stored = match (&new.wish, parse_object_name(&key.name)) {
+        (Wish::Provision(_), Ok(name)) => INFRA.within(&cluster.client, &key.namespace).get_opt(&name).await?,
+        _ => None,
+    };
+    let stored = stored.map(|stored| json!(stored));
+    let is_made = stored.is_some() && old.as_ref().is_some_and(|old| matches!(old.wish, Wish::Provision(_)));
     let own = matches!(new.wish, Wish::Provision(_))
-        .then(|| (annotations::CIDR, if was_provisioned { "patch" } else { "create" }, key.clone()));
+        .then(|| (annotations::CIDR, if is_made { "patch" } else { "create" }, key.clone()));
     let named = annotations::named_infra(&metadata["annotations"], &key.namespace);
     let user = request.user_info.username.as_deref().unwrap_or_default();
+    let mut grants = Grants::from_iter(new.wish_grant());
+    let namespace = new.control_plane_namespace();
+    let reach = requester.ask(&Right::ReachNamespace(namespace.clone()), &key.namespace).await?;
+    // An admin who mends another annotation does not vouch for the cluster.
+    if request.is_approval() || old.as_ref().is_none_or(|old| old.wish_grant() != new.wish_grant()) {
+        let external = requester.ask(&Right::UseExternal, &key.namespace).await?;
+        grants.extend((reach == Answer::Granted).then(|| new.namespace_grant()));
+        grants.extend((external == Answer::Granted).then(|| new.endpoints_grant()));
+    }
     for (annotation, verb, infra) in own.into_iter().chain(named.map(|infra| (annotations::INFRA, "patch", infra))) {
         let mut refuse =
             |detail| found.errors.push(FieldError::new(ErrorKind::Forbidden, &annotations::path(annotation), detail));
         if !requester.may_on_infra(verb, &infra).await? {
             refuse(format!("user {user:?} may not {verb} Infra {infra}, which this annotation would do for them"));
         }
-        // A namespace that is yet to come will be this cluster's, or the controller will see that it is not.
-        let namespace = new.control_plane_namespace();
+        // A namespace that is yet to come gets no grant, so the controller waits for a control plane that points back.
         let is_new = old.as_ref().is_none_or(|old| old.wish != new.wish || old.infra() != Some(&infra));
-        if is_new && cluster.namespace(&namespace).is_some() && !requester.may_reach(&namespace, &key.namespace).await?
-        {
+        if is_new && reach == Answer::Refused && cluster.namespace(&namespace).is_some() {
             refuse(requester.cannot_reach(&namespace, &key.namespace));
         }
+        grants.insert(grant::membership(&key, &infra));
     }
     if let Wish::Provision(manifest) = &new.wish {
-        check_infra(manifest, &key, &requester, cluster, &mut found).await?;
+        grants.extend(check_infra((manifest, stored), &key, request, cluster, &mut found).await?);
+    }
+    if let Some(infra) = new.infra().filter(|_| found.errors.is_empty()) {
+        // The Infra may be made later, or again.
+        let record = GrantRecord { generation: None, ..GrantRecord::of(object, infra.clone(), grants) };
+        cluster.record(request, record).await?;
     }
     Ok(Verdict::Judged { name: key.name, findings: found })
 }
 
 /// Judges the Infra as the controller would write it: over the stored one, to which an admin may have added routes.
 async fn check_infra(
-    manifest: &Value,
+    (manifest, stored): (&Value, Option<Value>),
     key: &ObjectKey,
-    requester: &Requester<'_>,
+    request: &Request,
     cluster: &Cluster,
     found: &mut Findings,
-) -> Result<(), kube::Error> {
-    // With a generated name there is none, and the name goes into a URL.
-    let stored = match parse_object_name(&key.name) {
-        Ok(name) => INFRA.within(&cluster.client, &key.namespace).get_opt(&name).await?.map(|stored| json!(stored)),
-        Err(_) => None,
-    };
+) -> Result<Grants, kube::Error> {
+    let (requester, earlier) = (Requester::new(cluster, &request.user_info), &grants_of(stored.as_ref()));
     let mut merged = stored.clone().unwrap_or_default();
     json_patch::merge(&mut merged, manifest);
     let (new, old) = (Candidate::from_cluster(&merged, ""), stored.map(|stored| Candidate::from_cluster(&stored, "")));
@@ -73,10 +90,16 @@ async fn check_infra(
     let judge = |authorship| admit(&new, old.as_ref(), &authorship, &AttachmentsOf(&view));
     // Whether a stored value is an earlier default or someone's choice is not known here, so both must pass.
     let (as_defaults, as_written) = (judge(Authorship::file(manifest)), judge(Authorship::All));
-    let mut may_use_attachment = true;
+    let before = Before { plan: as_defaults.old_draft.as_ref(), grants: earlier, is_approval: request.is_approval() };
+    let (mut may_use_attachment, mut grants) = (true, Grants::new());
     // With no draft the Infra is not written, and mending it changes an annotation.
     for plan in [&as_defaults.draft, &as_written.draft].into_iter().flatten() {
-        for error in requester.check(plan, as_defaults.old_draft.as_ref(), &key.namespace).await? {
+        let checked = requester.check(plan, &before, &key.namespace).await?;
+        // The cluster's latest record must be enough to make the Infra again.
+        let references = Reference::all(plan, &key.namespace);
+        grants.extend(references.iter().filter_map(|(_, it)| it.find(&plan.attachment, earlier).cloned()));
+        grants.extend(checked.grants);
+        for error in checked.errors {
             may_use_attachment &= error.path != paths::ATTACHMENT;
             let is_checked_above = error.path == paths::CONTROL_PLANE_NAMESPACE;
             let error = FieldError { path: annotations::behind(&error.path), ..error };
@@ -88,5 +111,5 @@ async fn check_infra(
     for error in as_defaults.findings.errors.iter().filter(may_read) {
         found.warn(&annotations::behind(&error.path), error.message());
     }
-    Ok(())
+    Ok(grants)
 }

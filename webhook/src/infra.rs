@@ -1,13 +1,19 @@
 //! The review of an Infra.
 
+use serde::Deserialize;
 use serde_json::Value;
-use tombolo_api::infra::{Admission, Authorship, Candidate, Offline, admit, paths};
+use tombolo_api::{
+    field::Findings,
+    grant::Grants,
+    infra::{Admission, Authorship, Candidate, Offline, admit, paths},
+};
+use tombolo_cluster::GrantRecord;
 
 use crate::{
     cluster::{Cluster, View},
     references,
     review::{Phase, Request, Verdict},
-    rights::Requester,
+    rights::{Before, Checked, Requester},
 };
 
 pub async fn review(
@@ -33,8 +39,15 @@ pub async fn review(
     if phase == Phase::Mutate && new.faults.is_empty() {
         return Ok(Verdict::Patch(admission.patch(&new)));
     }
+    if request.new_spec().is_none() {
+        // Like any annotation, an approval can be set on an invalid object.
+        (admission.findings, admission.conflicts) = (Findings::default(), Vec::new());
+    }
     if let Some(view) = &view {
-        check_in_cluster(&mut admission, &new, &Requester::new(view.cluster, &request.user_info), view).await?;
+        let grants = check_in_cluster(&mut admission, &new, request, view).await?;
+        if admission.findings.errors.is_empty() {
+            view.cluster.record(request, GrantRecord::of(object, new.key.clone(), grants)).await?;
+        }
     }
     Ok(Verdict::Judged { name: new.key.name, findings: admission.findings })
 }
@@ -42,12 +55,14 @@ pub async fn review(
 async fn check_in_cluster(
     admission: &mut Admission,
     new: &Candidate,
-    requester: &Requester<'_>,
+    request: &Request,
     view: &View<'_>,
-) -> Result<(), kube::Error> {
-    let Some(plan) = &admission.draft else { return Ok(()) };
-    let home = &new.key.namespace;
-    let refused = requester.check(plan, admission.old_draft.as_ref(), home).await?;
+) -> Result<Grants, kube::Error> {
+    let Some(plan) = &admission.draft else { return Ok(Grants::new()) };
+    let (home, requester) = (&new.key.namespace, Requester::new(view.cluster, &request.user_info));
+    let grants = &grants_of(request.old_object.as_ref());
+    let before = Before { plan: admission.old_draft.as_ref(), grants, is_approval: request.is_approval() };
+    let Checked { errors: refused, grants } = requester.check(plan, &before, home).await?;
     // What exists, and who else is on a network, is not for someone who may not refer to it.
     if refused.is_empty() {
         references::warn(plan, home, view, &mut admission.findings);
@@ -62,5 +77,9 @@ async fn check_in_cluster(
         admission.findings.errors.retain(|error| error.path != paths::ATTACHMENT);
     }
     admission.findings.errors.extend(refused);
-    Ok(())
+    Ok(grants)
+}
+
+pub fn grants_of(stored: Option<&Value>) -> Grants {
+    stored.and_then(|infra| Grants::deserialize(&infra["status"]["grants"]).ok()).unwrap_or_default()
 }

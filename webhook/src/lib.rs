@@ -39,6 +39,8 @@ pub struct Options {
 
 pub struct ClusterOptions {
     pub client: kube::Client,
+    /// The operator's, where grants are recorded.
+    pub namespace: String,
     /// The controller. It writes Infras for HostedClusters, whose authors' rights were checked when they asked.
     pub trusted_user: Option<String>,
     /// Anyone may use the attachments in these.

@@ -9,7 +9,7 @@ use kube::core::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tombolo_api::{field::Findings, hosted::annotations, optional::OptionalKind};
+use tombolo_api::{field::Findings, grant::APPROVE_ANNOTATION, hosted::annotations, optional::OptionalKind};
 use tombolo_cluster::kinds::{HOSTED_CLUSTER, Kind};
 
 /// The most errors, and the most warnings, in one reply.
@@ -36,6 +36,8 @@ pub struct Request {
     pub namespace: Option<String>,
     #[serde(default)]
     pub user_info: UserInfo,
+    #[serde(default)]
+    pub dry_run: bool,
     pub object: Option<Value>,
     pub old_object: Option<Value>,
 }
@@ -61,6 +63,21 @@ impl Request {
         let ours = |object: &Value| annotations::ours(&object["metadata"]["annotations"]);
         let old = self.old_object.as_ref().map(ours).unwrap_or_default();
         self.object.as_ref().filter(|object| ours(object).iter().any(|(name, value)| old.get(name) != Some(value)))
+    }
+
+    /// Whether this gives a stored object a new value of [`APPROVE_ANNOTATION`].
+    pub fn is_approval(&self) -> bool {
+        let [new, old] =
+            [&self.object, &self.old_object].map(|it| it.as_ref().map(|it| &it["metadata"]["annotations"]));
+        let is_main = self.sub_resource.as_deref().is_none_or(str::is_empty);
+        let changes =
+            |(new, old): (&Value, &Value)| new.get(APPROVE_ANNOTATION).is_some_and(|it| *it != old[APPROVE_ANNOTATION]);
+        is_main && new.zip(old).is_some_and(changes)
+    }
+
+    /// The object, if this writes its spec or asks for its references to be approved.
+    pub fn reviewed(&self, phase: Phase) -> Option<&Value> {
+        self.new_spec().or(self.object.as_ref().filter(|_| phase == Phase::Validate && self.is_approval()))
     }
 
     /// The object, if this creates one or changes its spec. Anything else is allowed, even on an invalid object.

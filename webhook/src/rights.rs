@@ -1,35 +1,55 @@
 //! The requester's right to what an Infra refers to. Without this, anyone who may create an Infra could expose any
 //! Service to a VLAN.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
 use k8s_openapi::api::{
     authentication::v1::UserInfo,
     authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
 };
 use kube::{Api, ResourceExt};
 use tombolo_api::{
-    field::{ErrorKind, FieldError, FieldPath},
+    field::{ErrorKind, FieldError},
+    grant::{Grants, Reference},
     hosted::OWNER_ANNOTATION,
-    infra::{FALLBACK_NAMESPACE, Plan, paths},
+    infra::Plan,
     optional,
-    value::{ObjectKey, Target},
+    value::ObjectKey,
 };
 use tombolo_cluster::kinds::{self, Kind};
 
 use crate::cluster::Cluster;
 
-/// A reference that needs a right.
-#[derive(PartialEq)]
-struct Reference {
-    right: Right,
-    /// What is referred to. An update needs the right only for what is new.
-    subject: String,
-}
-
-#[derive(Clone, PartialEq)]
-enum Right {
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Right {
     UseAttachment(ObjectKey),
     ReachNamespace(String),
     UseExternal,
+}
+
+/// How a requester fares with a right.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Answer {
+    Granted,
+    /// The namespace holds a control plane of the requester's. The controller sees that for itself, while it lasts.
+    OwnControlPlane,
+    Refused,
+}
+
+#[derive(Default)]
+pub struct Checked {
+    pub errors: Vec<FieldError>,
+    pub grants: Grants,
+}
+
+/// What an update replaces. It needs rights only for what is new.
+pub struct Before<'a> {
+    pub plan: Option<&'a Plan>,
+    /// Its `status.grants`.
+    pub grants: &'a Grants,
+    /// Whether what has no grant counts as new.
+    pub is_approval: bool,
 }
 
 pub struct Requester<'a> {
@@ -55,12 +75,6 @@ impl<'a> Requester<'a> {
         self.may(verb, kinds::INFRA, Some(&infra.namespace), Some(&infra.name), None).await
     }
 
-    /// Whether the requester may expose the Services of `namespace` from `home`.
-    pub async fn may_reach(&self, namespace: &str, home: &str) -> Result<bool, kube::Error> {
-        let may_forward = self.may("create", kinds::POD, Some(namespace), None, Some("portforward")).await?;
-        Ok(may_forward || self.hosts_cluster_of(namespace, home).await?)
-    }
-
     pub fn cannot_reach(&self, namespace: &str, home: &str) -> String {
         let user = self.user.username.as_deref().unwrap_or_default();
         format!(
@@ -83,96 +97,104 @@ impl<'a> Requester<'a> {
         Ok(Some(FieldError::new(ErrorKind::Forbidden, path, detail)))
     }
 
-    /// An error for each new reference that the requester has no right to.
-    pub async fn check(&self, plan: &Plan, old: Option<&Plan>, home: &str) -> Result<Vec<FieldError>, kube::Error> {
+    /// An error for each new reference that the requester has no right to, and a grant for each that they have.
+    pub async fn check(&self, plan: &Plan, before: &Before<'_>, home: &str) -> Result<Checked, kube::Error> {
+        let mut checked = Checked::default();
         if self.is_trusted() {
-            return Ok(Vec::new());
+            return Ok(checked);
         }
         // On another attachment, everything is exposed to other VMs, and so counts as new.
         let same_attachment = |old: &&Plan| {
             old.attachment.name == plan.attachment.name
                 && (old.attachment.namespace.is_none() || old.attachment.namespace == plan.attachment.namespace)
         };
-        let known = old.filter(same_attachment).map(|old| self.references(old, home)).unwrap_or_default();
-        let mut answers: Vec<(Right, bool)> = Vec::new();
-        let mut errors: Vec<FieldError> = Vec::new();
-        for (path, reference) in self.references(plan, home) {
-            if known.iter().any(|(_, known)| *known == reference) || errors.iter().any(|error| error.path == path) {
-                continue;
-            }
-            let has_right = match answers.iter().find(|(right, _)| *right == reference.right) {
-                Some((_, answer)) => *answer,
-                None => self.has(&reference.right, home).await?,
-            };
-            if !has_right {
-                errors.push(FieldError::new(ErrorKind::Forbidden, &path, self.refusal(&reference, plan, home)));
-            }
-            answers.push((reference.right, has_right));
-        }
-        Ok(errors)
-    }
+        let old = before.plan.filter(same_attachment).into_iter().flat_map(|old| Reference::all(old, home));
+        let is_settled = |it: &Reference| !before.is_approval || it.find(&plan.attachment, before.grants).is_some();
+        let known: BTreeSet<_> = old.map(|(_, reference)| reference).filter(is_settled).collect();
+        let new = Reference::all(plan, home).into_iter().filter(|(_, reference)| !known.contains(reference));
+        let needs: Vec<_> = new.filter_map(|(path, it)| Some((path, self.right_to(&it)?, it))).collect();
 
-    fn references(&self, plan: &Plan, home: &str) -> Vec<(FieldPath, Reference)> {
-        let mut references = Vec::new();
-        let mut add = |path: &FieldPath, right, subject| references.push((path.clone(), Reference { right, subject }));
-        // A bare name that is found nowhere yet may later be found in the fallback namespace, with nobody asking.
-        let attachment = plan.attachment.key(FALLBACK_NAMESPACE);
-        if attachment.namespace != home && !self.cluster.shared_attachment_namespaces.contains(&attachment.namespace) {
-            add(&paths::ATTACHMENT, Right::UseAttachment(attachment.clone()), attachment.to_string());
-        }
-        for route in plan.routes() {
-            match &route.target {
-                Target::Service { service, .. } if service.namespace == home => {}
-                Target::Service { service, .. } => {
-                    add(&route.path, Right::ReachNamespace(service.namespace.clone()), route.target.to_string());
+        let rights: BTreeSet<_> = needs.iter().map(|(_, right, _)| right).collect();
+        let answers = try_join_all(rights.iter().map(|right| self.ask(right, home))).await?;
+        let answers: BTreeMap<_, _> = rights.into_iter().zip(answers).collect();
+        for (path, right, reference) in &needs {
+            // GitOps applies in any order, so a Service that is yet to come gets the grant of an author who has it.
+            let is_optional =
+                matches!(reference, Reference::ManualEndpoints(key) if self.cluster.services.get(key).is_none());
+            match answers.get(right) {
+                Some(Answer::Granted) => drop(checked.grants.insert(reference.grant(&plan.attachment))),
+                Some(Answer::Refused) if !is_optional && checked.errors.iter().all(|error| error.path != *path) => {
+                    checked.errors.push(FieldError::new(
+                        ErrorKind::Forbidden,
+                        path,
+                        self.refusal(reference, plan, home),
+                    ));
                 }
-                outside => add(&route.path, Right::UseExternal, format!("the target {outside}, which is no Service")),
+                _ => {}
             }
         }
-        for (path, upstream) in plan.dns.iter().flat_map(|dns| &dns.upstreams) {
-            if self.cluster.ranges.contain(upstream.ip(), &self.cluster.services) {
-                add(
-                    path,
-                    Right::UseExternal,
-                    format!("the upstream {upstream}, which is inside the cluster's own ranges"),
-                );
-            }
-        }
-        if plan.allow_unisolated {
-            add(&paths::ALLOW_UNISOLATED, Right::UseExternal, "a VLAN that is not isolated".to_owned());
-        }
-        references
+        Ok(checked)
     }
 
-    async fn has(&self, right: &Right, home: &str) -> Result<bool, kube::Error> {
-        match right {
-            Right::UseAttachment(key) => {
-                self.may("use", kinds::ATTACHMENT, Some(&key.namespace), Some(&key.name), None).await
-            }
-            Right::ReachNamespace(namespace) => self.may_reach(namespace, home).await,
-            Right::UseExternal => self.may("use-external", kinds::INFRA, None, None, None).await,
+    fn right_to(&self, reference: &Reference) -> Option<Right> {
+        let Cluster { shared_attachment_namespaces, services, manual_slices, ranges, .. } = self.cluster;
+        match reference {
+            Reference::Attachment(key) if shared_attachment_namespaces.contains(&key.namespace) => None,
+            Reference::Attachment(key) => Some(Right::UseAttachment(key.clone())),
+            Reference::Service(key, _) => Some(Right::ReachNamespace(key.namespace.clone())),
+            Reference::ManualEndpoints(key) => services
+                .get(key)
+                .is_none_or(|it| it.has_manual_endpoints(key, manual_slices))
+                .then_some(Right::UseExternal),
+            Reference::Upstream(address) => ranges.contain(address.ip(), services).then_some(Right::UseExternal),
+            Reference::Outside(_) | Reference::Unisolated => Some(Right::UseExternal),
         }
+    }
+
+    /// `home` is the namespace of the object that is written.
+    pub async fn ask(&self, right: &Right, home: &str) -> Result<Answer, kube::Error> {
+        let is_allowed = match right {
+            Right::UseAttachment(key) => {
+                self.may("use", kinds::ATTACHMENT, Some(&key.namespace), Some(&key.name), None).await?
+            }
+            Right::ReachNamespace(namespace) => {
+                self.may("create", kinds::POD, Some(namespace), None, Some("portforward")).await?
+            }
+            Right::UseExternal => self.may("use-external", kinds::INFRA, None, None, None).await?,
+        };
+        Ok(match right {
+            _ if is_allowed => Answer::Granted,
+            Right::ReachNamespace(namespace) if self.hosts_cluster_of(namespace, home).await? => {
+                Answer::OwnControlPlane
+            }
+            _ => Answer::Refused,
+        })
     }
 
     fn refusal(&self, reference: &Reference, plan: &Plan, home: &str) -> String {
         let user = self.user.username.as_deref().unwrap_or_default();
-        let subject = &reference.subject;
-        match &reference.right {
-            Right::UseAttachment(key) if plan.attachment.namespace.is_none() => format!(
-                "no such attachment in {home:?} yet, and user {user:?} may not \"use\" {key}, which could be found \
-                 instead; create it first, or write {home}/{}",
-                key.name
-            ),
-            Right::UseAttachment(key) => format!(
-                "user {user:?} may not use the attachment {key}: that needs the verb \"use\" on \
-                 network-attachment-definitions in namespace {:?}",
-                key.namespace
-            ),
-            Right::ReachNamespace(namespace) => self.cannot_reach(namespace, home),
-            Right::UseExternal => format!(
-                "user {user:?} may not use {subject}: that needs the verb \"use-external\" on infras, cluster-wide"
-            ),
-        }
+        let subject = match reference {
+            Reference::Attachment(key) if plan.attachment.namespace.is_none() => {
+                return format!(
+                    "no such attachment in {home:?} yet, and user {user:?} may not \"use\" {key}, which could be found \
+                     instead; create it first, or write {home}/{}",
+                    key.name
+                );
+            }
+            Reference::Attachment(key) => {
+                return format!(
+                    "user {user:?} may not use the attachment {key}: that needs the verb \"use\" on \
+                     network-attachment-definitions in namespace {:?}",
+                    key.namespace
+                );
+            }
+            Reference::Service(key, _) => return self.cannot_reach(&key.namespace, home),
+            Reference::ManualEndpoints(key) => format!("Service {key}, whose endpoints are not all a selector's"),
+            Reference::Outside(target) => format!("the target {target}, which is no Service"),
+            Reference::Upstream(address) => format!("the upstream {address}, which is inside the cluster's own ranges"),
+            Reference::Unisolated => "a VLAN that is not isolated".to_owned(),
+        };
+        format!("user {user:?} may not use {subject}: that needs the verb \"use-external\" on infras, cluster-wide")
     }
 
     /// A name's prefix proves nothing: `a-b-c` could belong to `a` or to `a-b`.

@@ -68,7 +68,7 @@ impl Webhook {
                 _ => tracing::warn!("cannot tell whether an Infra is in use, so its deletion is allowed"),
             }
         }
-        let infra = request.new_spec().filter(|_| request.is_about(INFRA));
+        let infra = request.reviewed(phase).filter(|_| request.is_about(INFRA));
         let hosted = request.new_annotations().filter(|_| request.is_about(HOSTED_CLUSTER)).zip(cluster);
         let optional = self.optional_kinds.iter().find(|kind| request.is_about_optional(kind)).zip(request.new_spec());
         let verdict = match (infra, hosted, optional, self.readiness()) {

@@ -20,7 +20,10 @@ const DNS_SERVERS: &str = "dns-servers";
 pub(super) const APPS_ADDRESS: &str = "apps-address";
 pub(super) const APPS_PORTS: &str = "apps-ports";
 const ALLOW_DISRUPTION: &str = "allow-disruption";
-const KNOWN: [&str; 8] = [CIDR, GATEWAY, ATTACHMENT, DNS_SERVERS, INFRA, APPS_ADDRESS, APPS_PORTS, ALLOW_DISRUPTION];
+/// These ask for nothing by themselves.
+const PERMITS: [&str; 2] = [ALLOW_DISRUPTION, "approve"];
+const KNOWN: [&str; 9] =
+    [CIDR, GATEWAY, ATTACHMENT, DNS_SERVERS, INFRA, APPS_ADDRESS, APPS_PORTS, PERMITS[0], PERMITS[1]];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wish {
@@ -78,7 +81,7 @@ pub(super) struct Read {
 
 /// `dns` is the cluster's `spec.dns`, and `domain` what that comes to.
 pub(super) fn read(cluster: &ObjectKey, annotations: &Value, dns: &Value, domain: Option<&DnsName>) -> Option<Read> {
-    let ours = Some(ours(annotations)).filter(|ours| ours.keys().any(|name| name != ALLOW_DISRUPTION))?;
+    let ours = Some(ours(annotations)).filter(|ours| ours.keys().any(|name| !PERMITS.contains(&name.as_str())))?;
     let text = |name: &str| ours.get(name).and_then(Value::as_str);
     let mut found = Findings::default();
     for name in ours.keys().filter(|name| !KNOWN.contains(&name.as_str())) {

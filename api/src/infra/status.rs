@@ -1,4 +1,4 @@
-use std::net::Ipv4Addr;
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
@@ -37,6 +37,9 @@ pub struct InfraStatus {
     pub holder: Option<HolderStatus>,
     /// How full the DHCP pool is.
     pub pool: Option<PoolStatus>,
+    /// What the spec and its HostedClusters refer to, as far as their authors had the right to. Nothing else is served.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub grants: Option<BTreeSet<String>>,
     /// The spec in force, with every default, from the time that the data plane first serves. A change to what running
     /// VMs depend on is judged against it.
     pub applied: Option<InfraSpec>,

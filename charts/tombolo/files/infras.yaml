@@ -683,6 +683,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              grants:
+                description: >-
+                  What the spec and its HostedClusters refer to, as far as their authors had the
+                  right to. Nothing else is served.
+                items:
+                  type: string
+                type: array
               holder:
                 description: The pod that holds those addresses, or that last did.
                 properties:

@@ -9,10 +9,14 @@ rules:
     scope: Namespaced
 {{- /* Removing a finalizer is an UPDATE. Neither an outage nor an invalid stored spec may block it. */}}
 matchConditions:
-  - name: spec-is-new-or-changed
+  - name: spec-or-approval-is-new
     expression: >-
       oldObject == null || has(object.spec) != has(oldObject.spec) ||
-      (has(object.spec) && object.spec != oldObject.spec)
+      (has(object.spec) && object.spec != oldObject.spec) ||
+      (has(object.metadata.annotations) && object.metadata.annotations != null &&
+      object.metadata.annotations.exists(name, name == 'hostedcluster.densityops.com/approve' &&
+      (!has(oldObject.metadata.annotations) || !(name in oldObject.metadata.annotations) ||
+      oldObject.metadata.annotations[name] != object.metadata.annotations[name])))
 {{- end -}}
 
 {{/* The argument is the kind's CRD. */}}

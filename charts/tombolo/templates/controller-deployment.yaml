@@ -4,6 +4,7 @@
   "log-format" .Values.log.format
   "metrics-listen" "0.0.0.0:8080"
   "namespace" .Release.Namespace
+  "shared-attachment-namespaces" (join "," .Values.sharedAttachmentNamespaces)
   "dataplane-image" (include "tombolo.image" .)
   "dataplane-pull-policy" .Values.image.pullPolicy
 }}

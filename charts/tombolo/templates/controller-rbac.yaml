@@ -148,7 +148,7 @@ metadata:
   labels:
     {{- $labels | nindent 4 }}
 rules:
-  # The claims on networks.
+  # The claims on networks, and the records of grants.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, update, delete]

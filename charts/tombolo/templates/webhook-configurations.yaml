@@ -17,7 +17,7 @@
 {{- with $caBundle }}
 {{- $_ := set $client "caBundle" (b64enc .) }}
 {{- end }}
-{{- $target := dict "admissionReviewVersions" (list "v1") "clientConfig" $client "failurePolicy" "Fail" "sideEffects" "None" "timeoutSeconds" (int $.Values.webhook.timeoutSeconds) | toYaml }}
+{{- $target := dict "admissionReviewVersions" (list "v1") "clientConfig" $client "failurePolicy" "Fail" "sideEffects" (ternary "None" "NoneOnDryRun" (eq $verb "mutate")) "timeoutSeconds" (int $.Values.webhook.timeoutSeconds) | toYaml }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: {{ $kind }}

@@ -5,6 +5,7 @@
   "log-format" .Values.log.format
   "listen" "0.0.0.0:9443"
   "metrics-listen" "0.0.0.0:8081"
+  "namespace" .Release.Namespace
   "shutdown-delay" (int .Values.webhook.shutdownDelaySeconds)
   "trusted-user" (printf "system:serviceaccount:%s:%s" .Release.Namespace (include "tombolo.controller" .))
   "shared-attachment-namespaces" (join "," .Values.sharedAttachmentNamespaces)
@@ -14,7 +15,6 @@
 {{- end }}
 {{- if $selfManaged }}
 {{- $_ := merge $flags (dict
-  "namespace" .Release.Namespace
   "service" (include "tombolo.webhook" .)
   "ca-secret" (printf "%s-ca" (include "tombolo.webhook" .))
   "webhook-configuration" (include "tombolo.webhookConfiguration" .)

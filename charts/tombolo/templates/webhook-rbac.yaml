@@ -42,6 +42,9 @@ rules:
   - apiGroups: [hypershift.openshift.io]
     resources: [hostedcontrolplanes]
     verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
@@ -51,6 +54,7 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [{{ include "tombolo.webhookConfiguration" . | quote }}]
     verbs: [get, list, watch, patch]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -60,6 +64,11 @@ metadata:
   labels:
     {{- $labels | nindent 4 }}
 rules:
+  # To record what a requester had the right to.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+{{- if eq .Values.certificates.mode "selfManaged" }}
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ $name }}-ca]
@@ -68,6 +77,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -79,4 +89,3 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace | quote }}}
-{{- end }}

@@ -8,20 +8,19 @@ use kube::Client;
 use tombolo_controller::{Ended, Options, SecureMetrics, TakeOver};
 use tombolo_process::Shutdown;
 
-use crate::Cli;
+use crate::{Cli, boundaries::Boundaries};
 use deployed::Deployed;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where the claims on networks are kept. [default: the pod's namespace, or the kubeconfig's]
+    /// Where the claims on networks and the grants are kept. [default: the pod's namespace, or the kubeconfig's]
     #[arg(long, env = "TOMBOLO_NAMESPACE")]
     namespace: Option<String>,
     /// Serve only the Infras and HostedClusters in these namespaces. [default: all]
     #[arg(long, env = "TOMBOLO_WATCH_NAMESPACES", value_name = "NAMES", value_delimiter = ',', value_parser = crate::settings::namespace)]
     watch_namespaces: Vec<String>,
-    /// The cluster's own ranges, beyond those that its API shows. A VLAN that overlaps them is not served.
-    #[arg(long, env = "TOMBOLO_CLUSTER_RANGES", value_name = "CIDRS", value_delimiter = ',')]
-    cluster_ranges: Vec<String>,
+    #[command(flatten)]
+    boundaries: Boundaries,
     /// Run in place of the deployed controller, with its settings and rights, until this process ends.
     #[arg(long, env = "TOMBOLO_TAKE_OVER")]
     take_over: bool,
@@ -59,7 +58,8 @@ pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
 fn options(args: Args, client: Client) -> anyhow::Result<Options> {
     let secure = args.metrics_tls_listen.zip(args.metrics_tls_cert.zip(args.metrics_tls_key));
     Ok(Options {
-        ranges: crate::webhook::cluster_ranges(args.cluster_ranges)?,
+        ranges: args.boundaries.ranges()?,
+        shared_attachment_namespaces: args.boundaries.shared_attachment_namespaces(),
         namespace: args.namespace.unwrap_or_else(|| client.default_namespace().to_owned()),
         client,
         watched: crate::non_empty(args.watch_namespaces).into_iter().collect(),

@@ -3,14 +3,11 @@
 use kube::Client;
 use tombolo_api::dataplane::UID_LABEL;
 use tombolo_cluster::{
-    Watch,
+    PART_LABEL, Watch,
     kinds::{self, Kind},
 };
 
 use super::ledgers::Ledgers;
-
-/// Marks the ConfigMaps that are watched apart from the others: `ledger` and `claim`.
-pub const PART_LABEL: &str = "hostedcluster.densityops.com/part";
 
 const KINDS: [Kind; 7] = [
     kinds::STATEFUL_SET,

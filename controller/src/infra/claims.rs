@@ -21,7 +21,7 @@ use tombolo_api::{
     value::ObjectKey,
 };
 use tombolo_cluster::{
-    Cache, Counted, Digest, Watch,
+    Cache, Counted, Digest, PART_LABEL, Watch,
     kinds::{CONFIG_MAP, INFRA},
 };
 use tombolo_reconcile::{
@@ -30,9 +30,7 @@ use tombolo_reconcile::{
 };
 
 use super::{
-    Context,
-    children::PART_LABEL,
-    ledgers,
+    Context, ledgers,
     stored::Stored,
     topic::{Topic, Wakeups},
     trouble::{Reason, Trouble},

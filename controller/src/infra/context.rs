@@ -1,4 +1,8 @@
-use std::{collections::BTreeSet, net::Ipv4Addr, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
 
 use futures::channel::mpsc::UnboundedReceiver;
 use ipnet::Ipv4Net;
@@ -12,14 +16,15 @@ use tombolo_api::{
     value::ObjectKey,
 };
 use tombolo_cluster::{
-    Annotated, AttachmentEntry, Cache, Digest, EndpointPorts, Instance, Networks, NicPolicy, OwnRanges, Service, Watch,
-    kinds,
+    Annotated, AttachmentEntry, Cache, Digest, EndpointPorts, GrantStore, Instance, ManualSlice, Networks, NicPolicy,
+    OwnRanges, Service, Watch, kinds,
 };
 use tombolo_reconcile::{children::Children, metrics::Metrics, owner::MANAGER, writer::Writer};
 
 use super::{
     allowlist::Allowlist,
     claims::Claims,
+    grant_records::GrantRecords,
     hosted::{KONNECTIVITY_ROUTE, PlaneOwner, RouteHost},
     isolation::ClusterNetwork,
     ledgers::Ledgers,
@@ -38,12 +43,14 @@ pub struct Context {
     pub(super) client: Client,
     pub(super) settings: Settings,
     pub(super) watched: WatchedNamespaces,
+    pub(super) shared_attachment_namespaces: Vec<String>,
     pub(super) metrics: Metrics,
     pub(super) wakeups: Wakeups,
     pub(super) infras: Cache<Stored>,
     pub(super) writer: Writer,
     pub(super) children: Children,
     pub(super) claims: Claims,
+    pub(super) grant_records: GrantRecords,
     pub(super) ledgers: Ledgers,
     pub(super) networks: Networks,
     pub(super) pods: Cache<Pod>,
@@ -55,6 +62,7 @@ pub struct Context {
     pub(super) departures: Arc<Notify>,
     services: Cache<Service>,
     endpoints: Cache<EndpointPorts>,
+    manual_slices: Cache<ManualSlice>,
     allowlist: Cache<Allowlist>,
     cluster_network: Cache<ClusterNetwork>,
     ranges: OwnRanges,
@@ -74,7 +82,7 @@ pub struct Changes {
 impl Context {
     /// Starts the watches.
     pub fn watch(options: Options, metrics: Metrics) -> (Self, Changes) {
-        let Options { client, namespace, settings, watched, ranges, .. } = options;
+        let Options { client, namespace, settings, watched, ranges, shared_attachment_namespaces, .. } = options;
         let (wakeups, woken) = Wakeups::new();
         let departures = Arc::new(Notify::new());
         let watch = |kind| Watch::new(&client, kind);
@@ -82,6 +90,7 @@ impl Context {
         let (provisioner, hosted_clusters) = Wakeups::new();
         let (on_provisioned, on_hosted, on_attachment, on_instance) =
             (provisioner.clone(), wakeups.clone(), wakeups.clone(), wakeups.clone());
+        let (on_grant, on_slice) = ([wakeups.clone(), provisioner.clone()], wakeups.clone());
         let in_control_plane = |key: ObjectKey| Topic::ControlPlane(key.namespace);
         let hosted = watch(kinds::HOSTED_CLUSTER).start_with(move |key, Annotated(cluster): &Annotated| {
             provisioner.wake(key);
@@ -96,6 +105,11 @@ impl Context {
         let ((children, ledgers), on_ranges) = (super::children::watches(&client), wakeups.clone());
         let context = Self {
             ledgers,
+            grant_records: GrantRecords::watch(GrantStore::new(&client, &namespace), &metrics, move |infra| {
+                on_grant.iter().for_each(|queue| queue.wake(infra));
+            }),
+            manual_slices: ManualSlice::watch(&client)
+                .start_with(move |_, slice: &ManualSlice| on_slice.changed(&Topic::Service(slice.0.clone()))),
             ranges: OwnRanges::watch(&client, ranges, move || on_ranges.changed(&Topic::Ranges)),
             cluster_network: topical(watch(kinds::NETWORK_OPERATOR).named("cluster"), &wakeups, |_| Topic::OpenShift),
             infras: infra_watch.also_fill(move |key, _| on_stored.wake(key)),
@@ -152,6 +166,7 @@ impl Context {
             client,
             settings,
             watched,
+            shared_attachment_namespaces,
             metrics,
             wakeups,
             departures,
@@ -169,6 +184,8 @@ impl Context {
             self.oooi.is_synced(),
             self.services.is_synced(),
             self.endpoints.is_synced(),
+            self.manual_slices.is_synced(),
+            self.grant_records.is_synced(),
             self.allowlist.is_synced(),
             self.cluster_network.is_synced(),
             self.ranges.is_synced(),
@@ -204,13 +221,22 @@ fn topical<T: Digest>(watch: Watch, wakeups: &Wakeups, topic: fn(ObjectKey) -> T
 /// Reads other people's objects for one Infra, which is woken when one of them changes.
 pub(super) struct Reader<'a> {
     pub context: &'a Context,
-    infra: &'a ObjectKey,
+    pub infra: &'a ObjectKey,
 }
 
 impl Reader<'_> {
     pub fn service(&self, key: &ObjectKey) -> Option<Arc<Service>> {
         self.context.wakeups.note(self.infra, Topic::Service(key.clone()));
         self.context.services.get(key)
+    }
+
+    pub fn has_manual_endpoints(&self, key: &ObjectKey) -> bool {
+        self.service(key).is_some_and(|service| service.has_manual_endpoints(key, &self.context.manual_slices))
+    }
+
+    pub fn is_in_cluster(&self, address: IpAddr) -> bool {
+        self.context.wakeups.note(self.infra, Topic::Ranges);
+        self.context.ranges.contain(address, &self.context.services)
     }
 
     /// The numbers that a Service's port of this name has on its pods.
@@ -244,7 +270,6 @@ impl Reader<'_> {
 
     /// Those that name this Infra, which wake it of their own accord.
     pub fn hosted_clusters(&self) -> Vec<HostedCluster> {
-        // The webhook checks nobody's rights in other namespaces.
         let guests = self.context.hosted.group(&self.infra.to_string()).into_iter();
         guests
             .filter(|(key, _)| self.context.watched.contains(&key.namespace))

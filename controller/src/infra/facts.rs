@@ -24,11 +24,13 @@ pub async fn gather(
     owner: &Owner,
     plan: &Plan,
     machines: Vec<Machine>,
+    withheld: BTreeMap<(ObjectKey, u16), String>,
     running: &Running,
     reader: &Reader<'_>,
 ) -> Result<Facts, kube::Error> {
     let mut facts = Facts {
         machines,
+        withheld,
         nodes: reader.node_addresses(),
         ledger_shards: running.ledger.len() as u32,
         links: running.pods.iter().map(|member| member.pod.link.clone()).collect(),

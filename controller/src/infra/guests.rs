@@ -41,7 +41,7 @@ pub fn judge(
     };
     // A new holder takes a few seconds to look.
     let router = |guest: &Guest| {
-        let IngressRoute { check, if_silent: (obstacle, message) } = guest.joined.as_ref()?.ingress.as_ref()?;
+        let IngressRoute { check, if_silent: (obstacle, message) } = guest.joined.as_ref().ok()?.ingress.as_ref()?;
         Some(match health.routers.get(&check.label()) {
             Some(false) => Err(Trouble::new(Reason::Unjoined(*obstacle), message)),
             None if !was_served(guest) => {
@@ -85,7 +85,7 @@ pub fn judge(
 }
 
 fn served(guest: &Guest) -> String {
-    let unchecked = guest.joined.as_ref().and_then(|joined| joined.unchecked);
+    let unchecked = guest.joined.as_ref().ok().and_then(|joined| joined.unchecked);
     let note = unchecked.map(|address| format!("; its router at {address} is outside the VLAN, and is not checked"));
     format!("its names lead to its control plane{}", note.unwrap_or_default())
 }
@@ -95,12 +95,13 @@ fn about(guest: &Guest, trouble: Trouble) -> Trouble {
 }
 
 fn trouble(guest: &Guest, facts: &Facts) -> Option<Trouble> {
-    let Some(joined) = &guest.joined else {
-        let namespace = guest.cluster.control_plane_namespace();
-        let message =
-            format!("namespace {namespace} holds the control plane of another HostedCluster; rename this one");
-        return Some(Trouble::new(Reason::ForeignControlPlane, message));
+    let joined = match &guest.joined {
+        Ok(joined) => joined,
+        Err(trouble) => return Some(trouble.clone()),
     };
+    if let Some(refusal) = joined.services.iter().find_map(|backend| facts.withheld.get(backend)) {
+        return Some(Trouble::new(Reason::RefNotPermitted, refusal));
+    }
     let obstacle =
         joined.obstacles.first().map(|(obstacle, message)| Trouble::new(Reason::Unjoined(*obstacle), message));
     let mut faults = joined

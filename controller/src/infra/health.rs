@@ -54,7 +54,10 @@ pub fn judge(rendering: &Rendering, availability: Availability, running: &Runnin
 
 fn is_current(member: &Member, rendering: &Rendering) -> bool {
     let has_config = member.report.as_ref().is_some_and(|report| report.config_hash == rendering.config_hash);
-    has_config && member.pod.link == rendering.link && !member.pod.is_leaving
+    has_config
+        && member.pod.owner_uid == rendering.owner_uid
+        && member.pod.link == rendering.link
+        && !member.pod.is_leaving
 }
 
 fn state(member: &Member, rendering: &Rendering) -> Result<(), Trouble> {
@@ -62,6 +65,9 @@ fn state(member: &Member, rendering: &Rendering) -> Result<(), Trouble> {
     let waiting = |what: &str| Err(Trouble::new(Reason::Progressing, format!("waiting for pod {name} to {what}")));
     if pod.is_leaving || pod.link != rendering.link {
         return waiting("end; on a lost node that takes until the node is deleted or fenced");
+    }
+    if pod.owner_uid != rendering.owner_uid {
+        return waiting("be replaced, since it was made for an earlier Infra of this name");
     }
     if let Some(trouble) = &pod.trouble {
         return Err(trouble.clone());

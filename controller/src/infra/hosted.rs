@@ -16,7 +16,12 @@ use tombolo_api::{
 };
 use tombolo_cluster::{Digest, Service};
 
-use super::{context::Reader, stored::Stored};
+use super::{
+    context::Reader,
+    grants::Permissions,
+    stored::Stored,
+    trouble::{Reason, Trouble},
+};
 
 /// The name of the Route in a control-plane namespace.
 pub const KONNECTIVITY_ROUTE: &str = "konnectivity-server";
@@ -46,27 +51,33 @@ impl Digest for RouteHost {
 
 pub struct Guest {
     pub cluster: HostedCluster,
-    /// `None` if its control-plane namespace is another cluster's: `a/b-c` and `a-b/c` would share one.
-    pub joined: Option<Joined>,
+    pub joined: Result<Joined, Trouble>,
 }
 
 /// The plan with the clusters' names and routes in it.
-pub fn admit_guests(infra: &Stored, plan: &Plan, reader: &Reader<'_>) -> (Plan, Vec<Guest>) {
-    let mut clusters = reader.hosted_clusters();
+pub fn admit_guests(
+    infra: &Stored,
+    plan: &Plan,
+    mut candidates: Vec<HostedCluster>,
+    permissions: &Permissions<'_>,
+    reader: &Reader<'_>,
+) -> (Plan, Vec<Guest>) {
     // A cluster that asked for an Infra of its own has no right to someone else's of that name.
-    clusters.retain(|cluster| infra.is_provisioned || matches!(cluster.wish, Wish::Attach(_)));
-    clusters.sort_by(|a, b| (&a.created, &a.key).cmp(&(&b.created, &b.key)));
-    let is_at_home = |cluster: &HostedCluster| {
-        reader.plane_owners(&cluster.control_plane_namespace()).iter().all(|owner| *owner == cluster.key.to_string())
-    };
-    let (mut clusters, foreign): (Vec<_>, Vec<_>) = clusters.into_iter().partition(is_at_home);
+    candidates.retain(|cluster| infra.is_provisioned || matches!(cluster.wish, Wish::Attach(_)));
+    candidates.sort_by(|a, b| (&a.created, &a.key).cmp(&(&b.created, &b.key)));
+    let (mut clusters, mut refused) = (Vec::new(), Vec::new());
+    for cluster in candidates {
+        match permissions.check_cluster(&cluster).and_then(|()| check_namespace(&cluster, reader)) {
+            Ok(()) => clusters.push(cluster),
+            Err(trouble) => refused.push(Guest { cluster, joined: Err(trouble) }),
+        }
+    }
     clusters.iter_mut().for_each(|cluster| complete(cluster, reader));
     let exists =
         |target: &Target| matches!(target, Target::Service { service, .. } if reader.service(service).is_some());
     let has_own = plan.routes().iter().any(|route| route.control_plane && exists(&route.target));
     let (mut plan, joined) = join(plan, &clusters, has_own);
-    // A provisioned Infra's own control plane was admitted before its namespace existed, by its name alone. This goes
-    // by that name too, since a tenant can remove a label or an annotation unseen.
+    // Even an author with the right to it did not mean another cluster's control plane that has this name by chance.
     let presumed = control_plane_namespace(&infra.owner.key);
     let is_from_elsewhere = |owner: &String| !owner.starts_with(&format!("{}/", infra.owner.key.namespace));
     if let Some(proxy) = plan.proxy.as_mut().filter(|proxy| proxy.control_plane_namespace == presumed)
@@ -74,8 +85,18 @@ pub fn admit_guests(infra: &Stored, plan: &Plan, reader: &Reader<'_>) -> (Plan, 
     {
         proxy.routes.retain(|route| !route.control_plane);
     }
-    let guests = clusters.into_iter().zip(joined).map(|(cluster, joined)| Guest { cluster, joined: Some(joined) });
-    (plan, guests.chain(foreign.into_iter().map(|cluster| Guest { cluster, joined: None })).collect())
+    let guests = clusters.into_iter().zip(joined).map(|(cluster, joined)| Guest { cluster, joined: Ok(joined) });
+    (plan, guests.chain(refused).collect())
+}
+
+/// The clusters `a/b-c` and `a-b/c` would share a control-plane namespace.
+fn check_namespace(cluster: &HostedCluster, reader: &Reader<'_>) -> Result<(), Trouble> {
+    let namespace = cluster.control_plane_namespace();
+    if reader.plane_owners(&namespace).iter().all(|owner| *owner == cluster.key.to_string()) {
+        return Ok(());
+    }
+    let message = format!("namespace {namespace} holds the control plane of another HostedCluster; rename this one");
+    Err(Trouble::new(Reason::ForeignControlPlane, message))
 }
 
 /// Adds what the HostedCluster does not say, from the objects that HyperShift has made for it.

@@ -47,7 +47,7 @@ pub fn tuning(plan: &Plan, infra: &Stored, running: &Running, reader: &Reader<'_
     match wanted {
         _ if plan.allow_unisolated => Ok(wanted),
         Tuning::Forbidden if running.forwards() || (was_forwarding && running.pods.is_empty()) => {
-            Err(Trouble::new(Reason::ForwardingOn, format!("the data plane's pod {FORWARDS}; {}, {ACCEPT}", allow())))
+            Err(Trouble::new(Reason::ForwardingOn, format!("the data plane's pod {FORWARDS}; {}", allow())))
         }
         Tuning::Forbidden if reader.nodes_forward() => Err(untuned(&allow())),
         Tuning::Chained if running.serves_untuned() => {
@@ -92,13 +92,12 @@ pub fn judge(tuning: Option<Tuning>, running: &Running) -> Option<Result<(), Tro
 
 /// What `Ready` says of a VLAN that is not isolated.
 pub fn unready(isolation: &Trouble) -> Trouble {
-    let accept = if isolation.message.ends_with(ACCEPT) { String::new() } else { format!(", {ACCEPT}") };
-    Trouble::new(Reason::NotIsolated, format!("{}{accept}", isolation.message))
+    Trouble::new(Reason::NotIsolated, format!("{}, {ACCEPT}", isolation.message))
 }
 
 fn untuned(remedy: &str) -> Trouble {
     let cause = "a pod that cannot turn forwarding off lets VMs send packets into the cluster, so no new one starts";
-    Trouble::new(Reason::TuningUnavailable, format!("{cause}; {remedy}, {ACCEPT}"))
+    Trouble::new(Reason::TuningUnavailable, format!("{cause}; {remedy}"))
 }
 
 fn allow() -> String {

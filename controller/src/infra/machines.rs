@@ -47,7 +47,7 @@ pub fn on_network(
     let mut macs = HashSet::new();
     for (vm, instance) in &instances {
         // Any cluster can name an external namespace, so one whose own namespace it is comes first.
-        let joined = guests.iter().filter(|guest| guest.joined.is_some()).map(|guest| &guest.cluster);
+        let joined = guests.iter().filter(|guest| guest.joined.is_ok()).map(|guest| &guest.cluster);
         let cluster = joined
             .filter(|cluster| cluster.has_vm(&vm.namespace, instance.infra_id.as_deref()))
             .min_by_key(|cluster| cluster.control_plane_namespace() != vm.namespace);

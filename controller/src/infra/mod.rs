@@ -7,6 +7,8 @@ mod conditions;
 mod context;
 mod events;
 mod facts;
+mod grant_records;
+mod grants;
 mod guests;
 mod health;
 mod hosted;
@@ -52,6 +54,7 @@ pub async fn run(context: Arc<Context>, changes: context::Changes, shutdown: Shu
     tokio::join!(
         queue::run(changes.infras, &shutdown, |key| measured(key, context.clone())),
         shutdown.run_until_cancelled(teardown::sweep_forever(&context)),
+        shutdown.run_until_cancelled(grant_records::sweep_forever(&context)),
         shutdown.run_until_cancelled(provision::run(&context, changes.hosted_clusters))
     );
 }

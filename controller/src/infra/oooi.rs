@@ -9,7 +9,6 @@ use tombolo_api::{dataplane::Component, infra::InfraStatus, value::ObjectKey};
 use tombolo_cluster::Digest;
 pub use tombolo_reconcile::owner::Owner;
 
-pub use super::children::PART_LABEL;
 use super::{
     Context,
     running::Running,

@@ -18,14 +18,13 @@ use tombolo_api::{
     value::ObjectKey,
 };
 use tombolo_cluster::{
-    Digest, Ranges, Service,
+    Digest, PART_LABEL, Ranges, Service,
     kinds::{self, Kind},
 };
 use tombolo_reconcile::owner::Owner;
 
 use super::{
     allowlist::Allowlist,
-    children::PART_LABEL,
     policies::{Isolated, Policy, isolated},
     render::{self, Facts, Link, Tuning},
 };

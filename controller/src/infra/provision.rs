@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 use tombolo_api::{
     field::{FieldError, FieldPath},
+    grant,
     hosted::{HostedCluster, PROVISIONED_LABEL, Wish, annotations, check_departure},
     infra::{Authorship, Candidate, OVERRIDE_ANNOTATION, Offline, admit},
     value::ObjectKey,
@@ -87,7 +88,7 @@ async fn settle(
 ) -> Result<Option<Complaint>, kube::Error> {
     let Some(cluster) = cluster else { return remove(key, context).await };
     let complaint = match &cluster.wish {
-        Wish::Provision(manifest) => provide(key, manifest, context).await?,
+        Wish::Provision(manifest) => provide(cluster, manifest, context).await?,
         Wish::Attach(infra) if infra != key && context.networks.infras.get(infra).is_some() => {
             remove(key, context).await?
         }
@@ -106,7 +107,12 @@ fn invalid(errors: impl Iterator<Item = String>) -> Option<Complaint> {
     (!errors.is_empty()).then(|| Complaint("InvalidAnnotation", errors.join("; ")))
 }
 
-async fn provide(key: &ObjectKey, manifest: &Value, context: &Context) -> Result<Option<Complaint>, kube::Error> {
+async fn provide(
+    cluster: &HostedCluster,
+    manifest: &Value,
+    context: &Context,
+) -> Result<Option<Complaint>, kube::Error> {
+    let key = &cluster.key;
     let api = INFRA.within(&context.client, &key.namespace);
     let live = json!(api.get_opt(&key.name).await?);
     if !live.is_null() && live["metadata"]["labels"][PROVISIONED_LABEL] != "true" {
@@ -125,6 +131,12 @@ async fn provide(key: &ObjectKey, manifest: &Value, context: &Context) -> Result
     let by_annotation = |error: FieldError| FieldError { path: annotations::behind(&error.path), ..error }.to_string();
     if let Some(complaint) = invalid(errors.into_iter().map(by_annotation)) {
         return Ok(Some(complaint));
+    }
+    if let Some(wish) = cluster.wish_grant()
+        && !context.grant_records.cached(&cluster.uid).contains(&wish)
+        && !context.grant_records.store.read(&[&cluster.uid]).await?.contains(&wish)
+    {
+        return Ok(Some(Complaint("RefNotPermitted", grant::refusal(&[wish], "hostedcluster", key))));
     }
     context.metrics.writing(INFRA, "apply");
     match api.patch(&key.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(&wanted.object)).await {

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use tombolo_api::{
     attachment::{Attachment, NetworkId},
+    hosted::HostedCluster,
     infra::{Admission, Claim, InfraSpec, Plan, Surroundings, check_move, readmit},
 };
 use tombolo_cluster::{Digest, Service, kinds};
@@ -16,7 +17,9 @@ use tombolo_reconcile::{
 use super::{
     Context,
     context::Reader,
-    events, facts, guests,
+    events, facts,
+    grants::Permissions,
+    guests,
     health::{self, Health},
     hosted::{self, Guest},
     isolation, ledgers, machines, oooi, reloads,
@@ -52,9 +55,11 @@ pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, ku
     if let Some(pause) = oooi::truce(&infra, &running, Timestamp::now()) {
         return Ok(Some(pause));
     }
-    infra.meet(&reader.hosted_clusters());
+    let clusters = reader.hosted_clusters();
+    infra.meet(&clusters);
     let admission = readmit(&infra.candidate, &reader);
-    let progress = match converge(&mut infra, &admission, &running, &reader).await {
+    let permissions = Permissions::gather(&mut infra, admission.draft.as_ref(), &clusters, &reader).await?;
+    let progress = match converge(&mut infra, &admission, (clusters, &permissions), &running, &reader).await {
         Ok(progress) => progress,
         Err(Stop::Blocked(trouble)) => {
             upkeep::withdraw_unbacked_policies(&infra.owner, &reader).await?;
@@ -63,6 +68,7 @@ pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, ku
         Err(Stop::Api(error)) => return Err(error),
     };
     infra.set_status(&status::next(&infra, &admission.spec, &progress, &running, Timestamp::now()), context).await?;
+    context.grant_records.remove_adopted(&infra).await?;
 
     let recheck = progress.is_unwatched().then_some(RECHECK);
     Ok(running.next_look(Timestamp::now()).or(recheck))
@@ -71,6 +77,7 @@ pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, ku
 async fn converge(
     infra: &mut Stored,
     admission: &Admission,
+    (clusters, permissions): (Vec<HostedCluster>, &Permissions<'_>),
     running: &Running,
     reader: &Reader<'_>,
 ) -> Result<Progress, Stop> {
@@ -82,6 +89,7 @@ async fn converge(
         infra.set_finalizer(infra.has_finalizer() && !running.pods.is_empty(), context).await?;
         return Ok(Progress::Idle);
     };
+    permissions.check(plan)?;
     // One that serves goes on, since only then does its proxy stop dialling into the overlap.
     let misrouting =
         reader.misrouting(plan.subnet).map(|why| Trouble::new(Reason::RangeOverlap, format!("{} {why}", plan.subnet)));
@@ -109,9 +117,10 @@ async fn converge(
         return Ok(Progress::Unisolated(trouble));
     }
 
-    let (plan, guests) = &hosted::admit_guests(infra, plan, reader);
+    let (plan, guests) = &hosted::admit_guests(infra, plan, clusters, permissions, reader);
     let machines = machines::on_network(&network, plan, guests, running, reader);
-    let facts = facts::gather(&infra.owner, plan, machines, running, reader).await?;
+    let facts =
+        facts::gather(&infra.owner, plan, machines, permissions.withheld(plan, guests), running, reader).await?;
     let applied = apply(infra, plan, (&network, &link), facts, running, context).await?;
     context.children.prune(&infra.owner, |kind, key| applied.rendering.contains(kind, key)).await?;
     upkeep::replace_stuck(running, plan.availability, context).await?;
@@ -157,11 +166,12 @@ fn progress(
     let is_unwatched = is_reloading || facts.depends_on_pods || refused.values().any(|error| !error.is_final());
     let refused = refused.into_iter().map(|(namespace, error)| (namespace, error.to_string())).collect();
     let guests = guests::judge(guests, &facts, &refused, &health, infra.status.clusters.as_deref().unwrap_or_default());
-    let backend_faults = rendering.backend_faults.into_iter().chain(refused.into_values()).collect();
+    let faults: Vec<_> = rendering.backend_faults.into_iter().chain(refused.into_values()).collect();
+    let reason = if facts.withheld.is_empty() { Reason::BackendUnavailable } else { Reason::RefNotPermitted };
     Progress::Applied {
         health,
         guests: guests.map(Box::new),
-        backend_faults,
+        backends: faults.is_empty().then_some(()).ok_or_else(|| Trouble::new(reason, faults.join("; "))),
         network: network.map(ToString::to_string),
         isolation,
         is_unwatched,

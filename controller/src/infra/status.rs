@@ -26,7 +26,8 @@ pub enum Progress {
     Applied {
         health: Health,
         guests: Option<Box<GuestBook>>,
-        backend_faults: Vec<String>,
+        /// Whether every Service that the proxy relays to can be used.
+        backends: Result<(), Trouble>,
         /// `None` while it still holds claims from before, which a move to another link must first give up.
         network: Option<String>,
         /// `None` until a pod has probed the VLAN.
@@ -88,7 +89,7 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
                 "",
             );
         }
-        Progress::Applied { health, guests, backend_faults, network: link, .. } => {
+        Progress::Applied { health, guests, backends, network: link, .. } => {
             clusters = guests.as_ref().map(|guests| guests.lines.clone());
             if health.is_in_force {
                 (applied, network) = (Some(spec.clone()), link.clone().or(network));
@@ -104,9 +105,8 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
                 conditions.set("NamesRedirected", guests.redirected.clone(), "Redirected", all);
             }
             if spec.proxy().is_some() {
-                let faults = Some(backend_faults.join("; ")).filter(|faults| !faults.is_empty());
-                let state = faults.map_or(Ok(()), |faults| Err(Trouble::new(Reason::BackendUnavailable, faults)));
-                conditions.set("BackendsResolved", state, "Resolved", "every Service that the proxy relays to exists");
+                let all = "every Service that the proxy relays to exists";
+                conditions.set("BackendsResolved", backends.clone(), "Resolved", all);
             }
             if let Some(ingress) = guests.as_ref().and_then(|guests| guests.ingress.clone()) {
                 let all = "a router answers for each HostedCluster whose ingress is on the VLAN";
@@ -140,6 +140,7 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
         network,
         holder: holder.or(last_holder),
         pool,
+        grants: infra.grants.clone().or_else(|| infra.status.grants.clone()),
         applied,
     }
 }

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tombolo_api::{
+    grant::Grants,
     hosted::{HostedCluster, PROVISIONED_LABEL, Wish},
     infra::{Candidate, InfraStatus},
     value::ObjectKey,
@@ -26,6 +27,8 @@ pub struct Stored {
     pub is_leaving: bool,
     pub is_provisioned: bool,
     pub has_met_its_cluster: bool,
+    /// For the next status.
+    pub grants: Option<Grants>,
     pub served_by: Option<ServedBy>,
     /// Empty if it does not decode.
     pub status: InfraStatus,
@@ -42,6 +45,7 @@ impl Digest for Stored {
             is_provisioned: metadata["labels"][PROVISIONED_LABEL] == "true",
             has_met_its_cluster: object["status"]["provisioned"] == true,
             is_leaving: !metadata["deletionTimestamp"].is_null(),
+            grants: None,
             served_by: ServedBy::stated(metadata["annotations"][SERVED_BY_ANNOTATION].as_str()),
             status: InfraStatus::deserialize(&object["status"]).unwrap_or_default(),
             revision: Revision::of(object),

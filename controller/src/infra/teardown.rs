@@ -44,6 +44,7 @@ pub async fn finalize(infra: &mut Stored, running: &Running, context: &Context) 
     // With its claim lost, the leases have nowhere to go, so the ledger is left to the sweep.
     let is_unclaimed = !context.claims.holds_any(&infra.owner);
     if retire(&infra.owner, running, context, |kind, key| is_unclaimed && running.is_ledger(kind, key)).await? {
+        context.grant_records.remove_all(&infra.owner.uid).await?;
         infra.set_finalizer(false, context).await?;
     } else {
         let waiting =

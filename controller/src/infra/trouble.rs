@@ -14,6 +14,7 @@ use tombolo_api::{
 pub enum Reason {
     InvalidSpec,
     UnsafeChange,
+    RefNotPermitted,
     Conflict,
     AttachmentNotFound,
     AttachmentUnusable,

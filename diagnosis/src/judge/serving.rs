@@ -73,7 +73,14 @@ pub fn names(evidence: &Evidence) -> Vec<Finding> {
     let mut parts = through_holder(evidence, |plan| plan.dns.is_none().then_some("DNS is off"), None, records);
     let infra = &evidence.infra;
     // The other reasons of a cluster's line repeat those of other links.
-    let reasons = ["ComponentDisabled", "AddressPublished", "NameConflict", "WaitingForNames", "ForeignControlPlane"];
+    let reasons = [
+        "ComponentDisabled",
+        "AddressPublished",
+        "NameConflict",
+        "WaitingForNames",
+        "ForeignControlPlane",
+        "RefNotPermitted",
+    ];
     for line in infra.status.clusters.iter().flatten().filter(|line| reasons.contains(&line.reason.as_str())) {
         let message = format!("HostedCluster {}/{}: {}", line.namespace, line.name, line.message);
         parts.push(Finding::amiss(State::Broken, &line.reason, message));

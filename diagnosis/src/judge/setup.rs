@@ -15,7 +15,7 @@ use crate::{
 
 /// The reasons of `Ready` that belong to each link here.
 pub const CONTROLLER: [&str; 2] = ["NotWatched", "AwaitingMigration"];
-pub const SPEC: [&str; 3] = ["InvalidSpec", "UnsafeChange", "Deleting"];
+pub const SPEC: [&str; 4] = ["InvalidSpec", "UnsafeChange", "RefNotPermitted", "Deleting"];
 pub const ATTACHMENT: [&str; 2] = ["AttachmentNotFound", "AttachmentUnusable"];
 pub const CLAIM: [&str; 1] = ["Conflict"];
 

@@ -100,6 +100,7 @@ async fn nothing_is_allowed_before_the_caches_are_synced() {
     let cluster = Cluster::watch(ClusterOptions {
         client,
         trusted_user: None,
+        namespace: "tombolo-system".to_owned(),
         shared_attachment_namespaces: vec![],
         ranges: vec![],
     });

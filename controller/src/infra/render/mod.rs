@@ -24,12 +24,12 @@ use tombolo_api::{
     value::{ObjectKey, Target},
 };
 use tombolo_cluster::{
-    Service,
+    PART_LABEL, Service,
     kinds::{self, Kind},
 };
 use tombolo_reconcile::{children::Rendered, owner::Owner};
 
-use crate::{Settings, infra::children::PART_LABEL};
+use crate::Settings;
 pub use link::{FORWARDING_SYSCTL, Link, Tuning};
 pub use workload::{LINK_ANNOTATION, TUNING_ANNOTATION, replicas};
 
@@ -43,6 +43,8 @@ const METRICS_PORT: u16 = 9090;
 pub struct Facts {
     /// The Services that the plan refers to, and the data plane's own, as far as they exist.
     pub services: BTreeMap<ObjectKey, Arc<Service>>,
+    /// The backends that nobody is known to have the right to, each with the cause and the remedy.
+    pub withheld: BTreeMap<(ObjectKey, u16), String>,
     /// For each backend's port whose target is a name, the numbers that it has on the pods there are.
     pub named_ports: BTreeMap<(ObjectKey, u16), BTreeSet<u16>>,
     /// For each backend, its pods that another policy isolates.
@@ -72,6 +74,7 @@ pub struct Rendering {
     pub config_hash: String,
     /// Differs whenever a pod must be replaced to get other addresses or another attachment.
     pub link: String,
+    pub owner_uid: String,
 }
 
 impl Rendering {
@@ -122,6 +125,7 @@ pub fn render(owner: &Owner, plan: &Plan, link: &Link, facts: &Facts, settings: 
         if *key == scope.key(&scope.names.base) {
             return Err(format!("Service {key} is the data plane's own, so connections would loop"));
         }
+        facts.withheld.get(&(key.clone(), port)).cloned().map_or(Ok(()), Err)?;
         match Service::locate(facts.services.get(key).map(Arc::as_ref), key, port)? {
             SocketAddr::V4(address) if plan.subnet.contains(address.ip()) => {
                 Err(format!("Service {key} has its cluster IP in {}, so a VM would get its connections", plan.subnet))
@@ -168,6 +172,7 @@ pub fn render(owner: &Owner, plan: &Plan, link: &Link, facts: &Facts, settings: 
         backend_faults,
         config_hash: config_hash(&config),
         link: link.hash.clone(),
+        owner_uid: owner.uid.clone(),
     }
 }
 

@@ -62,7 +62,8 @@ pub(super) fn ingress_policy(scope: &Scope<'_>, settings: &Settings) -> Rendered
 pub(super) fn backend_policies(scope: &Scope<'_>, facts: &Facts) -> Vec<Rendered> {
     // A Service with no known port gets no entry, since a rule with no ports would open them all.
     let mut pod_ports: BTreeMap<&ObjectKey, BTreeSet<u16>> = BTreeMap::new();
-    for (service, port) in scope.plan.backends() {
+    let is_served = |(service, port): &(&ObjectKey, u16)| !facts.withheld.contains_key(&((*service).clone(), *port));
+    for (service, port) in scope.plan.backends().into_iter().filter(is_served) {
         let stated = facts.services.get(service).and_then(|service| service.target_number(port));
         let named = facts.named_ports.get(&(service.clone(), port)).into_iter().flatten().copied();
         for number in stated.into_iter().chain(named) {

@@ -80,30 +80,18 @@ fn another_namespaces_attachment_or_services_need_a_right_there() -> Result<()> 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_control_plane_is_the_tenants_own_only_if_it_points_back() -> Result<()> {
-    let lab = Lab::shared()?;
+    let lab = Lab::with_hypershift()?;
     let tenant = Tenant::new(&lab)?;
     let hosted = Namespace::create(&format!("{}-a", tenant.0), "restricted")?;
     let own = proxy(json!({}));
     tenant.is_refused(&own, "controlPlaneNamespace", "HostedControlPlane");
 
-    let crd = json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "hostedcontrolplanes.hypershift.openshift.io"},
-        "spec": {
-            "group": "hypershift.openshift.io",
-            "names": {"kind": "HostedControlPlane", "plural": "hostedcontrolplanes"},
-            "scope": "Namespaced",
-            "versions": [{"name": "v1beta1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}],
-        },
-    });
-    kubectl(["apply", "--filename=-"]).stdin(crd).run()?;
     let belongs_to = |namespace: &str| {
         let metadata =
             json!({"name": "a", "annotations": {"hypershift.openshift.io/cluster": format!("{namespace}/a")}});
         let plane = json!({"apiVersion": "hypershift.openshift.io/v1beta1", "kind": "HostedControlPlane", "metadata": metadata});
         let path = format!("/apis/hypershift.openshift.io/v1beta1/namespaces/{hosted}/hostedcontrolplanes/a");
-        hosted.wait_for("the kind to be served", || api::apply(&path, &plane))
+        api::apply(&path, &plane)
     };
     belongs_to(&format!("{}-x", tenant.0))?;
     tenant.is_refused(&own, "controlPlaneNamespace", "HostedControlPlane");

@@ -49,11 +49,13 @@ const WEBHOOK: &str = "
     hostedclusters.hypershift.openshift.io           get list watch
     virtualmachineinstances.kubevirt.io              get list watch
     hostedcontrolplanes.hypershift.openshift.io      list
+    endpointslices.discovery.k8s.io                  list watch
     subjectaccessreviews.authorization.k8s.io        create
     mutatingwebhookconfigurations.admissionregistration.k8s.io=tombolo     get list watch patch
     validatingwebhookconfigurations.admissionregistration.k8s.io=tombolo   get list watch patch";
 
 const WEBHOOK_AT_HOME: &str = "
+    configmaps                                       create
     secrets                                          create
     secrets=tombolo-webhook-ca                       get list watch update";
 

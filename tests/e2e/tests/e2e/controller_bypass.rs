@@ -1,11 +1,13 @@
 //! Objects that the webhook never saw.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::api::{self, text};
-use tombolo_lab::{Lab, RELEASE, Site, kubectl};
+use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, RELEASE, Site, Vlan, kubectl, poll};
 
 use crate::admission_scene::{assert_says, infra, infras, with_network};
+use crate::hypershift_scene::{provisioning_on, wait_for_line};
+use crate::safety_grants::remedy;
 
 const LEASE_TIME_TYPE: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/infraComponents/properties/dhcp/properties/leaseTime/type";
 
@@ -14,29 +16,40 @@ fn replace(object: &str, path: &str, value: Value) -> Result<String> {
     kubectl(["patch", object, "--type=json", "--patch", &patch.to_string()]).run()
 }
 
-/// While it lives, the webhooks match nothing.
-struct Bypass;
+/// While it lives, our webhooks match nothing.
+pub struct Bypass;
 
 impl Bypass {
-    fn matching(resource: &str) -> Result<()> {
+    fn selecting(selector: &Value) -> Result<()> {
         for phase in ["mutating", "validating"] {
-            replace(
-                &format!("{phase}webhookconfiguration/{RELEASE}"),
-                "/webhooks/0/rules/0/resources",
-                json!([resource]),
-            )?;
+            let configuration = format!("{phase}webhookconfiguration/{RELEASE}");
+            let stored = kubectl(["get", &configuration, "--output=json"]).json()?;
+            for index in 0..api::items(&stored, "/webhooks").len() {
+                replace(&configuration, &format!("/webhooks/{index}/objectSelector"), selector.clone())?;
+            }
         }
         Ok(())
     }
 
-    fn begin() -> Result<Self> {
-        Self::matching("nothing").map(|()| Self)
+    /// Returns once an Infra in `namespace` is no longer judged.
+    pub fn begin(namespace: &Namespace) -> Result<Self> {
+        let bypass = Self::selecting(&json!({"matchLabels": {"matches": "nothing"}})).map(|()| Self)?;
+        let invalid = infra("probe", "absent", json!({"dhcp": {"leaseTime": "soon"}}));
+        poll("the webhooks to be out of the way", || namespace.applying(&invalid).arg("--dry-run=server").run())?;
+        Ok(bypass)
+    }
+
+    /// Returns once an Infra in `namespace` is judged again.
+    pub fn end(self, namespace: &Namespace) -> Result<()> {
+        drop(self);
+        let invalid = infra("probe", "absent", json!({"dhcp": {"leaseTime": "soon"}}));
+        poll("the webhooks to be back", || namespace.applying(&invalid).arg("--dry-run=server").refused()).map(drop)
     }
 }
 
 impl Drop for Bypass {
     fn drop(&mut self) {
-        Self::matching("infras").unwrap();
+        Self::selecting(&json!({})).unwrap();
     }
 }
 
@@ -50,7 +63,7 @@ fn bad_stored_infras_are_reported_disturb_no_other_and_can_be_mended_or_deleted(
         |object: &Value| namespace.wait_for("the object to be stored", || api::create(&infras(namespace), object));
     let lease_time_is = |kind| replace("crd/infras.hostedcluster.densityops.com", LEASE_TIME_TYPE, json!(kind));
 
-    let bypass = Bypass::begin()?;
+    let bypass = Bypass::begin(namespace)?;
     lease_time_is("integer")?;
     let numeric = |name| infra(name, "absent", json!({"dhcp": {"leaseTime": 3600}}));
     let mut held = numeric("held");
@@ -59,7 +72,8 @@ fn bad_stored_infras_are_reported_disturb_no_other_and_can_be_mended_or_deleted(
     store(&numeric("undecodable"))?;
     lease_time_is("string")?;
     store(&with_network(infra("everywhere", "absent", json!({"dhcp": {}})), "cidr", "0.0.0.0/0"))?;
-    assert_eq!(store(&site.infra())?["spec"], site.infra()["spec"], "the webhook must be out of the way");
+    let unchecked = infra(Site::INFRA, Site::ATTACHMENT, json!({"dhcp": {}, "dns": {}, "proxy": {}}));
+    assert_eq!(store(&unchecked)?["spec"], unchecked["spec"], "the webhook must be out of the way");
 
     assert_says(&namespace.wait_not_ready("everywhere", "InvalidSpec")?, &["spec.networkConfig.cidr", "overlaps"]);
     assert_says(&namespace.wait_not_ready("undecodable", "InvalidSpec")?, &["dhcp.leaseTime", "must be a string"]);
@@ -76,7 +90,7 @@ fn bad_stored_infras_are_reported_disturb_no_other_and_can_be_mended_or_deleted(
     let refusal = namespace.wait_not_ready(Site::INFRA, "UnsafeChange")?;
     let router = || Ok::<_, anyhow::Error>(site.vlan.vm()?.udhcpc()?.routers[0].to_string());
     assert_eq!(router()?, "192.168.100.1");
-    drop(bypass);
+    bypass.end(namespace)?;
     namespace.kubectl(["annotate", "infra", Site::INFRA]).args(refusal.split_whitespace().last()).run()?;
     namespace.wait_ready(Site::INFRA)?;
     assert_eq!((router()?.as_str(), site.dataplane(0).uid()?), ("192.168.100.9", pod));
@@ -86,4 +100,69 @@ fn bad_stored_infras_are_reported_disturb_no_other_and_can_be_mended_or_deleted(
     namespace.wait_not_ready("undecodable", "AttachmentNotFound")?;
     namespace.kubectl(["label", "infra", "everywhere", "held", "still=editable"]).run()?;
     namespace.kubectl(["delete", "infra", "everywhere", "held"]).run().map(drop)
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn references_and_annotations_that_nobody_was_asked_about_wait_for_approval() -> Result<()> {
+    drop(Lab::with_hypershift()?);
+    let lab = Lab::exclusive()?;
+    let (site, other) = (Site::with(&lab, lab.namespace("unchecked")?, Vlan::bridge)?, lab.namespace("victim")?);
+    let home = &site.namespace;
+    let cluster = |name| HostedCluster::new(home, name, Publishing::Route);
+    let (joining, provisioning) = (cluster("joining"), cluster("provisioning"));
+    let elsewhere = |name, components| infra(name, &format!("{home}/absent"), components);
+
+    let bypass = Bypass::begin(home)?;
+    let mut forged = site.infra();
+    forged["metadata"]["annotations"] = json!({"hostedcluster.densityops.com/approve": "1"});
+    home.apply(forged)?;
+    let blocked = [
+        (infra("borrows", &format!("{other}/vlan"), json!({"dhcp": {}})), format!("attachment {other}/vlan")),
+        (
+            elsewhere("leaves", json!({"proxy": {"routes": [{"port": 80, "target": "192.0.2.7:80"}]}})),
+            "target 192.0.2.7:80".into(),
+        ),
+        (
+            with_network(elsewhere("asks", json!({"dns": {}})), "dnsServers", json!(["127.0.0.1"])),
+            "upstream 127.0.0.1".into(),
+        ),
+        (with_network(elsewhere("leaks", json!({"dhcp": {}})), "allowUnisolated", true), "allowUnisolated".into()),
+    ];
+    blocked.iter().try_for_each(|(object, _)| home.apply(object).map(drop))?;
+    joining.create(&json!({"infra": Site::INFRA}))?;
+    provisioning.create(&provisioning_on("own"))?;
+    bypass.end(home)?;
+
+    for (object, reference) in &blocked {
+        let name = text(object, "/metadata/name");
+        let message = home.wait_not_ready(name, "RefNotPermitted")?;
+        assert_says(&message, &[reference]);
+        remedy(&message)?.run()?;
+        home.wait_not_ready(name, "AttachmentNotFound")?;
+        home.kubectl(["delete", "infra", name]).run()?;
+    }
+
+    let withheld = home.wait_condition(Site::INFRA, "BackendsResolved", "False", Some("RefNotPermitted"))?;
+    home.wait_ready(Site::INFRA)?;
+    let vm = site.vlan.vm()?;
+    vm.udhcpc()?;
+    let oauth = || vm.curl([format!("https://{}/", tombolo_lab::layout::hosted_name("oauth"))]);
+    oauth().refused()?;
+    remedy(text(&withheld, "/message"))?.run()?;
+    poll("the approved control plane", || oauth().run())?;
+
+    let line = wait_for_line(home, Site::INFRA, &joining, json!({"reason": "RefNotPermitted", "names": []}))?;
+    remedy(text(&line, "/message"))?.run()?;
+    wait_for_line(home, Site::INFRA, &joining, json!({"reason": "BackendUnavailable"}))?;
+
+    let about = "involvedObject.name=provisioning,reason=RefNotPermitted";
+    let event = poll("the Event", || {
+        let mut events = api::list(&format!("/api/v1/namespaces/{home}/events?fieldSelector={about}"))?;
+        ensure!(!events.is_empty(), "there is none");
+        Ok(events.remove(0))
+    })?;
+    assert!(home.infra("provisioning").is_err());
+    remedy(text(&event, "/message"))?.run()?;
+    poll("the approved cluster's Infra", || home.infra("provisioning")).map(drop)
 }

@@ -164,6 +164,9 @@ fn an_infra_restored_under_a_new_uid_takes_its_data_plane_and_leases_back() -> R
     namespace.attachment(Site::ATTACHMENT, &site.vlan.macvlan())?;
     let second = site.serve(&object)?;
     assert_ne!(second["metadata"]["uid"], first["metadata"]["uid"]);
+    // The pod that it took back is replaced, so Ready waits for its successor.
+    let labels = &site.dataplane(0).get()?["metadata"]["labels"];
+    assert_eq!(labels["hostedcluster.densityops.com/infra-uid"], second["metadata"]["uid"]);
     assert_ne!(site.vlan.vm()?.udhcpc()?.address, lease.address);
     namespace.kubectl(["delete", "infra", Site::INFRA]).run()?;
     assert_eq!(namespace.kubectl(["get", "statefulsets,pods", "--output=name"]).run()?, "");

@@ -156,7 +156,7 @@ fn an_update_that_leaves_our_annotations_alone_is_not_checked() -> Result<()> {
     let ours = json!({"metadata": {"annotations": HostedCluster::annotations(&provisioning())}});
     assert_says(
         &patch(ours).refused()?,
-        &[&format!("metadata.annotations[{OURS}/cidr]: Forbidden"), "may not patch Infra"],
+        &[&format!("metadata.annotations[{OURS}/cidr]: Forbidden"), "may not create Infra"],
     );
     Ok(())
 }

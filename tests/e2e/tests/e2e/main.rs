@@ -76,6 +76,7 @@ mod render_equality;
 mod safety_addresses;
 mod safety_commands;
 mod safety_exclusive;
+mod safety_grants;
 mod safety_isolation;
 mod safety_scene;
 mod sip_admission;

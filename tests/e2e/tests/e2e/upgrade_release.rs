@@ -6,17 +6,18 @@ mod slow {
     use anyhow::{Context, Result, ensure};
     use serde_json::{Value, json};
     use tempfile::TempDir;
-    use tombolo_lab::layout::repository;
+    use tombolo_lab::layout::{hosted_name, repository};
     use tombolo_lab::{
-        CHART_NAMESPACE, Cmd, Lab, RELEASE, Site, Vlan, api, chart_path, helm, image, kubectl, poll,
-        refresh_garbage_collector,
+        CHART_NAMESPACE, Cmd, HostedCluster, Lab, Publishing, RELEASE, Site, Vlan, api, chart_path, helm, image,
+        install_open_crds, kubectl, poll, refresh_garbage_collector,
     };
 
     use crate::admission_scene::{assert_says, infra};
     use crate::controller_claims::claims_of;
     use crate::dhcp_scene::standalone;
+    use crate::hypershift_scene::{home, provisioning, wait_for_line};
     use crate::safety_exclusive::NoTuning;
-    use crate::safety_scene::{Holder, keep_their_addresses, register_of, token_in};
+    use crate::safety_scene::{Holder, keep_their_addresses, permit, register_of, token_in};
 
     const IDENTIFIER: [&str; 3] = ["-C", "-x", "0x3d:ff00000001"];
 
@@ -40,6 +41,7 @@ mod slow {
         let folder = TempDir::new()?;
         image::product(&released("tombolo"), "tombolo:released", &folder.path().join("image.tar"))?;
         tombolo_lab::poll("the image", || lab.load_image(&folder.path().join("image.tar")))?;
+        install_open_crds()?;
         helm_to(&released("charts/tombolo")).arg("--set=image.tag=released").run()?;
         refresh_garbage_collector()?;
 
@@ -56,6 +58,12 @@ mod slow {
         let refusal = || site.namespace.patch_infra(Site::INFRA, &change).err().context("it was allowed");
         let (token, old_ca, old_claims) = (token_in(&refusal()?.to_string())?, ca()?, claims_of(&before)?);
         assert!(register_of(&site.vlan)?.is_none());
+
+        let (hosting, _vlan) = home(&lab, "hosting")?;
+        let cluster = HostedCluster::new(&hosting, "a", Publishing::Route);
+        cluster.create(&provisioning())?;
+        poll("the cluster's Infra", || hosting.infra("a"))?;
+        let provisioned = hosting.wait_ready("a")?;
 
         let untuned = Site::with(&lab, lab.namespace("untuned")?, Vlan::bridge)?;
         let missing = NoTuning::begin()?;
@@ -99,7 +107,18 @@ mod slow {
         assert_eq!(api::find(&format!("/api/v1/namespaces/{CHART_NAMESPACE}/configmaps/{}", old_claims[0]))?, None);
         keep_their_addresses(&[&holder], &site.vlan)?;
         assert_eq!(named.udhcpc_with(&IDENTIFIER)?.address, by_identifier);
-        Ok(())
+
+        // The release recorded no grants. What it served stays allowed, even once the Infra has to be made again.
+        site.namespace.wait_condition(Site::INFRA, "BackendsResolved", "True", None)?;
+        named.curl([format!("https://{}:6443/version", hosted_name("api"))]).run()?;
+        wait_for_line(&hosting, "a", &cluster, json!({"reason": "BackendUnavailable"}))?;
+        permit(&hosting, "infra/a", &hosting.kubectl(["delete", "infra", "a"]).refused()?)?;
+        hosting.kubectl(["delete", "infra", "a"]).run()?;
+        poll("the Infra to be made again", || {
+            ensure!(hosting.infra("a")?["metadata"]["uid"] != provisioned["metadata"]["uid"]);
+            Ok(())
+        })?;
+        wait_for_line(&hosting, "a", &cluster, json!({"reason": "BackendUnavailable"})).map(drop)
     }
 
     #[test]

@@ -1,0 +1,132 @@
+//! What an author needs a right to refer to, and how a grant of it is written.
+//!
+//! Only the webhook knows who wrote an object, and an object can be stored without it. So the webhook records each
+//! reference that it has checked, and the controller serves none that has no such grant. Grants are stored as text, so
+//! their wording is a format.
+
+use std::{collections::BTreeSet, fmt, net::SocketAddr};
+
+use crate::{
+    field::FieldPath,
+    hosted::{HostedCluster, Wish},
+    infra::{AttachmentName, Candidate, FALLBACK_NAMESPACE, InfraSpec, Plan, paths},
+    value::{ObjectKey, Target},
+};
+
+/// A new value has the webhook check the references that have no grant, against the rights of whoever sets it.
+pub const APPROVE_ANNOTATION: &str = "hostedcluster.densityops.com/approve";
+
+pub type Grants = BTreeSet<String>;
+
+/// Something in an Infra's spec that may take a right.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reference {
+    Attachment(ObjectKey),
+    /// A port of a Service in another namespace.
+    Service(ObjectKey, u16),
+    /// Endpoints that no selector chose. They can be any address.
+    ManualEndpoints(ObjectKey),
+    Outside(Target),
+    Upstream(SocketAddr),
+    Unisolated,
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Attachment(key) => write!(f, "attachment {key}"),
+            Self::Service(key, port) => write!(f, "Service {key}:{port}"),
+            Self::ManualEndpoints(key) => write!(f, "manual endpoints of Service {key}"),
+            Self::Outside(target) => write!(f, "target {target}"),
+            Self::Upstream(address) => write!(f, "upstream {address}"),
+            Self::Unisolated => f.write_str("allowUnisolated"),
+        }
+    }
+}
+
+impl Reference {
+    /// Those of a plan whose Infra is in the namespace `home`, each with the first field that makes it.
+    pub fn all(plan: &Plan, home: &str) -> Vec<(FieldPath, Self)> {
+        // A bare name that is found nowhere yet may later be found in the fallback namespace, with nobody asking.
+        let attachment = Some(plan.attachment.key(FALLBACK_NAMESPACE)).filter(|key| key.namespace != home);
+        let mut all = Vec::from_iter(attachment.map(|key| (paths::ATTACHMENT, Self::Attachment(key))));
+        for route in plan.routes() {
+            all.extend(Self::of_target(&route.target, home).into_iter().map(|it| (route.path.clone(), it)));
+        }
+        let upstreams = plan.dns.iter().flat_map(|dns| &dns.upstreams);
+        all.extend(upstreams.map(|(path, address)| (path.clone(), Self::Upstream(*address))));
+        all.extend(plan.allow_unisolated.then_some((paths::ALLOW_UNISOLATED, Self::Unisolated)));
+        let mut seen = BTreeSet::new();
+        all.retain(|(_, reference)| seen.insert(reference.clone()));
+        all
+    }
+
+    pub fn of_target(target: &Target, home: &str) -> Vec<Self> {
+        match target {
+            Target::Service { service, port } => {
+                let elsewhere = (service.namespace != home).then(|| Self::Service(service.clone(), *port));
+                elsewhere.into_iter().chain([Self::ManualEndpoints(service.clone())]).collect()
+            }
+            Target::Workers { .. } => Vec::new(),
+            outside => vec![Self::Outside(outside.clone())],
+        }
+    }
+
+    /// A grant holds for one attachment, since on another the same thing is exposed to other VMs.
+    pub fn grant(&self, on: &AttachmentName) -> String {
+        match self {
+            Self::Attachment(_) => self.to_string(),
+            _ => format!("{self} on {}", on.key("")),
+        }
+    }
+
+    /// Its grant among `grants`, which may be from before a bare attachment was found.
+    pub fn find<'a>(&self, on: &AttachmentName, grants: &'a Grants) -> Option<&'a String> {
+        let bare = || AttachmentName { namespace: None, name: on.name.clone() };
+        grants.get(&self.grant(on)).or_else(|| grants.get(&self.grant(&bare())))
+    }
+}
+
+/// The grant for a cluster to be served by an Infra.
+pub fn membership(cluster: &ObjectKey, infra: &ObjectKey) -> String {
+    format!("HostedCluster {cluster} on Infra {infra}")
+}
+
+/// The grant for a cluster to get an Infra of its own with this network.
+pub fn provisioning(cluster: &ObjectKey, spec: &InfraSpec) -> String {
+    let network = &spec.network_config;
+    let (cidr, gateway, attachment) = (&network.cidr, &network.gateway, &network.network_attachment_definition);
+    format!("an Infra for HostedCluster {cluster} with {cidr} via {gateway} on {attachment}")
+}
+
+impl HostedCluster {
+    /// The grant without which its annotations are not followed.
+    pub fn wish_grant(&self) -> Option<String> {
+        match &self.wish {
+            Wish::Provision(manifest) => Some(provisioning(&self.key, &Candidate::read(manifest, "").spec)),
+            Wish::Attach(infra) => Some(membership(&self.key, infra)),
+            Wish::Unclear => None,
+        }
+    }
+
+    /// The grant for its control-plane namespace, which it needs while no HostedControlPlane there points back.
+    pub fn namespace_grant(&self) -> String {
+        format!("the Services of HostedCluster {}", self.key)
+    }
+
+    pub fn endpoints_grant(&self) -> String {
+        format!("manual endpoints of HostedCluster {}", self.key)
+    }
+}
+
+/// A condition's message. `resource` is as kubectl takes it.
+pub fn refusal(missing: &[String], resource: &str, key: &ObjectKey) -> String {
+    const NAMED: usize = 8;
+    let named = missing.iter().take(NAMED).map(String::as_str).collect::<Vec<_>>().join(", ");
+    let more = if missing.len() > NAMED { format!(" and {} more", missing.len() - NAMED) } else { String::new() };
+    format!(
+        "nobody is known to have the right to {named}{more}; if all that the object refers to is meant, have someone \
+         with those rights run: kubectl annotate {resource} {} --namespace {} --overwrite {APPROVE_ANNOTATION}=$(date +%s)",
+        key.name, key.namespace
+    )
+}

@@ -1,0 +1,105 @@
+//! How grants get from the webhook to a controller: in ConfigMaps of the operator's namespace, which no tenant can write.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, Client,
+    api::{ListParams, ObjectMeta, PostParams},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tombolo_api::{dataplane::short_hash, grant::Grants, value::ObjectKey};
+
+use crate::{Digest, PART_LABEL, Watch, kinds::CONFIG_MAP};
+
+const PART: &str = "grant";
+const KEY: &str = "grant.json";
+/// Its value is [`GrantRecord::uid`].
+const HOLDER_LABEL: &str = "hostedcluster.densityops.com/granted-to";
+
+/// What one request's author had the right to. It is written before the object is stored, and never changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GrantRecord {
+    /// Of the object that was written.
+    pub uid: String,
+    /// Of that object, unless the record is to last as long as it does.
+    pub generation: Option<i64>,
+    /// The object whose controller needs the grants.
+    pub object: ObjectKey,
+    pub grants: Grants,
+}
+
+impl GrantRecord {
+    /// For the object in a request, whose UID and generation the API server has set by the time that it is validated.
+    pub fn of(written: &Value, object: ObjectKey, grants: Grants) -> Self {
+        let metadata = &written["metadata"];
+        let uid = metadata["uid"].as_str().unwrap_or_default().to_owned();
+        Self { uid, generation: metadata["generation"].as_i64(), object, grants }
+    }
+}
+
+impl Digest for GrantRecord {
+    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
+        serde_json::from_str(object["data"][KEY].as_str()?).ok()
+    }
+
+    fn groups(&self, _: &ObjectKey) -> Vec<String> {
+        vec![self.uid.clone()]
+    }
+}
+
+#[derive(Clone)]
+pub struct GrantStore {
+    client: Client,
+    namespace: String,
+}
+
+impl GrantStore {
+    /// `namespace` is the operator's.
+    pub fn new(client: &Client, namespace: &str) -> Self {
+        Self { client: client.clone(), namespace: namespace.to_owned() }
+    }
+
+    pub fn watch(&self) -> Watch {
+        Watch::new(&self.client, CONFIG_MAP).within(&self.namespace).labelled(&format!("{PART_LABEL}={PART}"))
+    }
+
+    pub async fn write(&self, record: &GrantRecord) -> kube::Result<()> {
+        let text = json!(record).to_string();
+        let labels = [(PART_LABEL, PART), (HOLDER_LABEL, &record.uid)];
+        let map = ConfigMap {
+            metadata: ObjectMeta {
+                name: Some(format!("tombolo-grant-{}-{}", record.uid, short_hash(text.as_bytes()))),
+                labels: Some(labels.map(|(name, value)| (name.to_owned(), value.to_owned())).into()),
+                ..ObjectMeta::default()
+            },
+            data: Some(BTreeMap::from([(KEY.to_owned(), text)])),
+            immutable: Some(true),
+            ..ConfigMap::default()
+        };
+        match self.api().create(&PostParams::default(), &map).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    /// Asks the API server, since an object can reach its cache before its record reaches another.
+    pub async fn read(&self, uids: &[&str]) -> kube::Result<Grants> {
+        let selector = format!("{PART_LABEL}={PART},{HOLDER_LABEL} in ({})", uids.join(","));
+        let maps = self.api().list(&ListParams::default().labels(&selector)).await?;
+        let parse = |map: &ConfigMap| serde_json::from_str::<GrantRecord>(map.data.as_ref()?.get(KEY)?).ok();
+        Ok(maps.iter().filter_map(parse).flat_map(|record| record.grants).collect())
+    }
+
+    pub async fn delete(&self, key: &ObjectKey) -> kube::Result<()> {
+        match self.api().delete(&key.name, &Default::default()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    fn api(&self) -> Api<ConfigMap> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+}

@@ -1,0 +1,148 @@
+//! What changes after admission, or never went through it, is served only if someone had the right to it.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use tombolo_lab::api::{self, text};
+use tombolo_lab::layout::NODE_IP;
+use tombolo_lab::{CHART_NAMESPACE, Cmd, HostedCluster, Lab, Namespace, Publishing, Site, Vm, poll};
+
+use crate::admission_scene::{assert_says, grant, infra, make_tenant};
+use crate::dataplane_clients::PROXY;
+use crate::hypershift_scene::{home, our_policies, provisioning, wait_for_line, wait_for_policies};
+
+/// The first command that a message gives.
+pub fn remedy(message: &str) -> Result<Cmd> {
+    let command = message.split_once("run: ").context("it gives no command")?.1.split("; ").next().unwrap_or_default();
+    Ok(Cmd::new("sh").args(["-c", &format!("{} \"$@\"", command.replace("%s", "%s%N")), "sh"]))
+}
+
+fn records_of(object: &Value) -> Result<Vec<Value>> {
+    let selector = format!("hostedcluster.densityops.com/granted-to={}", text(object, "/metadata/uid"));
+    api::list(&format!("/api/v1/namespaces/{CHART_NAMESPACE}/configmaps?labelSelector={selector}"))
+}
+
+fn service(name: &str, selector: Value) -> Value {
+    let spec = json!({"selector": selector, "ports": [{"name": "https", "port": 6443}]});
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})
+}
+
+/// Leads a Service to the management cluster's API server.
+fn point_at_the_node(home: &Namespace, service: &str) -> Result<()> {
+    let slice = json!({
+        "metadata": {"name": service, "labels": {"kubernetes.io/service-name": service}},
+        "addressType": "IPv4",
+        "endpoints": [{"addresses": [NODE_IP]}],
+        "ports": [{"name": "https", "port": 6443}],
+    });
+    api::create(&format!("/apis/discovery.k8s.io/v1/namespaces/{home}/endpointslices"), &slice).map(drop)
+}
+
+fn version_through(vm: &Vm, port: u16) -> Cmd {
+    vm.curl(["--insecure", "--max-time", "3", &format!("https://{PROXY}:{port}/version")])
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn endpoints_that_no_selector_chose_need_use_external_whenever_they_appear() -> Result<()> {
+    let lab = Lab::shared()?;
+    let site = Site::new(&lab, "manual")?;
+    let (home, user) = (&site.namespace, site.namespace.name());
+    make_tenant(home, user)?;
+    let routed = |services: &[&str]| {
+        let routes: Vec<_> = services
+            .iter()
+            .zip(7001..)
+            .map(|(name, port)| json!({"port": port, "target": format!("{name}:6443")}))
+            .collect();
+        let proxy = json!({"controlPlaneNamespace": user, "routes": routes});
+        home.applying(infra(Site::INFRA, Site::ATTACHMENT, json!({"dhcp": {}, "dns": {}, "proxy": proxy})))
+    };
+    home.apply(service("bare", Value::Null))?;
+    let refusal =
+        poll("the Service to be seen", || routed(&["bare"]).args(["--as", user, "--dry-run=server"]).refused())?;
+    assert_says(&refusal, &["routes[0].target: Forbidden", "use-external"]);
+
+    let tenants = ["late", "stripped", "extended"];
+    for name in ["stripped", "extended"] {
+        home.apply(service(name, json!({"app": name})))?;
+    }
+    routed(&tenants).args(["--as", user]).run()?;
+    // An admin's route works in any order.
+    routed(&["late", "stripped", "extended", "admins"]).arg("--server-side").run()?;
+    home.wait_ready(Site::INFRA)?;
+    for name in ["late", "admins"] {
+        home.apply(service(name, Value::Null))?;
+    }
+    home.kubectl(["patch", "service", "stripped", "--type=merge", r#"--patch={"spec":{"selector":null}}"#]).run()?;
+    for name in tenants.into_iter().chain(["admins"]) {
+        point_at_the_node(home, name)?;
+    }
+    let message = home.wait_for("all three to be withheld", || {
+        let message = text(api::condition(&home.infra(Site::INFRA)?, "BackendsResolved")?, "/message").to_owned();
+        ensure!(
+            tenants.iter().all(|name| message.contains(&format!("endpoints of Service {home}/{name}"))),
+            "{message}"
+        );
+        Ok(message)
+    })?;
+    let vm = site.vlan.vm()?;
+    vm.udhcpc()?;
+    poll("the admin's route", || version_through(&vm, 7004).run())?;
+    poll("the tenant's routes to be closed", || {
+        (7001..7004).try_for_each(|port| version_through(&vm, port).refused().map(drop))
+    })?;
+
+    assert_says(&remedy(&message)?.args(["--as", user]).refused()?, &["use-external"]);
+    remedy(&message)?.run()?;
+    poll("the approved routes", || (7001..7004).try_for_each(|port| version_through(&vm, port).run().map(drop)))?;
+    poll("the records to go, now that the status has them", || {
+        ensure!(records_of(&home.infra(Site::INFRA)?)?.is_empty(), "some are left");
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn a_control_plane_namespace_that_appears_late_is_served_only_once_it_points_back() -> Result<()> {
+    let lab = Lab::with_hypershift()?;
+    let (home, _vlan) = home(&lab, "late")?;
+    let user = home.name();
+    grant(&home, user, &["get", "create", "patch"], "hypershift.openshift.io", "hostedclusters")?;
+    make_tenant(&home, user)?;
+    let cluster = HostedCluster::new(&home, "a", Publishing::Route);
+    home.applying(cluster.manifest(&provisioning())).args(["--as", user]).run()?;
+    cluster.publish()?;
+    poll("the Infra", || home.infra("a"))?;
+    home.wait_ready("a")?;
+
+    let late = Namespace::create(&cluster.control_plane_namespace(), "restricted")?;
+    let closed = json!({"metadata": {"name": "closed"}, "spec": {"podSelector": {}, "policyTypes": ["Ingress"]}});
+    api::create(&format!("/apis/networking.k8s.io/v1/namespaces/{late}/networkpolicies"), &closed)?;
+    late.apply(service("kube-apiserver", json!({"app": "api"})))?;
+    let address = format!("\"{}:6443\"", text(&late.get("service", "kube-apiserver")?, "/spec/clusterIP"));
+    let is_routed =
+        || anyhow::Ok(text(&home.get("configmap", "a-dataplane-config")?, "/data/config.json").contains(&address));
+    wait_for_line(&home, "a", &cluster, json!({"reason": "RefNotPermitted"}))?;
+    assert_eq!((is_routed()?, our_policies(late.name())?.len()), (false, 0));
+
+    cluster.mark_namespace()?;
+    wait_for_policies(&late, 1)?;
+    assert!(is_routed()?);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn a_dry_run_or_a_denial_records_no_grant() -> Result<()> {
+    let lab = Lab::shared()?;
+    let home = lab.namespace("dry")?;
+    home.apply(infra("a", "absent", json!({"dhcp": {}})))?;
+    let routed = |lease_time| {
+        let proxy = json!({"routes": [{"port": 80, "target": "192.0.2.7:80"}]});
+        home.applying(infra("a", "absent", json!({"dhcp": {"leaseTime": lease_time}, "proxy": proxy})))
+    };
+    routed("1h").arg("--dry-run=server").run()?;
+    routed("soon").refused()?;
+    assert_eq!(records_of(&home.infra("a")?)?, [] as [Value; 0]);
+    Ok(())
+}
