@@ -89,6 +89,8 @@ pub enum FaultReason {
     ConfigUnreadable,
     /// Leases cannot be read or written, so no new lease is granted.
     LedgerUnavailable,
+    /// Standalone: the host routes packets from the VLAN, and the Infra does not accept that.
+    ForwardingEnabled,
     /// A reason that a later release added.
     #[serde(other)]
     DataPlaneFault,

@@ -17,6 +17,8 @@ pub struct Desired {
 pub struct Revision {
     pub config: Config,
     pub hash: String,
+    /// Whether a host that routes the VLAN's packets is a fault. For a pod, the controller decides that.
+    pub forbids_forwarding: bool,
 }
 
 impl Desired {
@@ -46,7 +48,11 @@ impl Revision {
         if version > VERSION {
             return Err(format!("it is in format {version}, and this data plane reads up to format {VERSION}"));
         }
-        Ok(Self { config: serde_json::from_str(text).map_err(unreadable)?, hash: config_hash(text) })
+        Ok(Self {
+            config: serde_json::from_str(text).map_err(unreadable)?,
+            hash: config_hash(text),
+            forbids_forwarding: false,
+        })
     }
 }
 

@@ -1,6 +1,10 @@
 //! The standalone form's configuration: an Infra in a file.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow};
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
@@ -10,6 +14,7 @@ use tombolo_api::{
 };
 
 use crate::{
+    applied::AppliedFile,
     desired::{Desired, Revision},
     tenure::check_admin_addresses,
 };
@@ -25,32 +30,57 @@ pub struct InfraFile {
     interface: String,
     desire: watch::Sender<Desired>,
     in_force: Standalone,
+    applied: AppliedFile,
     /// What the last poll read, and the last contents that were judged.
     seen: Contents,
     judged: Contents,
-    /// A valid edit, and its hash, that waits for its addresses to appear on the interface.
+    /// A valid edit, and its hash, that waits for its addresses to appear on the interface, or for room on the disk.
     waiting: Option<(Standalone, String)>,
 }
 
 impl InfraFile {
     /// Fails unless the file can be served as it is.
-    pub fn open(path: PathBuf, interface: String, desire: watch::Sender<Desired>) -> anyhow::Result<Self> {
+    pub fn open(
+        path: PathBuf,
+        interface: String,
+        state_dir: &Path,
+        desire: watch::Sender<Desired>,
+    ) -> anyhow::Result<Self> {
         let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let in_force = standalone::load(&bytes, None).with_context(|| format!("cannot serve {}", path.display()))?;
+        let applied = AppliedFile::open(state_dir)?;
+        let in_force =
+            standalone::load(&bytes, applied.stored()).with_context(|| format!("cannot serve {}", path.display()))?;
         check_admin_addresses(&interface, &in_force.config).map_err(|why| anyhow!(why))?;
         let hash = short_hash(&bytes);
-        let file =
-            Self { path, interface, desire, in_force, seen: Ok(bytes.clone()), judged: Ok(bytes), waiting: None };
+        let file = Self {
+            path,
+            interface,
+            desire,
+            in_force,
+            applied,
+            seen: Ok(bytes.clone()),
+            judged: Ok(bytes),
+            waiting: None,
+        };
         file.announce(hash);
         Ok(file)
     }
 
-    pub async fn follow(mut self) {
-        loop {
-            sleep(POLL).await;
-            let path = self.path.clone();
-            if let Ok(read) = spawn_blocking(move || fs::read(path)).await {
-                self.consider(read.map_err(|error| error.to_string()));
+    /// To be called once this process has locked the state directory, and before it serves.
+    pub fn follow(mut self) -> impl Future<Output = ()> {
+        // A full disk must not keep holders from renewing.
+        if let Err(why) = self.applied.store(&self.in_force.applied) {
+            tracing::warn!("{why}; until that works, edits wait");
+        }
+        async move {
+            loop {
+                sleep(POLL).await;
+                let step = move || {
+                    self.consider(fs::read(&self.path).map_err(|error| error.to_string()));
+                    self
+                };
+                let Ok(file) = spawn_blocking(step).await else { return };
+                self = file;
             }
         }
     }
@@ -62,13 +92,17 @@ impl InfraFile {
             return;
         }
         if contents != self.judged {
-            let load = |bytes: &[u8]| standalone::load(bytes, Some(&self.in_force)).map_err(|error| error.to_string());
+            let load =
+                |bytes: &[u8]| standalone::load(bytes, Some(&self.in_force.applied)).map_err(|error| error.to_string());
             let edit = contents.clone().and_then(|bytes| Ok((load(&bytes)?, short_hash(&bytes))));
             self.waiting = edit.inspect_err(|why| self.reject(why)).ok();
             self.judged = contents;
         }
-        let Some((edit, hash)) = self.waiting.take() else { return };
-        match check_admin_addresses(&self.interface, &edit.config) {
+        let Some((edit, hash)) = self.waiting.take() else {
+            // In case the disk was full at the start, which was logged then.
+            return drop(self.applied.store(&self.in_force.applied));
+        };
+        match check_admin_addresses(&self.interface, &edit.config).and_then(|()| self.applied.store(&edit.applied)) {
             Ok(()) => {
                 self.in_force = edit;
                 self.announce(hash);
@@ -84,7 +118,11 @@ impl InfraFile {
         for warning in &self.in_force.warnings {
             tracing::warn!("{}: {warning}", self.path.display());
         }
-        let revision = Revision { config: self.in_force.config.clone(), hash };
+        let revision = Revision {
+            config: self.in_force.config.clone(),
+            hash,
+            forbids_forwarding: !self.in_force.allow_unisolated,
+        };
         self.desire.send_if_modified(|desired| desired.update(Ok(revision)));
     }
 
@@ -97,6 +135,8 @@ impl InfraFile {
 
 #[cfg(test)]
 mod tests {
+    use tempfile::TempDir;
+
     use super::*;
 
     const INFRA: &str = "
@@ -106,13 +146,18 @@ mod tests {
         spec:
           networkConfig: {cidr: 192.168.100.0/24, gateway: 192.168.100.1, networkAttachmentDefinition: vlan}";
 
-    fn open() -> (InfraFile, watch::Receiver<Desired>) {
-        let (file, (desire, mut desired)) =
-            (tempfile::NamedTempFile::new().unwrap(), watch::channel(Desired::default()));
-        fs::write(&file, INFRA).unwrap();
-        let file = InfraFile::open(file.path().into(), "lo".into(), desire).unwrap();
+    fn start(dir: &Path, text: &str) -> anyhow::Result<(InfraFile, watch::Receiver<Desired>)> {
+        let (path, (desire, mut desired)) = (dir.join("infra.yaml"), watch::channel(Desired::default()));
+        fs::write(&path, text)?;
+        let file = InfraFile::open(path, "lo".into(), dir, desire)?;
         desired.mark_unchanged();
-        (file, desired)
+        Ok((file, desired))
+    }
+
+    fn open() -> (InfraFile, watch::Receiver<Desired>, TempDir) {
+        let dir = TempDir::new().unwrap();
+        let (file, desired) = start(dir.path(), INFRA).unwrap();
+        (file, desired, dir)
     }
 
     fn read_twice(file: &mut InfraFile, text: &str) {
@@ -121,7 +166,7 @@ mod tests {
 
     #[test]
     fn a_file_that_is_being_written_is_neither_used_nor_refused() {
-        let (mut file, desired) = open();
+        let (mut file, desired, _dir) = open();
         let edit = INFRA.replace(".100.", ".101.") + "\n# the end";
         for contents in
             [Err("gone".into()), Ok(vec![]), Ok(INFRA.replace(".100.", ".101.").into()), Ok(edit.clone().into())]
@@ -135,7 +180,7 @@ mod tests {
 
     #[test]
     fn undoing_a_bad_edit_clears_the_fault() {
-        let (mut file, desired) = open();
+        let (mut file, desired, _dir) = open();
         let good = desired.borrow().clone();
         read_twice(&mut file, &INFRA.replace("/24", "/33"));
         assert!(desired.borrow().rejection.as_ref().unwrap().contains("spec.networkConfig.cidr"));
@@ -146,7 +191,7 @@ mod tests {
 
     #[test]
     fn an_edit_that_waits_for_an_address_is_refused_once_and_forgotten_when_undone() {
-        let (mut file, mut desired) = open();
+        let (mut file, mut desired, _dir) = open();
         let edit = format!("{INFRA}\n          infraComponents: {{dhcp: {{}}}}");
         read_twice(&mut file, &edit);
         assert!(desired.borrow_and_update().rejection.as_ref().unwrap().contains("192.168.100.2 is not on lo"));
@@ -154,5 +199,34 @@ mod tests {
         assert!(!desired.has_changed().unwrap());
         read_twice(&mut file, INFRA);
         assert!(file.waiting.is_none() && desired.borrow().rejection.is_none());
+    }
+
+    #[test]
+    fn a_damaged_spec_in_the_state_directory_stops_the_start_and_is_left_as_it_is() {
+        let (mut file, _, dir) = open();
+        read_twice(&mut file, INFRA);
+        let path = dir.path().join("applied-spec.json");
+        let good = fs::read_to_string(&path).unwrap();
+        assert_eq!(start(dir.path(), INFRA).unwrap().0.applied.stored(), Some(&file.in_force.applied));
+        for damaged in [&good[..good.len() / 2], "", "[]", "{}", &good.replace("/24", "/42")] {
+            fs::write(&path, damaged).unwrap();
+            let error = start(dir.path(), INFRA).err().unwrap().to_string();
+            assert!(error.starts_with(&format!("{} is damaged: ", path.display())), "{error}");
+            assert_eq!(fs::read_to_string(&path).unwrap(), damaged);
+        }
+    }
+
+    #[test]
+    fn an_edit_waits_until_it_can_be_stored() {
+        let (mut file, desired, dir) = open();
+        let (before, edit) = (desired.borrow().revision.clone(), INFRA.replace(".100.", ".101."));
+        let obstacle = dir.path().join("applied-spec.new");
+        fs::create_dir(&obstacle).unwrap();
+        read_twice(&mut file, &edit);
+        assert!(desired.borrow().rejection.as_ref().unwrap().contains("cannot write"));
+        assert_eq!(desired.borrow().revision, before);
+        fs::remove_dir(obstacle).unwrap();
+        read_twice(&mut file, &edit);
+        assert!(desired.borrow().rejection.is_none() && desired.borrow().revision != before);
     }
 }

@@ -1,6 +1,6 @@
 //! How the data plane is doing.
 
-use tombolo_api::dataplane::{Fault, PoolUse};
+use tombolo_api::dataplane::{Fault, FaultReason, PoolUse};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Health {
@@ -26,6 +26,9 @@ impl Health {
         match self {
             Self { config_hash: None, .. } => because("no configuration yet"),
             Self { cut_off: true, .. } => because("cannot serve the VLAN"),
+            _ if self.faults.iter().any(|it| it.reason == FaultReason::ForwardingEnabled) => {
+                because("the VLAN is not isolated")
+            }
             Self { starting: true, .. } => because("starting"),
             _ => Ok(()),
         }
@@ -59,7 +62,7 @@ impl Health {
 
 #[cfg(test)]
 mod tests {
-    use tombolo_api::dataplane::{Component, FaultReason};
+    use tombolo_api::dataplane::Component;
 
     use super::*;
 

@@ -6,6 +6,7 @@
 //!                           services       tenure: the addresses are given, or won by election
 //! ```
 
+mod applied;
 mod cluster;
 mod desired;
 mod election;

@@ -58,6 +58,7 @@ impl Collector for Gauges {
             FaultReason::ListenFailed,
             FaultReason::ConfigUnreadable,
             FaultReason::LedgerUnavailable,
+            FaultReason::ForwardingEnabled,
         ] {
             let count = health.faults.iter().filter(|fault| fault.reason == reason).count() as i64;
             family.encode_family(&[("reason", format!("{reason:?}"))])?.encode_gauge(&count)?;

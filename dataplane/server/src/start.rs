@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use prometheus_client::registry::Registry;
 use tokio::{sync::watch, task::JoinSet};
 use tombolo_api::dataplane::{ObjectNames, Outages};
@@ -25,6 +25,7 @@ use crate::{
     services::Services,
     supervisor::Supervisor,
     tenure::Tenure,
+    vlan::Forwarding,
 };
 
 #[derive(Clone, Debug)]
@@ -68,11 +69,15 @@ pub async fn run(options: Options, shutdown: Shutdown) -> Result<()> {
     // None of these ends unless it panics, and all stop when this function returns.
     let mut tasks = JoinSet::new();
 
+    let mut infra_file = None;
     let (storage, tenure, pod_network) = match form {
         Form::Standalone { infra } => {
-            let file = InfraFile::open(infra, interface.clone(), desire)?;
+            infra_file = Some(InfraFile::open(infra, interface.clone(), &dir, desire)?);
+            let is_forbidden = desired.borrow().revision.as_ref().is_some_and(|it| it.forbids_forwarding);
+            if let Some(why) = Forwarding::read(&interface).explain(&interface).filter(|_| is_forbidden) {
+                bail!(why);
+            }
             create_state_dir(&dir)?;
-            tasks.spawn(file.follow());
             (Storage::Journal { dir }, Tenure::by_admin(&interface), None)
         }
         Form::Pod(pod) => {
@@ -100,6 +105,9 @@ pub async fn run(options: Options, shutdown: Shutdown) -> Result<()> {
     let listener = metrics_listen.map(|address| monitor::listen(address, pod_network.as_deref())).transpose()?;
     let is_pod = pod_network.is_some();
     let services = Services::open(Devices { vlan: interface, pod_network }, storage, &mut registry)?;
+    if let Some(file) = infra_file {
+        tasks.spawn(file.follow());
+    }
     if tenure.is_elected() {
         services.expect_peer();
     }

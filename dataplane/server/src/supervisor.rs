@@ -101,8 +101,15 @@ impl Supervisor {
         self.started |= revision.is_some() && !loading && !holding.undecided;
         let rejection =
             rejection.map(|message| Fault { component: None, reason: FaultReason::ConfigUnreadable, message });
-        let faults =
-            holding.faults.into_iter().chain(rejection).chain(self.services.listen_faults()).chain(leases.fault);
+        let forwarding =
+            revision.as_ref().filter(|it| it.forbids_forwarding).and_then(|_| self.tenure.forwarding_fault());
+        let faults = holding
+            .faults
+            .into_iter()
+            .chain(forwarding)
+            .chain(rejection)
+            .chain(self.services.listen_faults())
+            .chain(leases.fault);
         self.publish(Health {
             config_hash: revision.map(|revision| revision.hash.clone()),
             starting: !self.started,

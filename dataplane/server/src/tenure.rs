@@ -8,7 +8,7 @@ use tombolo_api::dataplane::{Component, Config, Fault, FaultReason};
 
 use crate::{
     election::{Candidacy, Elector, Role, Standing},
-    vlan::{self, Interface},
+    vlan::{self, Forwarding, Interface},
 };
 
 pub struct Tenure {
@@ -17,7 +17,7 @@ pub struct Tenure {
     interface: Result<Interface, String>,
     /// The interface's index when it was last seen.
     index: Option<usize>,
-    forwarding: bool,
+    forwarding: Forwarding,
 }
 
 enum Giver {
@@ -61,14 +61,14 @@ impl Tenure {
     fn new(name: &str, giver: Giver) -> Self {
         let interface = Interface::read(name);
         let index = interface.as_ref().ok().and_then(Interface::index);
-        Self { name: name.to_owned(), giver, interface, index, forwarding: vlan::forwards(name) }
+        Self { name: name.to_owned(), giver, interface, index, forwarding: Forwarding::read(name) }
     }
 
     /// Looks at the interface again. Returns whether it is another one than before.
     pub fn survey(&mut self) -> bool {
         self.interface = Interface::read(&self.name);
         let Ok(interface) = &self.interface else { return false };
-        self.forwarding = vlan::forwards(&self.name);
+        self.forwarding = Forwarding::read(&self.name);
         std::mem::replace(&mut self.index, interface.index()) != self.index
     }
 
@@ -84,7 +84,12 @@ impl Tenure {
     }
 
     pub fn forwarding(&self) -> bool {
-        self.interface.is_ok() && self.forwarding
+        self.interface.is_ok() && self.forwarding.ipv4
+    }
+
+    pub fn forwarding_fault(&self) -> Option<Fault> {
+        let message = self.forwarding.explain(&self.name).filter(|_| self.interface.is_ok())?;
+        Some(Fault { component: None, reason: FaultReason::ForwardingEnabled, message })
     }
 
     /// Draws the traffic for the addresses of `config`: by standing for election, or by telling the VLAN of a new pod.

@@ -62,11 +62,6 @@ fn frames_in(table: &str, name: &str) -> Option<u64> {
     counters.split_whitespace().nth(1)?.parse().ok()
 }
 
-/// Whether the kernel forwards IPv4 packets that arrive on an interface. If it does not say, assume the worse.
-pub fn forwards(name: &str) -> bool {
-    !fs::read_to_string(format!("/proc/sys/net/ipv4/conf/{name}/forwarding")).is_ok_and(|value| value.trim() == "0")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -46,6 +46,8 @@ pub fn wired<T: Send>(work: impl FnOnce(&Wiring) -> Result<T> + Send) -> Result<
     ip("-netns load", set_up((0..CLIENTS).map(client).collect(), &BEHIND.to_string()))?;
 
     let wiring = Wiring { server: Netns::at("/run/netns/server"), cores: Cores::choose()? };
+    // As the manual asks. A new namespace inherits this from the machine.
+    wiring.server.enter(|| Ok(std::fs::write("/proc/sys/net/ipv4/conf/vlan/forwarding", "0")?))?;
     let outcome = Netns::at("/run/netns/load").enter(|| pin(wiring.cores.load).and_then(|()| work(&wiring)));
     ip("", "netns delete load\nnetns delete server\n".to_owned())?;
     outcome

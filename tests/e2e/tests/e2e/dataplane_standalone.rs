@@ -47,6 +47,12 @@ fn wait_for_log(server: &Standalone, text: &str) -> Result<()> {
     })
 }
 
+/// What a start that fails prints.
+fn refusal(server: &Standalone, interface: &str) -> Result<String> {
+    let command = server.host.command("tombolo").args(["dataplane", "--interface", interface]);
+    command.arg("--infra").arg(server.infra_file()).arg("--state-dir").arg(server.state_dir()).refused()
+}
+
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn follows_every_kind_of_edit_and_drops_no_connection() -> Result<()> {
@@ -143,9 +149,7 @@ fn says_why_it_cannot_start() -> Result<()> {
     let vlan = lab.vlan()?;
     let server = Standalone::prepare(&vlan, &ADDRESSES[..2], infra("10.0.0.1"))?;
     let refusal = |interface: &str, expected: &str| {
-        let command = server.host.command("tombolo").args(["dataplane", "--interface", interface]);
-        let said =
-            command.arg("--infra").arg(server.infra_file()).arg("--state-dir").arg(server.state_dir()).refused()?;
+        let said = refusal(&server, interface)?;
         ensure!(said.contains(expected), "{said}");
         Ok(())
     };
@@ -159,6 +163,72 @@ fn says_why_it_cannot_start() -> Result<()> {
     refusal("eth0", "spec.infraComponents.dns.records[0].ip: Invalid value")?;
     fs::remove_file(server.infra_file())?;
     refusal("eth0", &format!("cannot read {}", server.infra_file().display()))
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn a_host_that_forwards_is_refused_at_the_start_and_not_ready_later_unless_that_is_accepted() -> Result<()> {
+    const FIX: &str = "sysctl -w net.ipv4.conf.eth0.forwarding=0";
+    let lab = Lab::without_chart()?;
+    let vlan = lab.vlan()?;
+    let mut server = Standalone::serve(&vlan, &ADDRESSES, infra("10.0.0.1"))?;
+    let host = server.host.netns();
+    let set = |name: &str, value: &str| host.enter(|| Ok(fs::write(format!("/proc/sys/net/{name}"), value)?));
+    let wait_for = |server: &Standalone, fix: Option<&str>| {
+        poll("readiness to follow", || {
+            let said = server.http("/readyz").unwrap_or_else(|error| format!("{error:#}"));
+            ensure!(fix.map_or(said == "ok", |fix| said.contains(fix) && server.logs().contains(fix)), "{said}");
+            let faults = server.metrics()?.get("tombolo_dataplane_faults{reason=\"ForwardingEnabled\"}")?;
+            ensure!(faults == u64::from(fix.is_some()));
+            Ok(())
+        })
+    };
+
+    set("ipv4/conf/eth0/forwarding", "1")?;
+    wait_for(&server, Some(FIX))?;
+    server.kill();
+    let said = refusal(&server, "eth0")?;
+    assert!(said.contains(FIX) && said.contains("networkConfig.allowUnisolated"), "{said}");
+
+    let mut accepted = infra("10.0.0.1");
+    accepted["spec"]["networkConfig"]["allowUnisolated"] = json!(true);
+    server.edit(accepted)?;
+    server.start()?;
+    server.edit(infra("10.0.0.1"))?;
+    wait_for(&server, Some(FIX))?;
+    set("ipv4/conf/eth0/forwarding", "0")?;
+    wait_for(&server, None)?;
+
+    // A kernel may have no IPv6.
+    if fs::exists("/proc/sys/net/ipv6")? {
+        set("ipv6/conf/eth0/disable_ipv6", "0")?;
+        set("ipv6/conf/all/forwarding", "1")?;
+        wait_for(&server, Some("sysctl -w net.ipv6.conf.eth0.disable_ipv6=1"))?;
+        set("ipv6/conf/eth0/disable_ipv6", "1")?;
+        wait_for(&server, None)?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn a_restart_keeps_the_addresses_that_were_chosen_before_an_edit() -> Result<()> {
+    let lab = Lab::without_chart()?;
+    let vlan = lab.vlan()?;
+    let with = |components: Value| crate::dns_scene::infra(&[], components);
+    let dns = |record: &str| json!({"records": [{"name": NAME, "ip": record}]});
+    let mut server = Standalone::serve(&vlan, &ADDRESSES, with(json!({"dns": dns("10.0.0.1")})))?;
+    let vm = crate::dns_scene::machine(&vlan, 9)?;
+    // DNS has the first address, which a fresh start would give to DHCP.
+    server.edit(with(json!({"dhcp": {}, "dns": dns("10.0.0.2")})))?;
+    poll("the edit", || {
+        ensure!(vm.dig(["+short", "@192.168.100.2", NAME])? == "10.0.0.2");
+        Ok(())
+    })?;
+    server.start()?;
+    let lease = vlan.vm()?.udhcpc()?;
+    assert_eq!([lease.dns[0], lease.server].map(|it| it.to_string()), ["192.168.100.2", "192.168.100.3"]);
+    Ok(())
 }
 
 #[test]
