@@ -3,15 +3,16 @@
 use std::fs;
 use std::io::Read;
 use std::net::{Ipv4Addr, UdpSocket};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use socket2::{Domain, Socket, Type};
 use tombolo_lab::{Lab, Signal, TIMEOUT, Vm, poll};
 
-use crate::dhcp_crowd::{ACK, INFORM, Reply, message};
-use crate::dhcp_scene::{SERVER, Scene, address, range};
+use crate::dhcp_crowd::{ACK, Crowd, INFORM, OFFER, Reply, discover, message};
+use crate::dhcp_scene::{SERVER, Scene, address, range, setting, standalone};
 
 const RESERVED_MAC: &str = "02:00:00:00:77:01";
 
@@ -175,5 +176,34 @@ fn a_full_pool_serves_the_next_client_once_a_lease_expires() -> Result<()> {
     first.ip("address flush dev eth0").run()?;
     assert_eq!(second.udhcpc()?.address, address);
     assert!(started.elapsed() >= Duration::from_secs(10), "the address was given away while it was leased");
+    Ok(())
+}
+
+/// Prints how long each start took until its first offer. `TOMBOLO_START_ROUNDS` sets their number.
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn the_first_offer_after_a_start_is_of_an_address_that_was_checked() -> Result<()> {
+    let lab = Lab::without_chart()?;
+    let vlan = lab.vlan()?;
+    let (mut server, squatter) = (standalone(&vlan, range(address(1, 1), address(1, 200)))?, vlan.vm()?);
+    squatter.add_address("10.77.1.1/16")?;
+    let crowd = Crowd::new(&vlan)?;
+    for client in 0..setting("TOMBOLO_START_ROUNDS", 2)? {
+        server.kill();
+        let started = Instant::now();
+        let first_offer = || loop {
+            ensure!(started.elapsed() < TIMEOUT, "no offer came");
+            crowd.relay(discover(client))?;
+            if let Some(reply) = crowd.receive(Duration::from_millis(10)).filter(|reply| reply.client == client) {
+                return Ok((reply, started.elapsed()));
+            }
+        };
+        let (offer, took) = thread::scope(|scope| {
+            let asking = scope.spawn(first_offer);
+            server.start().and(asking.join().unwrap())
+        })?;
+        println!("first offer {took:.2?} after the start");
+        assert_eq!((offer.kind(), offer.address), (OFFER, address(1, 2)));
+    }
     Ok(())
 }
