@@ -37,10 +37,16 @@ pub fn response(message: &[u8]) {
     let Ok(answer) = Answer::parse(message, u16::from_be_bytes([high, low]), &query.question) else { return };
     for transport in [Transport::Udp, Transport::Tcp] {
         let mut reply = Vec::new();
-        query.reply_relayed(&answer, Duration::from_secs(5), transport, &mut reply);
+        query.reply_relayed(&answer, Duration::from_secs(5), true, transport, &mut reply);
         let relayed = check_reply(&reply, &asked, &query, transport);
         if let (Transport::Tcp, Some(relayed)) = (transport, relayed) {
             assert_eq!(relayed.lifetime(), answer.lifetime().saturating_sub(Duration::from_secs(5)));
+        }
+
+        let (mut reply, ours) = (Vec::new(), RecordSet::new(kind::A, [[10, 0, 0, 1]; 2]));
+        query.reply_aliased((&answer, Duration::ZERO), usize::MAX, (Rcode::NoError, &ours), transport, &mut reply);
+        if let Some(rewritten) = check_reply(&reply, &asked, &query, transport) {
+            assert!(rewritten.mentions.aliases().eq(answer.mentions.aliases()) && rewritten.addresses().count() == 2);
         }
     }
 }

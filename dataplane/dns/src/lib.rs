@@ -1,8 +1,9 @@
 //! The data plane's split-horizon DNS server.
 //!
 //! `serve` reads a message and hands it to the `responder`, which answers from `local` names or through `forward`.
-//! `wire` reads and writes the bytes.
+//! A query that has to wait is `deferred`. `wire` reads and writes the bytes.
 
+mod deferred;
 mod forward;
 pub mod invariants;
 mod local;

@@ -24,6 +24,7 @@ label! {
         Broadcast = "broadcast",
         NoUpstream = "no_upstream",
         ServicePending = "service_pending",
+        HostUnchecked = "host_unchecked",
         Loop = "loop",
         UpstreamsFailed = "upstreams_failed",
         SourceForwardLimit = "source_forward_limit",

@@ -35,6 +35,8 @@ pub struct Limits {
     pub deadline: Duration,
     /// How often an upstream that is down gets a copy of a query.
     pub probe: Duration,
+    /// How often upstreams are asked whether they have a name that a client has chosen.
+    pub recheck: Duration,
 }
 
 impl Default for Limits {
@@ -50,6 +52,7 @@ impl Default for Limits {
             // Stub resolvers wait 5 s. They should hear SERVFAIL before that.
             deadline: Duration::from_secs(3),
             probe: Duration::from_secs(5),
+            recheck: Duration::from_secs(60),
         }
     }
 }

@@ -1,12 +1,17 @@
-use std::{net::IpAddr, sync::Arc, time::Instant};
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use tombolo_net::{Side, Transport};
+use tombolo_net::{Share, Side, Transport, WireName};
 
 use crate::{
-    forward::{Context, Forwarder, Waiting},
-    local::{Found, Hosts, Zone},
+    deferred::Deferred,
+    forward::{Context, Forwarder, Lookup, NameCheck, NameStatus, Waiting},
+    local::{Claim, Found, Hosts, Match, Zone},
     metrics::{Dropped, Outcome},
-    wire::{CLASS_IN, Invalid, Query, Rcode, RecordSet, kind},
+    wire::{Answer, CLASS_IN, Invalid, Query, Rcode, RecordSet, kind},
 };
 
 /// Decides what a message gets. A reload replaces it as a whole.
@@ -30,8 +35,16 @@ pub struct Client {
 pub enum Response {
     /// The reply has been appended to the buffer.
     Ready,
-    Later(Box<Waiting>),
+    Later(Box<Deferred>),
     Nothing,
+}
+
+/// What a query waits for.
+#[derive(Debug)]
+pub enum Wait {
+    /// The first check of a host's name.
+    NameCheck(NameCheck, Share),
+    Upstream(Waiting),
 }
 
 impl Responder {
@@ -39,11 +52,14 @@ impl Responder {
         let metrics = &self.context.metrics;
         metrics.queries.count(client.side);
         let (dropped, response) = match &Query::parse(message) {
-            Ok(query) => match self.look_up(query, client, now, out) {
-                Ok(waiting) => return waiting.map_or(Response::Ready, Response::Later),
-                Err((dropped, rcode)) => {
+            Ok(query) => match unsupported(query) {
+                None => {
+                    let later = |wait| Response::Later(Box::new(Deferred { query: query.clone(), client, wait }));
+                    return self.look_up(query, client, false, now, out).map_or(Response::Ready, later);
+                }
+                Some(rcode) => {
                     query.reply_error(rcode, out);
-                    (dropped, Response::Ready)
+                    (Dropped::Unsupported, Response::Ready)
                 }
             },
             Err(Invalid::TooShort) => (Dropped::TooShort, Response::Nothing),
@@ -57,34 +73,113 @@ impl Responder {
         response
     }
 
-    fn look_up(
+    /// Appends the reply to `out`, unless the query must wait. One that `has_waited` for a name's check does not again.
+    pub fn look_up(
         &self,
         query: &Query,
         client: Client,
+        has_waited: bool,
         now: Instant,
         out: &mut Vec<u8>,
-    ) -> Result<Option<Box<Waiting>>, (Dropped, Rcode)> {
-        if let Some(rcode) = unsupported(query) {
-            return Err((Dropped::Unsupported, rcode));
+    ) -> Option<Wait> {
+        let found = match self.find(&query.question.name, query, client) {
+            None => None,
+            Some(Match::Host(found, claim)) if self.is_passed_back(query, client, claim) => Some(found),
+            Some(matched) => {
+                if let Match::Host(_, claim) | Match::Reverse(_, claim) = &matched
+                    && let Some(check) =
+                        claim.check.as_ref().filter(|it| !has_waited && it.status() == NameStatus::Pending)
+                    && let Ok(share) = self.context.admit(client.address)
+                {
+                    return Some(Wait::NameCheck(check.clone(), share));
+                }
+                unless_taken(matched)
+            }
+        };
+        let outcome = match found {
+            Some(found) => with_records(&found, |rcode, records| {
+                query.reply_own(rcode, records, client.transport, out);
+                self.context.metrics.outcomes.count(Outcome::Local);
+            }),
+            None => {
+                let relay = |answer: &Answer, age, out: &mut Vec<u8>| self.relay(query, client, answer, age, out);
+                let forwarder = self.forwarder.as_ref().ok_or(Dropped::NoUpstream);
+                match forwarder.and_then(|it| it.look_up(query, client.address, now, out, relay)) {
+                    Ok(Lookup::Cached(())) => Ok(()),
+                    Ok(Lookup::Later(waiting)) => return Some(Wait::Upstream(waiting)),
+                    Err(dropped) => Err(dropped),
+                }
+            }
+        };
+        if let Err(dropped) = outcome {
+            self.fail(query, dropped, out);
         }
-        let Some(found) = self.zone.as_ref().and_then(|zone| zone.find(&query.question, client.side, &self.hosts))
-        else {
-            let forwarder = self.forwarder.as_ref().ok_or((Dropped::NoUpstream, Rcode::Refused))?;
-            return forwarder.look_up(query, client.address, client.transport, now, out).map_err(|dropped| {
-                (dropped, if dropped == Dropped::NoUpstream { Rcode::Refused } else { Rcode::ServerFailure })
-            });
-        };
-        let (rcode, records) = match &found {
-            Found::Configured(records) => (Rcode::NoError, *records),
-            Found::Leased(records) => (Rcode::NoError, records),
-            Found::NoData => (Rcode::NoError, &RecordSet::default()),
-            Found::NoSuchName => (Rcode::NoSuchName, &RecordSet::default()),
-            Found::Pending => return Err((Dropped::ServicePending, Rcode::ServerFailure)),
-        };
-        query.reply_own(rcode, records, client.transport, out);
-        self.context.metrics.outcomes.count(Outcome::Local);
-        Ok(None)
+        None
     }
+
+    /// Passes on an upstream's answer, but not what it says of our names. The cache holds it as it came, so that one
+    /// entry serves both sides and outlasts edits.
+    pub fn relay(&self, query: &Query, client: Client, answer: &Answer, age: Duration, out: &mut Vec<u8>) {
+        let ours = |name: WireName| self.find(&name, query, client).and_then(unless_taken);
+        // A question for the alias itself does not follow it (RFC 1034 §3.6.2).
+        let aliases = answer.mentions.aliases().take_while(|_| query.question.kind != kind::CNAME);
+        let Some((found, links)) = aliases.zip(1..).find_map(|(name, links)| Some((ours(name)?, links))) else {
+            let additional = !answer.mentions.additional().any(|name| ours(name).is_some());
+            return query.reply_relayed(answer, age, additional, client.transport, out);
+        };
+        let reply =
+            |rcode, records: &_| query.reply_aliased((answer, age), links, (rcode, records), client.transport, out);
+        if let Err(dropped) = with_records(&found, reply) {
+            self.fail(query, dropped, out);
+        }
+    }
+
+    fn find(&self, name: &WireName, query: &Query, client: Client) -> Option<Match<'_>> {
+        self.zone.as_ref()?.find(name, query.question.kind, client.side, &self.hosts)
+    }
+
+    /// An upstream that asks us for a host's name does not have it.
+    fn is_passed_back(&self, query: &Query, client: Client, claim: &Claim) -> bool {
+        let is_in_doubt = |check: &NameCheck| match check.status() {
+            NameStatus::Pending | NameStatus::Unknown => true,
+            NameStatus::Taken(addresses) => addresses.contains(&claim.address),
+            NameStatus::Absent | NameStatus::Wildcard => false,
+        };
+        claim.check.as_ref().is_some_and(is_in_doubt)
+            && self.forwarder.as_ref().is_some_and(|it| it.is_passed_back(query, client.address))
+    }
+
+    fn fail(&self, query: &Query, dropped: Dropped, out: &mut Vec<u8>) {
+        query.reply_error(if dropped == Dropped::NoUpstream { Rcode::Refused } else { Rcode::ServerFailure }, out);
+        self.context.metrics.drops.count(dropped);
+    }
+}
+
+/// A client's name is ours only once the upstreams are known to lack it. Its reverse name must agree with the answer.
+fn unless_taken(matched: Match<'_>) -> Option<Found<'_>> {
+    let status = |claim: &Claim| claim.check.as_ref().map_or(NameStatus::Absent, NameCheck::status);
+    match matched {
+        Match::Ours(found) => Some(found),
+        Match::Host(found, claim) => status(claim).is_free().then_some(found),
+        Match::Reverse(found, claim) => Some(match status(claim) {
+            NameStatus::Absent | NameStatus::Wildcard => found,
+            NameStatus::Taken(addresses) if addresses.contains(&claim.address) => found,
+            NameStatus::Taken(_) => Found::NoSuchName,
+            NameStatus::Pending | NameStatus::Unknown => Found::Unchecked,
+        }),
+    }
+}
+
+fn with_records(found: &Found<'_>, reply: impl FnOnce(Rcode, &RecordSet)) -> Result<(), Dropped> {
+    match found {
+        Found::Configured(records) => reply(Rcode::NoError, records),
+        Found::Leased(records) => reply(Rcode::NoError, records),
+        Found::NoData => reply(Rcode::NoError, &RecordSet::default()),
+        Found::NoSuchName => reply(Rcode::NoSuchName, &RecordSet::default()),
+        Found::Pending => return Err(Dropped::ServicePending),
+        Found::Unchecked => return Err(Dropped::HostUnchecked),
+    }
+    Ok(())
 }
 
 fn unsupported(query: &Query) -> Option<Rcode> {

@@ -50,8 +50,10 @@ impl Dns {
             let upstreams = config.map(|config| config.upstreams.as_slice()).unwrap_or_default();
             responder.zone = config.map(|config| Arc::new(Zone::new(config)));
             let search = config.and_then(|config| SearchDomain::new(config.host_domain.as_ref()?));
-            responder.forwarder =
-                Some(Forwarder::succeed(responder.forwarder.as_ref(), &shared.context, upstreams, search));
+            let forwarder = Forwarder::succeed(responder.forwarder.as_ref(), &shared.context, upstreams, search);
+            if responder.forwarder.replace(forwarder.clone()).is_none_or(|old| !Arc::ptr_eq(&old, &forwarder)) {
+                responder.hosts = Arc::new(responder.hosts.checked_by(&forwarder));
+            }
         });
         let mut wanted = std::collections::BTreeSet::new();
         if let Some(config) = config {
@@ -70,7 +72,7 @@ impl Dns {
     /// Replaces the leased hosts. Of clients that claim one name, its holder keeps it; else the first listed gets it.
     pub fn set_hosts(&self, hosts: impl IntoIterator<Item = Host>) {
         self.edit(|responder| {
-            responder.hosts = Arc::new(responder.hosts.succeed(hosts));
+            responder.hosts = Arc::new(responder.hosts.succeed(hosts, responder.forwarder.as_ref()));
             responder.context.metrics.hosts.set(responder.hosts.count() as i64);
         });
     }

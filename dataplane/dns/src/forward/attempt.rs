@@ -25,6 +25,15 @@ pub struct Attempt {
     pub context: Arc<Context>,
     pub upstream: Arc<Upstream>,
     pub question: Arc<Question>,
+    pub asker: Asker,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Asker {
+    /// Fails while the upstream has no socket to spare.
+    Client,
+    /// The check of a host's name, which no client may crowd out. It is bounded on its own.
+    NameCheck,
 }
 
 type Verdict = Result<Answer, Rejected>;
@@ -37,7 +46,10 @@ impl Attempt {
     }
 
     async fn ask(&self) -> Result<Answer, Exchange> {
-        let _permit = self.upstream.sockets.try_acquire().map_err(|_| Exchange::NoSocket)?;
+        let _permit = match self.asker {
+            Asker::Client => Some(self.upstream.sockets.try_acquire().map_err(|_| Exchange::NoSocket)?),
+            Asker::NameCheck => None,
+        };
         let mut dialect = Dialect::Marked(self.context.mark);
         let mut verdict = self.over_udp(dialect).await?;
         if matches!(verdict, Err(Rejected::NotUnderstood)) {

@@ -7,7 +7,7 @@ use std::{
 use crate::wire::Answer;
 
 /// What an entry costs besides its key and records: slots in the map and the queue, the `Answer`, malloc's headers.
-const OVERHEAD: usize = 288;
+const OVERHEAD: usize = 320;
 
 /// Answers by question, bounded in bytes.
 ///

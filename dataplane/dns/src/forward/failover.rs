@@ -5,7 +5,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Context, Upstream, attempt::Attempt};
+use super::{
+    Context, Upstream,
+    attempt::{Asker, Attempt},
+};
 use crate::{
     metrics::Exchange,
     wire::{Answer, Question, Rcode},
@@ -15,10 +18,15 @@ use crate::{
 ///
 /// Upstreams that are up go first, in the order configured. The next is asked when one fails or is slow; a slow one may
 /// still win.
-pub async fn resolve(context: &Arc<Context>, upstreams: &[Arc<Upstream>], question: Question) -> Result<Answer, Rcode> {
+pub async fn resolve(
+    context: &Arc<Context>,
+    upstreams: &[Arc<Upstream>],
+    question: Question,
+    asker: Asker,
+) -> Result<Answer, Rcode> {
     let (limits, question) = (&context.limits, Arc::new(question));
     let attempt = |upstream: &Arc<Upstream>| {
-        Attempt { context: context.clone(), upstream: upstream.clone(), question: question.clone() }.run()
+        Attempt { context: context.clone(), upstream: upstream.clone(), question: question.clone(), asker }.run()
     };
     let (up, down): (Vec<_>, Vec<_>) = upstreams.iter().partition(|upstream| upstream.health().up);
     let (probed, down): (Vec<_>, Vec<_>) =

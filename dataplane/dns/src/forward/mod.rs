@@ -2,23 +2,39 @@
 
 mod attempt;
 mod cache;
+mod delegation;
 mod failover;
+mod name_check;
 mod search;
 mod upstream;
 
 use std::{
     collections::HashMap,
     net::{IpAddr, SocketAddr},
-    sync::Arc,
+    sync::{Arc, atomic::AtomicBool},
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, sync::SetOnce, task::JoinSet, time::timeout};
-use tombolo_net::{Exhausted, Share, Shares, Transport, WireName};
+use tokio::{
+    runtime::Handle,
+    sync::{Semaphore, SetOnce},
+    task::JoinSet,
+    time::timeout,
+};
+use tombolo_net::{Exhausted, Share, Shares, WireName};
 
-use self::{attempt::Attempt, cache::Cache, upstream::Upstream};
-pub use self::{search::SearchDomain, upstream::UpstreamHealth};
+use self::{
+    attempt::{Asker, Attempt},
+    cache::Cache,
+    delegation::Delegation,
+    upstream::Upstream,
+};
+pub use self::{
+    name_check::{NameCheck, NameStatus},
+    search::SearchDomain,
+    upstream::UpstreamHealth,
+};
 use crate::{
     Limits,
     metrics::{Dropped, Metrics, Outcome},
@@ -40,6 +56,18 @@ impl Context {
         let (forwards, waiting) = (Shares::new(limits.forwards), Shares::new(limits.waiting));
         Self { limits, metrics, mark: rand::random(), forwards, waiting }
     }
+
+    /// Room for one more query to wait.
+    pub fn admit(&self, source: IpAddr) -> Result<Share, Dropped> {
+        self.waiting.take(source).map_err(over_limit)
+    }
+}
+
+fn over_limit(exhausted: Exhausted) -> Dropped {
+    match exhausted {
+        Exhausted::Source => Dropped::SourceForwardLimit,
+        Exhausted::Total => Dropped::ForwardLimit,
+    }
 }
 
 /// One list of upstreams, and what they have told us.
@@ -49,8 +77,12 @@ pub struct Forwarder {
     runtime: Handle,
     upstreams: Vec<Arc<Upstream>>,
     search: Option<SearchDomain>,
+    delegation: Option<Delegation>,
     /// Under one lock, so that a question is never missing from both just as its answer arrives.
     known: Mutex<Known>,
+    name_checks: Semaphore,
+    /// Whether the last one failed, so that an outage is logged once.
+    name_checks_fail: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -64,7 +96,6 @@ type Flight = Arc<SetOnce<Result<Arc<Answer>, Rcode>>>;
 /// A query that waits for an upstream.
 #[derive(Debug)]
 pub struct Waiting {
-    query: Query,
     flight: Flight,
     /// Set for a query that may be our own, come round through a resolver that dropped the loop mark.
     patience: Option<Duration>,
@@ -72,11 +103,9 @@ pub struct Waiting {
     _share: Share,
 }
 
-/// A query whose wait is over.
-#[derive(Debug)]
-pub struct Settled {
-    query: Query,
-    result: Result<Arc<Answer>, Rcode>,
+pub enum Lookup<T> {
+    Cached(T),
+    Later(Waiting),
 }
 
 impl Forwarder {
@@ -109,8 +138,11 @@ impl Forwarder {
             context: context.clone(),
             runtime: Handle::current(),
             upstreams: addresses.iter().map(upstream).collect(),
+            delegation: search.as_ref().and_then(Delegation::new),
             search,
             known: Mutex::new(Known { cache: Cache::new(context.limits.cache_bytes), in_flight: HashMap::new() }),
+            name_checks: Semaphore::new(name_check::MAX_CHECKS),
+            name_checks_fail: AtomicBool::new(false),
         })
     }
 
@@ -125,20 +157,31 @@ impl Forwarder {
         let question = Arc::new(Question { name, kind: kind::PTR, dnssec_ok: false, checking_disabled: false });
         let is_due = |upstream: &&Arc<Upstream>| !upstream.health().up || upstream.is_quiet(quiet, Instant::now());
         let attempt = |upstream: &Arc<Upstream>| {
-            Attempt { context: self.context.clone(), upstream: upstream.clone(), question: question.clone() }.run()
+            Attempt {
+                context: self.context.clone(),
+                upstream: upstream.clone(),
+                question: question.clone(),
+                asker: Asker::Client,
+            }
+            .run()
         };
         self.upstreams.iter().filter(is_due).map(attempt).collect::<JoinSet<_>>().join_all().await;
     }
 
-    /// Appends the reply to `out` if the cache has it. Else the query must wait.
-    pub fn look_up(
+    /// Whether an upstream puts the query to us because it forwards our domain here.
+    pub fn is_passed_back(&self, query: &Query, source: IpAddr) -> bool {
+        query.bears(self.context.mark) || self.delegation.as_ref().is_some_and(|it| it.comes_from(source))
+    }
+
+    /// Gives `reply` the answer, its age and `out`, if the cache has it. Else the query must wait.
+    pub fn look_up<T>(
         self: &Arc<Self>,
         query: &Query,
         source: IpAddr,
-        transport: Transport,
         now: Instant,
         out: &mut Vec<u8>,
-    ) -> Result<Option<Box<Waiting>>, Dropped> {
+        reply: impl FnOnce(&Answer, Duration, &mut Vec<u8>) -> T,
+    ) -> Result<Lookup<T>, Dropped> {
         if self.upstreams.is_empty() {
             return Err(Dropped::NoUpstream);
         }
@@ -151,17 +194,15 @@ impl Forwarder {
         let mut known = self.known.lock();
         if let Some((answer, age)) = known.cache.get(out.get(start..).unwrap_or_default(), now) {
             out.truncate(start);
-            query.reply_relayed(answer, age, transport, out);
             self.context.metrics.outcomes.count(Outcome::Cached);
-            return Ok(None);
+            return Ok(Lookup::Cached(reply(answer, age, out)));
         }
         let key: Arc<[u8]> = out.drain(start..).collect();
+        if self.delegation.as_ref().is_some_and(|it| it.note(&query.question.name, source)) {
+            return Ok(Lookup::Cached(reply(&Answer::no_such_name(), Duration::ZERO, out)));
+        }
 
-        let over_limit = |exhausted| match exhausted {
-            Exhausted::Source => Dropped::SourceForwardLimit,
-            Exhausted::Total => Dropped::ForwardLimit,
-        };
-        let share = self.context.waiting.take(source).map_err(over_limit)?;
+        let share = self.context.admit(source)?;
         let (outcome, flight) = match known.in_flight.get(&key) {
             Some(flight) => (Outcome::Coalesced, flight.clone()),
             None => {
@@ -175,17 +216,14 @@ impl Forwarder {
         let may_be_loop =
             outcome == Outcome::Coalesced && self.upstreams.iter().any(|upstream| upstream.address.ip() == source);
         let patience = may_be_loop.then_some(self.context.limits.resend);
-        Ok(Some(Box::new(Waiting {
-            query: query.clone(),
-            flight,
-            patience,
-            context: self.context.clone(),
-            _share: share,
-        })))
+        Ok(Lookup::Later(Waiting { flight, patience, context: self.context.clone(), _share: share }))
     }
 
     async fn fly(self: Arc<Self>, key: Arc<[u8]>, question: Question, flight: Flight, share: Share) {
-        let result = match (failover::resolve(&self.context, &self.upstreams, question.clone()).await, &self.search) {
+        let result = match (
+            failover::resolve(&self.context, &self.upstreams, question.clone(), Asker::Client).await,
+            &self.search,
+        ) {
             (Ok(answer), Some(search)) => search.screen(&question, answer, &self.context, &self.upstreams).await,
             (result, _) => result,
         };
@@ -201,7 +239,7 @@ impl Forwarder {
 }
 
 impl Waiting {
-    pub async fn settle(self: Box<Self>) -> Settled {
+    pub async fn settle(self) -> Result<Arc<Answer>, Rcode> {
         let landed = match self.patience {
             Some(patience) => timeout(patience, self.flight.wait()).await.ok(),
             None => Some(self.flight.wait().await),
@@ -211,16 +249,6 @@ impl Waiting {
             Some(Err(_)) => self.context.metrics.drops.count(Dropped::UpstreamsFailed),
             None => self.context.metrics.drops.count(Dropped::Loop),
         }
-        let result = landed.cloned().unwrap_or(Err(Rcode::ServerFailure));
-        Settled { query: self.query, result }
-    }
-}
-
-impl Settled {
-    pub fn reply(&self, transport: Transport, out: &mut Vec<u8>) {
-        match &self.result {
-            Ok(answer) => self.query.reply_relayed(answer, Duration::ZERO, transport, out),
-            Err(rcode) => self.query.reply_error(*rcode, out),
-        }
+        landed.cloned().unwrap_or(Err(Rcode::ServerFailure))
     }
 }

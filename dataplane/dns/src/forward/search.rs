@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tombolo_api::value::DnsName;
 use tombolo_net::WireName;
 
-use super::{Context, Upstream, failover};
+use super::{Context, Upstream, attempt::Asker, failover};
 use crate::wire::{Answer, Question, Rcode, kind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,13 +17,17 @@ pub struct SearchDomain {
     /// The cluster's own routes are below this, and the wildcard is meant for them.
     apps: WireName,
     /// A name that only a wildcard answers.
-    probe: WireName,
+    pub(super) probe: WireName,
 }
 
 impl SearchDomain {
     pub fn new(domain: &DnsName) -> Option<Self> {
         let name = |prefix| WireName::from_text(format!("{prefix}{domain}").as_bytes());
         Some(Self { domain: name("")?, apps: name("apps.")?, probe: name("x.invalid.")? })
+    }
+
+    pub fn name_of(&self, label: &[u8]) -> Option<WireName> {
+        WireName::read(&[&[u8::try_from(label.len()).ok()?], label, self.domain.as_bytes()].concat())
     }
 
     /// Whether `name` may be an outside name with the domain added. One label before the domain is a host's name.
@@ -47,16 +51,16 @@ impl SearchDomain {
         // A wildcard that is an alias answers every type, and any record ends the client's search.
         let has_addresses = answer.addresses().next().is_some();
         let question = Question { kind: if has_addresses { question.kind } else { kind::A }, ..question.clone() };
-        let ask = async |question| match failover::resolve(context, upstreams, question).await {
-            Ok(answer) => Ok(answer.addresses().map(<[u8]>::to_vec).collect()),
-            Err(Rcode::Refused) => Ok(Vec::new()),
-            Err(failure) => Err(failure),
+        let ask = async |question| match failover::resolve(context, upstreams, question, Asker::Client).await {
+            Err(Rcode::Refused) => Ok(Answer::no_such_name()),
+            result => result,
         };
         let wildcard = ask(Question { name: self.probe.clone(), ..question.clone() }).await?;
         let is_wildcards = match has_addresses {
-            _ if wildcard.is_empty() => false,
-            true => answer.addresses().any(|ours| wildcard.iter().any(|its| its == ours)),
-            false => ask(question).await?.iter().any(|ours| wildcard.contains(ours)),
+            // An alias that leads to no address upstream may lead to one of ours.
+            _ if wildcard.addresses().next().is_none() => wildcard.alias().is_some_and(|it| answer.alias() == Some(it)),
+            true => answer.shares_address_with(&wildcard),
+            false => ask(question).await?.shares_address_with(&wildcard),
         };
         Ok(if is_wildcards { Answer::no_such_name() } else { answer })
     }

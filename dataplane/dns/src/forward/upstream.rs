@@ -1,5 +1,6 @@
 use std::{
     net::SocketAddr,
+    sync::atomic::AtomicBool,
     time::{Duration, Instant},
 };
 
@@ -20,6 +21,8 @@ pub struct Upstream {
     pub address: SocketAddr,
     /// Bounds the sockets open to it, which outlive a query that another upstream has answered.
     pub sockets: Semaphore,
+    /// Whether it has ever answered the check of a host's name.
+    pub answers_for_hosts: AtomicBool,
     memory: Mutex<Memory>,
     up: Gauge,
 }
@@ -34,7 +37,13 @@ struct Memory {
 impl Upstream {
     pub fn new(address: SocketAddr, sockets: usize, up: Gauge) -> Self {
         up.set(1);
-        Self { address, sockets: Semaphore::new(sockets), memory: Mutex::default(), up }
+        Self {
+            address,
+            sockets: Semaphore::new(sockets),
+            answers_for_hosts: false.into(),
+            memory: Mutex::default(),
+            up,
+        }
     }
 
     pub fn health(&self) -> UpstreamHealth {

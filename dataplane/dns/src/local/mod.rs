@@ -3,5 +3,5 @@
 mod hosts;
 mod zone;
 
-pub use hosts::{Host, Hosts};
-pub use zone::{Found, Zone};
+pub use hosts::{Claim, Host, Hosts};
+pub use zone::{Found, Match, Zone};

@@ -4,8 +4,8 @@ use ipnet::Ipv4Net;
 use tombolo_api::dataplane::{DnsConfig, Record};
 use tombolo_net::{NameTable, Side, WireName};
 
-use super::Hosts;
-use crate::wire::{Question, RecordSet, kind};
+use super::{Claim, Hosts};
+use crate::wire::{RecordSet, kind};
 
 const REVERSE_DOMAIN: &[u8] = b"\x07in-addr\x04arpa\0";
 
@@ -33,6 +33,18 @@ pub enum Found<'a> {
     NoSuchName,
     /// The name points at a Service that has no address yet.
     Pending,
+    /// The reverse name of a host whose own name may be an upstream's.
+    Unchecked,
+}
+
+/// What a name would get from us.
+#[derive(Debug)]
+pub enum Match<'a> {
+    Ours(Found<'a>),
+    /// A host's name, which is ours unless an upstream has it.
+    Host(Found<'a>, &'a Claim),
+    /// The reverse name of that host.
+    Reverse(Found<'a>, &'a Claim),
 }
 
 impl Zone {
@@ -56,42 +68,42 @@ impl Zone {
     }
 
     /// `None` if the name is not ours.
-    pub fn find(&self, question: &Question, side: Side, hosts: &Hosts) -> Option<Found<'_>> {
-        let wants = |wanted| question.kind == wanted || question.kind == kind::ANY;
-        if let Some(views) = self.records.get(&question.name) {
+    pub fn find<'a>(&'a self, name: &WireName, asked: u16, side: Side, hosts: &'a Hosts) -> Option<Match<'a>> {
+        let wants = |wanted| asked == wanted || asked == kind::ANY;
+        if let Some(views) = self.records.get(name) {
             let set = match side {
                 Side::Vlan => &views.vlan,
                 Side::PodNetwork => &views.pod_network,
             };
-            return Some(match wants(kind::A) {
+            return Some(Match::Ours(match wants(kind::A) {
                 false => Found::NoData,
                 true if set.is_empty() => Found::Pending,
                 true => Found::Configured(set),
-            });
+            }));
         }
-        if let Some(address) = self.host_address(&question.name, hosts) {
-            return Some(if wants(kind::A) { Found::Leased(address_set([address])) } else { Found::NoData });
+        if let Some(claim) = self.host(name, hosts) {
+            let found = if wants(kind::A) { Found::Leased(address_set([claim.address])) } else { Found::NoData };
+            return Some(Match::Host(found, claim));
         }
         let subnet = self.reverse?;
-        let address = reversed_address(&question.name).filter(|address| subnet.contains(address))?;
-        Some(match self.host_name(address, hosts) {
-            Some(name) if wants(kind::PTR) => Found::Leased(RecordSet::new(kind::PTR, [name.as_bytes()])),
-            Some(_) => Found::NoData,
-            None => Found::NoSuchName,
-        })
+        let address = reversed_address(name).filter(|address| subnet.contains(address))?;
+        let Some((name, claim)) = self.host_name(address, hosts) else { return Some(Match::Ours(Found::NoSuchName)) };
+        let found =
+            if wants(kind::PTR) { Found::Leased(RecordSet::new(kind::PTR, [name.as_bytes()])) } else { Found::NoData };
+        Some(Match::Reverse(found, claim))
     }
 
-    fn host_address(&self, name: &WireName, hosts: &Hosts) -> Option<Ipv4Addr> {
+    fn host<'a>(&self, name: &WireName, hosts: &'a Hosts) -> Option<&'a Claim> {
         let domain = self.host_domain.as_ref()?.as_bytes();
         let (label, _) = name.labels().next().filter(|(_, parent)| *parent == domain)?;
-        hosts.address(label)
+        hosts.claim(label)
     }
 
     /// A host whose name a record matches has no name in reverse either.
-    fn host_name(&self, address: Ipv4Addr, hosts: &Hosts) -> Option<WireName> {
+    fn host_name<'a>(&self, address: Ipv4Addr, hosts: &'a Hosts) -> Option<(WireName, &'a Claim)> {
         let label = hosts.label(address)?;
         let wire = [&[u8::try_from(label.len()).ok()?], label, self.host_domain.as_ref()?.as_bytes()].concat();
-        WireName::read(&wire).filter(|name| self.records.get(name).is_none())
+        WireName::read(&wire).filter(|name| self.records.get(name).is_none()).zip(hosts.claim(label))
     }
 }
 

@@ -13,7 +13,6 @@ use tombolo_net::{Endpoint, Exhausted, Side, Transport, accept};
 
 use super::Shared;
 use crate::{
-    forward::Settled,
     metrics::Dropped,
     responder::{Client, Response},
 };
@@ -58,10 +57,10 @@ async fn listen(shared: Arc<Shared>, listener: TcpListener, side: Side) {
 }
 
 struct Connection<'a> {
-    shared: &'a Shared,
+    shared: &'a Arc<Shared>,
     stream: TcpStream,
     client: Client,
-    waiting: JoinSet<Settled>,
+    waiting: JoinSet<Vec<u8>>,
     out: Vec<u8>,
 }
 
@@ -85,8 +84,8 @@ impl Connection<'_> {
                 read = self.stream.read_buf(&mut input), if is_open && self.waiting.len() < MAX_WAITING => {
                     is_open = read.map_err(|_| Dropped::TcpCutShort)? > 0;
                 }
-                Some(Ok(settled)) = self.waiting.join_next() => {
-                    framed(&mut self.out, |out| settled.reply(Transport::Tcp, out));
+                Some(Ok(reply)) = self.waiting.join_next() => {
+                    framed(&mut self.out, |out| out.extend_from_slice(&reply));
                     deadline = Instant::now() + idle;
                 }
                 () = sleep_until(deadline), if self.waiting.is_empty() => return Err(Dropped::TcpIdle),
@@ -111,8 +110,9 @@ impl Connection<'_> {
             let respond = |out: &mut _| {
                 self.shared.responder.load().respond(message, self.client, Instant::now().into_std(), out)
             };
-            if let Response::Later(waiting) = framed(&mut self.out, respond) {
-                self.waiting.spawn(waiting.settle());
+            if let Response::Later(deferred) = framed(&mut self.out, respond) {
+                let shared = self.shared.clone();
+                self.waiting.spawn(async move { deferred.reply(&shared).await });
             }
             if self.out.len() >= WRITE_AT {
                 self.flush().await?;

@@ -31,7 +31,7 @@ use tombolo_net::{Endpoint, Side, Transport};
 
 use super::{Shared, helper::Helper, outlet::Outlet};
 use crate::{
-    forward::Waiting,
+    deferred::Deferred,
     metrics::Dropped,
     responder::{Client, Response},
     wire::MAX_DATAGRAM,
@@ -191,7 +191,7 @@ impl Worker {
             let start = out.len();
             match responder.respond(query.get(..length).unwrap_or_default(), client, now, out) {
                 Response::Ready => replies.push((start..out.len(), path)),
-                Response::Later(waiting) => self.reply_later(waiting, path),
+                Response::Later(deferred) => self.reply_later(deferred, path),
                 Response::Nothing => {}
             }
         }
@@ -254,15 +254,14 @@ impl Worker {
         }
     }
 
-    fn reply_later(&self, waiting: Box<Waiting>, path: ReturnPath) {
+    fn reply_later(&self, deferred: Box<Deferred>, path: ReturnPath) {
         // Weak, so that a socket that a reload has closed can be bound again at once.
-        let (outlet, context) = (Arc::downgrade(&self.outlet), self.shared.context.clone());
+        let (outlet, shared) = (Arc::downgrade(&self.outlet), self.shared.clone());
         self.runtime.spawn(async move {
-            let mut reply = Vec::new();
-            waiting.settle().await.reply(Transport::Udp, &mut reply);
+            let reply = deferred.reply(&shared).await;
             if let Err(dropped) = outlet.upgrade().map_or(Err(Dropped::SendFailed), |outlet| path.send(&outlet, &reply))
             {
-                context.metrics.drops.count(dropped);
+                shared.context.metrics.drops.count(dropped);
             }
         });
     }

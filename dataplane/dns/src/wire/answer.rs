@@ -3,7 +3,11 @@ use std::time::Duration;
 use tombolo_net::WireName;
 
 use super::{
-    CLASS_IN, HEADER, Header, Question, Rcode, RecordSet, flag, kind, long_at, record::Record, set_long, word_at,
+    CLASS_IN, HEADER, Header, Question, Rcode, RecordSet,
+    alias::{AliasRecord, MAX_ALIASES, Mentions},
+    flag, kind, long_at,
+    record::Record,
+    set_long, word_at,
 };
 
 const MAX_TTL: u32 = 86_400;
@@ -23,6 +27,7 @@ pub struct Answer {
     pub(super) additional_at: usize,
     /// Where in `records` the TTLs are.
     pub(super) ttls_at: Box<[u16]>,
+    pub mentions: Mentions,
     lifetime: u32,
 }
 
@@ -62,15 +67,16 @@ impl Answer {
         match rejected {
             Some(rejected) => Err(rejected),
             None if header.flags & flag::TRUNCATED != 0 => Err(Rejected::Truncated),
-            None => Self::parse_records(message, start, header, question.kind),
+            None => Self::parse_records(message, start, header, question),
         }
     }
 
-    fn parse_records(message: &[u8], start: usize, header: Header, wanted: u16) -> Result<Self, Rejected> {
-        let rcode = header.flags & flag::RCODE;
+    fn parse_records(message: &[u8], start: usize, header: Header, question: &Question) -> Result<Self, Rejected> {
+        let (rcode, wanted) = (header.flags & flag::RCODE, question.kind);
         let [answers, authorities, additionals] = header.records.map(usize::from);
         let (mut end, mut additional_at, mut ttls) = (start, 0, Vec::new());
         let (mut has_data, mut has_soa) = (false, false);
+        let (mut aliases, mut additional_addresses) = (Vec::new(), Vec::new());
         for index in 0..answers + authorities + additionals {
             let record = Record::read(message, end).ok_or(Rejected::Malformed)?;
             let is_additional = index >= answers + authorities;
@@ -87,6 +93,11 @@ impl Answer {
             let mut ttl = if record.ttl >> 31 == 0 { record.ttl.min(MAX_TTL) } else { 0 };
             if index < answers {
                 has_data |= record.kind == wanted || wanted == kind::ANY;
+                if record.kind == kind::CNAME && aliases.len() < MAX_ALIASES {
+                    aliases.push(AliasRecord { owner_at: end, target_at: record.end - record.data.len(), ttl });
+                }
+            } else if is_additional && [kind::A, kind::AAAA].contains(&record.kind) {
+                additional_addresses.push(end);
             } else if !is_additional && record.kind == kind::SOA {
                 // RFC 2308 §5: a negative answer lasts for the lesser of the SOA's TTL and its last field.
                 let minimum = long_at(message, record.end - 4).filter(|_| record.data.len() >= MIN_SOA);
@@ -112,14 +123,24 @@ impl Answer {
             records,
             additional_at,
             ttls_at: ttls.iter().map(|(at, _)| *at).collect(),
+            mentions: Mentions::read(message, question, &aliases, &additional_addresses),
             lifetime: ttls.iter().map(|(_, ttl)| *ttl).min().filter(|_| may_cache).unwrap_or(0),
         })
     }
 
     /// An error in place of an answer. It lasts one second, which damps retries (RFC 9520 §3.2).
     pub fn failure(rcode: Rcode) -> Self {
-        let (records, ttls_at) = Default::default();
-        Self { rcode: rcode as u16, authentic: false, counts: [0; 3], records, additional_at: 0, ttls_at, lifetime: 1 }
+        let (records, ttls_at, mentions) = Default::default();
+        Self {
+            rcode: rcode as u16,
+            authentic: false,
+            counts: [0; 3],
+            records,
+            additional_at: 0,
+            ttls_at,
+            mentions,
+            lifetime: 1,
+        }
     }
 
     /// In place of an answer that must not be passed on. It lasts as long as our own records.
@@ -132,6 +153,16 @@ impl Answer {
         matches!(self.counts, [0, ..])
     }
 
+    /// Whether it says that the name has no record of any type. After an alias, NXDOMAIN speaks of the target (RFC 6604).
+    pub fn denies_name(&self) -> bool {
+        self.rcode == Rcode::NoSuchName as u16 && self.is_empty()
+    }
+
+    /// The name of which the question's is an alias.
+    pub fn alias(&self) -> Option<WireName> {
+        self.mentions.aliases().next()
+    }
+
     /// The IPv4 and IPv6 addresses in its answer section.
     pub fn addresses(&self) -> impl Iterator<Item = &[u8]> {
         let [answers, ..] = self.counts;
@@ -142,6 +173,10 @@ impl Answer {
         })
     }
 
+    pub fn shares_address_with(&self, other: &Self) -> bool {
+        self.addresses().any(|ours| other.addresses().any(|its| its == ours))
+    }
+
     /// How long it may be reused.
     pub fn lifetime(&self) -> Duration {
         Duration::from_secs(self.lifetime.into())
@@ -149,7 +184,7 @@ impl Answer {
 
     /// The bytes that it holds on the heap.
     pub fn size(&self) -> usize {
-        self.records.len() + 2 * self.ttls_at.len()
+        self.records.len() + 2 * self.ttls_at.len() + self.mentions.size()
     }
 }
 

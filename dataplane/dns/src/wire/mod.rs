@@ -1,6 +1,7 @@
 //! DNS messages (RFC 1035 §4, RFC 6891). They are walked, never decoded: a reply is the client's own question with
 //! ready-made records copied in after it.
 
+mod alias;
 mod answer;
 mod query;
 mod record;
@@ -32,9 +33,13 @@ mod flag {
 /// Record types.
 pub mod kind {
     pub const A: u16 = 1;
+    pub const CNAME: u16 = 5;
     pub const SOA: u16 = 6;
     pub const PTR: u16 = 12;
+    pub const MX: u16 = 15;
+    pub const TXT: u16 = 16;
     pub const AAAA: u16 = 28;
+    pub const SRV: u16 = 33;
     pub const OPT: u16 = 41;
     pub const IXFR: u16 = 251;
     pub const AXFR: u16 = 252;

@@ -1,6 +1,8 @@
+use tombolo_net::WireName;
+
 use super::{CLASS_IN, DNSSEC_OK, HEADER, MAX_DATAGRAM, kind, long_at, put_words, word_at};
 
-const POINTER: u16 = 0xc000;
+pub(super) const POINTER: u16 = 0xc000;
 
 /// The length of an OPT record with no options.
 pub(super) const OPT_LENGTH: usize = 11;
@@ -45,6 +47,31 @@ fn end_of_name(message: &[u8], start: usize) -> Option<usize> {
     }
 }
 
+/// The name at `start`, with its pointers followed. Each must lead further back than the one before, so none loops.
+pub(super) fn name_at(message: &[u8], start: usize) -> Option<WireName> {
+    /// More labels and pointers than the longest name has.
+    const MAX_STEPS: usize = 256;
+    let (mut name, mut at, mut earliest) = (Vec::new(), start, start);
+    for _ in 0..MAX_STEPS {
+        match *message.get(at)? {
+            0 => {
+                name.push(0);
+                return WireName::read(&name);
+            }
+            length @ 1..=63 => {
+                name.extend_from_slice(message.get(at..=at + usize::from(length))?);
+                at += 1 + usize::from(length);
+            }
+            0xc0.. => {
+                at = Some(usize::from(word_at(message, at)? ^ POINTER)).filter(|to| (HEADER..earliest).contains(to))?;
+                earliest = at;
+            }
+            _ => return None,
+        }
+    }
+    None
+}
+
 /// Writes an OPT record, up to the `options_length` bytes of options that the caller adds.
 pub(super) fn put_opt(out: &mut Vec<u8>, extended_rcode: u16, dnssec_ok: bool, options_length: u16) {
     let flags = if dnssec_ok { DNSSEC_OK as u16 } else { 0 };
@@ -78,6 +105,16 @@ impl RecordSet {
             set.count += 1;
         }
         set
+    }
+
+    /// Each record, after the pointer that is its owner.
+    pub(super) fn without_owners(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = self.bytes.as_slice();
+        std::iter::from_fn(move || {
+            let (record, after) = rest.split_at_checked(12 + usize::from(word_at(rest, 10)?))?;
+            rest = after;
+            record.get(2..)
+        })
     }
 
     pub fn is_empty(&self) -> bool {

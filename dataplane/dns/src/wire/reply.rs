@@ -3,7 +3,7 @@ use std::time::Duration;
 use tombolo_net::Transport;
 
 use super::{
-    Answer, HEADER, Header, Query, RecordSet, flag, long_at, put_words,
+    Answer, HEADER, Header, Query, RecordSet, alias, flag, long_at, put_words,
     record::{OPT_LENGTH, put_opt},
     set_long,
 };
@@ -47,14 +47,39 @@ impl Query {
         }
     }
 
-    /// An upstream's answer that arrived `age` ago.
-    pub fn reply_relayed(&self, answer: &Answer, age: Duration, transport: Transport, out: &mut Vec<u8>) {
+    /// The first `links` aliases of an upstream's answer, then our own records for the name that they lead to. The
+    /// question's name is not ours, so neither is the authority (RFC 1035 §4.1.1).
+    pub fn reply_aliased(
+        &self,
+        (answer, age): (&Answer, Duration),
+        links: usize,
+        (rcode, ours): (Rcode, &RecordSet),
+        transport: Transport,
+        out: &mut Vec<u8>,
+    ) {
+        let records = alias::chain(answer, links, seconds(age), ours, self.records_at());
+        if records.bytes.len() <= self.room(transport) {
+            self.reply(0, rcode as u16, [records.count, 0, 0], &records.bytes, out);
+        } else {
+            self.reply(flag::TRUNCATED, rcode as u16, [0; 3], &[], out);
+        }
+    }
+
+    /// An upstream's answer that arrived `age` ago, with or without its `additional` section.
+    pub fn reply_relayed(
+        &self,
+        answer: &Answer,
+        age: Duration,
+        additional: bool,
+        transport: Transport,
+        out: &mut Vec<u8>,
+    ) {
         // RFC 6840 §5.8
         let wants_authentic = self.question.dnssec_ok || self.header.flags & flag::AUTHENTIC_DATA != 0;
         let flags = if answer.authentic && wants_authentic { flag::AUTHENTIC_DATA } else { 0 };
         let (room, [answers, authorities, _]) = (self.room(transport), answer.counts);
         let (counts, records) = match answer.records.get(..answer.additional_at) {
-            _ if answer.records.len() <= room => (answer.counts, &*answer.records),
+            _ if additional && answer.records.len() <= room => (answer.counts, &*answer.records),
             // RFC 2181 §9: the loss of additional records alone is no truncation.
             Some(needed) if needed.len() <= room => ([answers, authorities, 0], needed),
             _ => return self.reply(flag::TRUNCATED, answer.rcode, [0; 3], &[], out),
@@ -62,7 +87,7 @@ impl Query {
         let start = out.len() + self.records_at();
         self.reply(flags, answer.rcode, counts, records, out);
 
-        let age = u32::try_from(age.as_secs()).unwrap_or(u32::MAX);
+        let age = seconds(age);
         for at in answer.ttls_at.iter().map(|at| usize::from(*at)) {
             if let Some(ttl) = long_at(records, at) {
                 set_long(out, start + at, ttl.saturating_sub(age));
@@ -91,4 +116,8 @@ impl Query {
             put_opt(out, rcode >> 4, self.question.dnssec_ok, 0);
         }
     }
+}
+
+fn seconds(age: Duration) -> u32 {
+    u32::try_from(age.as_secs()).unwrap_or(u32::MAX)
 }

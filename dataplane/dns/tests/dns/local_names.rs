@@ -5,19 +5,15 @@ use hickory_proto::{
 use tombolo_dns::{Host, Side, Transport};
 
 use crate::{
-    rig::{API, Rig, Udp, data, query, record, with_edns},
+    rig::{API, Rig, Udp, data, host, query, record, with_edns},
     upstream::{Upstream, answer, reply},
 };
-
-fn host(name: &str, number: u8) -> Host {
-    Host { name: name.parse().unwrap(), address: [10, 1, 0, number].into(), reserved: false }
-}
 
 #[tokio::test]
 async fn other_types_of_our_names_have_no_data_and_are_not_forwarded() {
     let upstream = Upstream::answering(1).await;
     let rig = Rig::start(&[upstream.address]).await;
-    rig.dns.set_hosts([host("worker", 130)]);
+    rig.dns.set_hosts([Host { reserved: true, ..host("worker", 130) }]);
     for name in [API, "worker.hub.example.com."] {
         for kind in [RecordType::AAAA, RecordType::HTTPS, RecordType::MX] {
             let reply = rig.ask(name, kind).await;
@@ -90,9 +86,11 @@ async fn leased_hosts_resolve_both_ways_and_the_subnet_does_not_leak() {
     rig.dns.set_hosts([]);
     let reply = rig.ask("130.0.1.10.in-addr.arpa.", RecordType::PTR).await;
     assert_eq!(reply.metadata.response_code, ResponseCode::NXDomain);
-    assert!(upstream.heard().is_empty());
+    let forwarded =
+        || upstream.heard().iter().filter(|(query, _)| query.queries[0].query_type == RecordType::PTR).count();
+    assert_eq!(forwarded(), 0);
     rig.ask("130.0.2.10.in-addr.arpa.", RecordType::PTR).await;
-    assert_eq!(upstream.heard().len(), 1);
+    assert_eq!(forwarded(), 1);
 }
 
 #[tokio::test]

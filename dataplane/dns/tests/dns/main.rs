@@ -1,7 +1,9 @@
 //! The server on loopback, with hickory-proto as the client's and the upstreams' idea of DNS.
 #![cfg(test)]
 
+mod aliases;
 mod forwarding;
+mod host_names;
 mod local_names;
 mod properties;
 mod rig;

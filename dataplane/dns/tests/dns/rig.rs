@@ -16,7 +16,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tombolo_api::dataplane::{DnsConfig, Record};
-use tombolo_dns::{Devices, Dns, Limits, Options, Side, Transport};
+use tombolo_dns::{Devices, Dns, Host, Limits, Options, Side, Transport};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -31,7 +31,15 @@ pub struct Rig {
 
 /// Limits under which nothing happens merely because the machine is slow.
 pub fn unhurried() -> Limits {
-    Limits { tcp_idle: NEVER, stagger: NEVER, resend: NEVER, deadline: NEVER, probe: NEVER, ..Limits::default() }
+    Limits {
+        tcp_idle: NEVER,
+        stagger: NEVER,
+        resend: NEVER,
+        deadline: NEVER,
+        probe: NEVER,
+        recheck: NEVER,
+        ..Limits::default()
+    }
 }
 
 pub fn record(name: &str, vlan: &str, pod_network: Option<&str>) -> Record {
@@ -40,6 +48,10 @@ pub fn record(name: &str, vlan: &str, pod_network: Option<&str>) -> Record {
         vlan: vlan.parse().unwrap(),
         pod_network: pod_network.map(|ip| ip.parse().unwrap()),
     }
+}
+
+pub fn host(name: &str, number: u8) -> Host {
+    Host { name: name.parse().unwrap(), address: [10, 1, 0, number].into(), reserved: false }
 }
 
 impl Rig {

@@ -4,7 +4,10 @@ use std::{net::SocketAddr, sync::Arc};
 
 use hickory_proto::{
     op::{Message, ResponseCode},
-    rr::{Name, RData, Record, rdata::SOA},
+    rr::{
+        Name, RData, Record,
+        rdata::{CNAME, SOA},
+    },
 };
 use parking_lot::Mutex;
 use tokio::{
@@ -103,6 +106,15 @@ pub fn answer(query: &Message, hosts: impl IntoIterator<Item = u8>, ttl: u32) ->
     };
     reply.add_answers(hosts.into_iter().map(record));
     reply
+}
+
+pub fn alias(owner: &str, target: &str) -> Record {
+    let name = |text| Name::from_ascii(text).unwrap();
+    Record::from_rdata(name(owner), 300, RData::CNAME(CNAME(name(target))))
+}
+
+pub fn address(owner: &str, host: u8) -> Record {
+    Record::from_rdata(Name::from_ascii(owner).unwrap(), 300, RData::A(std::net::Ipv4Addr::new(192, 0, 2, host).into()))
 }
 
 pub fn soa(ttl: u32, minimum: u32) -> Record {

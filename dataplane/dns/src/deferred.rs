@@ -1,0 +1,41 @@
+//! A query that could not be answered at once.
+
+use std::time::{Duration, Instant};
+
+use tokio::time::timeout;
+
+use crate::{
+    responder::{Client, Wait},
+    serve::Shared,
+    wire::Query,
+};
+
+#[derive(Debug)]
+pub struct Deferred {
+    pub query: Query,
+    pub client: Client,
+    pub wait: Wait,
+}
+
+impl Deferred {
+    /// The reply, by the names that are in force when the wait ends.
+    pub async fn reply(self: Box<Self>, shared: &Shared) -> Vec<u8> {
+        let Self { query, client, wait } = *self;
+        let (mut wait, mut out) = (Some(wait), Vec::new());
+        while let Some(current) = wait.take() {
+            match current {
+                Wait::NameCheck(check, share) => {
+                    // It leaves time to forward the query, so a check that hangs does not hide the upstream's name.
+                    let _ = timeout(shared.context.limits.resend, check.first_result()).await;
+                    drop(share);
+                    wait = shared.responder.load().look_up(&query, client, true, Instant::now(), &mut out);
+                }
+                Wait::Upstream(waiting) => match waiting.settle().await {
+                    Ok(answer) => shared.responder.load().relay(&query, client, &answer, Duration::ZERO, &mut out),
+                    Err(rcode) => query.reply_error(rcode, &mut out),
+                },
+            }
+        }
+        out
+    }
+}
