@@ -38,6 +38,19 @@ pub enum Target {
     Missing,
 }
 
+/// The same backend as configured, whatever addresses it has now. A name that is in use is never made twice.
+impl PartialEq for Target {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Address(a), Self::Address(b)) => a == b,
+            (Self::Name(a, a_port), Self::Name(b, b_port)) => Arc::ptr_eq(a, b) && a_port == b_port,
+            (Self::Workers(a), Self::Workers(b)) => (&a.cluster, a.port) == (&b.cluster, b.port),
+            (Self::Missing, Self::Missing) => true,
+            _ => false,
+        }
+    }
+}
+
 impl Target {
     pub async fn connect(&self, routes: &Routes, patience: Duration, next: Next) -> Result<TcpStream, Dropped> {
         match self {

@@ -13,6 +13,7 @@ use arc_swap::ArcSwap;
 use tokio::{
     io::{AsyncRead, ReadBuf},
     net::{TcpListener, TcpStream},
+    sync::Notify,
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -26,6 +27,7 @@ use crate::{
     metrics::{Dropped, Metrics},
     ports::Next,
     relay::{Pipes, Relay},
+    revocation::Routed,
     routes::{Choices, Routes},
     suspects::Suspects,
 };
@@ -43,14 +45,16 @@ pub struct Shared {
     pub tasks: TaskTracker,
     /// Cancelled when the time for draining is up.
     pub cut: CancellationToken,
+    /// Wakes every open connection after a change to `routes`, `members` or `cut`.
+    pub changed: Notify,
 }
 
 /// Where a connection came in.
 #[derive(Clone, Copy)]
-struct Arrival {
-    source: IpAddr,
-    side: Side,
-    port: u16,
+pub struct Arrival {
+    pub source: IpAddr,
+    pub side: Side,
+    pub port: u16,
 }
 
 /// A client and the backend that it is for.
@@ -58,6 +62,7 @@ struct Opened {
     client: TcpStream,
     backend: TcpStream,
     hello: Vec<u8>,
+    routed: Routed,
 }
 
 /// `port` is the one configured.
@@ -78,10 +83,20 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener, side: Side, port
         // Boxed, so that an idle connection does not carry the state of its opening.
         let opening = Box::pin(open_or_log(shared.clone(), client, arrival));
         shared.tasks.spawn(async move {
-            let result = tokio::select! {
-                biased;
-                result = serve(&own, opening) => result,
-                () = own.cut.cancelled() => Err(Dropped::Shutdown),
+            // In line, since each level of `async` would add its arguments to every idle connection.
+            let result = 'served: {
+                let (mut relay, routed) = match opening.await {
+                    Ok(Opened { client, backend, hello, routed }) => {
+                        (Relay::new(client, backend, hello, &own.pipes, &own.metrics.bytes), routed)
+                    }
+                    Err(dropped) => break 'served Err(dropped),
+                };
+                tokio::select! {
+                    biased;
+                    // First, so that a stream that uses up every turn of its task is revoked too.
+                    reason = routed.ended(&own) => Err(reason),
+                    result = relay.run() => result,
+                }
             };
             drop(share);
             if let Err(dropped) = result {
@@ -106,25 +121,21 @@ fn admit(shared: &Shared, client: &TcpStream, peer: SocketAddr, side: Side) -> R
     })
 }
 
-async fn serve(shared: &Shared, opening: impl Future<Output = Result<Opened, Dropped>>) -> Result<(), Dropped> {
-    let mut relay = {
-        let Opened { client, backend, hello } = opening.await?;
-        Relay::new(client, backend, hello, &shared.pipes, &shared.metrics.bytes)
-    };
-    relay.run().await
-}
-
 async fn open_or_log(shared: Arc<Shared>, client: TcpStream, arrival: Arrival) -> Result<Opened, Dropped> {
     let Arrival { source, port, .. } = arrival;
-    let opened = open(&shared, client, arrival).await;
+    let opened = tokio::select! {
+        biased;
+        opened = open(&shared, client, arrival) => opened,
+        () = shared.cut.cancelled() => Err(Dropped::Shutdown),
+    };
     opened.inspect_err(|reason| tracing::debug!(%source, port, ?reason, "turned a connection away"))
 }
 
 async fn open(shared: &Shared, mut client: TcpStream, arrival: Arrival) -> Result<Opened, Dropped> {
     let Arrival { source, side, port } = arrival;
     let (mut routes, mut hello, mut share) = (shared.routes.load_full(), Vec::new(), shared.hello_bytes.empty(source));
-    let target = match choices(shared, &routes, arrival)?.foregone() {
-        Some(target) => target?,
+    let (target, greeting) = match choices(shared, &routes, arrival)?.foregone() {
+        Some(target) => (target?, None),
         None => {
             let reader = GreetingReader::new(routes.port(side, port).is_some_and(|port| port.http));
             let read =
@@ -133,9 +144,14 @@ async fn open(shared: &Shared, mut client: TcpStream, arrival: Arrival) -> Resul
             routes = shared.routes.load_full();
             let choices = choices(shared, &routes, arrival)?;
             match read {
-                Ok(greeting) => choices.target(&greeting?)?,
+                Ok(greeting) => {
+                    let greeting = greeting?;
+                    (choices.target(&greeting)?, Some(greeting))
+                }
                 // In some protocols the server speaks first.
-                Err(_) if hello.is_empty() => choices.target(&Greeting::NotTls).map_err(|_| Dropped::HelloTimeout)?,
+                Err(_) if hello.is_empty() => {
+                    (choices.target(&Greeting::NotTls).map_err(|_| Dropped::HelloTimeout)?, Some(Greeting::NotTls))
+                }
                 Err(_) => return Err(Dropped::HelloTimeout),
             }
         }
@@ -143,7 +159,8 @@ async fn open(shared: &Shared, mut client: TcpStream, arrival: Arrival) -> Resul
     let next = if hello.is_empty() { Next::Wait } else { Next::Write };
     let backend =
         target.connect(&routes, shared.limits.connect, next).await.inspect_err(|_| shared.suspects.note(target))?;
-    Ok(Opened { client, backend, hello })
+    let routed = Routed::new(arrival, greeting, target, &backend);
+    Ok(Opened { client, backend, hello, routed })
 }
 
 fn choices<'a>(shared: &Shared, routes: &'a Routes, arrival: Arrival) -> Result<Choices<'a>, Dropped> {

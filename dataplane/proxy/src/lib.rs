@@ -13,6 +13,7 @@ mod options;
 mod ports;
 mod relay;
 mod resolver;
+mod revocation;
 mod routes;
 mod server;
 mod suspects;

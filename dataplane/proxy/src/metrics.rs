@@ -27,6 +27,7 @@ label! {
         NoSocket = "no_socket",
         Loop = "loop",
         Reset = "reset",
+        Revoked = "revoked",
         Shutdown = "shutdown",
     }
 }

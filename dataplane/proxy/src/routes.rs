@@ -127,6 +127,16 @@ impl<'a> Choices<'a> {
         target.or(self.rest()).ok_or(otherwise)
     }
 
+    /// Whether a connection that opened with `greeting` would go to `target`. With `None` it was never read, and is taken
+    /// to have no name that a route has.
+    pub fn lead_to(&self, greeting: Option<&Greeting>, target: &Target) -> bool {
+        match (self.foregone(), greeting) {
+            (Some(only), _) => only == Ok(target),
+            (None, Some(greeting)) => self.target(greeting) == Ok(target),
+            (None, None) => [self.nameless(), self.rest()].contains(&Some(target)),
+        }
+    }
+
     /// The cluster's comes first, and so wins a tie.
     fn tables(&self) -> impl Iterator<Item = &'a Table> {
         self.cluster.into_iter().chain([self.general])

@@ -7,7 +7,12 @@ use std::{
 };
 
 use prometheus_client::registry::Registry;
-use tokio::{net::TcpListener, sync::Mutex, task::JoinHandle, time::timeout};
+use tokio::{
+    net::TcpListener,
+    sync::{Mutex, Notify},
+    task::JoinHandle,
+    time::timeout,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tombolo_api::{
     dataplane::{Backend, ProxyConfig},
@@ -19,6 +24,7 @@ use crate::{
     Options,
     backend::{Target, tune},
     connection::{Shared, listen},
+    members::Members,
     metrics::Metrics,
     relay::Pipes,
     resolver::Resolver,
@@ -55,27 +61,40 @@ impl Proxy {
             metrics,
             tasks: TaskTracker::new(),
             cut: CancellationToken::new(),
+            changed: Notify::new(),
         });
         let workers = Workers::new(&devices.vlan, limits, shared.metrics.clone(), shared.members.clone()).into();
         Self(Arc::new(Inner { devices, shared, resolver, workers, listeners: Mutex::default() }))
     }
 
-    /// Replaces the whole set of VM addresses, each with its cluster. Open connections stay, and so does what is known
-    /// of the health of those that remain.
-    pub fn set_members(&self, members: impl IntoIterator<Item = (Ipv4Addr, ObjectKey)>) {
-        let members = members.into_iter().collect();
+    /// Replaces the whole set of VM addresses, each with its cluster. What is known of the health of those that remain
+    /// stays. `former` are those of VMs that are still in their cluster, but whose address is in doubt: they get no new
+    /// connection as members, and lose none.
+    pub fn set_members(
+        &self,
+        members: impl IntoIterator<Item = (Ipv4Addr, ObjectKey)>,
+        former: impl IntoIterator<Item = (Ipv4Addr, ObjectKey)>,
+    ) {
+        let members = Members::from_iter(members).with_former(former);
         self.0.workers.lock().set_members(members);
+        self.0.shared.changed.notify_waiters();
     }
 
-    /// Serves `config`, or nothing new with `None`. Open connections stay, even if their route is gone. After an error,
-    /// call it again to retry the sockets that it names.
+    /// Serves `config`, or nothing with `None`. Open connections that it would not lead to their backends are reset.
+    /// After an error, call it again to retry the sockets that it names.
     pub async fn reload(&self, config: Option<&ProxyConfig>) -> Result<(), ListenError> {
         let Inner { devices, shared, listeners, .. } = &*self.0;
         let mut listeners = listeners.lock().await;
         let routes = self.routes(config.filter(|_| !shared.tasks.is_closed()));
         let wanted = routes.endpoints(devices);
         shared.routes.store(Arc::new(routes));
+        shared.changed.notify_waiters();
         listeners.converge(wanted, |endpoint, stop| start(shared, endpoint, stop)).await
+    }
+
+    /// Closes the listeners until the next [`reload`](Self::reload). Routes and open connections stay.
+    pub async fn close_listeners(&self) {
+        self.0.listeners.lock().await.close_all().await;
     }
 
     fn routes(&self, config: Option<&ProxyConfig>) -> Routes {
@@ -122,13 +141,14 @@ impl Proxy {
 
     /// Stops listening for good, waits up to `drain` for open connections to end, and resets the rest.
     pub async fn shutdown(&self, drain: Duration) {
-        let Shared { tasks, cut, .. } = &*self.0.shared;
+        let Shared { tasks, cut, changed, .. } = &*self.0.shared;
         tasks.close();
-        self.0.listeners.lock().await.close_all().await;
+        self.close_listeners().await;
         self.0.workers.lock().reload(None);
         if timeout(drain, tasks.wait()).await.is_err() {
             tracing::info!(connections = tasks.len(), "resetting the connections that are still open");
             cut.cancel();
+            changed.notify_waiters();
             tasks.wait().await;
         }
     }

@@ -25,11 +25,7 @@ impl Suspects {
 
     pub fn note(&self, failed: &Target) {
         for (target, is_suspect) in self.0.lock().values_mut() {
-            *is_suspect |= match (&*target, failed) {
-                (Target::Address(a), Target::Address(b)) => a == b,
-                (Target::Name(a, a_port), Target::Name(b, b_port)) => Arc::ptr_eq(a, b) && a_port == b_port,
-                _ => false,
-            };
+            *is_suspect |= target == failed;
         }
     }
 

@@ -1,6 +1,10 @@
 //! Tells the proxy which addresses belong to which cluster.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    net::Ipv4Addr,
+    time::Duration,
+};
 
 use tokio::{sync::watch, time::sleep};
 use tombolo_api::{
@@ -12,19 +16,25 @@ use tombolo_dhcp::Hosts;
 use crate::desired::Desired;
 
 type Members = BTreeMap<Ipv4Addr, ObjectKey>;
+/// Each address with the VM that has it, and that VM's cluster.
+type Holders = BTreeMap<Ipv4Addr, (ObjectKey, ObjectKey)>;
 
 /// Lets a burst of leases share an update. It is far less than a guest needs between its ACK and its first connection.
 const PAUSE: Duration = Duration::from_millis(2);
 
-pub async fn share(leased: Hosts, mut desired: watch::Receiver<Desired>, tell: impl Fn(Members)) {
-    let (mut changes, mut told) = (leased.changes(), Members::new());
+/// `tell` gets the members, and the former ones whose open connections must stay.
+pub async fn share(leased: Hosts, mut desired: watch::Receiver<Desired>, tell: impl Fn(Members, Members)) {
+    let (mut changes, mut told) = (leased.changes(), (Holders::new(), Holders::new()));
     loop {
         changes.mark_unchanged();
         let revision = desired.borrow_and_update().revision.clone();
-        let members = revision.map(|revision| of(&revision.config, &leased)).unwrap_or_default();
-        if members != told {
-            told.clone_from(&members);
-            tell(members);
+        if let Some(config) = revision.as_ref().map(|revision| &revision.config) {
+            let current = of(config, &leased);
+            let former = former(&config.machines, &current, told.0.iter().chain(&told.1));
+            if (&current, &former) != (&told.0, &told.1) {
+                tell(clusters(&current), clusters(&former));
+                told = (current, former);
+            }
         }
         sleep(PAUSE).await;
         tokio::select! {
@@ -35,7 +45,7 @@ pub async fn share(leased: Hosts, mut desired: watch::Receiver<Desired>, tell: i
     }
 }
 
-fn of(config: &Config, leased: &Hosts) -> Members {
+fn of(config: &Config, leased: &Hosts) -> Holders {
     // With DHCP off, the leases that it kept say nothing of who has an address now.
     let leases = leased.leases_of(config.machines.iter().filter(|it| config.dhcp.is_some() && is_worker(it)));
     merge(&config.machines, &leases)
@@ -46,16 +56,33 @@ fn is_worker(machine: &Machine) -> bool {
 }
 
 /// A lease beats a guest's word. An address that guests of two clusters say they have belongs to neither.
-fn merge(machines: &[Machine], leases: &[(Ipv4Addr, &Machine)]) -> Members {
-    let mut clusters = BTreeMap::new();
+fn merge(machines: &[Machine], leases: &[(Ipv4Addr, &Machine)]) -> Holders {
+    let mut holders = BTreeMap::new();
     for machine in machines.iter().filter(|machine| is_worker(machine)) {
         if let Some(address) = machine.address.filter(|_| leases.iter().all(|(_, holder)| *holder != machine)) {
-            let cluster = machine.cluster.as_ref();
-            clusters.entry(address).or_insert(cluster).take_if(|first| Some(*first) != cluster);
+            holders.entry(address).or_insert(Some(machine)).take_if(|first| first.cluster != machine.cluster);
         }
     }
-    clusters.extend(leases.iter().map(|(address, machine)| (*address, machine.cluster.as_ref())));
-    clusters.into_iter().filter_map(|(address, cluster)| Some((address, cluster?.clone()))).collect()
+    holders.extend(leases.iter().map(|(address, machine)| (*address, Some(*machine))));
+    let holder = |machine: &Machine| Some((machine.vm.clone(), machine.cluster.clone()?));
+    holders.into_iter().filter_map(|(address, machine)| Some((address, holder(machine?)?))).collect()
+}
+
+/// The list lags, and guests can lie: a VM may lose its card or its address there while it runs on, as in a migration.
+/// So an address stays with its last VM until that leaves its cluster, or another member has it.
+fn former<'a>(
+    machines: &[Machine],
+    current: &Holders,
+    before: impl Iterator<Item = (&'a Ipv4Addr, &'a (ObjectKey, ObjectKey))>,
+) -> Holders {
+    let listed: HashSet<_> = machines.iter().filter_map(|it| Some((&it.vm, it.cluster.as_ref()?))).collect();
+    let stays =
+        before.filter(|(address, (vm, cluster))| !current.contains_key(address) && listed.contains(&(vm, cluster)));
+    stays.map(|(address, holder)| (*address, holder.clone())).collect()
+}
+
+fn clusters(holders: &Holders) -> Members {
+    holders.iter().map(|(address, (_, cluster))| (*address, cluster.clone())).collect()
 }
 
 #[cfg(test)]
@@ -67,6 +94,10 @@ mod tests {
 
     use super::*;
     use crate::desired::{Revision, tests::EMPTY};
+
+    fn merge(machines: &[Machine], leases: &[(Ipv4Addr, &Machine)]) -> Members {
+        clusters(&super::merge(machines, leases))
+    }
 
     fn ip(last: u8) -> Ipv4Addr {
         Ipv4Addr::new(192, 0, 2, last)
@@ -107,12 +138,24 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn the_proxy_hears_of_each_change_to_the_list() {
+    async fn the_proxy_hears_of_each_change_and_an_address_stays_with_its_vm_until_that_leaves_its_cluster() {
         let (desire, desired) = watch::channel(Desired::default());
         let (tell, mut told) = mpsc::unbounded_channel();
-        tokio::spawn(share(Hosts::default(), desired, move |members| tell.send(members).unwrap()));
-        for (machines, members) in [(vec![worker(1, "a", 1)], [(ip(1), cluster("a"))].into()), (vec![], Members::new())]
-        {
+        tokio::spawn(share(Hosts::default(), desired, move |members, former| tell.send((members, former)).unwrap()));
+        let (vm, of) = (|| worker(1, "a", 1), |name| Members::from([(ip(1), cluster(name))]));
+        let (member, former, neither) = ((of("a"), Members::new()), (Members::new(), of("a")), Default::default);
+        for (machines, members) in [
+            (vec![vm()], member.clone()),
+            (vec![Machine { mac: None, address: None, ..vm() }], former.clone()),
+            (vec![vm()], member.clone()),
+            (vec![vm(), worker(2, "b", 1)], former.clone()),
+            (vec![Machine { address: None, ..vm() }, worker(2, "b", 1)], (of("b"), Members::new())),
+            (vec![vm()], member.clone()),
+            (vec![Machine { cluster: None, ..vm() }], neither()),
+            (vec![vm()], member),
+            (vec![Machine { address: None, ..vm() }], former),
+            (vec![], neither()),
+        ] {
             let mut revision = Revision::decode(EMPTY).unwrap();
             revision.config.machines = machines;
             desire.send_replace(Desired { revision: Some(Arc::new(revision)), rejection: None });

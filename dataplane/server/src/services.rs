@@ -56,7 +56,7 @@ impl Services {
 
     pub fn share_members(&self, desired: watch::Receiver<Desired>) -> impl Future<Output = ()> + use<> {
         let proxy = self.proxy.clone();
-        members::share(self.dhcp.hosts(), desired, move |members| proxy.set_members(members))
+        members::share(self.dhcp.hosts(), desired, move |members, former| proxy.set_members(members, former))
     }
 
     pub fn watch_outages(
@@ -67,7 +67,7 @@ impl Services {
         outages::watch(self.dhcp.status(), self.dns.clone(), self.proxy.clone(), health, found)
     }
 
-    /// Starts, reloads and stops servers to match `revision`. No open connection is dropped.
+    /// Starts, reloads and stops servers to match `revision`. Only connections that lose their route are dropped.
     pub async fn configure(&mut self, revision: &Arc<Revision>) {
         if self.in_force.as_ref().is_some_and(|in_force| Arc::ptr_eq(in_force, revision)) {
             return;
@@ -90,7 +90,7 @@ impl Services {
     /// Opens every socket anew. One that was tied to a deleted interface stays deaf to its namesake.
     pub async fn rebind(&mut self) {
         self.set_dhcp_serving(false);
-        let _ = tokio::join!(self.dns.reload(None), self.proxy.reload(None));
+        let _ = tokio::join!(self.dns.reload(None), self.proxy.close_listeners());
         self.listen().await;
     }
 

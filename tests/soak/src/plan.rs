@@ -228,7 +228,10 @@ impl Dealer {
     fn settings(&mut self, slot: Slot) -> Settings {
         // A pod that finds a garbled ledger waits for one lease time, which covers only leases that were no longer.
         let lease_seconds = if slot == SOLO || WITNESSES.contains(&slot) { self.one_of([16, 24]) } else { 20 };
-        Settings { lease_seconds, range_end: self.one_of([ALWAYS_IN_RANGE, host(254)]), backend: self.one_of(CLUSTERS) }
+        let (range_end, backend) = (self.one_of([ALWAYS_IN_RANGE, host(254)]), self.one_of(CLUSTERS));
+        // Another backend would revoke the connection that must stay open through the run.
+        let [steady_backend, _] = CLUSTERS;
+        Settings { lease_seconds, range_end, backend: if slot == STEADY { steady_backend } else { backend } }
     }
 
     fn wish(&mut self, cluster: Slot) -> Wish {

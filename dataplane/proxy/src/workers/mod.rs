@@ -99,7 +99,7 @@ impl Workers {
     fn start(&mut self, cluster: &ObjectKey, port: u16, address: Option<Ipv4Addr>) -> Arc<Pool> {
         let checked = self.pools.entry((cluster.clone(), port)).or_insert_with(|| {
             let healthy = self.metrics.healthy_workers.get_or_create_owned(&labels(cluster, port));
-            let pool = Arc::new(Pool::new(port, self.reach.clone(), healthy));
+            let pool = Arc::new(Pool::new(cluster.clone(), port, self.reach.clone(), healthy));
             let mut checked = Checked { pool, address, runtime: Handle::current(), checks: HashMap::new() };
             checked.follow(cluster, &self.members.load());
             checked

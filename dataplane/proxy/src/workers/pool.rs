@@ -17,6 +17,7 @@ use tokio::{
     sync::{Notify, Semaphore},
     time::{Instant, sleep, timeout},
 };
+use tombolo_api::value::ObjectKey;
 
 use crate::{
     Limits,
@@ -75,7 +76,8 @@ struct Worker {
 
 #[derive(Debug)]
 pub struct Pool {
-    port: u16,
+    pub cluster: ObjectKey,
+    pub port: u16,
     reach: Arc<Reach>,
     workers: Mutex<BTreeMap<Ipv4Addr, Worker>>,
     turn: AtomicUsize,
@@ -83,8 +85,8 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(port: u16, reach: Arc<Reach>, healthy: Gauge) -> Self {
-        Self { port, reach, workers: Mutex::default(), turn: AtomicUsize::new(0), healthy }
+    pub(super) fn new(cluster: ObjectKey, port: u16, reach: Arc<Reach>, healthy: Gauge) -> Self {
+        Self { cluster, port, reach, workers: Mutex::default(), turn: AtomicUsize::new(0), healthy }
     }
 
     /// Returns the workers that are new, each for [`keep_checking`](Self::keep_checking).

@@ -17,8 +17,12 @@ fn of(cluster: &str, selector: Selector, server: &Server) -> Route {
 }
 
 fn set_members(rig: &Rig, members: &[(u8, &str)]) {
+    set_members_and_former(rig, members, &[]);
+}
+
+fn set_members_and_former(rig: &Rig, members: &[(u8, &str)], former: &[(u8, &str)]) {
     let member = |(host, cluster): &(u8, &str)| (Ipv4Addr::new(127, 0, 0, *host), ObjectKey::new("clusters", *cluster));
-    rig.proxy.set_members(members.iter().map(member));
+    rig.proxy.set_members(members.iter().map(member), former.iter().map(member));
 }
 
 async fn reach(rig: &Rig, host: u8, name: &str, server: &Server) -> (TcpStream, TcpStream) {
@@ -74,16 +78,35 @@ async fn no_name_beats_the_rest_on_a_port_without_names_and_others_need_not_spea
 }
 
 #[tokio::test]
-async fn a_change_of_membership_affects_new_connections_only() {
+async fn a_vm_that_leaves_its_cluster_loses_its_connections_to_it() {
     let (red, blue) = (Server::start().await, Server::start().await);
     let rig = Rig::start(vec![of("red", Selector::Rest, &red), of("blue", Selector::Rest, &blue)]).await;
-    set_members(&rig, &[(2, "red")]);
-    let (mut client, mut backend) = reach(&rig, 2, NO_NAME, &red).await;
-    set_members(&rig, &[(2, "blue")]);
-    reach(&rig, 2, NO_NAME, &blue).await;
-    set_members(&rig, &[]);
+    set_members(&rig, &[(2, "red"), (3, "red")]);
+    let (to_red, (mut client, mut backend)) =
+        (reach(&rig, 2, NO_NAME, &red).await, reach(&rig, 3, NO_NAME, &red).await);
+    set_members(&rig, &[(2, "blue"), (3, "red")]);
+    rig.revokes(to_red, 1).await;
+    let to_blue = reach(&rig, 2, NO_NAME, &blue).await;
+    set_members(&rig, &[(3, "red")]);
+    rig.revokes(to_blue, 2).await;
     rig.turns_away(b"", "no_route").await;
     converse(&mut client, &mut backend).await;
+}
+
+#[tokio::test]
+async fn a_vm_whose_address_is_in_doubt_keeps_its_connections_and_opens_new_ones_as_a_stranger() {
+    let (red, general) = (Server::start().await, Server::start().await);
+    let rig = Rig::start(vec![of("red", Selector::Rest, &red), route(Selector::Rest, general.backend())]).await;
+    set_members(&rig, &[(2, "red"), (3, "red"), (4, "red")]);
+    let mut before = reach(&rig, 2, NO_NAME, &red).await;
+    let (first, second) = (reach(&rig, 3, NO_NAME, &red).await, reach(&rig, 4, NO_NAME, &red).await);
+    set_members_and_former(&rig, &[(4, "red")], &[(2, "red")]);
+    let mut since = reach(&rig, 2, NO_NAME, &general).await;
+    rig.revokes(first, 1).await;
+    set_members_and_former(&rig, &[], &[(2, "red")]);
+    rig.revokes(second, 2).await;
+    converse(&mut before.0, &mut before.1).await;
+    converse(&mut since.0, &mut since.1).await;
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-use std::{io::ErrorKind, net::Ipv4Addr, time::Duration};
+use std::{io::ErrorKind, time::Duration};
 
 use tokio::{io::AsyncWriteExt, net::TcpListener};
 use tombolo_api::dataplane::{Listener, Selector};
@@ -8,19 +8,6 @@ use crate::{
     hello::hello,
     rig::{NEVER, Rig, Server, connect, converse, names, private_address, rest, route, until},
 };
-
-#[tokio::test]
-async fn a_connection_outlives_its_address_its_port_and_the_whole_component() {
-    let server = Server::start().await;
-    let mut rig = Rig::start(vec![route(Selector::Rest, server.backend())]).await;
-    let (mut client, mut backend) = rig.reach(b"one", &server).await;
-    rig.edit(|config| config.server = Ipv4Addr::new(127, 0, 0, 9)).await;
-    assert_eq!(rig.reach(b"two", &server).await.0.peer_addr().unwrap().ip(), rig.config.server);
-    rig.edit(|config| config.listeners.clear()).await;
-    assert!(rig.proxy.local_addresses(Side::Vlan).await.is_empty());
-    rig.proxy.reload(None).await.unwrap();
-    converse(&mut client, &mut backend).await;
-}
 
 #[tokio::test]
 async fn a_hello_goes_by_the_routes_in_force_when_it_ends() {

@@ -9,6 +9,7 @@ mod lifecycle;
 mod limits;
 mod properties;
 mod relaying;
+mod revocation;
 mod rig;
 mod routing;
 mod workers;

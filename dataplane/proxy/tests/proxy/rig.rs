@@ -103,6 +103,13 @@ impl Rig {
         until(reason, async || self.drops(reason) == before + 1).await;
     }
 
+    /// Both ends are reset, and that makes `count` revocations.
+    pub async fn revokes(&self, (mut client, mut backend): (TcpStream, TcpStream), count: u64) {
+        assert_eq!(rest(&mut client).await, Err(io::ErrorKind::ConnectionReset));
+        assert_eq!(rest(&mut backend).await, Err(io::ErrorKind::ConnectionReset));
+        until("the count", async || self.drops("revoked") == count).await;
+    }
+
     pub fn metrics(&self) -> String {
         let mut text = String::new();
         encode(&mut text, &self.registry).unwrap();

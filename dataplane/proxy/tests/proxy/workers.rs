@@ -54,7 +54,7 @@ fn red() -> ObjectKey {
 }
 
 fn set_members(rig: &Rig, workers: &[u8]) {
-    rig.proxy.set_members(workers.iter().map(|worker| (address(*worker), red())));
+    rig.proxy.set_members(workers.iter().map(|worker| (address(*worker), red())), []);
 }
 
 /// Unless `change` says otherwise, each worker is checked once only.
@@ -96,7 +96,7 @@ async fn the_clusters_healthy_members_take_turns() {
     let _workers = [0, 2, 3].map(|number| Worker::start(number, 9101));
     let rig = start(9101, &[], |_| {}).await;
     let members = [0, 1, 2].map(|number| (address(number), red()));
-    rig.proxy.set_members(members.into_iter().chain([(address(3), ObjectKey::new("clusters", "blue"))]));
+    rig.proxy.set_members(members.into_iter().chain([(address(3), ObjectKey::new("clusters", "blue"))]), []);
     until_healthy(&rig, 9101, 2).await;
     assert_eq!(answers(&rig, 6).await, [0, 0, 0, 2, 2, 2]);
 }
@@ -153,12 +153,12 @@ async fn with_no_member_or_only_the_proxys_own_address_connections_are_closed_an
     let own = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let rig = start(own.local_addr().unwrap().port(), &[], |_| {}).await;
     rig.turns_away(b"", "no_healthy_worker").await;
-    rig.proxy.set_members([(Ipv4Addr::LOCALHOST, red())]);
+    rig.proxy.set_members([(Ipv4Addr::LOCALHOST, red())], []);
     rig.turns_away(b"", "no_healthy_worker").await;
 }
 
 #[tokio::test]
-async fn health_turns_and_connections_outlast_reloads_and_changes_of_members() {
+async fn health_turns_and_connections_outlast_reloads_and_changes_of_other_members() {
     let workers = [0, 1].map(|number| Worker::start(number, 9106));
     let mut rig = start(9106, &[0, 1], |_| {}).await;
     until_healthy(&rig, 9106, 2).await;
@@ -173,11 +173,11 @@ async fn health_turns_and_connections_outlast_reloads_and_changes_of_members() {
     rig.edit(|config| config.listeners[0].http = false).await;
     set_members(&rig, &[0, 1, 2]);
     assert_eq!(rig.metric(&gauge(9106)), 2);
-    set_members(&rig, &[]);
-    assert_eq!(rig.metric(&gauge(9106)), 0);
-    rig.edit(|config| config.listeners.clear()).await;
     client.write_all(b"ping").await.unwrap();
     expect(&mut client, b"ping").await;
+    set_members(&rig, &[]);
+    assert_eq!(rig.metric(&gauge(9106)), 0);
+    assert_eq!(crate::rig::rest(&mut client).await, Err(std::io::ErrorKind::ConnectionReset));
 }
 
 #[tokio::test]

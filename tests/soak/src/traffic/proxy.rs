@@ -76,7 +76,8 @@ pub fn call(scene: &Scene, seat: Seat, destination: Destination, payload: &[u8])
     Ok((backend.to_owned(), echo.len() == sent.len()))
 }
 
-/// No edit, outage of the API server or loss of packets may end a connection through a data plane that keeps running.
+/// No edit that leaves its route, outage of the API server or loss of packets may end a connection through a data plane
+/// that keeps running.
 pub fn keep_one_open(scene: &Scene, segment: &Segment, _: Dice) -> Result<()> {
     let mut stream = None;
     while !scene.is_ending() {
