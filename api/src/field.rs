@@ -9,6 +9,8 @@ use crate::value::{Malformed, parse_label_key, parse_label_value};
 /// How much of a value an error repeats.
 const MAX_ECHO: usize = 300;
 
+pub(crate) const NEEDS_QUOTES: &str = "must be a string; put it in quotes";
+
 /// Such as `spec.networkConfig.dnsServers[1]`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FieldPath(Cow<'static, str>);
@@ -169,8 +171,14 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Puts what did not decode first. Other errors within those fields are only about the empty values in their place.
-    pub fn lead_with(&mut self, faults: Vec<FieldError>) {
+    /// Puts what did not decode first. Other errors within those fields are only about the values in their place.
+    pub fn lead_with(&mut self, mut faults: Vec<FieldError>) {
+        for fault in faults.iter_mut().filter(|fault| fault.detail == NEEDS_QUOTES) {
+            let as_text = self.errors.iter().find(|error| error.path == fault.path && error.kind == ErrorKind::Invalid);
+            as_text
+                .into_iter()
+                .for_each(|error| fault.detail = format!("must be a string, and as one: {}", error.detail));
+        }
         self.errors.retain(|error| faults.iter().all(|fault| !error.path.is_within(&fault.path)));
         self.errors.splice(0..0, faults);
     }

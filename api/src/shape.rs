@@ -4,7 +4,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use crate::field::{ErrorKind, FieldError, FieldPath};
+use crate::field::{ErrorKind, FieldError, FieldPath, NEEDS_QUOTES};
 
 /// Later checks compare each of their errors with each of these, and nobody reads more.
 const MAX_ERRORS: usize = 100;
@@ -41,7 +41,7 @@ fn conform(value: &mut Value, schema: &Value, path: &FieldPath, errors: &mut Vec
         ("string", Value::String(_)) | ("boolean", Value::Bool(_)) => {}
         _ => {
             let detail = match (wanted, &*value) {
-                ("string", Value::Number(_) | Value::Bool(_)) => "must be a string; put it in quotes",
+                ("string", Value::Number(_) | Value::Bool(_)) => NEEDS_QUOTES,
                 ("string", _) => "must be a string",
                 ("integer", Value::Number(number)) if number.is_i64() => "must fit in 32 bits",
                 ("integer", Value::Number(_)) => "must be a whole number, with no leading zeros",
@@ -51,7 +51,8 @@ fn conform(value: &mut Value, schema: &Value, path: &FieldPath, errors: &mut Vec
                 _ => "must be a block of fields",
             };
             note(errors, || FieldError::new(ErrorKind::WrongType, path, detail).with_value(&*value));
-            *value = empty(schema);
+            // As text, it is checked too, so that one message can lead to a value that works.
+            *value = if detail == NEEDS_QUOTES { value.to_string().into() } else { empty(schema) };
         }
     }
 }
@@ -98,11 +99,19 @@ fn note(errors: &mut Vec<FieldError>, error: impl FnOnce() -> FieldError) {
     }
 }
 
+pub(crate) const ODD_SPACE: &str =
+    "holds a no-break or other special space, as pasted from a web page; type a plain one";
+
+pub(crate) fn is_odd_space(c: char) -> bool {
+    (c.is_whitespace() && !c.is_ascii()) || c == '\u{200b}'
+}
+
 /// The error for `name` under `parent`, with the nearest of the `known` names.
 pub fn unknown_field<'a>(parent: &FieldPath, name: &str, known: impl Iterator<Item = &'a str> + Clone) -> FieldError {
     let lower: String = name.chars().take(64).flat_map(char::to_lowercase).collect();
     let scored = known.clone().map(|known| (strsim::jaro_winkler(&lower, &known.to_lowercase()), known));
     let detail = match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        _ if name.contains(is_odd_space) => ODD_SPACE.to_owned(),
         Some((likeness, nearest)) if likeness > 0.75 => format!("did you mean {nearest:?}?"),
         None => "this block takes no fields".to_owned(),
         _ => format!("the fields here are {}", known.collect::<Vec<_>>().join(", ")),

@@ -137,7 +137,7 @@ webhook:
     enabled: true
   # On both webhook configurations.
   configurationAnnotations: {}
-  # The request covers 1,000 Infras. The limit leaves room for several reviews of the largest size at once.
+  # The request covers 1,000 Infras. The limit also covers its budget for reviews in flight.
   resources:
     requests: {cpu: 100m, memory: 32Mi}
     limits: {memory: 512Mi}

@@ -1,7 +1,7 @@
 use std::io::{IsTerminal, stderr};
 
-use anyhow::Context;
-use tracing_subscriber::EnvFilter;
+use anyhow::{Context, bail};
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 #[derive(clap::Args)]
 #[group(id = "logging")]
@@ -23,8 +23,18 @@ enum Format {
 
 impl Args {
     pub fn init(&self) -> anyhow::Result<()> {
+        // To the filter, any bare word is a target, so a mistyped level would silence the log.
+        let is_unknown = |word: &&str| {
+            !word.is_empty()
+                && !word.contains('=')
+                && !word.starts_with("tombolo")
+                && word.parse::<LevelFilter>().is_err()
+        };
+        if let Some(word) = self.log_level.split(',').map(str::trim).find(is_unknown) {
+            bail!("--log-level: {word:?} is not a level; use error, warn, info, debug or trace, or TARGET=LEVEL");
+        }
         // kube logs each failed request and each reconcile, which we report ourselves. The user's filter overrides this.
-        let filter = EnvFilter::try_new(format!("kube_client=off,kube_runtime=error,{}", self.log_level))
+        let filter = EnvFilter::try_new(format!("info,kube_client=off,kube_runtime=error,{}", self.log_level))
             .with_context(|| format!("--log-level {:?} is not a level or filter", self.log_level))?;
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr);
         match self.log_format {

@@ -35,8 +35,15 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
+/// One line. It may repeat a user's text, so whatever could move the cursor or turn the text round is spelled out.
 pub fn tell(line: impl Display) {
-    let _ = writeln!(io::stderr(), "{line}");
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut text = String::new();
+    for c in line.to_string().chars() {
+        if is_unsafe(c) { text.extend(c.escape_default()) } else { text.push(c) }
+    }
+    text.push('\n');
+    let _ = io::stderr().write_all(text.as_bytes());
 }
 
 pub fn fail(error: &anyhow::Error, code: ExitCode) -> ExitCode {

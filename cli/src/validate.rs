@@ -34,17 +34,21 @@ pub struct Args {
 pub fn run(args: &Args) -> ExitCode {
     let (new, old) = (Inputs::read(&args.files), Inputs::read(&args.old));
     let mut failures = [new.failures, old.failures].concat();
-    let batch = Batch::new(&args.namespace, &new.documents, &old.documents);
+    let mut batch = Batch::new(&args.namespace, &new.documents, &old.documents);
     let is_optional = |(_, document): &(_, Document)| options::KINDS.iter().any(|kind| document.is_meant_as(kind));
     if failures.is_empty() && !args.old.is_empty() && !batch.has_stored() && !old.documents.iter().any(is_optional) {
         failures.push("error: found no Infra, nor an optional kind, in --old".to_owned());
     }
     let mut checked = batch.check();
+    checked.extend(batch.check_clusters());
     checked.extend(
         options::KINDS.iter().flat_map(|kind| options::check(kind, &args.namespace, &new.documents, &old.documents)),
     );
     if failures.is_empty() && checked.is_empty() {
-        failures.push(format!("error: found no Infra, nor an optional kind, among {} objects", new.documents.len()));
+        failures.push(format!(
+            "error: found no Infra, annotated HostedCluster or optional kind among {} objects",
+            new.documents.len()
+        ));
     }
     checked.iter().for_each(report);
     failures.iter().for_each(tell);
@@ -56,7 +60,7 @@ pub fn run(args: &Args) -> ExitCode {
         return INVALID.into();
     }
     let Some(format) = args.output else { return ExitCode::SUCCESS };
-    let objects: Vec<_> = checked.into_iter().map(|it| it.defaulted).collect();
+    let objects: Vec<_> = checked.into_iter().map(|it| it.defaulted).filter(|it| !it.is_null()).collect();
     output::print_objects(&objects, format)
         .map_or_else(|error| output::fail(&error, UNUSABLE.into()), |()| ExitCode::SUCCESS)
 }

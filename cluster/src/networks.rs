@@ -59,6 +59,11 @@ impl Tenant {
     pub fn has_served(&self) -> bool {
         self.applied.is_some()
     }
+
+    /// That of its spec, if that is valid.
+    pub fn claim(&self) -> Option<&Claim> {
+        self.wanted.as_ref().map(|tenancy| &tenancy.claim)
+    }
 }
 
 /// Which of an Infra's two claims count: that of its spec, and that of the spec last served.

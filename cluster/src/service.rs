@@ -6,7 +6,7 @@ use std::{
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 use serde_json::Value;
-use tombolo_api::{hosted::INFRA_ID_LABEL, value::ObjectKey};
+use tombolo_api::{hosted::INFRA_ID_LABEL, infra::PortState, value::ObjectKey};
 
 use crate::Digest;
 
@@ -79,15 +79,19 @@ impl Service {
 
     /// Where `port` of the Service `key` is reached, or what is wrong.
     pub fn locate(found: Option<&Self>, key: &ObjectKey, port: u16) -> Result<SocketAddr, String> {
-        let service = found.ok_or_else(|| format!("Service {key} does not exist yet"))?;
-        let Some(&address) = service.cluster_ips.first() else {
-            return Err(format!(
-                "Service {key} has no cluster IP; headless and ExternalName Services are not followed"
-            ));
-        };
-        if service.port(port).is_none() {
-            return Err(format!("Service {key} has no TCP port {port}"));
+        let address = found.and_then(|service| service.cluster_ips.first());
+        match (Self::port_state(found, port).fault(key, port), address) {
+            (None, Some(&address)) => Ok(SocketAddr::new(address, port)),
+            (fault, _) => Err(fault.unwrap_or_default()),
         }
-        Ok(SocketAddr::new(address, port))
+    }
+
+    pub fn port_state(found: Option<&Self>, port: u16) -> PortState {
+        match found {
+            None => PortState::NoService,
+            Some(service) if service.cluster_ips.is_empty() => PortState::NoClusterIp,
+            Some(service) if service.port(port).is_none() => PortState::NoPort,
+            Some(_) => PortState::Open,
+        }
     }
 }

@@ -20,6 +20,9 @@ use crate::Shutdown;
 /// How long requests in flight may take to finish after a shutdown.
 const DRAIN: Duration = Duration::from_secs(5);
 
+/// For each connection, and so also the limit on a request's headers.
+const READ_BUFFER: usize = 32 << 10;
+
 /// Bounds on what clients can hold.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -93,6 +96,7 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, app: Router, limi
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(limits.idle)
+        .max_buf_size(READ_BUFFER)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(app));
     tokio::pin!(connection);
     if shutdown.run_until_cancelled(connection.as_mut()).await.is_none() {

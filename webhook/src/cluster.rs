@@ -7,7 +7,7 @@ use kube::Client;
 use serde_json::{Value, json};
 use tombolo_api::{
     attachment::{Attachment, NetworkId},
-    infra::{Candidate, FALLBACK_NAMESPACE, Neighbour, Surroundings},
+    infra::{Candidate, FALLBACK_NAMESPACE, Inventory, Neighbour, PortState, Surroundings},
     value::{ObjectKey, parse_label, parse_object_name},
 };
 use tombolo_cluster::{
@@ -150,5 +150,17 @@ impl Surroundings for View<'_> {
 
     fn neighbours(&self, network: &NetworkId) -> Vec<Neighbour> {
         self.cluster.networks.neighbours(network)
+    }
+}
+
+impl Inventory for View<'_> {
+    const IS_COMPLETE: bool = true;
+
+    fn is_privileged(&self, namespace: &str) -> Option<bool> {
+        self.cluster.namespace(namespace).map(|namespace| namespace.is_privileged)
+    }
+
+    fn service_port(&self, service: &ObjectKey, port: u16) -> PortState {
+        Service::port_state(self.cluster.services.get(service).as_deref(), port)
     }
 }

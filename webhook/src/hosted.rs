@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use tombolo_api::{
     field::{ErrorKind, FieldError, Findings},
     grant::{self, Grants, Reference},
-    hosted::{HostedCluster, Wish, annotations, warn_of_spec},
-    infra::{AttachmentsOf, Authorship, Candidate, admit, paths},
+    hosted::{HostedCluster, ProvisionedInfra, Wish, annotations},
+    infra::{Claim, paths},
     value::{ObjectKey, parse_object_name},
 };
 use tombolo_cluster::{GrantRecord, kinds::INFRA};
@@ -25,9 +25,7 @@ pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Res
     let Some(new) = HostedCluster::read(key.clone(), object) else { return Ok(Verdict::allowed()) };
     let old = request.old_object.as_ref().and_then(|old| HostedCluster::read(key.clone(), old));
     let requester = Requester::new(cluster, &request.user_info);
-    let mut found = Findings::default();
-    new.faults.iter().for_each(|fault| found.warn(&fault.path, fault.message()));
-    warn_of_spec(object, &mut found);
+    let mut found = new.warnings(object);
 
     // With a generated name there is none, and the name goes into a URL.
     let stored = match (&new.wish, parse_object_name(&key.name)) {
@@ -62,9 +60,15 @@ pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Res
         }
         grants.insert(grant::membership(&key, &infra));
     }
-    if let Wish::Provision(manifest) = &new.wish {
-        grants.extend(check_infra((manifest, stored), &key, request, cluster, &mut found).await?);
-    }
+    let claim = match &new.wish {
+        Wish::Provision(manifest) => check_infra((manifest, stored), request, cluster, &mut grants, &mut found).await?,
+        Wish::Attach(infra) => cluster.networks.infras.get(infra).and_then(|infra| infra.claim().cloned()),
+        Wish::Unclear => None,
+    };
+    // An Infra's addresses are not for someone who may not join it, and an old fault blocks no other edit.
+    let is_new =
+        old.is_none_or(|old| old.ingress.address != new.ingress.address || old.wish_grant() != new.wish_grant());
+    found.errors.extend(claim.filter(|_| is_new && found.errors.is_empty()).and_then(|it| new.apps_address_error(&it)));
     if let Some(infra) = new.infra().filter(|_| found.errors.is_empty()) {
         // The Infra may be made later, or again.
         let record = GrantRecord { generation: None, ..GrantRecord::of(object, infra.clone(), grants) };
@@ -73,25 +77,19 @@ pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Res
     Ok(Verdict::Judged { name: key.name, findings: found })
 }
 
-/// Judges the Infra as the controller would write it: over the stored one, to which an admin may have added routes.
+/// Checks the rights to what the cluster's own Infra refers to. Returns what that would use of its network.
 async fn check_infra(
     (manifest, stored): (&Value, Option<Value>),
-    key: &ObjectKey,
     request: &Request,
     cluster: &Cluster,
+    grants: &mut Grants,
     found: &mut Findings,
-) -> Result<Grants, kube::Error> {
+) -> Result<Option<Claim>, kube::Error> {
     let (requester, earlier) = (Requester::new(cluster, &request.user_info), &grants_of(stored.as_ref()));
-    let mut merged = stored.clone().unwrap_or_default();
-    json_patch::merge(&mut merged, manifest);
-    let (new, old) = (Candidate::from_cluster(&merged, ""), stored.map(|stored| Candidate::from_cluster(&stored, "")));
-    // Neighbours come and go, and a component that they left no room for would not be checked.
-    let view = cluster.view_for(&new).await?;
-    let judge = |authorship| admit(&new, old.as_ref(), &authorship, &AttachmentsOf(&view));
-    // Whether a stored value is an earlier default or someone's choice is not known here, so both must pass.
-    let (as_defaults, as_written) = (judge(Authorship::file(manifest)), judge(Authorship::All));
+    let infra = ProvisionedInfra::new(manifest, stored.as_ref());
+    let ([as_defaults, as_written], key) = (infra.admit(&cluster.view_for(&infra.new).await?), &infra.new.key);
     let before = Before { plan: as_defaults.old_draft.as_ref(), grants: earlier, is_approval: request.is_approval() };
-    let (mut may_use_attachment, mut grants) = (true, Grants::new());
+    let mut may_use_attachment = true;
     // With no draft the Infra is not written, and mending it changes an annotation.
     for plan in [&as_defaults.draft, &as_written.draft].into_iter().flatten() {
         let checked = requester.check(plan, &before, &key.namespace).await?;
@@ -108,8 +106,6 @@ async fn check_infra(
     }
     // What an attachment holds is not for someone who may not refer to it.
     let may_read = |error: &&FieldError| error.path != paths::ATTACHMENT || may_use_attachment;
-    for error in as_defaults.findings.errors.iter().filter(may_read) {
-        found.warn(&annotations::behind(&error.path), error.message());
-    }
-    Ok(grants)
+    ProvisionedInfra::warn(as_defaults.findings.errors.iter().filter(may_read), found);
+    Ok(as_defaults.plan().and_then(Claim::of))
 }

@@ -5,13 +5,14 @@ use serde_json::Value;
 use tombolo_api::{
     field::Findings,
     grant::Grants,
-    infra::{Admission, Authorship, Candidate, Offline, admit, paths},
+    infra::{
+        Admission, Authorship, Candidate, Claim, Offline, admit, empty_blocks, last_applied, paths, warn_of_references,
+    },
 };
 use tombolo_cluster::GrantRecord;
 
 use crate::{
     cluster::{Cluster, View},
-    references,
     review::{Phase, Request, Verdict},
     rights::{Before, Checked, Requester},
 };
@@ -23,7 +24,13 @@ pub async fn review(
     cluster: Option<&Cluster>,
 ) -> Result<Verdict, kube::Error> {
     let namespace = request.namespace.as_deref().unwrap_or("default");
-    let new = Candidate::from_cluster(object, namespace);
+    let mut new = Candidate::from_cluster(object, namespace);
+    // On an update, kubectl turns an empty block into the removal of that block. Its copy of the file still shows it.
+    let file =
+        last_applied(object).filter(|file| request.old_object.as_ref().and_then(last_applied).as_ref() != Some(file));
+    for fault in file.iter().flat_map(|file| empty_blocks(&file["spec"])) {
+        new.faults.extend((!new.faults.contains(&fault)).then_some(fault));
+    }
     let old = request.old_object.as_ref().map(|old| Candidate::from_cluster(old, namespace));
     // What reaches /validate is stored as it is, so none of it may be set aside as an earlier default.
     let authorship = if phase == Phase::Mutate { Authorship::of(object) } else { Authorship::All };
@@ -65,7 +72,7 @@ async fn check_in_cluster(
     let Checked { errors: refused, grants } = requester.check(plan, &before, home).await?;
     // What exists, and who else is on a network, is not for someone who may not refer to it.
     if refused.is_empty() {
-        references::warn(plan, home, view, &mut admission.findings);
+        warn_of_references(plan, home, view, &mut admission.findings);
     }
     if refused.iter().all(|error| error.path != paths::ATTACHMENT) {
         for (neighbour, collision) in &admission.conflicts {
@@ -75,6 +82,12 @@ async fn check_in_cluster(
         }
     } else {
         admission.findings.errors.retain(|error| error.path != paths::ATTACHMENT);
+    }
+    // The controller's Infra follows its cluster, whose annotations were checked against it.
+    let (claim, old_claim) = (Claim::of(plan), admission.old_draft.as_ref().and_then(Claim::of));
+    for (_, guest) in view.cluster.hosted.group(&new.key.to_string()).iter().filter(|_| !requester.is_trusted()) {
+        let was_clear = old_claim.as_ref().is_none_or(|old| guest.0.apps_address_error(old).is_none());
+        admission.findings.errors.extend(claim.as_ref().filter(|_| was_clear).and_then(|it| guest.0.infra_error(it)));
     }
     admission.findings.errors.extend(refused);
     Ok(grants)

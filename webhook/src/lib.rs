@@ -9,10 +9,10 @@ mod hosted;
 mod infra;
 mod metrics;
 mod optional;
-mod references;
 mod review;
 mod rights;
 mod routes;
+mod uploads;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -56,6 +56,7 @@ pub async fn run(options: Options, signalled: Shutdown) -> anyhow::Result<()> {
         cluster: options.cluster.map(Cluster::watch),
         metrics: Metrics::new(&mut registry, options.optional_kinds),
         optional_kinds: options.optional_kinds,
+        budget: Default::default(),
     });
     let bind = async |address| TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
     let (reviews, probe_listener) = (bind(options.listen).await?, bind(options.metrics_listen).await?);

@@ -5,13 +5,14 @@ use std::{
 
 use axum::{
     Json, Router,
-    body::{Body, HttpBody, to_bytes},
+    body::{Body, HttpBody},
     extract::State,
     http::StatusCode,
     routing::post,
 };
+use futures::StreamExt;
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::{sync::SemaphorePermit, time::timeout};
 use tombolo_api::optional::OptionalKind;
 use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA};
 
@@ -21,6 +22,7 @@ use crate::{
     metrics::Metrics,
     optional,
     review::{Phase, Request, Review, Verdict},
+    uploads::{Budget, Upload},
 };
 
 /// The API server takes objects of up to 3 MiB, and an update's review holds two.
@@ -33,10 +35,13 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(8);
 const GUARD_TIMEOUT: Duration = Duration::from_secs(4);
 
+type Refusal = (StatusCode, String);
+
 pub struct Webhook {
     pub cluster: Option<Cluster>,
     pub metrics: Metrics,
     pub optional_kinds: &'static [OptionalKind],
+    pub budget: Budget,
 }
 
 pub fn router(webhook: Arc<Webhook>) -> Router {
@@ -50,8 +55,8 @@ impl Webhook {
         self.cluster.as_ref().map_or(Ok(()), Cluster::readiness)
     }
 
-    async fn answer(&self, phase: Phase, body: Body) -> Result<Json<Value>, (StatusCode, String)> {
-        let request = read(body).await?;
+    async fn answer(&self, phase: Phase, body: Body) -> Result<Json<Value>, Refusal> {
+        let (request, _room) = read(body, &self.budget).await?;
         let started = Instant::now();
         let late = |_| Verdict::Unavailable("the API server was too slow to answer the webhook's questions".to_owned());
         let verdict = timeout(CHECK_TIMEOUT, self.judge(phase, &request)).await.unwrap_or_else(late);
@@ -85,21 +90,48 @@ impl Webhook {
     }
 }
 
-async fn read(body: Body) -> Result<Request, (StatusCode, String)> {
+async fn read(body: Body, budget: &Budget) -> Result<(Request, Option<SemaphorePermit<'_>>), Refusal> {
+    let upload = budget.begin();
+    let received = async {
+        let too_slow = |_| (StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {BODY_TIMEOUT:?}\n"));
+        let bytes = timeout(BODY_TIMEOUT, receive(body, &upload)).await.map_err(too_slow)??;
+        let values = bytes.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
+        if values > MAX_VALUES {
+            return Err((
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("the body is over the limit of {MAX_VALUES} values\n"),
+            ));
+        }
+        let room = budget.decode(bytes.len(), values).await;
+        Ok((bytes, room))
+    };
+    let (bytes, room) = tokio::select! {
+        biased;
+        () = upload.evicted() => Err((StatusCode::SERVICE_UNAVAILABLE, "too many bodies are in flight; try again\n".to_owned())),
+        received = received => received,
+    }?;
+    match serde_json::from_slice::<Review>(&bytes) {
+        Ok(review) => Ok((review.request, room)),
+        Err(error) => Err((StatusCode::BAD_REQUEST, format!("not an AdmissionReview: {error}\n"))),
+    }
+}
+
+async fn receive(body: Body, upload: &Upload<'_>) -> Result<Vec<u8>, Refusal> {
     let too_large =
         || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {} MiB\n", MAX_BODY >> 20));
     if body.size_hint().lower() > MAX_BODY as u64 {
         return Err(too_large());
     }
-    let too_slow = |_| (StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {BODY_TIMEOUT:?}\n"));
-    let bytes = timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY)).await.map_err(too_slow)?.map_err(|_| too_large())?;
-    if bytes.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count() > MAX_VALUES {
-        return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {MAX_VALUES} values\n")));
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(|error| (StatusCode::BAD_REQUEST, format!("cannot read the body: {error}\n")))?;
+        if bytes.len() + chunk.len() > MAX_BODY {
+            return Err(too_large());
+        }
+        bytes.extend_from_slice(&chunk);
+        upload.holds(bytes.capacity());
     }
-    match serde_json::from_slice::<Review>(&bytes) {
-        Ok(review) => Ok(review.request),
-        Err(error) => Err((StatusCode::BAD_REQUEST, format!("not an AdmissionReview: {error}\n"))),
-    }
+    Ok(bytes)
 }
 
 #[cfg(test)]

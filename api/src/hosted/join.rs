@@ -11,7 +11,7 @@ use super::{
 use crate::{
     dataplane::{IngressCheck, Selector},
     infra::{
-        DnsPlan, Plan, ProxyPlan, RoutePlan,
+        Claim, DnsPlan, Plan, ProxyPlan, RoutePlan,
         control_plane::{API_PORT, HTTP_PORT, HTTPS_PORT, in_cluster_names},
         paths,
     },
@@ -46,6 +46,7 @@ pub enum Obstacle {
     ComponentDisabled,
     AddressPublished,
     NameConflict,
+    AddressConflict,
     NodesUnknown,
     WaitingForNames,
     IngressPortUnknown,
@@ -55,6 +56,7 @@ pub enum Obstacle {
 /// What the spec says comes first, then `clusters` in order. Without `has_own_control_plane`, the spec's
 /// `controlPlaneNamespace` is taken for a default that nobody uses, and gives way to the clusters.
 pub fn join(plan: &Plan, clusters: &[HostedCluster], has_own_control_plane: bool) -> (Plan, Vec<Joined>) {
+    let claim = Claim::of(plan);
     let mut plan = plan.clone();
     let Plan { subnet, dns: Some(dns), proxy: Some(proxy), .. } = &mut plan else {
         let obstacle = (
@@ -75,11 +77,15 @@ pub fn join(plan: &Plan, clusters: &[HostedCluster], has_own_control_plane: bool
     }
     let is_users_rest = |route: &&RoutePlan| !route.control_plane && route.selector == Selector::Rest;
     let users_ports = &proxy.routes.iter().filter(is_users_rest).map(|route| route.port).collect();
-    let join = |cluster| {
+    let join = |cluster: &HostedCluster| {
         let is_default = is_own(cluster) || (is_vacant && clusters.len() == 1);
         let mut joiner = Joiner { dns, proxy, users_ports, cluster, is_default, joined: Joined::default() };
         cluster.endpoints.iter().for_each(|(role, published)| joiner.service(*role, published));
         joiner.ingress(*subnet);
+        // The proxy's own address only says "through the proxy".
+        let taken = claim.as_ref().filter(|_| cluster.ingress.address != Some(joiner.proxy.server));
+        let conflict = taken.and_then(|claim| cluster.apps_address_error(claim));
+        joiner.joined.obstacles.extend(conflict.map(|error| (Obstacle::AddressConflict, error.to_string())));
         joiner.joined.obstacles.sort();
         joiner.joined
     };

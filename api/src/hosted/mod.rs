@@ -5,6 +5,7 @@ mod departure;
 mod endpoints;
 mod ingress;
 mod join;
+mod review;
 mod warnings;
 
 use serde_json::Value;
@@ -18,7 +19,7 @@ pub use departure::{check_deletion, check_departure};
 pub use endpoints::{Endpoint, Published, Role};
 pub use ingress::{Ingress, PortSource, RouterPorts};
 pub use join::{IngressRoute, Joined, Obstacle, join};
-pub use warnings::warn_of_spec;
+pub use review::ProvisionedInfra;
 
 /// HyperShift sets this on a HostedControlPlane, to `namespace/name` of its HostedCluster.
 pub const OWNER_ANNOTATION: &str = "hypershift.openshift.io/cluster";

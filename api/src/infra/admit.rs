@@ -5,9 +5,9 @@ use std::sync::Arc;
 use ipnet::Ipv4Net;
 
 use super::{
-    Authorship, Candidate, Claim, Collision, InfraSpec, Neighbour, Plan, change,
-    defaults::{Earlier, carry_forward, fill_attachment, fill_components},
-    paths,
+    Authorship, Candidate, Claim, Collision, InfraSpec, Neighbour, Occupancy, Plan, change,
+    defaults::{Earlier, carry_forward, fill_attachment, fill_components, grow_range},
+    paths, size,
     validate::validate,
 };
 use crate::{
@@ -23,6 +23,11 @@ pub trait Surroundings {
     /// The Infras on `network`. They may include the one being admitted.
     fn neighbours(&self, _network: &NetworkId) -> Vec<Neighbour> {
         Vec::new()
+    }
+
+    /// The same without the one being admitted, indexed.
+    fn occupancy(&self, network: &NetworkId, admitted: &ObjectKey) -> Arc<Occupancy> {
+        Arc::new(self.neighbours(network).into_iter().filter(|neighbour| neighbour.key != *admitted).collect())
     }
 
     /// Whether every SR-IOV function of this resource is bound to `vfio-pci`.
@@ -159,14 +164,13 @@ fn assess(candidate: &Candidate, earlier: Option<&Earlier<'_>>, surroundings: &i
     let (namespace, name) = spec.network_config.attachment();
     let attachment = ObjectKey::new(namespace.unwrap_or(&key.namespace), name);
     let network = surroundings.network(&attachment);
-    let mut neighbours = surroundings.neighbours(&network);
-    neighbours.retain(|neighbour| neighbour.key != *key);
-    // A second DHCP server is a conflict whatever its range, and "no room" would only hide that.
-    let avoid: Vec<_> = neighbours.iter().flat_map(|other| other.claim.used(spec.dhcp().is_none())).collect();
-    fill_components(&mut spec, key, &avoid);
+    let neighbours = surroundings.occupancy(&network, key);
+    fill_components(&mut spec, key, &neighbours);
 
     let mut findings = Findings::default();
-    let draft = validate(&spec, key, &avoid, &mut findings);
+    earlier.into_iter().for_each(|earlier| grow_range(&mut spec, &candidate.spec, earlier, &neighbours, &mut findings));
+    let draft = validate(&spec, key, &neighbours, &mut findings);
+    size::check(&spec, draft.as_ref(), earlier.and_then(|earlier| earlier.applied), key, &mut findings);
     // Deriving from one would get round the right to its original, and an Infra that derived from its own would never settle.
     if surroundings.attachment(&attachment).is_some_and(|found| found.is_derived) {
         let detail = "tombolo made this attachment for a data plane; name the one that the VMs use";
@@ -176,7 +180,7 @@ fn assess(candidate: &Candidate, earlier: Option<&Earlier<'_>>, surroundings: &i
 
     let mut conflicts = Vec::new();
     if let Some(claim) = draft.as_ref().and_then(Claim::of) {
-        for neighbour in &neighbours {
+        for neighbour in neighbours.near(&claim).filter(|neighbour| neighbour.key != *key) {
             for collision in claim.collisions(&neighbour.claim) {
                 if conflicts.iter().all(|(_, known): &(_, Collision)| known.path != collision.path) {
                     conflicts.push((neighbour.key.clone(), collision));
@@ -195,12 +199,12 @@ fn excuse_old_conflicts(admission: &mut Admission, old: Option<&Plan>, key: &Obj
     if view.network(&old.attachment.key(&key.namespace)) != network {
         return;
     }
-    let neighbours = view.neighbours(&network);
+    let neighbours = view.occupancy(&network, key);
     let is_new = |other: &&Neighbour| other.key != *key && old_claim.collisions(&other.claim).is_empty();
     let collide = |other: &Neighbour| {
         new_claim.collisions(&other.claim).into_iter().map(|found| (other.key.clone(), found)).collect::<Vec<_>>()
     };
-    admission.conflicts = neighbours.iter().filter(is_new).flat_map(collide).collect();
+    admission.conflicts = neighbours.all().iter().filter(is_new).flat_map(collide).collect();
     if admission.conflicts.is_empty() {
         let detail = "still conflicts with another Infra on this network, and only one of them is served";
         admission.findings.warn(&paths::ATTACHMENT, detail);

@@ -28,9 +28,7 @@ impl Authorship {
             collect(&manager["fieldsV1"]["f:spec"], "f:", &spec, &mut written);
         }
         // Client-side apply sends only differences, so typing a value that equals its default makes no owner.
-        let file =
-            metadata["annotations"][LAST_APPLIED].as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
-        if let Some(file) = file {
+        if let Some(file) = last_applied(object) {
             collect(&file["spec"], "", &spec, &mut written);
         }
         Self::Only(written)
@@ -49,6 +47,11 @@ impl Authorship {
             Self::Only(written) => written.contains(path),
         }
     }
+}
+
+/// The file that client-side apply last sent.
+pub fn last_applied(object: &Value) -> Option<Value> {
+    serde_json::from_str(object["metadata"]["annotations"][LAST_APPLIED].as_str()?).ok()
 }
 
 fn collect(fields: &Value, prefix: &str, path: &FieldPath, written: &mut BTreeSet<FieldPath>) {

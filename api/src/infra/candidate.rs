@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use super::{InfraSpec, OVERRIDE_ANNOTATION, crd, paths};
+use super::{InfraSpec, OVERRIDE_ANNOTATION, crd, crd::BLOCKS, paths};
 use crate::{
     crd::spec_schema,
     field::{ErrorKind, FieldError},
@@ -29,7 +29,7 @@ impl Candidate {
     pub fn read(object: &Value, namespace: &str) -> Self {
         let metadata = &object["metadata"];
         let leased = |name: &str| object["status"]["pool"][name].as_str()?.parse().ok();
-        let mut faults = Vec::new();
+        let mut faults = Vec::from_iter(empty_blocks(&object["spec"]));
         Self {
             key: ObjectKey::of(object, namespace),
             spec: decode(&object["spec"], &mut faults),
@@ -46,6 +46,15 @@ impl Candidate {
         candidate.faults.retain(|fault| fault.kind != ErrorKind::Unknown);
         candidate
     }
+}
+
+/// `dhcp:` with nothing after it is null. Taking that for `{}` would start a DHCP server where a template meant none.
+pub fn empty_blocks(spec: &Value) -> impl Iterator<Item = FieldError> {
+    let is_empty = |name: &&str| spec["infraComponents"].get(name).is_some_and(Value::is_null);
+    BLOCKS.into_iter().filter(is_empty).map(|name| {
+        let detail = format!("has no value; write `{name}: {{}}` to enable it with its defaults, or remove the line");
+        FieldError::new(ErrorKind::WrongType, &paths::SPEC.child("infraComponents").child(name), detail)
+    })
 }
 
 fn decode(spec: &Value, faults: &mut Vec<FieldError>) -> InfraSpec {

@@ -66,10 +66,14 @@ impl Claim {
         })
     }
 
-    /// The addresses that another Infra's defaults should stay clear of.
-    pub(super) fn used(&self, with_range: bool) -> impl Iterator<Item = AddressRange> {
-        let single = self.fixed().chain(self.reserved.iter().copied());
-        single.map(AddressRange::from).chain(self.range.filter(|_| with_range))
+    /// All that it uses, its range aside.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.fixed().chain(self.reserved.iter().copied())
+    }
+
+    /// Why no other host can have `address`. A reservation is for a host, and so is no obstacle.
+    pub fn takes(&self, address: Ipv4Addr) -> Option<String> {
+        self.use_of(address).filter(|_| !self.reserved.contains(&address))
     }
 
     fn fixed(&self) -> impl Iterator<Item = Ipv4Addr> {

@@ -8,21 +8,26 @@ mod claim;
 pub mod control_plane;
 mod crd;
 mod defaults;
+mod occupancy;
 pub mod paths;
 mod plan;
+mod references;
+mod size;
 mod space;
 mod spec;
 mod status;
 mod validate;
 
 pub use admit::{Admission, AttachmentsOf, Offline, Surroundings, admit, readmit};
-pub use authorship::Authorship;
-pub use candidate::Candidate;
+pub use authorship::{Authorship, last_applied};
+pub use candidate::{Candidate, empty_blocks};
 pub use change::check_move;
 pub use claim::{Claim, Collision, Neighbour};
 pub use crd::crd;
 pub use defaults::FALLBACK_NAMESPACE;
+pub use occupancy::Occupancy;
 pub use plan::*;
+pub use references::{Inventory, PortState, warn_of_references};
 pub use spec::*;
 pub use status::*;
 

@@ -144,7 +144,7 @@ pub struct OptionSpec {
     /// The option's value, written as its type says.
     pub value: String,
     /// How to encode the value: text, hex (01:02:0a or 01020a), ip (IPv4 addresses with commas between them), uint8,
-    /// uint16 or uint32. Without it, the value is sent as text.
+    /// uint16 or uint32. Without it, a standard option that takes addresses or a number gets that, and any other text.
     #[serde(rename = "type")]
     pub encoding: Option<String>,
 }

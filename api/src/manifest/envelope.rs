@@ -2,7 +2,7 @@
 
 use super::Document;
 use crate::{
-    field::{FieldPath, Findings},
+    field::{FieldPath, Findings, NEEDS_QUOTES},
     infra::{API_VERSION, Candidate, GROUP, KIND},
     optional::OptionalKind,
     shape::unknown_field,
@@ -55,7 +55,7 @@ impl Document {
         (our_kind && (our_group || !self.group().contains('.'))) || (our_group && self.kind().is_empty())
     }
 
-    fn group(&self) -> &str {
+    pub(super) fn group(&self) -> &str {
         self.object["apiVersion"].as_str().and_then(|text| text.split('/').next()).unwrap_or_default()
     }
 
@@ -81,7 +81,7 @@ impl Document {
                 serde_json::Value::String(text) => {
                     drop(found.parse_optional(&path.child(name), &Some(text.clone()), parser))
                 }
-                other => found.invalid(&path.child(name), other, "must be a string; put it in quotes"),
+                other => found.invalid(&path.child(name), other, NEEDS_QUOTES),
             }
         }
         if ["name", "generateName"].into_iter().all(|name| metadata[name].is_null() || metadata[name] == "") {

@@ -7,13 +7,20 @@ use serde_json::Value;
 use serde_saphyr::{Error, Spanned, budget::BudgetBreach};
 
 use super::Unreadable;
-use crate::field::FieldPath;
+use crate::{
+    field::FieldPath,
+    shape::{ODD_SPACE, is_odd_space},
+};
 
 const MAX_DEPTH: usize = 100;
 const MAX_NODES: usize = 5_000_000;
+/// As in a review. It ends the reading of a runaway object early.
+const MAX_OBJECT_VALUES: usize = 500_000;
 const MAX_DOCUMENTS: usize = 100_000;
 /// How many nodes aliases may add.
 const MAX_ALIAS_EXPANSION: usize = 200_000;
+
+const TOO_LARGE: &str = "an object is over the limit";
 
 pub(super) struct Node {
     pub line: u64,
@@ -22,9 +29,22 @@ pub(super) struct Node {
 
 enum Content {
     Scalar(Value),
-    List(Vec<Node>),
+    /// With the number of values in it, as for a map.
+    List(Vec<Node>, usize),
     /// Each node has the line of its key.
-    Map(Vec<(String, Node)>),
+    Map(Vec<(String, Node)>, usize),
+}
+
+impl Content {
+    /// Adds its values to those of what holds it. An object in a `List` counts for itself.
+    fn count<E: de::Error>(&self, values: &mut usize) -> Result<(), E> {
+        *values += match self {
+            Self::Map(fields, _) if fields.iter().any(|(name, _)| name == "kind") => 1,
+            Self::List(_, inside) | Self::Map(_, inside) => 1 + inside,
+            Self::Scalar(_) => 1,
+        };
+        if *values > MAX_OBJECT_VALUES { Err(E::custom(TOO_LARGE)) } else { Ok(()) }
+    }
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Node>, Unreadable> {
@@ -43,8 +63,23 @@ pub(super) fn parse(text: &str) -> Result<Vec<Node>, Unreadable> {
     let separated = separate_json(text);
     serde_saphyr::from_multiple_with_options(separated.as_deref().unwrap_or(text), options).map_err(|error| {
         let line = error.location().map(|location| location.line());
-        Unreadable { line, reason: explain(&error) }
+        match odd_space_near(text, line).filter(|_| !matches!(error, Error::Budget { .. })) {
+            Some(line) => Unreadable { line: Some(line), reason: format!("this line {ODD_SPACE}") },
+            None => Unreadable { line, reason: explain(&error) },
+        }
     })
+}
+
+/// To YAML such a space is a letter, so the error comes some lines later.
+fn odd_space_near(text: &str, error: Option<u64>) -> Option<u64> {
+    let error = error?;
+    let lines = (1..)
+        .zip(text.lines())
+        .skip_while(|(number, _)| number + 8 < error)
+        .take_while(|(number, _)| *number <= error + 1);
+    let is_suspect =
+        |line: &str| line.split(['#', '"', '\'']).next().is_some_and(|syntax| syntax.contains(is_odd_space));
+    lines.filter(|(_, line)| is_suspect(line)).map(|(number, _)| number).next()
 }
 
 fn explain(error: &Error) -> String {
@@ -64,6 +99,7 @@ fn explain(error: &Error) -> String {
             format!("its aliases expand past the limit of {MAX_ALIAS_EXPANSION} values")
         }
         Error::Budget { breach, .. } => format!("over a limit of the YAML reader: {breach:?}"),
+        other if other.to_string().contains(TOO_LARGE) => format!("{TOO_LARGE} of {MAX_OBJECT_VALUES} values"),
         other => format!("not valid YAML or JSON: {other}"),
     }
 }
@@ -84,14 +120,14 @@ impl Node {
     /// The items of a bare list, or of a `List` or `InfraList`.
     pub fn into_items(mut self) -> Result<Vec<Node>, Self> {
         match &mut self.content {
-            Content::List(items) => return Ok(std::mem::take(items)),
-            Content::Map(fields) => {
+            Content::List(items, _) => return Ok(std::mem::take(items)),
+            Content::Map(fields, _) => {
                 let is_list = fields.iter().any(|(name, node)| {
                     name == "kind"
                         && matches!(&node.content, Content::Scalar(Value::String(kind)) if kind.ends_with("List"))
                 });
                 let items = fields.iter_mut().find(|(name, _)| is_list && name == "items");
-                if let Some((_, Node { content: Content::List(items), .. })) = items {
+                if let Some((_, Node { content: Content::List(items, _), .. })) = items {
                     return Ok(std::mem::take(items));
                 }
             }
@@ -109,10 +145,10 @@ impl Node {
         };
         match self.content {
             Content::Scalar(value) => value,
-            Content::List(items) => {
+            Content::List(items, _) => {
                 items.into_iter().enumerate().map(|(i, item)| descend(path.index(i), item)).collect()
             }
-            Content::Map(fields) => {
+            Content::Map(fields, _) => {
                 let field = |(name, node): (String, Node)| {
                     let value = descend(path.child(&name), node);
                     (name, value)
@@ -164,14 +200,20 @@ impl<'de> Visitor<'de> for ContentVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Content, A::Error> {
-        std::iter::from_fn(|| seq.next_element().transpose()).collect::<Result<_, _>>().map(Content::List)
+        let (mut items, mut values) = (Vec::new(), 0);
+        while let Some(item) = seq.next_element::<Node>()? {
+            item.content.count(&mut values)?;
+            items.push(item);
+        }
+        Ok(Content::List(items, values))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Content, A::Error> {
-        let mut fields = Vec::new();
+        let (mut fields, mut values) = (Vec::new(), 0);
         while let Some((key, content)) = map.next_entry::<Spanned<String>, Content>()? {
+            content.count(&mut values)?;
             fields.push((key.value, Node { line: key.referenced.line(), content }));
         }
-        Ok(Content::Map(fields))
+        Ok(Content::Map(fields, values))
     }
 }

@@ -47,6 +47,12 @@ pub fn parse_cidr(text: &str) -> Result<Ipv4Net, Malformed> {
         let hint = parse_cidr(text.trim()).map(|net| format!("; write {net}")).unwrap_or_default();
         return Malformed::because(format!("has stray spaces{hint}"));
     }
+    if text.matches('/').count() > 1 {
+        return Malformed::because("holds several networks; give one");
+    }
+    if let Some(net) = with_netmask(text) {
+        return Malformed::because(format!("has a netmask in place of a prefix length; write {net}"));
+    }
     let Some((address, length)) = text.split_once('/') else {
         let example = text.parse().ok().and_then(|address| Ipv4Net::new(address, 24).ok());
         let example = example.map_or_else(|| "192.168.100.0/24".to_owned(), |net| net.trunc().to_string());
@@ -59,6 +65,12 @@ pub fn parse_cidr(text: &str) -> Result<Ipv4Net, Malformed> {
         Some(net) if net != net.trunc() => Malformed::because(format!("has host bits set; write {}", net.trunc())),
         Some(net) => Ok(net),
     }
+}
+
+fn with_netmask(text: &str) -> Option<Ipv4Net> {
+    let parts: Vec<_> = text.split(['/', ' ']).filter(|part| !["", "netmask", "mask"].contains(part)).collect();
+    let [address, mask] = parts.as_slice() else { return None };
+    Some(Ipv4Net::with_netmask(address.parse().ok()?, mask.parse().ok()?).ok()?.trunc())
 }
 
 pub fn parse_port(text: &str) -> Result<u16, Malformed> {

@@ -3,8 +3,7 @@
 use serde_json::{Value, json};
 use tombolo_api::{
     dataplane::{Backend, Selector},
-    field::Findings,
-    hosted::{HostedCluster, Joined, Obstacle, PortSource, Wish, annotations, join, warn_of_spec},
+    hosted::{HostedCluster, Joined, Obstacle, PortSource, Wish, annotations, join},
     infra::Plan,
     value::ObjectKey,
 };
@@ -283,8 +282,8 @@ fn warns_of_an_api_that_nodes_will_not_dial_by_name() {
         let services = json!([{"service": "APIServer", "servicePublishingStrategy": api}]);
         let networking = json!({"serviceNetwork": [{"cidr": "172.31.0.0/16"}]});
         let spec = json!({"services": services, "networking": networking, "configuration": {"proxy": proxy}});
-        let mut found = Findings::default();
-        warn_of_spec(&json!({"spec": spec}), &mut found);
+        let object = json!({"metadata": {"annotations": {"hostedcluster.densityops.com/infra": "a"}}, "spec": spec});
+        let found = HostedCluster::read(ObjectKey::new("clusters", "a"), &object).unwrap().warnings(&object);
         String::from_iter(found.warnings.iter().map(|it| format!("{}: {}", it.path, it.detail)))
     };
     for (api, warning) in [

@@ -76,11 +76,52 @@ fn a_new_cidr_moves_earlier_defaults_but_never_what_a_manager_owns() {
 }
 
 #[test]
-fn a_wider_cidr_moves_nothing() {
+fn a_range_that_we_chose_grows_with_its_subnet_and_keeps_every_address() {
     let world = World::default();
-    let old = world.stored(&infra(json!({})));
-    let wider = spec(&world.update(&old, &infra(net(json!({"cidr": "192.168.100.0/22"})))));
-    assert_eq!(wider["infraComponents"], old["spec"]["infraComponents"]);
+    let range = |admission: &_| {
+        let dhcp = &spec(admission)["infraComponents"]["dhcp"];
+        format!("{}-{}", dhcp["rangeStart"].as_str().unwrap(), dhcp["rangeEnd"].as_str().unwrap())
+    };
+    let (small, wide) = (net(json!({"cidr": "192.168.100.0/28"})), net(json!({"cidr": "192.168.100.0/24"})));
+    let old = world.stored(&infra(small.clone()));
+    for new in [infra(wide.clone()), merged(&old, wide.clone())] {
+        let grown = world.update(&old, &new);
+        assert_eq!(range(&grown), "192.168.100.8-192.168.100.254");
+        assert_eq!(spec(&grown)["infraComponents"]["dns"], old["spec"]["infraComponents"]["dns"]);
+    }
+    assert_eq!(range(&world.update(&old, &infra(small))), "192.168.100.8-192.168.100.14");
+    let written = part("dhcp", json!({"rangeStart": "192.168.100.8", "rangeEnd": "192.168.100.14"}));
+    assert_eq!(range(&world.update(&old, &merged(&old, both(wide.clone(), written)))), "192.168.100.8-192.168.100.14");
+    let host = part("dns", json!({"records": [{"name": "nas.example.com", "ip": "192.168.100.200"}]}));
+    assert_eq!(range(&world.update(&old, &infra(both(wide.clone(), host)))), "192.168.100.8-192.168.100.199");
+
+    let top = world.stored(&infra(net(json!({"cidr": "192.168.100.240/28", "gateway": "192.168.100.241"}))));
+    assert_warned(&world.update(&top, &merged(&top, wide)), "rangeEnd", "gains none of the new addresses");
+}
+
+#[test]
+fn a_field_that_is_taken_out_goes_back_to_its_default_unless_vms_depend_on_it() {
+    let world = World::default();
+    let chosen = json!({
+        "availability": "ActiveStandby",
+        "networkConfig": {"mtu": 1400},
+        "infraComponents": {
+            "dhcp": {"clients": "KnownVMs", "leaseTime": "30s", "rangeStart": "192.168.100.50", "rangeEnd": "192.168.100.60"},
+            "dns": {"serverIP": "192.168.100.9", "clusterName": "blue"},
+            "proxy": {"apiServerService": "api", "controlPlaneNamespace": "elsewhere"},
+        },
+    });
+    let old = world.served(&infra(chosen));
+    let mut expected = old["spec"].clone();
+    let defaults = json!({
+        "availability": "Single",
+        "infraComponents": {
+            "dhcp": {"clients": "Any", "leaseTime": "1h"},
+            "proxy": {"apiServerService": "kube-apiserver", "controlPlaneNamespace": "clusters-blue"},
+        },
+    });
+    json_patch::merge(&mut expected, &defaults);
+    assert_eq!(spec(&world.update(&old, &infra(json!({})))), expected);
 }
 
 #[test]

@@ -105,7 +105,7 @@ spec:
                               format: int64
                               type: integer
                             type:
-                              description: "How to encode the value: text, hex (01:02:0a or 01020a), ip (IPv4 addresses with commas between them), uint8, uint16 or uint32. Without it, the value is sent as text."
+                              description: "How to encode the value: text, hex (01:02:0a or 01020a), ip (IPv4 addresses with commas between them), uint8, uint16 or uint32. Without it, a standard option that takes addresses or a number gets that, and any other text."
                               type: string
                             value:
                               description: The option's value, written as its type says.
@@ -168,6 +168,7 @@ spec:
                           network on which proxy ARP answers for every address.
                         type: boolean
                     type: object
+                    nullable: true
                   dns:
                     description: >-
                       Answers the control plane's names with the proxy's address, and forwards the
@@ -209,6 +210,7 @@ spec:
                         description: "The DNS server's address, in the subnet and outside the DHCP range. Default: the lowest free address."
                         type: string
                     type: object
+                    nullable: true
                   proxy:
                     description: >-
                       Relays TLS from the VLAN to the hosted control plane, by port and server name,
@@ -261,6 +263,7 @@ spec:
                         description: "The proxy's address, in the subnet and outside the DHCP range. Default: the lowest free address."
                         type: string
                     type: object
+                    nullable: true
                 type: object
               networkConfig:
                 description: The VLAN's subnet, gateway and attachment.
@@ -381,7 +384,7 @@ spec:
                                   format: int64
                                   type: integer
                                 type:
-                                  description: "How to encode the value: text, hex (01:02:0a or 01020a), ip (IPv4 addresses with commas between them), uint8, uint16 or uint32. Without it, the value is sent as text."
+                                  description: "How to encode the value: text, hex (01:02:0a or 01020a), ip (IPv4 addresses with commas between them), uint8, uint16 or uint32. Without it, a standard option that takes addresses or a number gets that, and any other text."
                                   type: string
                                 value:
                                   description: The option's value, written as its type says.

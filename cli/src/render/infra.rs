@@ -38,8 +38,9 @@ pub fn render(
         old.iter().map(store).collect()
     };
     // The first says whether each change is safe. The second has the defaults of an unsafe one too.
-    let judged = Batch::new(namespace, new, &stored(true)).check();
-    let permitted = Batch::new(namespace, new, &stored(false)).check();
+    let (serving, idle) = (stored(true), stored(false));
+    let judged = Batch::new(namespace, new, &serving).check();
+    let permitted = Batch::new(namespace, new, &idle).check();
     judged.iter().for_each(report_findings);
     if permitted.iter().any(|infra| !infra.findings.errors.is_empty()) {
         return Err(Invalid);

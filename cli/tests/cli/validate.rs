@@ -143,3 +143,104 @@ fn refuses_input_past_its_limits() {
     check(format!("a0: &a0 x\n{}", (1..12).map(level).collect::<String>())).says(2, "aliases expand");
     check(vec![b' '; (64 << 20) + 1]).says(2, "limit of 64 MiB");
 }
+
+fn attachment(config: &str) -> String {
+    let object =
+        json!({"kind": "NetworkAttachmentDefinition", "metadata": {"name": "vlan"}, "spec": {"config": config}});
+    format!("{INFRA}---\n{object}")
+}
+
+#[test]
+fn an_attachment_among_the_inputs_is_judged_as_in_a_cluster() {
+    check(attachment(r#"{"type": "bridge", "ipam": {"type": "dhcp"}}"#)).says(0, "default/vlan has \"dhcp\" IPAM");
+    check(attachment(r#"{"type": "bridge",}"#)).says(1, "attachment default/vlan cannot be used");
+}
+
+#[test]
+fn services_and_namespaces_among_the_inputs_count_and_absent_ones_are_not_missed() {
+    let routed = |target: &str, others: &str| {
+        check(format!(
+            "{INFRA}    proxy: {{routes: [{{port: 80, target: \"{target}\"}}]}}\n  availability: ActiveStandby\n---\n{others}"
+        ))
+    };
+    let service =
+        |spec| json!({"kind": "Service", "metadata": {"name": "db", "namespace": "io"}, "spec": spec}).to_string();
+    routed("db.io.svc:80", &service(json!({"clusterIP": "None"}))).says(0, "Service io/db has no cluster IP");
+    routed("db.io.svc:80", &service(json!({"ports": [{"port": 80, "protocol": "UDP"}]}))).says(0, "has no TCP port 80");
+    routed("db.io:80", &service(json!({}))).says(0, "write db.io.svc:80");
+    routed("registry.mirror:8443", "")
+        .says(0, "for Service registry in namespace mirror, write registry.mirror.svc:8443");
+    let privileged =
+        "{kind: Namespace, metadata: {name: default, labels: {pod-security.kubernetes.io/enforce: privileged}}}";
+    for target in ["quay.io:443", "absent:80"] {
+        let printed = routed(target, privileged).stderr;
+        assert!(!printed.contains("target") && !printed.contains("availability"), "{printed}");
+    }
+}
+
+fn cluster(annotations: &[(&str, &str)]) -> String {
+    let ours = annotations.iter().map(|(name, value)| (format!("hostedcluster.densityops.com/{name}"), json!(value)));
+    let metadata = json!({"name": "blue", "annotations": ours.collect::<Value>()});
+    json!({"apiVersion": "hypershift.openshift.io/v1beta1", "kind": "HostedCluster", "metadata": metadata}).to_string()
+}
+
+#[test]
+fn an_annotated_hosted_cluster_is_judged_and_not_printed() {
+    let own = |name, value| {
+        check(cluster(&[
+            ("cidr", "192.168.100.0/24"),
+            ("gateway", "192.168.100.1"),
+            ("network-attachment", "vlan"),
+            (name, value),
+        ]))
+    };
+    assert_eq!(
+        own("apps-address", "192.168.100.20")
+            .says(0, "HostedCluster default/blue is valid")
+            .stdout
+            .matches("blue")
+            .count(),
+        0
+    );
+    own("gateway", "10.0.0.1")
+        .says(0, "warning: HostedCluster default/blue: metadata.annotations[hostedcluster.densityops.com/gateway]");
+    own("apps-address", "192.168.100.200").says(1, "its Infra leases 192.168.100.128-192.168.100.254");
+    own("apps-address", "192.168.100.3").says(1, "its Infra has this as its DNS address");
+    let joining = cluster(&[("infra", "one"), ("apps-address", "192.168.100.200")]);
+    check(format!("{joining}\n---\n{INFRA}")).says(1, "its Infra leases");
+    check(cluster(&[])).says(2, "found no Infra, annotated HostedCluster or optional kind");
+}
+
+#[test]
+fn a_name_cannot_write_to_the_terminal() {
+    let printed = check(INFRA.replace("name: one", r#"name: "a\e[2J\nb\u202e""#)).stderr;
+    assert!(printed.contains(r"Infra default/a\u{1b}[2J\nb\u{202e}:"), "{printed}");
+    assert!(
+        printed.lines().all(|line| line.starts_with("a.yaml:") && line.is_ascii() && !line.contains('\x1b')),
+        "{printed}"
+    );
+}
+
+#[test]
+fn a_no_break_space_is_named_on_its_own_line() {
+    for (plain, pasted) in
+        [("cidr: ", "cidr:\u{a0}"), ("    cidr", "\u{a0}\u{a0}\u{a0}\u{a0}cidr"), ("    cidr", "    \u{a0}cidr")]
+    {
+        let printed = check(INFRA.replace(plain, pasted)).stderr;
+        assert!(printed.lines().any(|line| line.starts_with("a.yaml:7:") && line.contains("no-break")), "{printed}");
+    }
+    check(INFRA.replace("spec:", "spec: # a\u{a0}comment")).says(0, "is valid");
+}
+
+#[test]
+fn a_log_level_that_is_none_is_refused() {
+    let folder = Folder::new().with("a.yaml", INFRA);
+    folder.run("webhook --offline --tls-cert a --tls-key a --log-level verbose").says(1, "\"verbose\" is not a level");
+    folder.run("webhook --offline --tls-cert absent --tls-key a --log-level WARN,tombolo_dhcp=debug").says(1, "absent");
+}
+
+#[test]
+fn a_runaway_object_is_refused_before_the_rest_of_it_is_read() {
+    let endless = format!("{INFRA}  more: [{}", format!("[{}],\n", "1,".repeat(999)).repeat(510));
+    check(endless).says(2, "an object is over the limit of 500000 values");
+}

@@ -1,11 +1,15 @@
 //! The KubeVirt VMs on an Infra's network.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    cell::{Cell, LazyCell},
+    collections::{BTreeMap, HashSet, btree_map::Entry},
+    net::{Ipv4Addr, Ipv6Addr},
+};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tombolo_api::{
     attachment::NetworkId,
-    dataplane::Machine,
+    dataplane::{Backend, Machine},
     infra::Plan,
     value::{DnsName, ObjectKey},
 };
@@ -13,8 +17,9 @@ use tombolo_cluster::{Card, Digest};
 
 use super::{context::Reader, hosted::Guest, running::Running};
 
-/// They must fit the configuration's ConfigMap, beside the rest.
 const MAX_MACHINES: usize = 2000;
+/// Of the configuration's ConfigMap, less what the nodes' addresses may take.
+const CONFIG_BYTES: usize = (1024 - 16) << 10;
 
 /// That a VirtualMachine exists.
 #[derive(PartialEq)]
@@ -44,6 +49,16 @@ pub fn on_network(
     instances.dedup_by(|(a, _), (b, _)| a == b);
 
     let mut machines = BTreeMap::new();
+    let room = LazyCell::new(|| Cell::new(room_beside(plan)));
+    let mut add = |machine: Machine| {
+        let left = room.get().checked_sub(json!(machine).to_string().len() + 1);
+        if let Some(left) = left.filter(|_| machines.len() < MAX_MACHINES)
+            && let Entry::Vacant(entry) = machines.entry((machine.vm.clone(), machine.interface.clone()))
+        {
+            room.set(left);
+            entry.insert(machine);
+        }
+    };
     let mut macs = HashSet::new();
     for (vm, instance) in &instances {
         // Any cluster can name an external namespace, so one whose own namespace it is comes first.
@@ -67,17 +82,19 @@ pub fn on_network(
                 // The guest says this, and the proxy dials it.
                 address: card.address.filter(|address| plan.dhcp.is_none() && plan.subnet.contains(address)),
             };
-            if machines.len() < MAX_MACHINES {
-                machines.insert((vm.clone(), card.name.clone()), machine);
-            }
+            add(machine);
         }
     }
     // A restart deletes the instance and makes another. The VM keeps its lease in between.
-    for &known in known.values() {
-        let key = (known.vm.clone(), known.interface.clone());
-        if !machines.contains_key(&key) && machines.len() < MAX_MACHINES && reader.is_defined(&known.vm) {
-            machines.insert(key, Machine { mac: None, address: None, ..known.clone() });
-        }
+    for &known in known.values().filter(|known| reader.is_defined(&known.vm)) {
+        add(Machine { mac: None, address: None, ..known.clone() });
     }
     machines.into_values().collect()
+}
+
+/// The bytes that the rest of the configuration leaves, whatever addresses its Services get.
+fn room_beside(plan: &Plan) -> usize {
+    let longest = Backend::Address((Ipv6Addr::from_bits(u128::MAX), u16::MAX).into());
+    let config = plan.config(|_, _| longest.clone(), Some(Ipv4Addr::BROADCAST), u32::MAX);
+    CONFIG_BYTES.saturating_sub(json!(config).to_string().len())
 }

@@ -1,7 +1,7 @@
 //! The conditions for what fails VMs although the data plane works. None of them bears on `Ready`.
 
 use tombolo_api::{
-    dataplane::{Config, Outages, ProxyConfig, Selector},
+    dataplane::{Backend, Config, Outages, ProxyConfig, Selector},
     infra::{InfraStatus, PoolStatus},
 };
 
@@ -60,13 +60,17 @@ fn backends(proxy: &ProxyConfig, outages: &Outages) -> Verdict {
     let describe = |(backend, symptom): (&String, &String)| {
         let routes = proxy.listeners.iter().flat_map(|listener| listener.routes.iter().map(|it| (listener.port, it)));
         let (port, route) = routes.into_iter().find(|(_, route)| route.backend.label().as_ref() == Some(backend))?;
-        Some(match &route.selector {
+        let fault = match &route.selector {
             Selector::Names(names) => format!("backend {backend}, for {}:{port}, {symptom}", names.first()?),
             Selector::NoName | Selector::Rest => format!("backend {backend}, for port {port}, {symptom}"),
-        })
+        };
+        Some((fault, matches!(route.backend, Backend::Name { .. })))
     };
-    let dead: Vec<_> = outages.backends.iter().filter_map(describe).collect();
-    let remedy = "check the pods or the server behind it, and any NetworkPolicy on the way";
+    let (dead, are_names): (Vec<_>, Vec<_>) = outages.backends.iter().filter_map(describe).unzip();
+    let remedy = match are_names.iter().all(|is_name| *is_name) {
+        true => "check that name and its server; a Service is written NAME.NAMESPACE.svc",
+        false => "check the pods or the server behind it, and any NetworkPolicy on the way",
+    };
     let trouble = Trouble::new(Reason::BackendDown, format!("{}; {remedy}", dead.join("; ")));
     let state = if dead.is_empty() { Ok(()) } else { Err(trouble) };
     ("BackendsReachable", state, "NoFailures", "no backend is failing the proxy's connections".to_owned())

@@ -35,6 +35,9 @@ use super::{
 /// For a state that may end with no event that we watch.
 const RECHECK: Duration = reloads::GRACE;
 
+/// How many backends a condition names. The status must stay small enough to be stored.
+const NAMED_FAULTS: usize = 8;
+
 /// Why a reconcile stops short. Whatever is running is left as it is.
 enum Stop {
     /// The Infra's status says why.
@@ -166,7 +169,11 @@ fn progress(
     let is_unwatched = is_reloading || facts.depends_on_pods || refused.values().any(|error| !error.is_final());
     let refused = refused.into_iter().map(|(namespace, error)| (namespace, error.to_string())).collect();
     let guests = guests::judge(guests, &facts, &refused, &health, infra.status.clusters.as_deref().unwrap_or_default());
-    let faults: Vec<_> = rendering.backend_faults.into_iter().chain(refused.into_values()).collect();
+    let mut faults: Vec<_> = rendering.backend_faults.into_iter().chain(refused.into_values()).collect();
+    if faults.len() > NAMED_FAULTS {
+        let more = faults.drain(NAMED_FAULTS..).count();
+        faults.push(format!("and {more} more"));
+    }
     let reason = if facts.withheld.is_empty() { Reason::BackendUnavailable } else { Reason::RefNotPermitted };
     Progress::Applied {
         health,

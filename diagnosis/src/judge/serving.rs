@@ -77,6 +77,7 @@ pub fn names(evidence: &Evidence) -> Vec<Finding> {
         "ComponentDisabled",
         "AddressPublished",
         "NameConflict",
+        "AddressConflict",
         "WaitingForNames",
         "ForeignControlPlane",
         "RefNotPermitted",

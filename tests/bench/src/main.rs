@@ -12,6 +12,7 @@ mod row;
 mod samples;
 mod table;
 mod usage;
+mod validate;
 
 use std::process::ExitCode;
 
@@ -31,6 +32,7 @@ const PARTS: &[Part] = &[
     control::ADMISSION,
     control::CONTROLLER,
     control::FOOTPRINT,
+    validate::VALIDATE,
 ];
 
 fn main() -> ExitCode {

@@ -15,7 +15,12 @@ use crate::ClusterOptions;
 async fn start(cluster: Option<Cluster>, limits: Limits) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    let webhook = Webhook { cluster, metrics: Metrics::new(&mut Default::default(), &[]), optional_kinds: &[] };
+    let webhook = Webhook {
+        cluster,
+        metrics: Metrics::new(&mut Default::default(), &[]),
+        optional_kinds: &[],
+        budget: Budget::default(),
+    };
     tokio::spawn(serve(listener, None, router(Arc::new(webhook)), limits, Shutdown::new()));
     address
 }
@@ -148,4 +153,20 @@ async fn a_crowd_of_idle_connections_makes_way_for_a_review() {
     }
     assert_eq!(review(address, "/validate", &infra("10.0.0.1", json!({})), None).await["allowed"], true);
     assert_eq!(crowd[0].read(&mut [0]).await.unwrap(), 0, "the oldest is closed");
+}
+
+#[tokio::test]
+async fn stalled_uploads_lose_their_room_and_a_review_is_still_answered() {
+    let address = start(None, Limits::default()).await;
+    let unfinished = post("/validate", MAX_BODY, &" ".repeat(MAX_BODY - 1));
+    let mut stalled = Vec::new();
+    for _ in 0..12 {
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream.write_all(unfinished.as_bytes()).await.unwrap();
+        stalled.push(stream);
+    }
+    assert_eq!(review(address, "/validate", &infra("10.0.0.1", json!({})), None).await["allowed"], true);
+    let mut answer = [0; 12];
+    stalled[0].read_exact(&mut answer).await.unwrap();
+    assert_eq!(&answer, b"HTTP/1.1 503");
 }

@@ -1,10 +1,16 @@
-//! On an update, an omitted field takes its value from the old object and not from today's default, so that neither
+//! On an update, what running VMs depend on takes its value from the old object if it is omitted, so that neither
 //! `kubectl replace` nor a newer release moves a running network. It is computed afresh only when its source changes.
+//! Any other field that is taken out of a file goes back to its default.
 
+use super::control_plane_namespace;
 use crate::{
     dataplane::Component,
-    field::{FieldError, FieldPath, given},
-    infra::{Authorship, InfraSpec, NetworkConfig, paths, space::hosts, validate::parse_subnet},
+    field::{FieldError, FieldPath, Findings, given},
+    infra::{
+        Authorship, InfraSpec, NetworkConfig, Occupancy, paths,
+        space::{Space, hosts},
+        validate::parse_subnet,
+    },
     value::{ObjectKey, parse_ipv4},
 };
 
@@ -19,29 +25,54 @@ pub(in crate::infra) struct Earlier<'a> {
 
 /// Leaves in `spec` what the user wrote and what is carried. Returns whether its MTU is settled, even if as none.
 pub(in crate::infra) fn carry_forward(spec: &mut InfraSpec, key: &ObjectKey, earlier: &Earlier<'_>) -> bool {
-    earlier.carry(&paths::AVAILABILITY, &mut spec.availability, &earlier.spec.availability, true);
     carry_addresses(spec, earlier);
 
     let old = earlier.spec.infra_components.clone().unwrap_or_default();
-    if let Some(components) = &mut spec.infra_components {
-        if let (Some(new), Some(old)) = (components.dhcp.as_mut().filter(|new| new.enabled != Some(false)), &old.dhcp) {
-            earlier.carry(&paths::CLIENTS, &mut new.clients, &old.clients, true);
-            earlier.carry(&paths::LEASE_TIME, &mut new.lease_time, &old.lease_time, true);
-        }
-        if let (Some(new), Some(old)) = (components.dns.as_mut().filter(|new| new.enabled != Some(false)), &old.dns) {
-            earlier.carry(&paths::CLUSTER_NAME, &mut new.cluster_name, &old.cluster_name, true);
-        }
+    let dns = spec.infra_components.as_mut().and_then(|components| components.dns.as_mut());
+    if let (Some(new), Some(old)) = (dns.filter(|new| new.enabled != Some(false)), &old.dns) {
+        earlier.carry(&paths::CLUSTER_NAME, &mut new.cluster_name, &old.cluster_name, true);
     }
     // Dropping the DNS block does not rename the cluster.
+    let cluster = earlier.spec.cluster_name(key);
     let renamed = spec.dns_block().and_then(|dns| given(&dns.cluster_name));
-    let same_cluster = renamed.is_none_or(|name| name.eq_ignore_ascii_case(&earlier.spec.cluster_name(key)));
+    let same_cluster = renamed.is_none_or(|name| name.eq_ignore_ascii_case(&cluster));
     let proxy = spec.infra_components.as_mut().and_then(|components| components.proxy.as_mut());
     if let (Some(new), Some(old)) = (proxy.filter(|new| new.enabled != Some(false)), &old.proxy) {
-        let path = paths::CONTROL_PLANE_NAMESPACE;
-        earlier.carry(&path, &mut new.control_plane_namespace, &old.control_plane_namespace, same_cluster);
-        earlier.carry(&paths::API_SERVER_SERVICE, &mut new.api_server_service, &old.api_server_service, true);
+        let was_default = given(&old.control_plane_namespace) == Some(&control_plane_namespace(key, &cluster));
+        if was_default || !same_cluster {
+            let path = paths::CONTROL_PLANE_NAMESPACE;
+            earlier.carry(&path, &mut new.control_plane_namespace, &old.control_plane_namespace, same_cluster);
+        }
     }
     carry_attachment(&mut spec.network_config, earlier)
+}
+
+/// A range that we chose grows with its subnet. It grows upwards only, so that every lease stays inside, and so that
+/// it takes none of the addresses that were left for static hosts.
+pub(in crate::infra) fn grow_range(
+    spec: &mut InfraSpec,
+    submitted: &InfraSpec,
+    earlier: &Earlier<'_>,
+    neighbours: &Occupancy,
+    found: &mut Findings,
+) {
+    let [Ok(subnet), Ok(before)] = [&*spec, earlier.spec].map(|it| parse_subnet(&it.network_config.cidr)) else {
+        return;
+    };
+    let (Some(written), Some(old), Some(new)) = (submitted.dhcp(), earlier.spec.dhcp(), spec.dhcp()) else { return };
+    let is_ours = !earlier.written(&paths::RANGE_START, given(&written.range_start), given(&old.range_start))
+        && !earlier.written(&paths::RANGE_END, given(&written.range_end), given(&old.range_end));
+    let end = given(&new.range_end).filter(|_| new.range_end == old.range_end).and_then(|end| parse_ipv4(end).ok());
+    let Some(end) = end.filter(|_| is_ours && subnet != before && subnet.contains(&before)) else { return };
+    let grown = Space::of(subnet, spec, neighbours).end_of_room_after(end);
+    if grown.is_none_or(|grown| grown <= hosts(before).end) {
+        let detail =
+            "the range gains none of the new addresses, since they do not directly follow it; set both its ends";
+        found.warn(&paths::RANGE_END, detail);
+    }
+    if let Some((dhcp, grown)) = spec.infra_components.as_mut().and_then(|it| it.dhcp.as_mut()).zip(grown) {
+        dhcp.range_end = Some(grown.to_string());
+    }
 }
 
 fn carry_addresses(spec: &mut InfraSpec, earlier: &Earlier<'_>) {

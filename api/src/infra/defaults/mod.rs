@@ -2,13 +2,10 @@
 
 mod carry;
 
-pub(super) use carry::{Earlier, carry_forward};
+pub(super) use carry::{Earlier, carry_forward, grow_range};
 
-use super::{InfraSpec, Surroundings, control_plane::API_SERVICE, space::Space, validate};
-use crate::{
-    field::given,
-    value::{AddressRange, ObjectKey},
-};
+use super::{InfraSpec, Occupancy, Surroundings, control_plane::API_SERVICE, space::Space, validate};
+use crate::{field::given, value::ObjectKey};
 
 const AVAILABILITY: &str = "Single";
 const CLIENTS: &str = "Any";
@@ -34,9 +31,8 @@ pub(super) fn fill_attachment(spec: &mut InfraSpec, home: &str, keep_mtu: bool, 
     }
 }
 
-/// Fills in the rest. `neighbours` are addresses that other Infras use on the same network. An address for which there
-/// is no room stays unset, and validation says so.
-pub(super) fn fill_components(spec: &mut InfraSpec, key: &ObjectKey, neighbours: &[AddressRange]) {
+/// Fills in the rest. An address for which there is no room stays unset, and validation says so.
+pub(super) fn fill_components(spec: &mut InfraSpec, key: &ObjectKey, neighbours: &Occupancy) {
     fill(&mut spec.availability, || Some(AVAILABILITY.to_owned()));
     let cluster = spec.cluster_name(key);
     let subnet = validate::parse_subnet(&spec.network_config.cidr).ok();
@@ -63,8 +59,7 @@ pub(super) fn fill_components(spec: &mut InfraSpec, key: &ObjectKey, neighbours:
     if let Some(proxy) = components.proxy.as_mut().filter(|proxy| proxy.enabled != Some(false)) {
         proxy.enabled = Some(true);
         fill(&mut proxy.server_ip, &mut next_address);
-        let namespace = format!("{}-{cluster}", key.namespace).replace('.', "-").to_ascii_lowercase();
-        fill(&mut proxy.control_plane_namespace, || Some(namespace));
+        fill(&mut proxy.control_plane_namespace, || Some(control_plane_namespace(key, &cluster)));
         fill(&mut proxy.api_server_service, || Some(API_SERVICE.to_owned()));
     }
     // The range comes last: in a small subnet it would leave the servers no room.
@@ -75,6 +70,10 @@ pub(super) fn fill_components(spec: &mut InfraSpec, key: &ObjectKey, neighbours:
         dhcp.range_start = Some(range.start.to_string());
         dhcp.range_end = Some(range.end.to_string());
     }
+}
+
+fn control_plane_namespace(infra: &ObjectKey, cluster: &str) -> String {
+    format!("{}-{cluster}", infra.namespace).replace('.', "-").to_ascii_lowercase()
 }
 
 fn fill(field: &mut Option<String>, default: impl FnOnce() -> Option<String>) {

@@ -8,23 +8,23 @@ use crate::{
     dataplane::Component,
     field::{FieldPath, Findings, given},
     infra::{
-        DhcpSpec, InfraSpec, paths,
+        DhcpSpec, InfraSpec, Occupancy, paths,
         space::{Space, hosts},
     },
     value::{AddressRange, parse_ipv4},
 };
 
 /// The addresses seen so far. With no usable subnet, it checks spelling only.
-pub(super) struct Book {
-    space: Option<Space>,
+pub(super) struct Book<'a> {
+    space: Option<Space<'a>>,
     range: Option<AddressRange>,
     holders: HashMap<Ipv4Addr, String>,
     /// Each suggestion costs a pass over the space, and nobody reads hundreds.
     suggestions_left: u8,
 }
 
-impl Book {
-    pub fn new(subnet: Option<Ipv4Net>, spec: &InfraSpec, neighbours: &[AddressRange]) -> Self {
+impl<'a> Book<'a> {
+    pub fn new(subnet: Option<Ipv4Net>, spec: &InfraSpec, neighbours: &'a Occupancy) -> Self {
         let space = subnet.map(|subnet| Space::of(subnet, spec, neighbours));
         Self { space, range: None, holders: HashMap::new(), suggestions_left: 32 }
     }
@@ -73,8 +73,20 @@ impl Book {
         self.fixed(&path, text, &format!("the {component} address"), found)
     }
 
-    /// The gateway or a server: one holder, and never leased.
-    pub fn fixed(&mut self, path: &FieldPath, text: &str, holder: &str, found: &mut Findings) -> Option<Ipv4Addr> {
+    /// Call before the servers. It is a router that exists, so no other address is suggested for it.
+    pub fn gateway(&mut self, text: &str, found: &mut Findings) -> Option<Ipv4Addr> {
+        let address = found.parse(&paths::GATEWAY, text, parse_ipv4)?;
+        let elsewhere = |fault| format!("{fault}; give the address of this VLAN's router, or correct the cidr");
+        let in_range = |fault| format!("{fault}; narrow the range to leave it out");
+        if let Some(detail) = self.off_the_link(address).map(elsewhere).or(self.leasable(address).map(in_range)) {
+            found.invalid(&paths::GATEWAY, address, detail);
+        }
+        self.hold(address, "the gateway");
+        Some(address)
+    }
+
+    /// A server: one holder, and never leased.
+    fn fixed(&mut self, path: &FieldPath, text: &str, holder: &str, found: &mut Findings) -> Option<Ipv4Addr> {
         let address = found.parse(path, text, parse_ipv4)?;
         let fault = self.off_the_link(address).or(self.leasable(address)).or_else(|| self.hold(address, holder));
         self.report(path, address, fault, found)

@@ -25,7 +25,7 @@ pub(super) struct Link<'a> {
     pub domain: Option<DnsName>,
 }
 
-pub(super) fn check(dhcp: &DhcpSpec, link: Link<'_>, book: &mut Book, found: &mut Findings) -> Option<DhcpConfig> {
+pub(super) fn check(dhcp: &DhcpSpec, link: Link<'_>, book: &mut Book<'_>, found: &mut Findings) -> Option<DhcpConfig> {
     ignored_image(paths::DHCP.child("image"), &dhcp.image, found);
     let lease_time = found.parse_optional(&paths::LEASE_TIME, &dhcp.lease_time, parse_lease_time);
     let known_only = found.parse_optional(&paths::CLIENTS, &dhcp.clients, |text| match text {
@@ -79,7 +79,7 @@ fn parse_lease_time(text: &str) -> Result<Duration, Malformed> {
     }
 }
 
-fn reservations(dhcp: &DhcpSpec, book: &mut Book, found: &mut Findings) -> Vec<Reservation> {
+fn reservations(dhcp: &DhcpSpec, book: &mut Book<'_>, found: &mut Findings) -> Vec<Reservation> {
     let mut first_use = HashMap::new();
     let mut reservations = Vec::new();
     for (index, (path, item)) in
@@ -113,7 +113,7 @@ fn parse_hostname(text: &str) -> Result<DnsName, Malformed> {
     }
 }
 
-fn routes(dhcp: &DhcpSpec, book: &Book, found: &mut Findings) -> Vec<StaticRoute> {
+fn routes(dhcp: &DhcpSpec, book: &Book<'_>, found: &mut Findings) -> Vec<StaticRoute> {
     let mut routes: Vec<StaticRoute> = Vec::new();
     for (path, item) in found.items(&paths::DHCP.child("routes"), &dhcp.routes, MAX_ROUTES) {
         let destination = found.parse(&path.child("destination"), &item.destination, parse_cidr);

@@ -2,7 +2,7 @@
 
 use crate::{
     dataplane::{DhcpConfig, RawOption},
-    field::{ErrorKind, FieldError, Findings, given},
+    field::{ErrorKind, FieldError, FieldPath, Findings, given},
     infra::{DhcpSpec, paths},
     value::{Malformed, parse_ipv4},
 };
@@ -22,11 +22,44 @@ pub(super) fn check(dhcp: &DhcpSpec, found: &mut Findings) -> Vec<RawOption> {
         if options.iter().any(|option| Some(option.code) == code) {
             found.duplicate(&path.child("code"), item.code, "an earlier item sets this option; join their values");
         }
-        let encoder = found.parse(&path.child("type"), given(&item.encoding).unwrap_or("text"), encoder);
+        let encoding = given(&item.encoding).unwrap_or_else(|| guess_type(&path, item.code, &item.value, found));
+        let encoder = found.parse(&path.child("type"), encoding, encoder);
         let data = encoder.and_then(|encode| found.parse(&path.child("value"), &item.value, encode));
         options.extend(code.zip(data).map(|(code, data)| RawOption { code, data }));
     }
     options
+}
+
+/// The type of an option that states none.
+fn guess_type(path: &FieldPath, code: i64, value: &str, found: &mut Findings) -> &'static str {
+    let reads_as = |name| encoder(name).and_then(|encode| encode(value)).is_ok();
+    let (chosen, detail) = match standard_type(code) {
+        Some("text") => return "text",
+        Some(name) if reads_as(name) => {
+            (name, format!("not set, so it is sent as {name}, which option {code} takes; write that"))
+        }
+        Some(name) => {
+            ("text", format!("not set, so it is sent as text, but option {code} takes {name}; correct the value"))
+        }
+        None if reads_as("ip") => {
+            ("text", "not set, so the address is sent as text; write ip, or text if that is meant".to_owned())
+        }
+        None => return "text",
+    };
+    found.warn(&path.child("type"), detail);
+    chosen
+}
+
+/// From RFC 2132, and for 108, 138 and 150 from RFCs 8925, 5417 and 5859. Of text, only what may hold an address.
+fn standard_type(code: i64) -> Option<&'static str> {
+    Some(match code {
+        4 | 5 | 7..=11 | 16 | 21 | 32 | 33 | 41 | 44 | 45 | 48 | 49 | 65 | 68..=76 | 138 | 150 => "ip",
+        19 | 20 | 23 | 27 | 29..=31 | 34 | 36 | 37 | 39 | 46 => "uint8",
+        13 | 22 => "uint16",
+        24 | 35 | 38 | 108 => "uint32",
+        17 | 66 | 67 => "text",
+        _ => return None,
+    })
 }
 
 fn settable(code: i64) -> Result<u8, String> {

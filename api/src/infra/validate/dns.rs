@@ -72,6 +72,11 @@ fn compose(cluster: &str, base: Option<&str>, found: &mut Findings) -> Option<Dn
     let text = base?;
     let base: DnsName = found.parse(&paths::BASE_DOMAIN, text, str::parse)?;
     let prefix = cluster?;
+    if let Some(rest) = base.as_str().strip_prefix(&format!("{prefix}.")).filter(|rest| rest.contains('.')) {
+        let detail =
+            format!("starts with the cluster's name, so the API is api.{prefix}.{base}; for api.{base}, write {rest}");
+        found.warn(&paths::BASE_DOMAIN, detail);
+    }
     let length = LONGEST_PREFIX.len() + prefix.as_str().len() + base.as_str().len() + 2;
     let domain = base.prefixed(prefix.as_str()).ok().filter(|domain| domain.prefixed(LONGEST_PREFIX).is_ok());
     if domain.is_none() {

@@ -1,6 +1,7 @@
 //! The rules that need nothing but the spec. Each check adds to the findings and carries on.
 
 mod addresses;
+mod coherence;
 mod dhcp;
 mod dhcp_options;
 mod dns;
@@ -9,24 +10,24 @@ mod proxy;
 
 pub(super) use network::{MTU_RANGE, parse_subnet};
 
-use super::{Availability, DnsPlan, InfraSpec, Plan, paths};
+use super::{Availability, InfraSpec, Occupancy, Plan, paths};
 use crate::{
     dataplane::Component,
     field::{FieldPath, Findings, given},
-    value::{AddressRange, Malformed, ObjectKey},
+    value::{Malformed, ObjectKey},
 };
 
 /// Checks a defaulted spec. While there are errors, the plan has only the parts that could be read.
 pub(super) fn validate(
     spec: &InfraSpec,
     key: &ObjectKey,
-    neighbours: &[AddressRange],
+    neighbours: &Occupancy,
     found: &mut Findings,
 ) -> Option<Plan> {
     let network = network::check(spec, found);
     let mut book = addresses::Book::new(network.subnet, spec, neighbours);
     let range = spec.dhcp().and_then(|dhcp| book.range(dhcp, found));
-    let gateway = book.fixed(&paths::GATEWAY, &spec.network_config.gateway, "the gateway", found);
+    let gateway = book.gateway(&spec.network_config.gateway, found);
     let [dhcp_server, dns_server, proxy_server] = Component::ALL.map(|component| book.server(spec, component, found));
     let upstreams = dns::upstreams(spec, dns_server, found);
     let domain = dns::domain(spec, key, found);
@@ -45,11 +46,6 @@ pub(super) fn validate(
         dhcp::check(dhcp, link, &mut book, found)
     });
     let dns = spec.dns().and_then(|dns| dns::check(dns, dns_server, upstreams, domain, proxy.as_ref(), found));
-    if let Some(wildcard) = dns.as_ref().filter(|_| dhcp.is_some()).and_then(DnsPlan::wildcard_over_domain) {
-        let detail =
-            format!("{wildcard} would take every name that VMs search for in their domain, so DHCP hands out none");
-        found.warn(&paths::DNS.child("records"), detail);
-    }
     let availability = found.parse_optional(&paths::AVAILABILITY, &spec.availability, parse_availability);
     if availability == Some(Availability::ActiveStandby) {
         let detail = "ActiveStandby runs as uid 0 with NET_ADMIN and NET_RAW, so the namespace needs the label \
@@ -57,7 +53,7 @@ pub(super) fn validate(
         found.warn(&paths::AVAILABILITY, detail);
     }
 
-    Some(Plan {
+    let plan = Plan {
         subnet: network.subnet?,
         gateway: gateway?,
         attachment: network.attachment?,
@@ -66,7 +62,9 @@ pub(super) fn validate(
         dhcp,
         dns,
         proxy,
-    })
+    };
+    coherence::warn(&plan, found);
+    Some(plan)
 }
 
 fn parse_availability(text: &str) -> Result<Availability, Malformed> {

@@ -109,3 +109,29 @@ fn an_unsafe_change_needs_its_token_and_force_does_not_delete_the_object() -> Re
     assert_eq!(vm.udhcpc()?.address, lease.address);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn a_revert_reverts_and_an_empty_block_is_denied_with_either_kind_of_apply() -> Result<()> {
+    let lab = Lab::shared()?;
+    for mode in ["--server-side=false", "--server-side=true"] {
+        let namespace = lab.namespace("revert")?;
+        let apply = |dhcp: Value| {
+            let file = infra("a", "absent", json!({"dhcp": dhcp}));
+            namespace.applying(file).args([mode, "--output=json"])
+        };
+        assert_says(&apply(Value::Null).refused()?, &["dhcp: {}"]);
+        let chosen = json!({"clients": "KnownVMs", "leaseTime": "30s", "serverIP": "192.168.100.9"});
+        apply(chosen).run()?;
+        // Onto a block that is there, the API server merges it as `{}`. Client-side apply would remove the block.
+        if mode.ends_with("false") {
+            assert_says(&apply(Value::Null).refused()?, &["dhcp: {}"]);
+        }
+        let dhcp = &apply(json!({})).json()?["spec"]["infraComponents"]["dhcp"];
+        assert_eq!(
+            json!([dhcp["clients"], dhcp["leaseTime"], dhcp["serverIP"]]),
+            json!(["Any", "1h", "192.168.100.9"])
+        );
+    }
+    Ok(())
+}

@@ -1,42 +1,10 @@
-//! The admission cases, and the warnings that need a cluster, through the real API server.
+//! The defaults and warnings that need a cluster, through the real API server.
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
-use tombolo_lab::{Lab, api};
+use serde_json::json;
+use tombolo_lab::Lab;
 
-use crate::admission_cases;
-use crate::admission_scene::{assert_says, infra, infras};
-
-#[test]
-#[ignore = "needs the lab: run cargo xtask test"]
-fn every_admission_case_gives_its_result() -> Result<()> {
-    let lab = Lab::shared()?;
-    let namespace = lab.namespace("cases")?;
-    for case in admission_cases::all(namespace.name(), namespace.name()) {
-        if let Some(old) = &case.old {
-            api::create(&infras(&namespace), old)?;
-        }
-        let verb = if case.old.is_some() { "replace" } else { "create" };
-        let outcome = namespace.wait_for("a write that the controller's status does not overtake", || {
-            let command = namespace.kubectl([verb, "--filename=-", "--dry-run=server", "--output=json"]);
-            let outcome = command.stdin(&case.object).output()?;
-            ensure!(!outcome.stderr.contains("the object has been modified"));
-            Ok(outcome)
-        })?;
-        let stored: Option<Value> = outcome.success().then(|| serde_json::from_str(&outcome.stdout)).transpose()?;
-        case.judge(stored.as_ref(), &outcome.stderr);
-        assert!(
-            outcome.success() || outcome.stderr.contains("The Infra \"tenant\" is invalid"),
-            "{}: {}",
-            case.name,
-            outcome.stderr
-        );
-        if case.old.is_some() {
-            namespace.kubectl(["delete", "infra", "tenant"]).run()?;
-        }
-    }
-    Ok(())
-}
+use crate::admission_scene::{assert_says, infra};
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]

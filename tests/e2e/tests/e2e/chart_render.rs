@@ -46,11 +46,7 @@ impl Rendered {
         assert_eq!(self.flag("webhook", "tls-cert")?, format!("{folder}/tls.crt"));
         assert_eq!(self.flag("webhook", "tls-key")?, format!("{folder}/tls.key"));
         assert!(self.flag("webhook", "ca-secret").is_err());
-        assert!(
-            self.all("Role")
-                .iter()
-                .all(|role| role["kind"] == "ClusterRole" || role["metadata"]["name"] != "tombolo-webhook")
-        );
+        assert!(!self.get("Role", "tombolo-webhook")?.to_string().contains("secrets"));
         assert!(!self.get("ClusterRole", "tombolo-webhook")?.to_string().contains("webhookconfigurations"));
         Ok(text(pod, "/volumes/0/secret/secretName"))
     }
@@ -119,7 +115,7 @@ fn values_reach_the_flags_and_stay_text() -> Result<()> {
         "sharedAttachmentNamespaces": [],
         "clusterRanges": ["10.0.0.0/8", "fd00::/48"],
         "metrics": {"namespaces": ["123", "no"]},
-        "log": {"level": format!("$(HOME){awkward}"), "format": "json"},
+        "log": {"level": format!("$(HOME){}=info", awkward.replace('\n', " ")), "format": "json"},
         "commonLabels": {"team": "007"},
         "webhook": {"podLabels": {"app.kubernetes.io/component": "other"}, "podAnnotations": {"note": awkward}},
         "controller": {"priorityClassName": "1", "resources": {"limits": {"memory": "1Gi"}}},
@@ -127,7 +123,7 @@ fn values_reach_the_flags_and_stay_text() -> Result<()> {
     let image = format!("mirror.example.com:5000/net/tombolo@{digest}");
     for component in ["webhook", "controller"] {
         assert_eq!(rendered.pod(component)?["containers"][0]["image"], image);
-        assert_eq!(rendered.flag(component, "log-level")?, format!("$$(HOME){awkward}"));
+        assert_eq!(rendered.flag(component, "log-level")?, format!("$$(HOME){}=info", awkward.replace('\n', " ")));
         assert_eq!(rendered.flag(component, "log-format")?, "json");
     }
     assert_eq!(rendered.flag("controller", "dataplane-image")?, image);
@@ -155,7 +151,14 @@ fn bad_values_are_refused_by_name() -> Result<()> {
         (json!({"webhook": {"replicas": 0}}), "/webhook/replicas"),
         (json!({"webhook": {"resources": {"limit": {}}}}), "'limit' not allowed"),
         (json!({"image": {"tag": 1.10}}), "/image/tag"),
-        (json!({"image": {"repository": "example.com/tombolo:1"}}), "/image/repository"),
+        (
+            json!({"image": {"repository": "example.com:5000/tombolo:1"}}),
+            "image.repository=example.com:5000/tombolo and image.tag=1",
+        ),
+        (json!({"image": {"repository": "tombolo@sha256:00"}}), "image.digest=sha256:00"),
+        (json!({"image": {"repository": "https://example.com/tombolo"}}), "takes no scheme"),
+        (json!({"log": {"level": "verbose"}}), "\"verbose\" is not a level"),
+        (json!({"log": {"level": "info,tombolo_dhcp=all"}}), "is not a level"),
         (json!({"dataplane": {"toleration": []}}), "'toleration' not allowed"),
         (json!({"watchNamespaces": ["a,b"]}), "/watchNamespaces/0"),
         (json!({"openshift": {"scc": {"namespaces": ["a"]}}}), "needs openshift.scc.enabled"),

@@ -160,3 +160,22 @@ fn an_update_that_leaves_our_annotations_alone_is_not_checked() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn an_apps_address_and_a_dhcp_range_cannot_come_to_overlap_from_either_side() -> Result<()> {
+    let lab = Lab::with_hypershift()?;
+    let home = lab.namespace("apps")?;
+    home.apply(shared_infra(json!({})))?;
+    let cluster = HostedCluster::new(&home, "a", Publishing::Route);
+    let at = |address| json!({"infra": SHARED, "apps-address": address});
+    let inside = || home.applying(cluster.manifest(&at("192.168.100.200"))).arg("--dry-run=server").refused();
+    assert_says(&home.wait_for("the Infra to be seen", inside)?, &["apps-address", "its Infra leases"]);
+
+    cluster.create(&at("192.168.100.20"))?;
+    let wider = shared_infra(json!({"rangeStart": "192.168.100.10", "rangeEnd": "192.168.100.254"}));
+    let refusal =
+        home.wait_for("the cluster to be seen", || home.applying(&wider).arg("--dry-run=server").refused())?;
+    assert_says(&refusal, &["rangeStart", "takes in 192.168.100.20"]);
+    Ok(())
+}

@@ -8,6 +8,8 @@ mod addons_scene;
 #[path = "../../../cases/admission.rs"]
 mod admission_cases;
 mod admission_kubectl;
+mod admission_limits;
+mod admission_offline;
 mod admission_rights;
 mod admission_rules;
 mod admission_scene;

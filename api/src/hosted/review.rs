@@ -1,0 +1,69 @@
+//! What the webhook and `validate` say of a HostedCluster's annotations, rights aside. What is merely wrong is a
+//! warning, since HyperShift's object is not ours to refuse.
+
+use serde_json::Value;
+
+use super::{
+    HostedCluster,
+    annotations::{self, APPS_ADDRESS},
+    warnings::warn_of_spec,
+};
+use crate::{
+    field::{ErrorKind, FieldError, Findings},
+    infra::{Admission, AttachmentsOf, Authorship, Candidate, Claim, Surroundings, admit, paths},
+};
+
+impl HostedCluster {
+    /// `object` is what it was read from.
+    pub fn warnings(&self, object: &Value) -> Findings {
+        let mut found = Findings::default();
+        self.faults.iter().for_each(|fault| found.warn(&fault.path, fault.message()));
+        warn_of_spec(object, &mut found);
+        found
+    }
+
+    /// The error, if its Infra has the address of its router, or could lease it.
+    pub fn apps_address_error(&self, infra: &Claim) -> Option<FieldError> {
+        let address = self.ingress.address?;
+        let detail =
+            format!("its Infra {}; choose an address outside the range that no server has", infra.takes(address)?);
+        Some(FieldError::new(ErrorKind::Conflict, &annotations::path(APPS_ADDRESS), detail).with_value(address))
+    }
+
+    /// The same, for whoever edits the Infra.
+    pub fn infra_error(&self, infra: &Claim) -> Option<FieldError> {
+        let address = self.ingress.address.filter(|address| infra.takes(*address).is_some())?;
+        let server = infra.servers.iter().find(|(_, server)| *server == address);
+        let path = server.map_or(paths::RANGE_START, |(component, _)| paths::server_ip(*component));
+        let detail =
+            format!("takes in {address}, the {APPS_ADDRESS} of a HostedCluster that has joined; leave that free");
+        Some(FieldError::new(ErrorKind::Conflict, &path, detail))
+    }
+}
+
+/// A cluster's own Infra as the controller would write it: over the stored one, to which an admin may have added routes.
+pub struct ProvisionedInfra {
+    pub new: Candidate,
+    old: Option<Candidate>,
+    asked: Authorship,
+}
+
+impl ProvisionedInfra {
+    pub fn new(manifest: &Value, stored: Option<&Value>) -> Self {
+        let mut merged = stored.cloned().unwrap_or_default();
+        json_patch::merge(&mut merged, manifest);
+        let read = |object: &Value| Candidate::from_cluster(object, "");
+        Self { new: read(&merged), old: stored.map(read), asked: Authorship::file(manifest) }
+    }
+
+    /// With the stored values taken for earlier defaults, and then for someone's choice: which they are is not known.
+    /// Neighbours come and go, and a component that they left no room for would not be checked, so they are left out.
+    pub fn admit(&self, surroundings: &impl Surroundings) -> [Admission; 2] {
+        [&self.asked, &Authorship::All].map(|it| admit(&self.new, self.old.as_ref(), it, &AttachmentsOf(surroundings)))
+    }
+
+    /// Tells the cluster's author of its errors, by the annotation behind each.
+    pub fn warn<'a>(errors: impl IntoIterator<Item = &'a FieldError>, found: &mut Findings) {
+        errors.into_iter().for_each(|error| found.warn(&annotations::behind(&error.path), error.message()));
+    }
+}

@@ -1,0 +1,83 @@
+//! Warnings about fields that are each valid, and do not work together.
+
+use std::{
+    collections::HashSet,
+    net::{IpAddr, Ipv4Addr},
+};
+
+use crate::{
+    dataplane::Selector,
+    field::Findings,
+    infra::{DnsPlan, Plan, ProxyPlan, paths},
+    value::{NamePattern, Target},
+};
+
+pub(super) fn warn(plan: &Plan, found: &mut Findings) {
+    if let Some(wildcard) = plan.dns.as_ref().filter(|_| plan.dhcp.is_some()).and_then(DnsPlan::wildcard_over_domain) {
+        let detail =
+            format!("{wildcard} would take every name that VMs search for in their domain, so DHCP hands out none");
+        found.warn(&paths::DNS.child("records"), detail);
+    }
+    leasable_hosts(plan, found);
+    if let (Some(dns), Some(proxy)) = (&plan.dns, &plan.proxy) {
+        unresolved_routes(dns, proxy, found);
+    }
+}
+
+/// An address that the spec counts on, and that any VM could be given.
+fn leasable_hosts(plan: &Plan, found: &mut Findings) {
+    let Some(dhcp) = &plan.dhcp else { return };
+    let v4 = |address| if let IpAddr::V4(address) = address { Some(address) } else { None };
+    let records = plan.dns.iter().flat_map(|dns| &dns.records).map(|(_, ip)| (paths::DNS.child("records"), *ip));
+    let upstreams =
+        plan.dns.iter().flat_map(|dns| &dns.upstreams).filter_map(|(path, it)| Some((path.clone(), v4(it.ip())?)));
+    let time_servers = dhcp.ntp_servers.iter().map(|address| (paths::DHCP.child("ntpServers"), *address));
+    let targets = plan.routes().iter().filter_map(|route| match route.target {
+        Target::Address(address) => Some((route.path.clone(), v4(address.ip())?)),
+        _ => None,
+    });
+    let reserved: HashSet<Ipv4Addr> = dhcp.reservations.iter().map(|reservation| reservation.ip).collect();
+    let mut warned = HashSet::new();
+    for (path, address) in records.chain(upstreams).chain(time_servers).chain(targets) {
+        if dhcp.range.contains(address) && !reserved.contains(&address) && warned.insert(path.clone()) {
+            let detail = format!(
+                "{address} is inside the DHCP range {}, so any VM could be given it; reserve it, or move it out",
+                dhcp.range
+            );
+            found.warn(&path, detail);
+        }
+    }
+}
+
+/// A route makes no name, so a VM finds the proxy only through a record or an upstream.
+fn unresolved_routes(dns: &DnsPlan, proxy: &ProxyPlan, found: &mut Findings) {
+    let (mut exact, mut wildcards, mut ancestors) = (HashSet::new(), HashSet::new(), HashSet::new());
+    for (pattern, _) in dns.records.iter().filter(|(_, address)| *address == proxy.server) {
+        let (NamePattern::Exact(name) | NamePattern::Below(name)) = pattern;
+        if matches!(pattern, NamePattern::Exact(_)) { &mut exact } else { &mut wildcards }.insert(name.as_str());
+        ancestors.extend(parents(name.as_str()));
+    }
+    exact.extend(proxy.names.iter().map(|name| name.as_str()));
+    let resolves = |pattern: &&NamePattern| {
+        let (NamePattern::Exact(name) | NamePattern::Below(name)) = pattern;
+        let has_own = match pattern {
+            NamePattern::Exact(_) => exact.contains(name.as_str()),
+            NamePattern::Below(_) => wildcards.contains(name.as_str()) || ancestors.contains(name.as_str()),
+        };
+        has_own || parents(name.as_str()).any(|parent| wildcards.contains(parent))
+    };
+    for route in proxy.routes.iter().filter(|route| !route.control_plane) {
+        let Selector::Names(names) = &route.selector else { continue };
+        if let Some(name) = names.iter().find(|name| !resolves(name)) {
+            let detail = format!(
+                "no record leads {name} to the proxy; unless an upstream does, add {{name: \"{name}\", ip: {}}} to dns.records",
+                proxy.server
+            );
+            found.warn(&route.path.parent().unwrap_or(paths::PROXY).child("hostnames"), detail);
+        }
+    }
+}
+
+fn parents(name: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(name), |name| Some(name.split_once('.')?.1)).skip(1)
+}
