@@ -151,6 +151,11 @@ impl Dhcp {
         self.shared.context.engine.lock().expect_peer();
     }
 
+    /// Unless the peer is known to stand by, no lease that it could be renewing runs out.
+    pub fn set_peer_stands_by(&self, stands_by: bool) {
+        self.shared.context.engine.lock().set_peer_stands_by(stands_by, self.shared.context.now());
+    }
+
     /// Sets or replaces the configuration. `None` turns DHCP off and keeps the leases.
     pub fn configure(&self, config: Option<&DhcpConfig>, machines: &[Machine], ledger_shards: u32) {
         // While a range moves, leases in the old one and the new one are live together.

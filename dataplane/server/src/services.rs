@@ -113,6 +113,10 @@ impl Services {
         }
     }
 
+    pub fn set_peer_stands_by(&self, stands_by: bool) {
+        self.dhcp.set_peer_stands_by(stands_by);
+    }
+
     /// Past `deadline`, DHCP answers nothing: a pod that wakes from a freeze has requests queued that are no longer its own.
     pub fn fence_dhcp(&self, deadline: Instant) {
         self.dhcp.serve_until(deadline);

@@ -91,6 +91,7 @@ impl Supervisor {
             self.tenure.seek(&revision.config);
             holding = self.tenure.holding(&revision.config);
         }
+        self.services.set_peer_stands_by(holding.peer_stands_by);
         if let Some(until) = holding.until {
             self.services.fence_dhcp(until);
         }

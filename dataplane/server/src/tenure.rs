@@ -40,6 +40,8 @@ pub struct Holding {
     pub cut_off: bool,
     /// No holder has been elected yet.
     pub undecided: bool,
+    /// The other pod is heard, and serves nobody.
+    pub peer_stands_by: bool,
     /// When an elected holder stops being one, unless it is confirmed again.
     pub until: Option<Instant>,
     pub faults: Vec<Fault>,
@@ -187,6 +189,7 @@ fn elected(standing: &Standing, now: Instant) -> Holding {
         dhcp: active,
         cut_off: standing.problem.is_some(),
         undecided: !active && (standing.role, standing.peer) != (Role::Standby, Some(Role::Active)),
+        peer_stands_by: standing.peer == Some(Role::Standby) && now < standing.until,
         until: Some(standing.until),
         faults: standing.problem.iter().map(|why| missing(None, why.clone())).collect(),
     }
@@ -251,6 +254,15 @@ mod tests {
         let standing = Standing { role: Role::Active, peer: None, until: now + Duration::from_secs(1), problem: None };
         assert!(elected(&standing, now).dhcp);
         assert!(!elected(&standing, standing.until).dhcp);
+    }
+
+    #[test]
+    fn only_a_peer_that_was_just_heard_as_the_standby_is_known_to_serve_nobody() {
+        let (now, until) = (Instant::now(), Instant::now() + Duration::from_secs(1));
+        let stands_by =
+            |peer, at| elected(&Standing { role: Role::Active, peer, until, problem: None }, at).peer_stands_by;
+        assert_eq!([None, Some(Role::Active), Some(Role::Standby)].map(|it| stands_by(it, now)), [false, false, true]);
+        assert!(!stands_by(Some(Role::Standby), until));
     }
 
     #[test]

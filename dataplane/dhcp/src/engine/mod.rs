@@ -59,6 +59,8 @@ pub struct Engine {
     pub is_throttled: bool,
     policy: Option<Arc<Policy>>,
     active: bool,
+    /// Whether the peer is known to stand by. If not, it may be renewing leases beyond a split, with no way to write.
+    peer_stands_by: bool,
     /// Rises whenever `active` changes, so that the store can tell that its work in flight is out of date.
     tenure: u64,
     health: Health,
@@ -116,6 +118,14 @@ impl Engine {
         self.table.disown();
     }
 
+    pub fn set_peer_stands_by(&mut self, stands_by: bool, now: Time) {
+        // Its last renewal may have been a moment ago.
+        if stands_by && !self.peer_stands_by && self.active {
+            self.table.presume_renewed(now);
+        }
+        self.peer_stands_by = stands_by;
+    }
+
     pub fn set_active(&mut self, active: bool, now: Time) {
         if active == self.active {
             return;
@@ -160,7 +170,11 @@ impl Engine {
             // The stored expiry is the only evidence of who still holds an address, so it must stay as it is.
             return;
         }
-        while let Some((address, until)) = self.table.due(now).map(|lease| (lease.record.address, lease.until)) {
+        while let Some(lease) = self.table.due(now) {
+            let (address, mut until) = (lease.record.address, lease.until);
+            if self.peer_may_serve() && lease.record.is_open() {
+                until = until.max(expiry(now, lease.record.term));
+            }
             // An inherited lease whose client has not been heard from is closed. Otherwise each restart would presume
             // a renewal again, and it might never end. But closed leases cannot be renewed while the store is down,
             // and a peer with an old copy would not know.
@@ -198,6 +212,10 @@ impl Engine {
     #[cfg(test)]
     pub fn offer_count(&self) -> usize {
         self.offers.len()
+    }
+
+    fn peer_may_serve(&self) -> bool {
+        self.has_peer && !self.peer_stands_by
     }
 
     fn may_be_stale(&self) -> bool {

@@ -334,7 +334,10 @@ impl Engine {
             return if self.complete { Verdict::Drop(Dropped::NotHolder) } else { Verdict::NeedsStore };
         }
         if request.kind == RequestKind::Release {
-            self.vacate(policy, address, now);
+            // The client may start again beyond a split, where the peer would give it this address back.
+            if !self.peer_may_serve() {
+                self.vacate(policy, address, now);
+            }
         } else {
             self.end(policy, address, now);
             // A flood of them must not flood the log.

@@ -308,3 +308,41 @@ fn a_standbys_old_copy_of_a_lost_shard_does_not_displace_the_holder() {
     assert_eq!(world.lease(0, 1), None);
     assert_eq!(world.ask(0, Message::renew(2, address)), Some((ACK, address)));
 }
+
+#[test]
+fn an_address_that_a_peer_beyond_a_split_still_renews_goes_to_no_other_card() {
+    let mut world = world(1, 1, 2);
+    let address = world.lease(0, 1).unwrap();
+    world.run(3);
+    // Its store gets no turn, as if it could not reach the API.
+    let cut_off = world.pods.pop().unwrap();
+    cut_off.set_active(true);
+    world.pods[0].set_peer_stands_by(false);
+    for _ in 0..6 {
+        cut_off.receive(&Message::renew(1, address));
+        assert_eq!(cut_off.answers().pop().unwrap().summary(), (ACK, address));
+        world.run(SHORT / 2);
+        assert_eq!(world.lease(0, 2), None);
+    }
+
+    world.pods[0].set_peer_stands_by(true);
+    world.run(SHORT - 3);
+    assert_eq!(world.lease(0, 2), None);
+    world.run(3);
+    assert_eq!(world.lease(0, 2), Some(address));
+}
+
+#[test]
+fn a_released_address_that_a_peer_beyond_a_split_would_give_back_goes_to_no_other_card() {
+    let mut world = world(1, 1, 2);
+    let address = world.lease(0, 1).unwrap();
+    let cut_off = world.pods.remove(0);
+    world.pods[0].set_peer_stands_by(false);
+    world.pods[0].set_active(true);
+    world.run(1);
+    world.ask(0, Message::release(1, address));
+    assert_eq!(world.lease(0, 2), None);
+
+    cut_off.receive(&Message::discover(1));
+    assert_eq!(cut_off.answers().pop().unwrap().summary(), (OFFER, address));
+}

@@ -135,6 +135,10 @@ impl Pod {
         self.context.engine.lock().set_active(active, self.context.now());
     }
 
+    pub fn set_peer_stands_by(&self, stands_by: bool) {
+        self.context.engine.lock().set_peer_stands_by(stands_by, self.context.now());
+    }
+
     pub fn health(&self) -> Health {
         self.context.engine.lock().health().clone()
     }
@@ -241,6 +245,7 @@ impl World {
         let mut engine = Engine::new(records, metrics.clone(), self.time().as_secs());
         if self.has_peer {
             engine.expect_peer();
+            engine.set_peer_stands_by(true, self.time().as_secs());
         }
         let context = Context { engine: Arc::new(Mutex::new(engine)), clock: Arc::new(move || *time.lock()), metrics };
         let ledger = Ledger::new(context.clone(), Arc::new(Connection(self.api.clone())), shards.clone(), copy);

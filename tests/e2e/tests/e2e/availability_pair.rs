@@ -1,13 +1,14 @@
 //! `availability: ActiveStandby`.
 
 use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, UdpSocket};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::{Cmd, Lab, Signal, Site, Vlan, Vm, api, layout::hosted_name};
 
 use crate::dataplane_clients::{DNS, PROXY, Probe, Tenant, infra_with_echo, report};
+use crate::dhcp_crowd::{RELEASE, message};
 
 /// Two pods, and a VM that uses them all the time.
 pub struct Pair {
@@ -170,6 +171,43 @@ fn the_standby_takes_over_from_a_pod_that_is_frozen_or_cut_off() -> Result<()> {
         ip.args(["route", "add", "unreachable", api::text(&service, "/spec/clusterIP")]).run()?;
         pair.wait_for_addresses(1 - survivor, 3)?;
         pair.wait_for_addresses(survivor, 0)
+    })
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn an_address_comes_free_only_while_the_holder_hears_its_standby() -> Result<()> {
+    let lab = Lab::shared()?;
+    let pair = Pair::new(&lab, Vlan::bridge)?;
+    let (holder, vm) = (pair.settle()?, pair.site.vlan.vm()?);
+    let release = |address: Ipv4Addr, server: Ipv4Addr| {
+        let mut packet = message(RELEASE, 1, address);
+        packet.push(255);
+        vm.enter(|| Ok(UdpSocket::bind((address, 0))?.send_to(&packet, (server, 67))?))
+    };
+    let wait_for = |series: &str, value| {
+        pair.site.namespace.wait_for(series, || {
+            ensure!(pair.metric(holder, series)? == value);
+            Ok(())
+        })
+    };
+    vm.set_mac("02:77:00:00:00:01")?;
+    let lease = vm.udhcpc()?;
+    wait_for("tombolo_dhcp_pool_used", 2)?;
+
+    pair.site.dataplane(1 - holder).signal(Signal::SIGSTOP)?;
+    wait_for("tombolo_election_peer_up", 0)?;
+    // A whole exchange, by which time the DHCP server has had that news too.
+    pair.site.vlan.vm()?.udhcpc()?;
+    release(lease.address, lease.server)?;
+    pair.site.vlan.vm()?.udhcpc()?;
+    wait_for("tombolo_dhcp_pool_used", 4)?;
+
+    pair.site.dataplane(1 - holder).signal(Signal::SIGCONT)?;
+    pair.site.namespace.wait_for("a release to count", || {
+        release(lease.address, lease.server)?;
+        ensure!(pair.metric(pair.settle()?, "tombolo_dhcp_pool_used")? == 3);
+        Ok(())
     })
 }
 
