@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::quantity::millis;
 
 /// Fields to which the API server adds nothing, and in which an addition changes who is selected or admitted.
-const EXACT: [&str; 4] = ["selector", "podSelector", "ingress", "rules"];
+const EXACT: [&str; 5] = ["selector", "podSelector", "ingress", "egress", "rules"];
 
 /// What the API server or others added elsewhere, such as defaults, is no drift.
 pub fn has_field(live: &Value, name: &str, wanted: &Value) -> bool {
@@ -64,5 +64,7 @@ mod tests {
     fn an_addition_to_a_selector_or_rule_is_drift() {
         assert!(!satisfies(&json!({"selector": {"a": "1", "b": "2"}}), &json!({"selector": {"a": "1"}})));
         assert!(!satisfies(&json!({"ingress": [{}]}), &json!({"ingress": []})));
+        let to = |port| json!({"egress": [{"ports": [port]}]});
+        assert!(!satisfies(&to(json!({"port": 1, "endPort": 9})), &to(json!({"port": 1}))));
     }
 }

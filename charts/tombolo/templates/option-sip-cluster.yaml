@@ -10,6 +10,13 @@
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [get, list, watch, create, patch, delete]
+# To keep a jump host's users out of the pod network.
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [get, list, watch, create, patch, delete]
 # To have a load balancer's configuration delivered at once, and to end a jump pod before its hosts are released.
 - apiGroups: [""]
   resources: [pods]

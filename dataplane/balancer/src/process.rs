@@ -7,9 +7,12 @@ use std::{
 };
 
 use anyhow::Context;
-use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use prometheus_client::{
+    metrics::{family::Family, gauge::Gauge},
+    registry::Registry,
+};
 use tokio::{net::TcpListener, time::sleep};
-use tombolo_api::balancer::Config;
+use tombolo_api::{balancer::Config, dataplane::short_hash};
 use tombolo_process::{Limits, Shutdown, probes, serve};
 
 use crate::Balancer;
@@ -18,6 +21,8 @@ const POLL: Duration = Duration::from_millis(500);
 /// After a signal, how long new connections are still taken, while the nodes learn that this pod is going.
 const NOTICE: Duration = Duration::from_secs(3);
 const DRAIN: Duration = Duration::from_secs(20);
+
+type Info = Family<[(&'static str, String); 1], Gauge>;
 
 pub struct Options {
     pub config: PathBuf,
@@ -30,9 +35,12 @@ pub async fn run(Options { config, address, metrics_listen }: Options, signalled
     let mut registry = Registry::default();
     let is_current: Gauge = Gauge::default();
     registry.register("tombolo_balancer_config_loaded", "1 if the file is in force as it is now", is_current.clone());
+    // The controller reads it, to know when a change has arrived.
+    let info = Info::default();
+    registry.register("tombolo_balancer_config_info", "The hash of the file that was last loaded", info.clone());
     let mut balancer = Balancer::new(address, &mut registry)?;
     let mut in_force = None;
-    follow(&config, &mut in_force, &mut balancer).await?;
+    follow(&config, &mut in_force, &mut balancer, &info).await?;
     is_current.set(1);
 
     let listener =
@@ -40,7 +48,7 @@ pub async fn run(Options { config, address, metrics_listen }: Options, signalled
     let drained = Shutdown::new();
     tokio::join!(serve(listener, None, probes(registry, || Ok(())), Limits::default(), drained.clone()), async {
         while signalled.run_until_cancelled(sleep(POLL)).await.is_some() {
-            let outcome = follow(&config, &mut in_force, &mut balancer).await;
+            let outcome = follow(&config, &mut in_force, &mut balancer, &info).await;
             if let (1, Err(error)) = (is_current.set(outcome.is_ok().into()), outcome) {
                 tracing::warn!("{error:#}; serving on");
             }
@@ -52,13 +60,20 @@ pub async fn run(Options { config, address, metrics_listen }: Options, signalled
     Ok(())
 }
 
-async fn follow(file: &Path, in_force: &mut Option<Config>, balancer: &mut Balancer) -> anyhow::Result<()> {
+async fn follow(
+    file: &Path,
+    in_force: &mut Option<Config>,
+    balancer: &mut Balancer,
+    info: &Info,
+) -> anyhow::Result<()> {
     let cannot = || format!("cannot use {}", file.display());
     let bytes = tokio::fs::read(file).await.with_context(cannot)?;
     let config: Config = serde_json::from_slice(&bytes).with_context(cannot)?;
     if in_force.take().as_ref() != Some(&config) {
         balancer.reload(&config).await.with_context(cannot)?;
         tracing::info!(ports = config.ports.len(), hosts = config.hosts.len(), "balancing");
+        info.clear();
+        info.get_or_create(&[("hash", short_hash(&bytes))]).set(1);
     }
     *in_force = Some(config);
     Ok(())

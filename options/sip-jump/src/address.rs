@@ -79,6 +79,27 @@ pub fn parse(address: &str) -> Result<(Origin, Option<String>)> {
     Ok((origin, (!uri.path().trim_matches('/').is_empty()).then(|| uri.path().to_owned())))
 }
 
+/// Where a BMC listens.
+pub struct Socket {
+    /// A name, or an address with no brackets.
+    pub host: String,
+    /// As a NetworkPolicy spells it.
+    pub protocol: &'static str,
+    pub port: u16,
+}
+
+/// For any of Metal3's drivers, since the image may have tools for those that the power command lacks.
+pub fn socket(address: &str) -> Option<Socket> {
+    let (scheme, rest) = address.split_once("://").unwrap_or(("ipmi", address));
+    let (scheme, uri) = (scheme.to_lowercase(), format!("bmc://{rest}").parse::<Uri>().ok()?);
+    let Origin { host, port, .. } = Origin::of(&uri, !scheme.ends_with("+http")).ok()?;
+    Some(match scheme.as_str() {
+        "ipmi" | "libvirt" => Socket { host, protocol: "UDP", port: uri.port_u16().unwrap_or(623) },
+        _ => Socket { host, protocol: "TCP", port },
+    })
+    .filter(|socket| socket.port > 0)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,7 +2,7 @@
 
 #![allow(clippy::indexing_slicing, reason = "a missing key of a `serde_json::Value` reads as null")]
 
-mod address;
+pub mod address;
 mod http;
 mod install;
 pub mod inventory;

@@ -91,13 +91,20 @@ impl Obstacles {
         self.0.push((reason, message.into()));
     }
 
+    /// For the message alone.
+    pub fn advise(&mut self, message: &str) {
+        self.add(Reason::ReconciliationSucceeded, message);
+    }
+
     pub fn reason(&self) -> Reason {
         self.0.iter().map(|(reason, _)| *reason).min().unwrap_or(Reason::ReconciliationSucceeded)
     }
 
     /// Whether one of them could pass with no change that is watched, as a refusal can.
     pub fn need_another_look(&self) -> bool {
-        self.0.iter().any(|(reason, _)| !matches!(reason, Reason::InvalidSpec | Reason::Unschedulable))
+        let is_watched =
+            |reason| matches!(reason, Reason::InvalidSpec | Reason::Unschedulable | Reason::ReconciliationSucceeded);
+        self.0.iter().any(|(reason, _)| !is_watched(*reason))
     }
 
     fn message(mut self) -> String {
@@ -127,11 +134,13 @@ impl Status {
         self.skipped_hosts = Some(skipped.collect()).filter(|hosts: &Vec<_>| !hosts.is_empty());
     }
 
-    pub fn set_ready(&mut self, obstacles: Obstacles, generation: Option<i64>, now: Timestamp) {
+    pub fn set_ready(&mut self, mut obstacles: Obstacles, generation: Option<i64>, now: Timestamp) {
         let reason = obstacles.reason();
         let is_ready = reason == Reason::ReconciliationSucceeded;
-        let message =
-            if is_ready { "every host is labelled, and every service runs".to_owned() } else { obstacles.message() };
+        if is_ready {
+            obstacles.0.insert(0, (reason, "every host is labelled, and every service runs".to_owned()));
+        }
+        let message = obstacles.message();
         let mut conditions = Conditions::after(&self.conditions, generation, now);
         conditions.add("Ready", is_ready, &format!("{reason:?}"), &message);
         (self.conditions, self.observed_generation) = (Some(conditions.list), generation);

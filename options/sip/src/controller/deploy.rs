@@ -51,8 +51,15 @@ impl Pass<'_> {
             for fault in refusal.iter().chain(&part.faults) {
                 self.obstacles.add(Reason::InfraServiceFailure, format!("{}: {fault}", part.name));
             }
+            part.advice.iter().for_each(|advice| self.obstacles.advise(advice));
         }
-        children.prune(&owner, is_wanted).await?;
+        // A jump pod's policy goes last, or its users would be let out as it ends.
+        let has_pods = |key: &ObjectKey| {
+            children.find(kinds::DEPLOYMENT, key).is_some() || !self.sip.pods.group(&key.to_string()).is_empty()
+        };
+        children
+            .prune(&owner, |kind, key| is_wanted(kind, key) || (kind == kinds::NETWORK_POLICY && has_pods(key)))
+            .await?;
         Ok(host_key.map(|key| key.public))
     }
 
@@ -81,7 +88,10 @@ impl Pass<'_> {
                 self.warn("DriftRepaired", &message).await;
             }
             match child.kind {
-                kinds::CONFIG_MAP => self.hasten(child).await.map_err(failed)?,
+                kinds::CONFIG_MAP => {
+                    self.hasten(child).await.map_err(failed)?;
+                    self.await_reload(child).await;
+                }
                 kinds::DEPLOYMENT => self.observe(&child.key, &live),
                 _ => {}
             }

@@ -1,11 +1,13 @@
 //! What is kept of hosts and pods.
 
+use std::net::SocketAddr;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tombolo_api::value::ObjectKey;
 use tombolo_cluster::Digest;
 use tombolo_reconcile::{
-    health::{self, text},
+    health::{self, items, text},
     owner::Owner,
 };
 
@@ -50,6 +52,8 @@ pub struct PodState {
     deployment: String,
     pub is_leaving: bool,
     pub config: String,
+    /// Where it serves metrics, while it is ready.
+    pub metrics: Option<SocketAddr>,
     /// The digest of the hosts whose passwords it has.
     pub hosts: Option<String>,
     /// From when it counts as stuck, and why.
@@ -65,6 +69,7 @@ impl Digest for PodState {
             deployment: text(&metadata["labels"][INSTANCE_LABEL]).to_owned(),
             is_leaving: !metadata["deletionTimestamp"].is_null(),
             config: text(&metadata["annotations"][CONFIG_ANNOTATION]).to_owned(),
+            metrics: metrics_address(pod),
             hosts: metadata["labels"][HOSTS_LABEL].as_str().map(str::to_owned),
             fault: fault.map(|(due, fault)| (due, fault.message)),
         })
@@ -74,6 +79,13 @@ impl Digest for PodState {
         let jump = self.hosts.as_ref().map(|_| jump_pods_of(&self.owner));
         jump.into_iter().chain([ObjectKey::new(&key.namespace, &self.deployment).to_string()]).collect()
     }
+}
+
+fn metrics_address(pod: &Value) -> Option<SocketAddr> {
+    items(&pod["status"]["conditions"]).find(|it| it["type"] == "Ready" && it["status"] == "True")?;
+    let mut ports = items(&pod["spec"]["containers"]).flat_map(|container| items(&container["ports"]));
+    let port = ports.find(|port| port["name"] == "metrics")?["containerPort"].as_u64()?;
+    Some(SocketAddr::new(text(&pod["status"]["podIP"]).parse().ok()?, port.try_into().ok()?))
 }
 
 pub fn jump_pods_of(cluster: &ObjectKey) -> String {

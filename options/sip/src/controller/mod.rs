@@ -4,11 +4,12 @@ mod deploy;
 mod digests;
 mod hosts;
 mod reconcile;
+mod reload;
 mod report;
 mod secrets;
 mod teardown;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::sync::Mutex;
 use tombolo_api::value::ObjectKey;
@@ -32,6 +33,8 @@ pub struct Sip {
     hosts: Cache<HostSketch>,
     secrets: SecretReader,
     pods: Cache<PodState>,
+    /// The hash of the configuration that each load balancer's pod was last seen to run.
+    loaded: parking_lot::Mutex<BTreeMap<ObjectKey, String>>,
     /// Two clusters that chose at once could each get part of what they need, and then neither the rest.
     turn: Mutex<()>,
 }
@@ -42,13 +45,24 @@ struct Pass<'a> {
     shell: &'a Shell,
     cluster: Stored,
     obstacles: Obstacles,
+    /// Whether a load balancer is known to run an earlier configuration.
+    is_reloading: bool,
 }
 
 impl Sip {
     pub fn watch(shell: &Shell, settings: Settings) -> Self {
         let beside_hosts = |kind| shell.watch(kind).within_each(&host_scope(shell, &settings));
         let ours = |kind| shell.watch(kind).labelled(&uid_label(kinds::CLUSTER));
-        let children = [kinds::SERVICE, kinds::DEPLOYMENT, kinds::SECRET, kinds::CONFIG_MAP].map(ours).into();
+        let children = [
+            kinds::SERVICE,
+            kinds::DEPLOYMENT,
+            kinds::SECRET,
+            kinds::CONFIG_MAP,
+            kinds::NETWORK_POLICY,
+            kinds::DISRUPTION_BUDGET,
+        ]
+        .map(ours)
+        .into();
         let (for_hosts, for_pods) = (shell.wakeups.clone(), shell.wakeups.clone());
         Self {
             children: Children::watch(kinds::CLUSTER, children, &shell.client, &shell.metrics, &shell.wakeups),
@@ -56,6 +70,7 @@ impl Sip {
                 .start_comparing(move |key, _| for_hosts.changed(&hosts_in(&key.namespace))),
             secrets: SecretReader::watch(beside_hosts(kinds::SECRET), shell),
             pods: ours(kinds::POD).start_with(move |_, pod: &PodState| for_pods.wake(&pod.owner)),
+            loaded: parking_lot::Mutex::default(),
             turn: Mutex::new(()),
             settings,
         }
@@ -82,6 +97,6 @@ impl Controller for Sip {
 
     async fn reconcile(&self, cluster: Stored, shell: &Shell) -> kube::Result<Again> {
         let _turn = self.turn.lock().await;
-        Pass { sip: self, shell, cluster, obstacles: Obstacles::default() }.reconcile().await
+        Pass { sip: self, shell, cluster, obstacles: Obstacles::default(), is_reloading: false }.reconcile().await
     }
 }

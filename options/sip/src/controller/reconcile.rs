@@ -26,6 +26,7 @@ use crate::{
 
 /// A refusal may be lifted, and a pod become overdue, with no change that we watch.
 const RECHECK: Duration = Duration::from_secs(10);
+const RELOAD_RECHECK: Duration = Duration::from_secs(1);
 
 impl Pass<'_> {
     pub(super) async fn reconcile(mut self) -> kube::Result<Again> {
@@ -46,7 +47,8 @@ impl Pass<'_> {
                 outcome => outcome?,
             }
         }
-        let again = self.obstacles.need_another_look().then_some(RECHECK);
+        let again =
+            self.obstacles.need_another_look().then_some(if self.is_reloading { RELOAD_RECHECK } else { RECHECK });
         self.report(&before, status).await.map(|()| again)
     }
 
@@ -85,6 +87,10 @@ impl Pass<'_> {
         // So that no two statuses ever list one host. Writing this one causes the next pass.
         if roster.surplus.iter().any(|host| before.host(&host.key).is_some()) {
             self.obstacles.add(Reason::Progressing, "releasing hosts");
+            return Ok(());
+        }
+        // The next cluster to take a host must not get this one's clients.
+        if self.is_reloading && !roster.surplus.is_empty() {
             return Ok(());
         }
         // Until the surplus is gone, a host that was active must not be mistaken for one of the standbys.

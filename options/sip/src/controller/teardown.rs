@@ -39,8 +39,8 @@ impl Pass<'_> {
     }
 
     async fn remove_all(&mut self) -> kube::Result<bool> {
-        // The garbage collector would wait for the finalizer.
-        self.sip.children.prune(&self.cluster.owner, |_, _| false).await?;
+        // The garbage collector would wait for the finalizer. That suits the policies, which must outlast their pods.
+        self.sip.children.prune(&self.cluster.owner, |kind, _| kind == kinds::NETWORK_POLICY).await?;
         // Wherever it may, since the chart may no longer list a namespace that hosts were taken from.
         let (scope, mut all) = (super::host_scope(self.shell, &self.sip.settings), Vec::new());
         for namespace in scope.iter().map(String::as_str).chain(scope.is_empty().then_some("")) {

@@ -12,7 +12,7 @@ use crate::{kinds, plan::Role};
 const API_PORT: u16 = 6443;
 const METRICS_PORT: u16 = 8080;
 const FOLDER: &str = "/etc/tombolo/balancer";
-const FILE: &str = "config.json";
+pub const FILE: &str = "config.json";
 
 pub(super) fn render(scope: &Scope<'_>, role: Role, network: &str) -> Vec<Rendered> {
     let inner = |node_port| if role == Role::ControlPlane { API_PORT } else { node_port };
@@ -46,9 +46,11 @@ pub(super) fn render(scope: &Scope<'_>, role: Role, network: &str) -> Vec<Render
         "topologySpreadConstraints": [apart],
         "volumes": [{"name": "config", "configMap": {"name": scope.name}}],
     });
+    let budget = json!({"selector": {"matchLabels": scope.selector()}, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"});
     vec![
         scope.object(kinds::CONFIG_MAP, scope.name, &json!({"data": {FILE: json!(config).to_string()}})),
         scope.deployment(&json!({}), json!({"replicas": scope.settings.balancer_replicas, "template": {"spec": pod}})),
         scope.node_port_service(|node_port| (inner(node_port), inner(node_port))),
+        scope.object(kinds::DISRUPTION_BUDGET, scope.name, &json!({"spec": budget})),
     ]
 }

@@ -12,7 +12,7 @@ use tombolo_sip_jump::{
 };
 
 use super::{
-    Scope, host_key_secret,
+    Scope, egress, host_key_secret,
     workload::{REVISION_ANNOTATION, container, mount},
 };
 use crate::{extract::Secret, plan::Jump, roster::Member};
@@ -41,8 +41,9 @@ pub(super) fn render(scope: &Scope<'_>, jump: &Jump) -> Vec<Rendered> {
         "metadata": {"annotations": {REVISION_ANNOTATION: revision}},
         "spec": pod(scope, jump, &data, &identity, aliases(&inventory)),
     });
-    let mut children =
-        Vec::from_iter(scope.facts.host_key.map(|key| scope.secret(&identity, &json!({}), &key.secret())));
+    // First, so that there is no pod without it.
+    let mut children = vec![egress::policy(scope, jump)];
+    children.extend(scope.facts.host_key.map(|key| scope.secret(&identity, &json!({}), &key.secret())));
     children.extend([
         scope.secret(&data, &labels, &Secret(files.map(|(name, text)| (name.to_owned(), text.into())).into())),
         scope.deployment(&labels, json!({"replicas": 1, "strategy": {"type": "Recreate"}, "template": template})),

@@ -2,9 +2,11 @@
 
 mod balancer;
 mod dex;
+mod egress;
 mod jump;
 mod workload;
 
+pub use balancer::FILE as BALANCER_FILE;
 use base64::{Engine, engine::general_purpose::STANDARD};
 pub use jump::{HOSTS_LABEL, hosts_digest};
 use serde_json::{Map, Value, json};
@@ -40,6 +42,8 @@ pub struct Part {
     pub children: Vec<Rendered>,
     /// What the Secrets that the spec names for it lack.
     pub faults: Vec<String>,
+    /// What the admin may have to add, and we cannot check.
+    pub advice: Option<String>,
 }
 
 pub fn render(owner: &Owner, plan: &Plan, facts: &Facts<'_>, settings: &Settings) -> Vec<Part> {
@@ -57,7 +61,8 @@ pub fn render(owner: &Owner, plan: &Plan, facts: &Facts<'_>, settings: &Settings
             Work::Jump(jump) => jump::render(&scope, jump),
             Work::Auth(auth) => dex::render(&scope, auth),
         };
-        Part { faults: scope.faults(), children, name }
+        let advice = if let Work::Jump(jump) = &service.work { egress::advice(&scope, jump) } else { None };
+        Part { faults: scope.faults(), advice, children, name }
     };
     plan.services.iter().map(part).collect()
 }

@@ -38,8 +38,11 @@ fn a_host_that_is_in_use_lacks_the_topology_label_or_has_vast_network_data_is_sk
     let (racked, data) = (json!({"a": "b", "rack": "1"}), at("192.0.2.1"));
     let mut in_use = host("h", racked.clone(), &data);
     assert!(render(&cluster, &in_use).is_ok());
+    let mut installed = in_use.clone();
+    installed[0]["spec"]["externallyProvisioned"] = true.into();
     in_use[0]["spec"]["consumerRef"] = json!({"kind": "Metal3Machine", "name": "m"});
-    for unfit in [in_use, host("h", json!({"a": "b"}), &data), host("h", racked, &(data + &" ".repeat(64 << 10)))] {
+    let unlabelled = host("h", json!({"a": "b"}), &data);
+    for unfit in [in_use, installed, unlabelled, host("h", racked, &(data + &" ".repeat(64 << 10)))] {
         let refusal = render(&cluster, &unfit).unwrap_err();
         assert!(refusal.ends_with("status.skippedHosts explains: 1)"), "{refusal}");
     }
@@ -75,6 +78,40 @@ fn no_password_is_printed_and_a_jump_pod_is_tied_to_its_hosts() {
     assert_eq!(pod["hostAliases"], json!([{"ip": "192.0.2.1", "hostnames": ["h"]}]));
     assert!(items(&pod["volumes"]).iter().any(|volume| volume["secret"]["secretName"] == secret["metadata"]["name"]));
     assert_eq!(named(&one, "Deployment", "tenant-worker-0"), named(&other, "Deployment", "tenant-worker-0"));
+}
+
+#[test]
+fn a_jump_pod_may_reach_its_hosts_and_their_bmcs_ports_and_dns_only_for_a_name() {
+    let egress = |hosts: &[Value]| {
+        let objects = render(&one_worker(json!({"a": "b"})), hosts).unwrap();
+        let place = |kind| objects.iter().position(|it| it == named(&objects, kind, "tenant-jump-0"));
+        assert!(place("NetworkPolicy") < place("Deployment"));
+        named(&objects, "NetworkPolicy", "tenant-jump-0")["spec"]["egress"].clone()
+    };
+    let beyond_the_host = |bmc: &str| {
+        let mut host = host("h", json!({"a": "b"}), &at("192.0.2.1"));
+        host[0]["spec"]["bmc"]["address"] = bmc.into();
+        let rules = egress(&host);
+        assert_eq!(rules[0], json!({"to": [{"ipBlock": {"cidr": "192.0.2.1/32"}}]}));
+        items(&rules)[1..].to_vec()
+    };
+    assert_eq!(egress(&[]), json!([]));
+    for (bmc, cidr, protocol, port) in [
+        ("redfish://192.0.2.9/s", "192.0.2.9/32", "TCP", 443),
+        ("idrac-redfish+http://[2001:DB8::9]/s", "2001:db8::9/128", "TCP", 80),
+        ("ilo5://[::ffff:192.0.2.9]:8443", "192.0.2.9/32", "TCP", 8443),
+        ("192.0.2.9", "192.0.2.9/32", "UDP", 623),
+        ("ipmi://192.0.2.9:6230", "192.0.2.9/32", "UDP", 6230),
+    ] {
+        let rule = json!({"to": [{"ipBlock": {"cidr": cidr}}], "ports": [{"protocol": protocol, "port": port}]});
+        assert_eq!(beyond_the_host(bmc), [rule], "{bmc}");
+    }
+    for bmc in ["", "redfish://169.254.0.1/s", "redfish://0.0.0.0", "redfish://192.0.2.9:0", "redfish://a b"] {
+        assert_eq!(beyond_the_host(bmc), [Value::Null; 0], "{bmc}");
+    }
+    let by_name = beyond_the_host("redfish://bmc.example/s");
+    assert_eq!(by_name.iter().map(|rule| &rule["ports"][0]["port"]).collect::<Vec<_>>(), [53, 5353]);
+    assert_eq!(by_name[0]["to"][0]["podSelector"], json!({"matchLabels": {"k8s-app": "kube-dns"}}));
 }
 
 #[test]

@@ -20,6 +20,8 @@ const CONTROLLER: &str = "
     secrets                                    get list watch create patch delete
     services                                   get list watch create patch delete
     deployments.apps                           get list watch create patch delete
+    networkpolicies.networking.k8s.io          get list watch create patch delete
+    poddisruptionbudgets.policy                get list watch create patch delete
     pods                                       list watch patch delete
     events.events.k8s.io                       create patch";
 

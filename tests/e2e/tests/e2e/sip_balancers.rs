@@ -8,8 +8,9 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tombolo_lab::layout::NODE_IP;
-use tombolo_lab::{Metrics, Pod, TIMEOUT, TenantApi, Vm};
+use tombolo_lab::{Metrics, Pod, TIMEOUT, TenantApi, Vm, api};
 
+use crate::admission_scene::assert_says;
 use crate::sip_scene::{NETWORK, Site, lab, role};
 
 const API: u16 = 30060;
@@ -105,11 +106,19 @@ fn node_ports_lead_to_the_healthy_hosts_and_a_change_of_hosts_drops_no_connectio
     healthy("worker", WORKERS[1], 1)?;
     assert_eq!([worker(0)?, worker(1)?], ["w1:30061 w2:30061", "w1:30062"]);
     let mut open = (0..TRIES).map(|_| connect(&client, WORKERS[0])).collect::<Result<Vec<_>>>()?;
+    let loaded_hosts = || {
+        let of = |pod: &Pod| Metrics::at(format!("{}:8080", pod.ip()?))?.get("tombolo_balancer_hosts");
+        pods("worker")?.iter().map(of).collect::<Result<Vec<_>>>()
+    };
     site.set_workers("one", 1, 2)?;
+    site.ready("one")?;
+    assert_eq!(loaded_hosts()?, [3, 3], "it was Ready before its balancers had the new host");
     healthy("worker", WORKERS[0], 3)?;
     healthy("worker", WORKERS[1], 2)?;
     assert_eq!([worker(0)?, worker(1)?], ["w1:30061 w2:30061 w3:30061", "w1:30062 w3:30062"]);
     site.set_workers("one", 1, 0)?;
+    site.0.wait_for("a host to be released", || (site.marks()?.len() < 5).then_some(()).context("none is"))?;
+    assert_eq!(loaded_hosts()?, [1, 1], "a host was free while it still got this cluster's clients");
     healthy("worker", WORKERS[0], 1)?;
     assert_eq!(worker(0)?, "w1:30061");
     for (host, stream) in &mut open {
@@ -117,5 +126,15 @@ fn node_ports_lead_to_the_healthy_hosts_and_a_change_of_hosts_drops_no_connectio
         stream.write_all(b"still").and_then(|()| stream.read_exact(&mut echo)).with_context(|| host.clone())?;
         assert_eq!(&echo, b"still");
     }
+
+    // A drain takes one pod at a time. The first gets no successor, so the second has to stay.
+    site.0.kubectl(["create", "quota", "no-pods", "--hard=pods=0"]).run()?;
+    let evict = |pod: &Pod| {
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name()}});
+        api::create(&format!("/api/v1/namespaces/{}/pods/{}/eviction", site.0, pod.name()), &eviction)
+    };
+    let both = pods("control-plane")?;
+    site.0.wait_for("an eviction to be allowed", || evict(&both[0]))?;
+    assert_says(&format!("{:#}", evict(&both[1]).unwrap_err()), &["disruption budget"]);
     Ok(())
 }

@@ -5,11 +5,11 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tombolo_lab::api::{self, text};
 use tombolo_lab::layout::NODE_IP;
-use tombolo_lab::{Bmc, Pod, SshKey, Sshd, load_ssh_image};
+use tombolo_lab::{Bmc, Pod, Sink, SshKey, Sshd, Vm, load_ssh_image, manual};
 
 use crate::admission_scene::assert_says;
 use crate::sip_scene::{NETWORK, Site, lab, role};
@@ -20,14 +20,14 @@ const IMAGE: &str = "lab-jump-host:1";
 const PASSWORD: &str = "p a$(id)s'\"s:@/é";
 
 /// An HTTP proxy that only tunnels, and only to `allowed`. Returns its port, and the request of each client.
-fn proxy(allowed: String) -> Result<(u16, Receiver<String>)> {
-    let listener = TcpListener::bind((NODE_IP, 0))?;
+fn proxy(machine: &Vm, allowed: String) -> Result<(u16, Receiver<String>)> {
+    let listener = machine.enter(|| Ok(TcpListener::bind("0.0.0.0:0")?))?;
     let (port, (seen, requests)) = (listener.local_addr()?.port(), channel());
     let tunnel = move |mut client: TcpStream| {
         let lines = BufReader::new(&client).lines().map_while(Result::ok);
         let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
         seen.send(head.join("\n"))?;
-        anyhow::ensure!(head.first() == Some(&format!("CONNECT {allowed} HTTP/1.1")), "not allowed");
+        ensure!(head.first() == Some(&format!("CONNECT {allowed} HTTP/1.1")), "not allowed");
         let server = TcpStream::connect(&allowed)?;
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
         for (mut from, mut to) in [(client.try_clone()?, server.try_clone()?), (server, client)] {
@@ -48,8 +48,9 @@ fn an_authorized_key_reaches_the_hosts_and_their_power_until_they_are_released()
     let (certified, uncertified) = (rack.address(200), rack.address(201));
     controller.add_address(&format!("{uncertified}/24"))?;
     let bmc = Bmc::start(&controller, certified, PASSWORD, &["one", "two"])?;
-    let (proxy_port, proxied) = proxy(format!("{certified}:8000"))?;
-    load_ssh_image(IMAGE, &[&format!("HTTPS_PROXY=http://me:secret@{NODE_IP}:{proxy_port}")])?;
+    let (proxy_port, proxied) = proxy(&client, format!("{certified}:8000"))?;
+    let (proxy_address, sink) = (rack.address(100), Sink::create(&site.0)?);
+    load_ssh_image(IMAGE, &[&format!("HTTPS_PROXY=http://me:secret@{proxy_address}:{proxy_port}")])?;
     let (user, stranger, to_hosts) =
         (SshKey::generate("ed25519")?, SshKey::generate("ed25519")?, SshKey::generate("ecdsa")?);
     let _sshd = Sshd::start(&first, &to_hosts)?;
@@ -105,17 +106,45 @@ fn an_authorized_key_reaches_the_hosts_and_their_power_until_they_are_released()
     assert_says(&fail("host on node-5")?, &["no such host"]);
     assert_eq!(proxied.try_iter().count(), 0);
 
+    let jump_pod = || Pod::matching(site.0.name(), "app.kubernetes.io/instance%3Done-jump-0")?.pop().context("no pod");
+    let is_cut_off = || {
+        site.0.wait_for("the pod network to be out of reach", || {
+            let inside = jump_pod()?.netns()?;
+            ensure!(!sink.hears(&inside, sink.pod_ip)? && !sink.hears(&inside, sink.service_ip)?, "a datagram arrived");
+            Ok(())
+        })
+    };
+    is_cut_off()?;
+
     // By the time that a host is free, the pod that had its password is gone. The next has the same host key.
-    let old = Pod::matching(site.0.name(), "app.kubernetes.io/instance%3Done-jump-0")?.pop().context("no pod")?;
+    let old = jump_pod()?;
     let search = "cat /etc/opt/sip/data/* /etc/hosts";
     assert_says(&run(search)?, &["password-of-node-4", "10.251.2.14"]);
     site.edit("one", json!({"nodes": {"Worker": {"count": {"standby": 0}}}, "services": service(true)}))?;
     site.0.wait_for("a host to be released", || (site.marks()?.len() < 4).then_some(()).context("none is"))?;
     assert_eq!(api::find(&format!("/api/v1/namespaces/{}/pods/{}", site.0, old.name()))?, None);
-    site.ready("one")?;
+    site.wait("one", "ReconciliationSucceeded", &["one-jump-0 reaches its proxy only if a NetworkPolicy"])?;
     let left = site.0.wait_for("the new pod to be routed", || run(search))?;
     assert!(left.contains("node-1") && !left.contains("node-4") && !left.contains("10.251.2.14"), "{left}");
-    assert_eq!(run("host status node-1")?, "Off");
+    is_cut_off()?;
+
+    // Only the admin knows where the proxy is.
+    let example = manual::blocks("docs/sip-cluster.md")?.into_iter().find(|it| it.text.contains("kind: NetworkPolicy"));
+    let example = example.context("the manual has no policy")?.text.replace("tenant-", "one-");
+    site.0.apply(example.replace("192.0.2.10", &proxy_address.to_string()).replace("3128", &proxy_port.to_string()))?;
+    assert_eq!(site.0.wait_for("the proxy to be admitted", || run("host status node-1"))?, "Off");
     assert_says(&proxied.try_recv()?, &["CONNECT 10.251.2.200:8000", "Proxy-Authorization: Basic bWU6c2VjcmV0"]);
+
+    // The policy outlasts the pod, whose sessions would otherwise be let out as it ends.
+    let pod = format!("/api/v1/namespaces/{}/pods/{}", site.0, jump_pod()?.name());
+    let policy = format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies/one-jump-0", site.0);
+    let hold = |finalizers| api::merge_patch(&pod, &json!({"metadata": {"finalizers": finalizers}}));
+    hold(json!(["example.com/slow"]))?;
+    site.edit("one", json!({"services": {"jumpHost": null}}))?;
+    site.ready("one")?;
+    let while_ending = api::find(&policy)?;
+    hold(json!(null))?;
+    assert!(while_ending.is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null()));
+    site.0.wait_for("the policy to go", || api::find(&policy)?.is_none().then_some(()).context("it stays"))?;
     Ok(())
 }
