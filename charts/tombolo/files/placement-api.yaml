@@ -308,7 +308,7 @@ spec:
                     description: The configuration and certificates that the pods were last given.
                     type: string
                   keystone:
-                    description: In direct mode, what Keystone was last seen to hold.
+                    description: What Keystone was last seen to hold.
                     type: string
                 type: object
               keystoneSecret:

@@ -33,12 +33,27 @@
   verbs: [list, watch]
 {{- end }}
 
+{{- define "tombolo.placement-api.clusterRules" -}}
+# Its UID tells this cluster from others that share a Keystone.
+- apiGroups: [""]
+  resources: [namespaces]
+  resourceNames: [kube-system]
+  verbs: [get]
+{{- end }}
+
 {{- with .Values.options.placementApi }}
 {{- if .enabled }}
 {{- $flags := dict "placement-run-as-user" (.runAsUser | int64 | default "none" | toString) "keystone-recheck" .keystoneRecheck "keystone-deletion-timeout" .keystoneDeletionTimeout }}
 {{- with .image }}
 {{- $_ := set $flags "placement-image" . }}
 {{- end }}
-{{ include "tombolo.option" (dict "root" $ "name" "placement-api" "flags" $flags "rules" (include "tombolo.placement-api.rules" $)) }}
+{{- $rules := include "tombolo.placement-api.rules" $ }}
+{{- $clusterRules := include "tombolo.placement-api.clusterRules" $ }}
+{{- if $.Values.watchNamespaces }}
+{{ include "tombolo.option.grant" (dict "root" $ "name" "placement-api" "rules" $clusterRules) }}
+{{- else }}
+{{- $rules = printf "%s\n%s" $rules $clusterRules }}
+{{- end }}
+{{ include "tombolo.option" (dict "root" $ "name" "placement-api" "flags" $flags "rules" $rules) }}
 {{- end }}
 {{- end }}

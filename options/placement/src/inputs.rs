@@ -1,6 +1,6 @@
 //! What Secrets and the other operators' objects say. No type here is `Debug`, and no message quotes a value.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
@@ -11,13 +11,18 @@ use crate::{ini::Line, status::fault, url::Url};
 
 pub const CA_BUNDLE_KEY: &str = "tls-ca-bundle.pem";
 
+/// The CA bundle's entry in [`Certificates`].
+pub const CA: &str = "ca";
+
+/// The data of each TLS Secret, by its interface or [`CA`].
+pub type Certificates = BTreeMap<&'static str, Value>;
+
 /// All that the configuration needs beyond the spec.
 pub struct Inputs {
     pub password: Line,
     pub database: Database,
     pub identity: Identity,
-    /// The contents of the TLS Secrets, so that a renewal replaces the pods.
-    pub certificates: String,
+    pub certificates: Certificates,
     /// Goes into each hash of the above, which could otherwise be used to test guesses.
     pub salt: String,
 }
@@ -54,7 +59,8 @@ pub struct Admin {
 
 pub struct Secret {
     name: String,
-    data: Value,
+    /// In base64.
+    pub data: Value,
 }
 
 impl Secret {

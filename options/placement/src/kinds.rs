@@ -1,6 +1,6 @@
 //! The kinds that this option reads or writes.
 
-pub use tombolo_cluster::kinds::{ATTACHMENT, DEPLOYMENT, POD, SECRET, SERVICE};
+pub use tombolo_cluster::kinds::{ATTACHMENT, DEPLOYMENT, NAMESPACE, POD, SECRET, SERVICE};
 use tombolo_cluster::kinds::{Kind, kind, optional};
 
 pub const PLACEMENT: Kind = kind("placement.openstack.org/v1beta1", "PlacementAPI", "placementapis");

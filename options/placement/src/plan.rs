@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use crate::spec::{ServiceMetadata, ServiceSpec, Strings};
+use crate::{
+    inputs::CA,
+    spec::{ServiceMetadata, ServiceSpec, Strings},
+};
 
 /// That of both Services.
 pub const PORT: u16 = 8778;
@@ -44,6 +47,14 @@ pub struct Endpoint {
     pub url: String,
     pub metadata: ServiceMetadata,
     pub spec: ServiceSpec,
+}
+
+impl Plan {
+    /// The name of each, after its interface or [`CA`].
+    pub fn tls_secrets(&self) -> Vec<(&'static str, &str)> {
+        let pairs = self.endpoints.iter().filter_map(|it| Some((it.interface, it.tls_secret.as_deref()?)));
+        self.ca_bundle.as_deref().map(|name| (CA, name)).into_iter().chain(pairs).collect()
+    }
 }
 
 impl Mode {

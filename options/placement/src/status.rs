@@ -52,7 +52,7 @@ pub struct Hashes {
     pub input: Option<String>,
     /// The image and database for which the schema Job last succeeded.
     pub dbsync: Option<String>,
-    /// In direct mode, what Keystone was last seen to hold.
+    /// What Keystone was last seen to hold.
     pub keystone: Option<String>,
 }
 
@@ -78,7 +78,7 @@ const STEPS: [(Step, &str, &str); 10] = [
     (Step::Attachments, "NetworkAttachmentsReady", "each attachment that the spec names is there"),
     (Step::Database, "DBReady", "the database and its login are known"),
     (Step::Config, "ServiceConfigReady", "placement.conf is complete"),
-    (Step::Services, "CreateServiceReady", "both Services exist"),
+    (Step::Services, "CreateServiceReady", "both Services exist, and have their addresses"),
     (Step::Schema, "DBSyncReady", "the schema suits this image"),
     (Step::Deployment, "DeploymentReady", "every pod is current and ready"),
     (Step::KeystoneService, "KeystoneServiceReady", "Keystone has the service and its user"),

@@ -16,6 +16,9 @@ use crate::{
     spec::{SPEC, Spec},
 };
 
+/// The default.
+pub const SERVICE_USER: &str = "placement";
+
 /// Fields of the original's CRD that tombolo lacks, and what to do instead.
 const NOT_IMPLEMENTED: [(&str, &str); 3] = [
     ("spec.auth", "Placement logs in with the password in spec.secret"),
@@ -62,7 +65,7 @@ fn fill_defaults(spec: &mut Spec) {
         }
     };
     default(&mut spec.password_selectors.get_or_insert_default().service, "PlacementPassword");
-    default(&mut spec.service_user, "placement");
+    default(&mut spec.service_user, SERVICE_USER);
     default(&mut spec.database_account, "placement");
     spec.replicas.get_or_insert(1);
     spec.api_timeout.get_or_insert(60);

@@ -13,17 +13,26 @@ use super::{
 };
 use crate::{
     kinds,
-    render::{CONFIG_SECRET, Config, JOB_SECRET, Renderer},
+    render::{Config, JOB_SECRET, Renderer},
     schema::{self, Job, Next, State},
     status::{PROGRESSING, Status, fault},
 };
 
 impl Pass<'_> {
     pub async fn expose(&self, render: Renderer<'_>) -> Result<(), Halt> {
+        let mut pending = Vec::new();
         for endpoint in &render.plan.endpoints {
-            self.apply(&render.service(endpoint)).await?;
+            let wanted = render.service(endpoint);
+            let live = self.apply(&wanted).await?;
+            let has_address = items(&live["status"]["loadBalancer"]["ingress"])
+                .any(|it| it["ip"].is_string() || it["hostname"].is_string());
+            pending.extend((live["spec"]["type"] == "LoadBalancer" && !has_address).then_some(wanted.key.name));
         }
-        Ok(())
+        let message = format!(
+            "no load balancer has given {} an address; kubectl describe service says why",
+            pending.join(" or ")
+        );
+        if pending.is_empty() { Ok(()) } else { Err(fault("WaitingForLoadBalancer", message).into()) }
     }
 
     /// Gets through once a Job for `schema` has succeeded. `synced` is that of the last one to do so.
@@ -66,11 +75,23 @@ impl Pass<'_> {
     }
 
     pub async fn roll_out(&self, render: Renderer<'_>, config: &Config, status: &mut Status) -> Result<(), Halt> {
-        self.apply(&render.secret(CONFIG_SECRET, &config.data)).await?;
+        let secrets = render.config_secrets(config);
+        for secret in &secrets {
+            self.apply(secret).await?;
+        }
         let live = self.apply(&render.deployment(config)).await?;
         status.hashes().input = Some(config.hash.clone());
         let waiting = match Rollout::of(&live) {
-            Rollout::Done { .. } => return Ok(()),
+            // Until now, an old pod could restart or be replaced by one of its kind.
+            Rollout::Done { .. } => {
+                let is_outdated =
+                    |key: &ObjectKey| render.is_config_secret(key) && secrets.iter().all(|it| it.key != *key);
+                return Ok(self
+                    .all
+                    .children
+                    .prune(self.owner, |kind, key| kind != kinds::SECRET || !is_outdated(key))
+                    .await?);
+            }
             Rollout::Unseen => return Err(fault(PROGRESSING, "starting the pods").into()),
             Rollout::Underway { ready, wanted } => format!("{ready} of {wanted} pods are current and ready"),
         };
@@ -111,6 +132,12 @@ impl Pass<'_> {
         addresses.values_mut().for_each(|list| list.sort());
         status.ready_count = pods.iter().filter(|pod| pod.is_ready).count().try_into().ok();
         status.network_attachments = Some(addresses).filter(|all| !all.is_empty());
+    }
+
+    /// An old pod that is not ready counts too, since it may only be restarting.
+    pub fn has_only_old_pods(&self, config: &Config) -> bool {
+        let (current, old): (Vec<_>, Vec<_>) = self.pods(None).into_iter().partition(|pod| pod.config == config.hash);
+        !old.is_empty() && !current.iter().any(|pod| pod.is_ready)
     }
 
     /// For when the pods are current.

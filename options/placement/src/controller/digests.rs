@@ -11,7 +11,7 @@ use tombolo_reconcile::{
 
 use crate::{
     kinds,
-    render::{API, COMPONENT_LABEL},
+    render::{API, COMPONENT_LABEL, CONFIG_ANNOTATION},
 };
 
 /// One of our pods that is not being deleted. Its group is its PlacementAPI's UID.
@@ -21,6 +21,8 @@ pub struct Pod {
     /// `None` for a pod of the API.
     pub job: Option<String>,
     pub created: String,
+    /// The hash of its configuration.
+    pub config: String,
     pub is_ready: bool,
     pub fault: Option<Fault>,
     pub networks: Vec<Network>,
@@ -46,6 +48,7 @@ impl Digest for Pod {
             owner: Owner::of(kinds::PLACEMENT, pod)?,
             job: (labels[COMPONENT_LABEL] != API).then(|| text(&labels["batch.kubernetes.io/job-name"]).to_owned()),
             created: text(&metadata["creationTimestamp"]).to_owned(),
+            config: text(&metadata["annotations"][CONFIG_ANNOTATION]).to_owned(),
             is_ready,
             fault: health::fault_of(pod),
             networks: serde_json::from_str(text(report)).ok().filter(|_| !has_ended).unwrap_or_default(),

@@ -7,7 +7,7 @@ use tombolo_reconcile::children::ApplyError;
 use super::pass::{Halt, Pass, random};
 use crate::{
     ini::Line,
-    inputs::{Admin, CA_BUNDLE_KEY, Database, Identity, Inputs, Secret},
+    inputs::{Admin, CA, CA_BUNDLE_KEY, Certificates, Database, Identity, Inputs, Secret},
     keystone::Access,
     kinds,
     plan::{Mode, Plan},
@@ -24,7 +24,7 @@ pub struct Gathered {
 impl Pass<'_> {
     pub async fn gather(&self, render: Renderer<'_>, progress: &mut Progress) -> kube::Result<Option<Gathered>> {
         let plan = render.plan;
-        let logins = progress.record(Step::Input, self.logins(plan).await)?;
+        let logins = progress.record(Step::Input, self.passwords(plan).await)?;
         let tls = progress.record(Step::Tls, self.certificates(plan).await)?;
         let attached = progress.record(Step::Attachments, self.attachments(plan).await)?;
         let database = progress.record(Step::Database, self.database(render).await)?;
@@ -47,24 +47,28 @@ impl Pass<'_> {
             return Ok(None);
         };
         let Some(salt) = progress.record(Step::Config, self.salt(render).await)? else { return Ok(None) };
-        let access = admin.map(|admin| Access { owner: self.owner.clone(), admin, ca_bundle });
+        let access = admin.map(|admin| self.access(admin, ca_bundle));
         Ok(Some(Gathered { inputs: Inputs { password, database, identity, certificates, salt }, access }))
     }
 
     /// The service user's password and, in direct mode, the admin's login.
-    async fn logins(&self, plan: &Plan) -> Result<(Line, Option<Admin>), Halt> {
+    async fn passwords(&self, plan: &Plan) -> Result<(Line, Option<Admin>), Halt> {
         let password = self.secret(&plan.secret).await?.line(&plan.password_key)?;
         let Mode::Direct { keystone_secret, .. } = &plan.mode else { return Ok((password, None)) };
         Ok((password, Some(self.secret(keystone_secret).await?.admin()?)))
     }
 
-    /// All of them in one text, and the CA bundle.
-    async fn certificates(&self, plan: &Plan) -> Result<(String, Option<String>), Halt> {
-        let ca_bundle = self.ca_bundle(plan.ca_bundle.as_deref()).await?;
-        let mut all = ca_bundle.clone().unwrap_or_default();
-        for name in plan.endpoints.iter().filter_map(|endpoint| endpoint.tls_secret.as_ref()) {
-            let pair = self.secret(name).await?;
-            all.extend([pair.pem("tls.crt", "CERTIFICATE")?, pair.pem("tls.key", "PRIVATE KEY")?]);
+    /// All of them, and the CA bundle's text.
+    async fn certificates(&self, plan: &Plan) -> Result<(Certificates, Option<String>), Halt> {
+        let (mut all, mut ca_bundle) = (Certificates::new(), None);
+        for (purpose, name) in plan.tls_secrets() {
+            let secret = self.secret(name).await?;
+            if purpose == CA {
+                ca_bundle = Some(secret.pem(CA_BUNDLE_KEY, "CERTIFICATE")?);
+            } else {
+                secret.pem("tls.crt", "CERTIFICATE").and(secret.pem("tls.key", "PRIVATE KEY"))?;
+            }
+            all.insert(purpose, secret.data);
         }
         Ok((all, ca_bundle))
     }

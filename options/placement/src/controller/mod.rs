@@ -3,13 +3,16 @@
 mod deploy;
 mod digests;
 mod gather;
+mod logins;
 mod mariadb;
 mod pass;
 mod reconcile;
 mod register;
 mod registrar;
+mod withdraw;
 
-use tombolo_api::value::ObjectKey;
+use tokio::sync::OnceCell;
+use tombolo_api::{dataplane::short_hash, value::ObjectKey};
 use tombolo_cluster::{Cache, Watch, kinds::Kind};
 use tombolo_reconcile::{
     children::Children,
@@ -30,6 +33,9 @@ pub struct Placements {
     /// Only to hear of changes. A reconcile reads the few objects that it needs, so no one's Secret is kept in memory.
     others: Vec<Cache<Version>>,
     registrar: Registrar,
+    /// For a Keystone that is no longer used, which must not hold up the one that is.
+    mover: Registrar,
+    cluster_id: OnceCell<String>,
 }
 
 impl Placements {
@@ -53,8 +59,19 @@ impl Placements {
             pods: ours(kinds::POD).start_with(move |_, pod: &Pod| wakeups.wake(&pod.owner.key)),
             others: others.map(|watch| follow(watch, shell)).collect(),
             registrar: Registrar::new(shell, settings.keystone_recheck),
+            mover: Registrar::new(shell, settings.keystone_recheck),
+            cluster_id: OnceCell::new(),
             settings,
         }
+    }
+
+    /// A cluster has no ID of its own, but this namespace lives just as long.
+    async fn cluster_id(&self, shell: &Shell) -> kube::Result<&String> {
+        let read = || async {
+            let namespace = kinds::NAMESPACE.metadata_within(&shell.client, "").get("kube-system").await?;
+            Ok(short_hash(namespace.metadata.uid.unwrap_or_default().as_bytes()))
+        };
+        self.cluster_id.get_or_try_init(read).await
     }
 }
 

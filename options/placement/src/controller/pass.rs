@@ -1,12 +1,16 @@
 //! One reconcile's view of its namespace.
 
-use kube::api::{ListParams, PostParams};
+use kube::{
+    api::{ListParams, PostParams},
+    runtime::events::EventType,
+};
 use serde::Deserialize;
 use serde_json::Value;
 use tombolo_api::value::{ObjectKey, parse_object_name};
 use tombolo_cluster::{Object, kinds::Kind};
 use tombolo_reconcile::{
     children::{ApplyError, Rendered},
+    events::event,
     health::Fault,
     optional::Shell,
     owner::{MANAGER, Owner},
@@ -14,7 +18,8 @@ use tombolo_reconcile::{
 
 use super::Placements;
 use crate::{
-    inputs::Secret,
+    inputs::{Admin, Secret},
+    keystone::{Access, Cluster},
     kinds,
     status::{Progress, Step, fault},
 };
@@ -22,6 +27,7 @@ use crate::{
 pub struct Pass<'a> {
     pub owner: &'a Owner,
     pub object: &'a Value,
+    pub cluster: Cluster,
     pub all: &'a Placements,
     pub shell: &'a Shell,
 }
@@ -122,6 +128,14 @@ impl Pass<'_> {
 
     pub async fn apply(&self, child: &Rendered) -> Result<Value, Halt> {
         Ok(self.all.children.apply(self.owner, child).await?)
+    }
+
+    pub fn access(&self, admin: Admin, ca_bundle: Option<String>) -> Access {
+        Access { owner: self.owner.clone(), cluster: self.cluster.clone(), admin, ca_bundle }
+    }
+
+    pub async fn tell(&self, type_: EventType, reason: &str, message: &str) {
+        self.shell.publish(self.owner, event(type_, "Observe", reason, message)).await;
     }
 }
 

@@ -14,9 +14,10 @@ use tombolo_reconcile::{
     writer::Revision,
 };
 
-use super::{Placements, gather::Gathered, pass::Pass, register::Withdrawal};
+use super::{Placements, gather::Gathered, pass::Pass, register::Serving, withdraw::Withdrawal};
 use crate::{
     admit::{admit, change},
+    keystone::{CLUSTER_ANNOTATION, Cluster},
     kinds,
     plan::Mode,
     render::{Config, Renderer, operators},
@@ -31,7 +32,8 @@ const RECHECK: Duration = Duration::from_secs(10);
 
 pub async fn reconcile(stored: Stored, all: &Placements, shell: &Shell) -> kube::Result<Again> {
     let Stored { owner, mut revision, generation, is_leaving, object } = stored;
-    let pass = Pass { owner: &owner, object: &object, all, shell };
+    let cluster = Cluster::new(all.cluster_id(shell).await?, &object);
+    let pass = Pass { owner: &owner, object: &object, cluster, all, shell };
     let before = Status::deserialize(&object["status"]).unwrap_or_default();
     let mut progress = Progress::after(&before);
     pass.observe(&mut progress.status);
@@ -49,6 +51,8 @@ pub async fn reconcile(stored: Stored, all: &Placements, shell: &Shell) -> kube:
         progress.refusal = Some(fault(reason, admission.findings.summary(10)));
     }
 
+    let is_listed =
+        [Step::KeystoneService, Step::KeystoneEndpoints].iter().all(|it| progress.steps.get(it) == Some(&Ok(())));
     let status = progress.finish(generation, Timestamp::now());
     if status != before && shell.writer.set_status(&owner, &mut revision, json!(status)).await? {
         pass.announce(&before, &status).await;
@@ -57,6 +61,10 @@ pub async fn reconcile(stored: Stored, all: &Placements, shell: &Shell) -> kube:
     if plan.is_some_and(|plan| plan.image.is_none()) {
         let image = json!(all.settings.placement_image);
         shell.writer.set_default(&owner, &mut revision, "/spec/containerImage", image).await?;
+    }
+    // Another cluster's name stays until all that it made in Keystone has been taken over.
+    if plan.is_some() && (is_listed || pass.cluster.restored_from.is_none()) {
+        pass.record_cluster(&mut revision).await?;
     }
     Ok(status.ready().is_none_or(|ready| ready.status != "True").then_some(RECHECK))
 }
@@ -91,15 +99,18 @@ impl Pass<'_> {
         if is_rolled_out {
             progress.note(Step::Attachments, self.check_addresses(&render.plan.attachments));
         }
-        let serves = is_rolled_out || progress.status.ready_count > Some(0);
-        self.list_in_keystone(render, &gathered, serves, revision, progress).await
+        let serving = Serving {
+            has_begun: is_rolled_out || progress.status.ready_count > Some(0),
+            is_left_to_old_pods: !is_rolled_out && self.has_only_old_pods(&config),
+        };
+        self.list_in_keystone(render, &gathered, serving, revision, progress).await
     }
 
     async fn list_in_keystone(
         &self,
         render: Renderer<'_>,
         Gathered { inputs, access }: &Gathered,
-        serves: bool,
+        serving: Serving,
         revision: &mut Revision,
         progress: &mut Progress,
     ) -> kube::Result<()> {
@@ -112,8 +123,7 @@ impl Pass<'_> {
             }
             self.shell.writer.set_finalizer(self.owner, revision, FINALIZER, true).await?;
             progress.status.keystone_secret = Some(keystone_secret.clone());
-            self.register(render, inputs, access, serves, progress);
-            return Ok(());
+            return self.register(render, inputs, access, serving, progress).await;
         }
         // It has come from direct mode.
         if revision.has_finalizer(FINALIZER) {
@@ -125,10 +135,22 @@ impl Pass<'_> {
                 Withdrawal::Failing(fault) | Withdrawal::Impossible(fault) => self.give_up(&fault.message).await,
                 Withdrawal::Done => {}
             }
+            for login in self.logins().await? {
+                self.delete_login(render, &login).await?;
+            }
             self.release(revision).await?;
         }
-        (progress.status.keystone_secret, progress.status.hashes().keystone) = (None, None);
-        self.ask_operator(render, inputs, serves, progress).await
+        progress.status.keystone_secret = None;
+        self.ask_operator(render, inputs, serving, progress).await
+    }
+
+    async fn record_cluster(&self, revision: &mut Revision) -> kube::Result<()> {
+        let mut annotations = self.object["metadata"]["annotations"].clone();
+        if annotations[CLUSTER_ANNOTATION] == self.cluster.id {
+            return Ok(());
+        }
+        json_patch::merge(&mut annotations, &json!({CLUSTER_ANNOTATION: self.cluster.id}));
+        self.shell.writer.set_default(self.owner, revision, "/metadata/annotations", annotations).await
     }
 
     /// Says what the deletion waits for, if anything. The garbage collector removes the children.
@@ -153,6 +175,7 @@ impl Pass<'_> {
     async fn release(&self, revision: &mut Revision) -> kube::Result<()> {
         self.shell.writer.set_finalizer(self.owner, revision, FINALIZER, false).await?;
         self.all.registrar.forget(self.owner);
+        self.all.mover.forget(self.owner);
         Ok(())
     }
 
@@ -163,7 +186,7 @@ impl Pass<'_> {
         };
         match ready.reason.as_str() {
             PROGRESSING | "Deleting" => {}
-            "Ready" | "WaitingForDatabase" | "WaitingForKeystone" => {
+            "Ready" | "WaitingForDatabase" | "WaitingForKeystone" | "WaitingForLoadBalancer" => {
                 self.tell(EventType::Normal, &ready.reason, &ready.message).await
             }
             reason => self.tell(EventType::Warning, reason, &ready.message).await,

@@ -1,13 +1,8 @@
-//! Gets Placement into Keystone and out again, through its operator or directly.
+//! Gets Placement into Keystone, through its operator or directly.
 
-use kube::runtime::events::EventType;
 use serde_json::json;
-use tombolo_api::{dataplane::short_hash, field::given, value::ObjectKey};
-use tombolo_reconcile::{
-    children::Rendered,
-    events::event,
-    health::{Fault, text},
-};
+use tombolo_api::value::ObjectKey;
+use tombolo_reconcile::{children::Rendered, health::text};
 
 use super::{
     mariadb::wait_for,
@@ -15,71 +10,97 @@ use super::{
 };
 use crate::{
     inputs::Inputs,
-    keystone::{Access, Registration, Report},
+    keystone::{Access, Registration, Report, Scope},
     kinds,
     render::{Renderer, operators},
-    spec::Spec,
-    status::{PROGRESSING, Progress, Status, Step, fault},
+    status::{PROGRESSING, Progress, Step, fault},
 };
 
-pub enum Withdrawal {
-    Underway,
-    Done,
-    /// It is tried again.
-    Failing(Fault),
-    /// There is no login to do it with.
-    Impossible(Fault),
+/// How far the pods are.
+#[derive(Clone, Copy)]
+pub struct Serving {
+    /// The endpoints wait until there is something behind them.
+    pub has_begun: bool,
+    /// No pod with the present configuration is ready yet, so a new password would lock out all that can serve.
+    pub is_left_to_old_pods: bool,
 }
 
 impl Pass<'_> {
-    /// The endpoints wait until there is something behind them.
+    pub async fn register(
+        &self,
+        render: Renderer<'_>,
+        inputs: &Inputs,
+        access: &Access,
+        serving: Serving,
+        progress: &mut Progress,
+    ) -> kube::Result<()> {
+        let logins = self.logins().await?;
+        let (saved, old): (Vec<_>, Vec<_>) = logins.iter().partition(|it| it.access.admin.url == access.admin.url);
+        // No endpoint is made before the way to remove it is saved.
+        let urls = (serving.has_begun && !saved.is_empty())
+            .then(|| render.plan.endpoints.each_ref().map(|it| (it.interface, it.url.clone())));
+        let registration = registration(render, inputs, access.clone(), serving, Scope::Direct { urls });
+        let report = self.report(registration, &inputs.salt, progress);
+        if progress.note(Step::KeystoneService, report.service).is_none()
+            || progress.record(Step::KeystoneService, self.save_login(render, access, &inputs.salt).await)?.is_none()
+        {
+            return Ok(());
+        }
+        match (report.endpoints.and_then(|outcome| progress.note(Step::KeystoneEndpoints, outcome)), old.first()) {
+            // Old pods still check tokens in the old Keystone, so its clients can use them.
+            (Some(()), Some(old)) if !serving.is_left_to_old_pods => self.move_out(render, old, access, progress).await,
+            _ => Ok(()),
+        }
+    }
+
     pub async fn ask_operator(
         &self,
         render: Renderer<'_>,
         inputs: &Inputs,
-        serves: bool,
+        serving: Serving,
         progress: &mut Progress,
     ) -> kube::Result<()> {
+        let access = self.access_of_operator(render, inputs).await;
+        let Some(access) = progress.record(Step::KeystoneService, access)? else { return Ok(()) };
         let (service, endpoint) = (render.keystone_service(), render.keystone_endpoint());
         let live = |child: &Rendered| self.all.children.get(child.kind, &child.key);
-        let user = &render.plan.service_user;
-        let new_user = (live(&service)["spec"]["serviceUser"] != **user).then(|| user.clone());
-        let vacancy = self.vacancy(render, inputs, new_user, serves && live(&endpoint).is_null()).await;
-        let Some(vacancy) = progress.record(Step::KeystoneService, vacancy)? else { return Ok(()) };
+        let scope = Scope::ForOperator {
+            is_new_user: live(&service)["spec"]["serviceUser"] != *render.plan.service_user,
+            are_new_endpoints: serving.has_begun && live(&endpoint).is_null(),
+        };
+        let report = self.report(registration(render, inputs, access, serving, scope), &inputs.salt, progress);
+        if progress.note(Step::KeystoneService, report.service).is_none() {
+            return Ok(());
+        }
         progress.record(Step::KeystoneService, self.request(&service).await)?;
-        if serves && progress.note(Step::KeystoneEndpoints, vacancy).is_some() {
+        if serving.has_begun && progress.note(Step::KeystoneEndpoints, report.endpoints.unwrap_or(Ok(()))).is_some() {
             progress.record(Step::KeystoneEndpoints, self.request(&endpoint).await)?;
         }
         Ok(())
     }
 
-    /// Fails if a new `user` is someone else's. The inner result says the same of the endpoints, if they are `new`.
-    async fn vacancy(
-        &self,
-        render: Renderer<'_>,
-        inputs: &Inputs,
-        user: Option<String>,
-        are_new: bool,
-    ) -> Result<Result<(), Fault>, Halt> {
-        if user.is_none() && !are_new {
-            return Ok(Ok(()));
-        }
+    async fn access_of_operator(&self, render: Renderer<'_>, inputs: &Inputs) -> Result<Access, Halt> {
         let keystone = self.list(kinds::KEYSTONE_API, "").await?.pop().unwrap_or_default();
         let secret = self.secret(text(&keystone["spec"]["secret"])).await?;
-        let access = Access {
-            owner: self.owner.clone(),
-            admin: secret.admin_of_operator(&keystone["spec"], &inputs.identity)?,
-            ca_bundle: self.ca_bundle(render.plan.ca_bundle.as_deref()).await?,
+        let admin = secret.admin_of_operator(&keystone["spec"], &inputs.identity)?;
+        Ok(self.access(admin, self.ca_bundle(render.plan.ca_bundle.as_deref()).await?))
+    }
+
+    /// The last word on `registration`, which is run if that is due.
+    fn report(&self, registration: Registration, salt: &str, progress: &mut Progress) -> Report {
+        let (hash, stored) = (registration.hash(salt), &mut progress.status.hashes().keystone);
+        let endpoints = match registration.scope {
+            Scope::Direct { urls: None } => None,
+            _ => Some(Ok(())),
         };
-        let task = short_hash(json!([inputs.salt, user, are_new, access.admin.password]).to_string().as_bytes());
-        let actor = access.clone();
-        let report = self
-            .all
-            .registrar
-            .report(&access, &task, async move { actor.check_vacant(user.as_deref(), are_new).await });
-        let Report { service, endpoints } =
-            report.ok_or_else(|| fault(PROGRESSING, "asking Keystone what is taken"))?;
-        Ok(service.map(|()| endpoints.unwrap_or(Ok(())))?)
+        // After a restart, what was registered counts until Keystone has been asked again. What was vacant does not.
+        let is_lasting = !matches!(registration.scope, Scope::ForOperator { is_new_user, are_new_endpoints } if is_new_user || are_new_endpoints);
+        let assumed = (is_lasting && stored.as_ref() == Some(&hash)).then_some(Report { service: Ok(()), endpoints });
+        let access = registration.access.clone();
+        let report = self.all.registrar.report(&access, &hash, async move { registration.run().await });
+        let report = report.or(assumed).unwrap_or_else(|| Err(fault(PROGRESSING, "registering in Keystone")).into());
+        *stored = report.fault().is_none().then_some(hash);
+        report
     }
 
     /// A stored KeystoneService may have an owner, and a spec that is invalid is not applied.
@@ -96,68 +117,9 @@ impl Pass<'_> {
     async fn request(&self, child: &Rendered) -> Result<(), Halt> {
         Ok(wait_for(&self.apply(child).await?, child.kind.name, "Ready", "WaitingForKeystone")?)
     }
+}
 
-    pub fn register(
-        &self,
-        render: Renderer<'_>,
-        inputs: &Inputs,
-        access: &Access,
-        serves: bool,
-        progress: &mut Progress,
-    ) {
-        let registration = Registration {
-            access: access.clone(),
-            user: render.plan.service_user.clone(),
-            password: inputs.password.as_str().to_owned(),
-            urls: serves.then(|| render.plan.endpoints.each_ref().map(|it| (it.interface, it.url.clone()))),
-        };
-        let (hash, stored) = (registration.hash(&inputs.salt), &mut progress.status.hashes().keystone);
-        let report = self.all.registrar.report(access, &hash, async move { registration.run().await });
-        // After a restart, what was registered counts until Keystone has been asked again.
-        let assumed = || {
-            (stored.as_ref() == Some(&hash)).then(|| Report { service: Ok(()), endpoints: serves.then_some(Ok(())) })
-        };
-        let report =
-            report.or_else(assumed).unwrap_or_else(|| Err(fault(PROGRESSING, "registering in Keystone")).into());
-        *stored = report.fault().is_none().then_some(hash);
-        progress.note(Step::KeystoneService, report.service);
-        progress.steps.extend(report.endpoints.map(|outcome| (Step::KeystoneEndpoints, outcome)));
-    }
-
-    /// Removes what direct mode registered. The spec may be invalid, or of the other mode.
-    pub async fn withdraw(&self, status: &Status) -> kube::Result<Withdrawal> {
-        let spec = Spec::decode(&self.object["spec"], &mut Vec::new());
-        let read = async {
-            let secret = given(&status.keystone_secret).or(given(&spec.keystone_secret)).unwrap_or_default();
-            let admin = self.secret(secret).await?.admin()?;
-            let bundle =
-                spec.tls.as_ref().and_then(|tls| given(&tls.ca_bundle_secret_name)).filter(|_| admin.url.is_tls);
-            Ok(Access { owner: self.owner.clone(), ca_bundle: self.ca_bundle(bundle).await?, admin })
-        };
-        let access = match settle(read.await)?.or_else(|fault| self.all.registrar.remembered(self.owner).ok_or(fault)) {
-            Ok(access) => access,
-            Err(unread) => {
-                return Ok(Withdrawal::Impossible(fault(
-                    unread.reason,
-                    "the Secrets to log in with are gone or invalid",
-                )));
-            }
-        };
-        let actor = access.clone();
-        Ok(match self.all.registrar.report(&access, "withdraw", async move { actor.withdraw().await.into() }) {
-            None => Withdrawal::Underway,
-            Some(report) => report.service.map_or_else(Withdrawal::Failing, |()| Withdrawal::Done),
-        })
-    }
-
-    pub async fn give_up(&self, why: &str) {
-        let message = format!("its endpoints may be left in Keystone, to be deleted by hand: {why}");
-        // A namespace that is being deleted takes no Event.
-        tracing::warn!("{message}");
-        self.tell(EventType::Warning, "EndpointsLeft", &message).await;
-    }
-
-    pub async fn tell(&self, type_: EventType, reason: &str, message: &str) {
-        self.shell.publish(self.owner, event(type_, "Observe", reason, message)).await;
-    }
+fn registration(render: Renderer<'_>, inputs: &Inputs, access: Access, serving: Serving, scope: Scope) -> Registration {
+    let (user, password) = (render.plan.service_user.clone(), inputs.password.as_str().to_owned());
+    Registration { access, user, password, keeps_password: serving.is_left_to_old_pods, scope }
 }

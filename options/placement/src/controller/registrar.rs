@@ -28,6 +28,8 @@ pub struct Registrar {
 struct Slot {
     access: Access,
     is_busy: bool,
+    /// When its present task was first asked for.
+    since: Instant,
     last: Option<Finished>,
 }
 
@@ -52,11 +54,17 @@ impl Registrar {
     ) -> Option<Report> {
         let Owner { key, uid, .. } = access.owner.clone();
         let mut slots = self.slots.lock();
-        let slot =
-            slots.entry(uid.clone()).or_insert_with(|| Slot { access: access.clone(), is_busy: false, last: None });
+        let slot = slots.entry(uid.clone()).or_insert_with(|| Slot {
+            access: access.clone(),
+            is_busy: false,
+            since: Instant::now(),
+            last: None,
+        });
         slot.access = access.clone();
         // An answer to an earlier task must not come back if that task does.
-        slot.last.take_if(|last| last.task != task);
+        if slot.last.take_if(|last| last.task != task).is_some() {
+            slot.since = Instant::now();
+        }
         let known = slot.last.as_ref().map(|last| last.report.clone());
         if slot.is_busy || slot.last.as_ref().is_some_and(|last| Instant::now() < last.due_again) {
             return known;
@@ -81,6 +89,10 @@ impl Registrar {
     /// The login last used. A Secret is often deleted together with its PlacementAPI.
     pub fn remembered(&self, owner: &Owner) -> Option<Access> {
         self.slots.lock().get(&owner.uid).map(|slot| slot.access.clone())
+    }
+
+    pub fn time_on_task(&self, owner: &Owner) -> Duration {
+        self.slots.lock().get(&owner.uid).map(|slot| slot.since.elapsed()).unwrap_or_default()
     }
 
     pub fn forget(&self, owner: &Owner) {

@@ -1,8 +1,11 @@
 //! Our dealings with Keystone. What we make there is marked, so each run can start from what it finds.
 
 mod http;
+mod mark;
 mod session;
+mod user;
 
+use serde::Serialize;
 use serde_json::{Value, json};
 use tombolo_api::dataplane::short_hash;
 use tombolo_reconcile::{
@@ -14,12 +17,13 @@ use crate::{
     inputs::Admin,
     status::{PROGRESSING, fault},
 };
+use mark::MARK;
+pub use mark::{CLUSTER_ANNOTATION, Cluster};
 use session::Session;
+use user::identity;
 
 /// The type of the service.
 const PLACEMENT: &str = "placement";
-/// Keystone stores an attribute that it does not know.
-const MARK: &str = "tombolo";
 const LOGIN_REFUSED: &str = "LoginRefused";
 const USER_TAKEN: &str = "UserTaken";
 
@@ -27,6 +31,7 @@ const USER_TAKEN: &str = "UserTaken";
 #[derive(Clone)]
 pub struct Access {
     pub owner: Owner,
+    pub cluster: Cluster,
     pub admin: Admin,
     pub ca_bundle: Option<String>,
 }
@@ -36,8 +41,18 @@ pub struct Registration {
     pub access: Access,
     pub user: String,
     pub password: String,
-    /// By interface. `None` leaves them as they are.
-    pub urls: Option<[(&'static str, String); 2]>,
+    /// While only pods with an earlier password can serve.
+    pub keeps_password: bool,
+    pub scope: Scope,
+}
+
+#[derive(Serialize)]
+pub enum Scope {
+    /// The URLs are by interface. `None` leaves the endpoints as they are.
+    Direct { urls: Option<[(&'static str, String); 2]> },
+    /// The Keystone operator makes whatever user it is told of an admin, and overwrites and later deletes whatever
+    /// endpoints it finds. So what is new to it must be nobody else's.
+    ForOperator { is_new_user: bool, are_new_endpoints: bool },
 }
 
 #[derive(Clone)]
@@ -65,51 +80,45 @@ impl From<Result<(), Fault>> for Report {
 }
 
 impl Access {
-    fn mark(&self) -> Value {
-        json!({"owner": self.owner.key.to_string(), "region": self.admin.region, "uid": self.owner.uid})
-    }
-
-    /// The UID changes with a restore from backup, and another region's cluster may have a namesake.
-    fn made(&self, object: &Value) -> bool {
-        let (ours, its) = (self.mark(), &object[MARK]);
-        its["uid"] == ours["uid"] || (its["owner"] == ours["owner"] && its["region"] == ours["region"])
-    }
-
-    /// The Keystone operator makes whatever user it is told of an admin, and overwrites and later deletes whatever
-    /// endpoints it finds. So it is asked only for what nobody else has made.
-    pub async fn check_vacant(&self, user: Option<&str>, endpoints: bool) -> Report {
-        let check = async {
-            let session = Session::open(self).await?;
-            if let Some(name) = user
-                && session
-                    .list("user", &[("name", name), ("domain_id", "default")])
-                    .await?
-                    .iter()
-                    .any(|it| !self.made(it))
-            {
-                let message =
-                    format!("Keystone's user {name} was not made for this PlacementAPI; change spec.serviceUser");
-                return Err(fault(USER_TAKEN, message));
-            }
-            let all = if endpoints { endpoints_of(&session, &services(&session).await?).await? } else { Vec::new() };
-            let is_here = |it: &Value| self.admin.region.is_empty() || it["region_id"] == self.admin.region;
-            let message = "this region has other endpoints for placement, which the Keystone operator would take over; \
-                           see openstack endpoint list --service placement, and delete them if they are out of use";
-            let is_taken = all.iter().any(|it| is_here(it) && it["interface"] != "admin" && !self.made(it));
-            Ok(if is_taken { Err(fault("EndpointTaken", message)) } else { Ok(()) })
-        };
-        check.await.map_or_else(|fault| Err(fault).into(), |found| Report { service: Ok(()), endpoints: Some(found) })
-    }
-
-    /// Removes our endpoints. The service and the user stay, since other regions may share them.
-    pub async fn withdraw(&self) -> Result<(), Fault> {
+    /// Removes our endpoints. The service and the user stay, since other regions may share them. The user no longer
+    /// names this cluster, so that the PlacementAPI can be applied in another.
+    pub async fn withdraw(&self, user: &str) -> Result<(), Fault> {
         let session = Session::open(self).await?;
-        let endpoints = endpoints_of(&session, &services(&session).await?).await?;
-        // By UID alone: a namesake in another cluster may have taken them over.
-        for endpoint in endpoints.iter().filter(|endpoint| endpoint[MARK]["uid"] == self.owner.uid) {
-            session.delete("endpoint", endpoint).await?;
+        for endpoint in self.own_endpoints(&session).await? {
+            session.delete("endpoint", &endpoint).await?;
+        }
+        for user in session.list("user", &identity(user)).await?.iter().filter(|user| self.holds(user)) {
+            let mut mark = user[MARK].clone();
+            mark["cluster"] = Value::Null;
+            session.update("user", user, json!({MARK: mark})).await?;
         }
         Ok(())
+    }
+
+    /// Removes our endpoints, but for those that `next` has too: two URLs may lead to one Keystone.
+    pub async fn move_out(&self, next: &Self) -> Result<(), Fault> {
+        let in_use = next.own_endpoints(&Session::open(next).await?).await?;
+        let session = Session::open(self).await?;
+        for endpoint in self.own_endpoints(&session).await? {
+            if in_use.iter().all(|it| it["id"] != endpoint["id"]) {
+                session.delete("endpoint", &endpoint).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn own_endpoints(&self, session: &Session) -> Result<Vec<Value>, Fault> {
+        let all = endpoints_of(session, &services(session).await?).await?;
+        Ok(all.into_iter().filter(|endpoint| self.holds(endpoint)).collect())
+    }
+
+    async fn check_endpoints_vacant(&self, session: &Session) -> Result<(), Fault> {
+        let all = endpoints_of(session, &services(session).await?).await?;
+        let is_here = |it: &Value| self.admin.region.is_empty() || it["region_id"] == self.admin.region;
+        let message = "this region has other endpoints for placement, which the Keystone operator would take over; \
+                       see openstack endpoint list --service placement, and delete them if they are out of use";
+        let is_taken = all.iter().any(|it| is_here(it) && it["interface"] != "admin" && !self.made(it));
+        if is_taken { Err(fault("EndpointTaken", message)) } else { Ok(()) }
     }
 }
 
@@ -117,61 +126,43 @@ impl Registration {
     pub fn hash(&self, salt: &str) -> String {
         let Admin { url, user, password, project, user_domain, project_domain, .. } = &self.access.admin;
         let login = json!([url.to_string(), user, password, project, user_domain, project_domain]);
-        let all = json!([salt, login, self.access.ca_bundle, self.access.mark(), self.user, self.password, self.urls]);
+        let access = json!([login, self.access.ca_bundle, self.access.mark(), self.access.cluster.restored_from]);
+        let all = json!([salt, access, self.user, self.password, self.keeps_password, self.scope]);
         short_hash(all.to_string().as_bytes())
     }
 
     pub async fn run(&self) -> Report {
-        let prepare = async {
+        let both = async {
             let session = Session::open(&self.access).await?;
-            check_region(&session, &self.access.admin.region).await?;
-            self.ensure_user(&session).await?;
-            Ok((ensure_service(&session, self.access.mark()).await?, session))
+            let endpoints = match &self.scope {
+                Scope::Direct { urls } => {
+                    check_region(&session, &self.access.admin.region).await?;
+                    self.ensure_role(&session, &self.ensure_user(&session).await?).await?;
+                    let services = ensure_service(&session, self.access.mark()).await?;
+                    let Some(urls) = urls else { return Ok(None) };
+                    self.ensure_endpoints(&session, &services, urls).await
+                }
+                Scope::ForOperator { is_new_user, are_new_endpoints } => {
+                    self.prepare_user(&session, *is_new_user).await?;
+                    if *are_new_endpoints { self.access.check_endpoints_vacant(&session).await } else { Ok(()) }
+                }
+            };
+            Ok(Some(endpoints))
         };
-        match (prepare.await, &self.urls) {
-            (Ok((services, session)), Some(urls)) => {
-                Report { service: Ok(()), endpoints: Some(self.ensure_endpoints(&session, &services, urls).await) }
-            }
-            (prepared, _) => prepared.map(drop).into(),
-        }
+        both.await.map_or_else(|fault| Err(fault).into(), |endpoints| Report { service: Ok(()), endpoints })
     }
 
-    /// The role `service` is enough to check tokens.
-    async fn ensure_user(&self, session: &Session) -> Result<(), Fault> {
-        let mark = self.access.mark();
-        let exempt = json!({"ignore_change_password_upon_first_use": true, "ignore_password_expiry": true, "ignore_lockout_failure_attempts": true});
-        let new = json!({"password": self.password, "options": exempt, MARK: mark});
-        let user = session.find_or_create("user", &[("name", &self.user), ("domain_id", "default")], new).await?;
-        let is_ours = self.access.made(&user);
-        if is_ours {
-            session.update("user", &user, json!({"enabled": true, MARK: mark})).await?;
+    /// The Keystone operator takes a user that exists, and never sets its password. So we make the user first: it then
+    /// has our mark, and its password is ours to change.
+    async fn prepare_user(&self, session: &Session, is_new: bool) -> Result<(), Fault> {
+        if is_new
+            && let Some(user) = session.list("user", &identity(&self.user)).await?.pop()
+            && !self.access.made(&user)
+        {
+            return Err(self.taken(&user, ";"));
         }
-        if !session.accepts(&user, &self.password).await? {
-            if !is_ours {
-                let message = format!(
-                    "Keystone's user {} was not made for this PlacementAPI, and does not have the password in \
-                     spec.secret; make the two agree, or change spec.serviceUser",
-                    self.user
-                );
-                return Err(fault(USER_TAKEN, message));
-            }
-            session.update("user", &user, json!({"password": self.password})).await?;
-        }
-        let project =
-            session.find_or_create("project", &[("name", "service"), ("domain_id", "default")], json!({})).await?;
-        let role = session.find_or_create("role", &[("name", "service")], json!({})).await?;
-        match session.has_role(&project, &user, &role).await? {
-            true => Ok(()),
-            false if is_ours => session.grant(&project, &user, &role).await,
-            false => {
-                let message = format!(
-                    "Keystone's user {} was not made for this PlacementAPI, and lacks the role service in the project \
-                     service; give it that, or change spec.serviceUser",
-                    self.user
-                );
-                Err(fault(USER_TAKEN, message))
-            }
-        }
+        let user = self.ensure_user(session).await?;
+        if self.access.made(&user) { self.ensure_role(session, &user).await } else { Ok(()) }
     }
 
     async fn ensure_endpoints(
@@ -194,10 +185,11 @@ impl Registration {
                 (_, None) => drop(session.create("endpoint", fields).await?),
                 // Someone has registered this very URL by hand, and it stays theirs.
                 (None, Some(rival)) if text(&rival["url"]).trim_end_matches('/') == url.trim_end_matches('/') => {}
-                (_, Some(_)) => {
+                (_, Some(rival)) => {
                     let message = format!(
                         "this region has another {interface} endpoint for placement, and clients would choose at random; \
-                         see openstack endpoint list --service placement, and delete it if it is out of use"
+                         see openstack endpoint list --service placement, and delete it if it is out of use{}",
+                        self.access.takeover_advice(rival)
                     );
                     return Err(fault("EndpointTaken", message));
                 }

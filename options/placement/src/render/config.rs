@@ -6,13 +6,14 @@ use tombolo_api::dataplane::short_hash;
 
 use crate::{
     ini::{Line, section},
-    inputs::{CA_BUNDLE_KEY, Database, Inputs},
+    inputs::{CA, CA_BUNDLE_KEY, Certificates, Database, Inputs},
     plan::Plan,
     url::encode,
 };
 
 pub const FOLDER: &str = "/etc/placement";
-pub const CA_FOLDER: &str = "/etc/placement-tls/ca";
+/// It has a folder for each of the [`Certificates`].
+pub const TLS_FOLDER: &str = "/etc/placement-tls";
 
 /// Each key of the Secret, and its path in [`FOLDER`].
 pub const FILES: [(&str, &str); 4] = [
@@ -25,6 +26,7 @@ pub const FILES: [(&str, &str); 4] = [
 pub struct Config {
     /// The Secret's, in base64.
     pub data: Value,
+    pub certificates: Certificates,
     /// Changes with all that a pod reads only as it starts.
     pub hash: String,
 }
@@ -36,7 +38,8 @@ impl Config {
         // The Secret is annotated with a hash of itself, which needs the salt too.
         let entries = FILES.map(|(key, _)| key).into_iter().zip(contents).chain([("salt", inputs.salt.as_str())]);
         let data: Value = entries.map(|(key, text)| (key, BASE64_STANDARD.encode(text))).collect();
-        Self { hash: short_hash(json!([data, inputs.certificates]).to_string().as_bytes()), data }
+        let certificates = inputs.certificates.clone();
+        Self { hash: short_hash(json!([data, certificates]).to_string().as_bytes()), data, certificates }
     }
 }
 
@@ -60,7 +63,7 @@ fn placement_conf(plan: &Plan, Inputs { password, database, identity, .. }: &Inp
         ("http_connect_timeout", Line::of(plan.timeout_seconds)),
     ];
     login.extend(identity.region.clone().map(|region| ("region_name", region)));
-    login.extend(plan.ca_bundle.as_ref().map(|_| ("cafile", of(&format!("{CA_FOLDER}/{CA_BUNDLE_KEY}")))));
+    login.extend(plan.ca_bundle.as_ref().map(|_| ("cafile", of(&format!("{TLS_FOLDER}/{CA}/{CA_BUNDLE_KEY}")))));
     section(&mut file, "keystone_authtoken", login);
     section(&mut file, "oslo_policy", [("policy_file", of(&format!("{FOLDER}/policy.yaml")))]);
     file
@@ -69,7 +72,8 @@ fn placement_conf(plan: &Plan, Inputs { password, database, identity, .. }: &Inp
 fn connection(database: &Database) -> String {
     // PyMySQL sends a password as Latin-1, and MariaDB compares it with UTF-8. So each byte becomes a character.
     let password: String = database.password.bytes().map(char::from).collect();
-    let tls = if database.is_tls { format!("?ssl_ca={CA_FOLDER}/{CA_BUNDLE_KEY}") } else { String::new() };
+    // By this option, launch.py knows to allow no connection without TLS.
+    let tls = if database.is_tls { format!("?ssl_ca={TLS_FOLDER}/{CA}/{CA_BUNDLE_KEY}") } else { String::new() };
     format!("mysql+pymysql://{}:{}@{}{tls}", encode(&database.user), encode(&password), database.address())
 }
 

@@ -1,11 +1,14 @@
 """Starts Placement with nothing but Python's own library, which is all that its images have in common.
 
     launch.py serve TIMEOUT PORT[=TLS_FOLDER]...
+    launch.py probe
     launch.py placement-manage ARGUMENT...
 """
 
 from __future__ import annotations
 
+import contextlib
+import http.client
 import logging
 import os
 import re
@@ -17,13 +20,17 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any, Callable
+from typing import Any, Callable, NoReturn
 from wsgiref import simple_server
 
 FOLDER = os.path.dirname(__file__)
 CONFIG_FILES = ("placement.conf", "placement.conf.d/custom.conf")
 # For each port. Further connections wait in the kernel.
 MAX_CONNECTIONS = 256
+# When all are taken, one that has sent no request for this long makes room.
+IDLE_SECONDS = 1
+# No client can reach it, so none can have the pod restarted by keeping it busy.
+PROBE_ADDRESS = ("127.0.0.1", 8780)
 # Nodes go on sending to a pod for a moment after it was told to stop.
 DRAIN_SECONDS = 3
 LOG = logging.getLogger("placement.launch")
@@ -39,7 +46,8 @@ class Handler(simple_server.WSGIRequestHandler):
         super().setup()
 
     def parse_request(self) -> bool:
-        if not super().parse_request():
+        # Headers that were cut short to make room read as complete.
+        if not super().parse_request() or not self.server.stop_waiting(self.request):
             return False
         if "Transfer-Encoding" in self.headers:
             self.send_error(411)
@@ -58,18 +66,21 @@ class Handler(simple_server.WSGIRequestHandler):
 
 class Server(socketserver.ThreadingMixIn, simple_server.WSGIServer):
     request_queue_size = 1024
-    address_family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
 
-    def __init__(self, listener: str, patience: int, application: Callable[..., Any]) -> None:
-        port, _, folder = listener.partition("=")
+    def __init__(self, address: tuple[str, int], folder: str, patience: int, application: Callable[..., Any]) -> None:
+        if not address[0] and socket.has_dualstack_ipv6():
+            self.address_family = socket.AF_INET6
         self.patience = patience
         self.places = threading.Semaphore(MAX_CONNECTIONS)
+        # The connections that have yet to send a request, and when each came, oldest first.
+        self.waiting: dict[socket.socket, float] = {}
+        self.waiting_lock = threading.Lock()
         self.tls: ssl.SSLContext | None = None
         if folder:
             self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             self.tls.minimum_version = ssl.TLSVersion.TLSv1_2
             self.tls.load_cert_chain(f"{folder}/tls.crt", f"{folder}/tls.key", password="")
-        super().__init__(("", int(port)), Handler)
+        super().__init__(address, Handler)
         self.set_app(application)
 
     def server_bind(self) -> None:
@@ -85,10 +96,28 @@ class Server(socketserver.ThreadingMixIn, simple_server.WSGIServer):
         if self.tls:
             # The handshake is left to the connection's own thread, so that a silent client holds up no other.
             connection = self.tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
-        self.places.acquire()
+        while not self.places.acquire(timeout=0.002):
+            self.drop_idle()
+        with self.waiting_lock:
+            self.waiting[connection] = time.monotonic()
         return connection, client
 
+    def drop_idle(self) -> None:
+        with self.waiting_lock:
+            oldest = next(iter(self.waiting), None)
+            if oldest and time.monotonic() - self.waiting[oldest] > IDLE_SECONDS:
+                del self.waiting[oldest]
+                # Beneath TLS, whose state belongs to the connection's thread.
+                with contextlib.suppress(OSError):
+                    socket.socket.shutdown(oldest, socket.SHUT_RDWR)
+
+    def stop_waiting(self, connection: socket.socket) -> bool:
+        """False if it has been dropped."""
+        with self.waiting_lock:
+            return self.waiting.pop(connection, None) is not None
+
     def shutdown_request(self, request: Any) -> None:
+        self.stop_waiting(request)
         super().shutdown_request(request)
         self.places.release()
 
@@ -96,14 +125,39 @@ class Server(socketserver.ThreadingMixIn, simple_server.WSGIServer):
         LOG.info("dropped a connection from %s: %s", client_address[0], type(sys.exc_info()[1]).__name__)
 
 
+def require_tls() -> None:
+    """Before 1.2, PyMySQL logs in without TLS if the server, or someone in between, offers none. No option stops it."""
+    with open(f"{FOLDER}/placement.conf", encoding="utf-8") as file:
+        is_asked_for = re.search(r"^connection = .*\?ssl_ca=", file.read(), re.MULTILINE) is not None
+    from pymysql.connections import Connection
+    from pymysql.constants import CLIENT
+
+    log_in = Connection._request_authentication
+
+    def log_in_securely(connection: Any) -> None:
+        # From 1.2, `ssl` is also true where TLS is only preferred.
+        has_tls_options = getattr(connection, "_ssl_required", connection.ssl)
+        # It ends the process, or a pod whose server loses TLS would stay ready.
+        if is_asked_for and not has_tls_options:
+            fail(ConnectionError("the database needs TLS, and the connection in customServiceConfig has no ssl_ca"))
+        if has_tls_options and not connection.server_capabilities & CLIENT.SSL:
+            fail(ConnectionError(f"the database at {connection.host} offers no TLS, so no login was sent; enable it"))
+        log_in(connection)
+
+    Connection._request_authentication = log_in_securely
+
+
 def serve(patience: str, *listeners: str) -> None:
     # Process 1 ignores a signal that it does not handle.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     os.environ["OS_PLACEMENT_CONFIG_DIR"] = FOLDER
+    require_tls()
     from placement.wsgi import init_application
 
     application = init_application()
-    servers = [Server(listener, int(patience), application) for listener in listeners]
+    servers = [Server(PROBE_ADDRESS, "", int(patience), application)]
+    for port, _, folder in (listener.partition("=") for listener in listeners):
+        servers.append(Server(("", int(port)), folder, int(patience), application))
     # Threads inherit the mask, so only sigwait gets the signal.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     for server in servers:
@@ -117,7 +171,19 @@ def serve(patience: str, *listeners: str) -> None:
         server.server_close()
 
 
+def probe() -> None:
+    connection = http.client.HTTPConnection(*PROBE_ADDRESS, timeout=10)
+    try:
+        connection.request("GET", "/")
+        status = connection.getresponse().status
+    except (OSError, http.client.HTTPException) as error:
+        sys.exit(f"Placement does not answer: {error}")
+    if status >= 400:
+        sys.exit(f"Placement answers {status}")
+
+
 def manage(*arguments: str) -> None:
+    require_tls()
     from placement.cmd.manage import main
 
     files = [f"--config-file={FOLDER}/{name}" for name in CONFIG_FILES]
@@ -137,17 +203,21 @@ def hide_secrets(text: str) -> str:
     return re.sub(r"://\S+@", "://***@", text)
 
 
-def report(error: Exception) -> None:
+def fail(error: Exception) -> NoReturn:
     """The controller copies the termination message into a condition."""
-    print(hide_secrets(traceback.format_exc()), file=sys.stderr)
-    first_line = hide_secrets(f"{type(error).__name__}: {error}").splitlines()[0]
-    with open("/dev/termination-log", "w", encoding="utf-8") as file:
-        file.write(first_line[:500])
+    try:
+        trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+        print(hide_secrets(trace), file=sys.stderr, flush=True)
+        first_line = hide_secrets(f"{type(error).__name__}: {error}").splitlines()[0]
+        with open("/dev/termination-log", "w", encoding="utf-8") as file:
+            file.write(first_line[:500])
+    finally:
+        os._exit(1)
 
 
 if __name__ == "__main__":
     try:
-        {"serve": serve, "placement-manage": manage}[sys.argv[1]](*sys.argv[2:])
+        commands: dict[str, Callable[..., None]] = {"serve": serve, "probe": probe, "placement-manage": manage}
+        commands[sys.argv[1]](*sys.argv[2:])
     except Exception as error:
-        report(error)
-        sys.exit(1)
+        fail(error)

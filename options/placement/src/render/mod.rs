@@ -15,13 +15,14 @@ use crate::{
     plan::{Endpoint, PORT, Plan},
 };
 pub use config::Config;
+pub use workload::CONFIG_ANNOTATION;
 
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 /// The component of the pods that serve.
 pub const API: &str = "api";
 
 /// What follows the PlacementAPI's name in those of its Secrets.
-pub const CONFIG_SECRET: &str = "config-data";
+const CONFIG_SECRET: &str = "config";
 /// The Job has a configuration of its own, so that the running pods keep theirs until it has succeeded.
 pub const JOB_SECRET: &str = "db-sync";
 pub const SALT_SECRET: &str = "salt";
@@ -48,6 +49,19 @@ impl Renderer<'_> {
 
     pub fn secret(&self, suffix: &str, data: &Value) -> Rendered {
         self.child(kinds::SECRET, self.key(suffix), json!({"data": data}))
+    }
+
+    /// What the API's pods mount. Each configuration has Secrets of its own, with copies of the certificates, so that
+    /// an old pod that restarts reads what it read before.
+    pub fn config_secrets(&self, config: &Config) -> Vec<Rendered> {
+        let copies = config.certificates.iter().map(|(purpose, data)| (Some(*purpose), data));
+        let secret = |(purpose, data)| self.secret(&config_suffix(config, purpose), data);
+        [(None, &config.data)].into_iter().chain(copies).map(secret).collect()
+    }
+
+    /// Whether a Secret of ours is of some configuration of the API's pods.
+    pub fn is_config_secret(&self, key: &ObjectKey) -> bool {
+        key.name.starts_with(&self.key(CONFIG_SECRET).name)
     }
 
     pub fn service(&self, endpoint: &Endpoint) -> Rendered {
@@ -84,9 +98,14 @@ impl Renderer<'_> {
         json!({"service": "placement", "owner": self.owner.key.name})
     }
 
-    fn child(&self, kind: Kind, key: ObjectKey, content: Value) -> Rendered {
+    pub fn child(&self, kind: Kind, key: ObjectKey, content: Value) -> Rendered {
         let mut whole = json!({"metadata": {"labels": self.labels()}});
         json_patch::merge(&mut whole, &content);
         Rendered::new(kind, key, self.owner, &whole)
     }
+}
+
+/// `certificate` is a key of the configuration's certificates.
+fn config_suffix(config: &Config, certificate: Option<&str>) -> String {
+    [CONFIG_SECRET, &config.hash].into_iter().chain(certificate).collect::<Vec<_>>().join("-")
 }

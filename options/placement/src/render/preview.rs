@@ -1,29 +1,28 @@
 //! Every object at once, for `tombolo render`, with a word in capitals for each value that only a cluster knows.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tombolo_reconcile::health::text;
 
-use super::{CONFIG_SECRET, Config, JOB_SECRET, Renderer};
+use super::{Config, JOB_SECRET, Renderer};
 use crate::{
     ini::Line,
     inputs::{Database, Identity, Inputs},
-    plan::Mode,
+    plan::{Mode, Plan},
     schema,
     url::Url,
 };
 
 impl Renderer<'_> {
     pub fn preview(&self) -> Vec<Value> {
-        let inputs = unknown_inputs();
+        let inputs = unknown_inputs(self.plan);
         let config = Config::new(self.plan, &inputs);
         let mut objects = Vec::from(self.plan.endpoints.each_ref().map(|endpoint| self.service(endpoint)));
         objects.extend([
             self.secret(JOB_SECRET, &config.data),
             self.job(&config, &schema::hash(self.image(), &inputs.database.address())),
-            self.secret(CONFIG_SECRET, &config.data),
-            self.deployment(&config),
         ]);
+        objects.extend(self.config_secrets(&config).into_iter().chain([self.deployment(&config)]));
         if let Mode::Operators { instance, account } = &self.plan.mode {
             objects.splice(0..0, [self.database(instance), self.account(account)]);
             objects.extend([self.keystone_service(), self.keystone_endpoint()]);
@@ -32,15 +31,17 @@ impl Renderer<'_> {
     }
 }
 
-fn unknown_inputs() -> Inputs {
+fn unknown_inputs(plan: &Plan) -> Inputs {
     let [host, name, user, password] = ["HOST", "DATABASE", "USER", "PASSWORD"].map(str::to_owned);
     let keystone = || "KEYSTONE".to_owned();
     let url = Url { is_tls: true, host: keystone(), port: 443, authority: keystone(), path: "/v3".to_owned() };
+    let copy =
+        |(purpose, name)| (purpose, json!({"KEYS": BASE64_STANDARD.encode(format!("THOSE OF THE SECRET {name}"))}));
     Inputs {
         password: Line::of(&password),
         database: Database { host, port: 3306, name, user, password, is_tls: false },
         identity: Identity { internal: url.clone(), public: url, region: Some(Line::of("REGION")) },
-        certificates: String::new(),
+        certificates: plan.tls_secrets().into_iter().map(copy).collect(),
         salt: "SALT".to_owned(),
     }
 }

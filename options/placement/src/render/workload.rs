@@ -5,16 +5,19 @@ use tombolo_api::dataplane::short_hash;
 use tombolo_reconcile::children::Rendered;
 
 use super::{
-    API, CONFIG_SECRET, Config, JOB_SECRET, Renderer,
-    config::{CA_FOLDER, FILES, FOLDER},
+    API, Config, JOB_SECRET, Renderer,
+    config::{FILES, FOLDER, TLS_FOLDER},
+    config_suffix,
 };
 use crate::{
+    inputs::CA,
     kinds,
-    plan::{Endpoint, PORT, interface_of},
+    plan::{PORT, interface_of},
     schema,
 };
 
-const CONFIG_ANNOTATION: &str = "hostedcluster.densityops.com/config";
+/// On a pod: the hash of its configuration.
+pub const CONFIG_ANNOTATION: &str = "hostedcluster.densityops.com/config";
 
 /// A volume, and where it is mounted.
 struct Mount {
@@ -25,26 +28,27 @@ struct Mount {
 impl Renderer<'_> {
     pub fn deployment(&self, config: &Config) -> Rendered {
         let plan = self.plan;
-        let folder = |endpoint: &Endpoint| format!("/etc/placement-tls/{}", endpoint.interface);
-        let (mut arguments, mut mounts) = (vec!["serve".to_owned(), plan.timeout_seconds.to_string()], Vec::new());
+        let copy = |purpose: &&str| certificate(purpose, &self.key(&config_suffix(config, Some(purpose))).name);
+        let mounts = config.certificates.keys().map(copy).collect();
+        let mut arguments = vec!["serve".to_owned(), plan.timeout_seconds.to_string()];
         for endpoint in &plan.endpoints {
-            let tls = endpoint.tls_secret.as_ref().map(|_| format!("={}", folder(endpoint)));
+            let tls = endpoint.tls_secret.as_ref().map(|_| format!("={TLS_FOLDER}/{}", endpoint.interface));
             arguments.push(format!("{}{}", endpoint.pod_port, tls.unwrap_or_default()));
-            mounts.extend(endpoint.tls_secret.iter().map(|name| secret(endpoint.interface, name, folder(endpoint))));
         }
         let scheme = if plan.endpoints[0].tls_secret.is_some() { "HTTPS" } else { "HTTP" };
         // The list of versions needs no token, and asks neither Keystone nor the database.
         let get = json!({"path": "/", "port": PORT, "scheme": scheme});
         let probe = |period: u8, failures: u16| json!({"httpGet": get, "periodSeconds": period, "timeoutSeconds": 10, "failureThreshold": failures});
         let ports = plan.endpoints.each_ref().map(|it| json!({"name": it.interface, "containerPort": it.pod_port}));
+        let from_inside = json!({"command": ["python3", format!("{FOLDER}/launch.py"), "probe"]});
         let container = json!({
             "ports": ports,
             "resources": plan.resources,
             "startupProbe": probe(1, 300),
             "readinessProbe": probe(10, 3),
-            "livenessProbe": probe(30, 4),
+            "livenessProbe": {"exec": from_inside, "periodSeconds": 30, "timeoutSeconds": 20, "failureThreshold": 4},
         });
-        let mut template = self.pod(API, CONFIG_SECRET, config, &arguments, mounts, &container);
+        let mut template = self.pod(API, &config_suffix(config, None), config, &arguments, mounts, &container);
         let apart =
             json!({"labelSelector": {"matchLabels": self.selector(API)}, "topologyKey": "kubernetes.io/hostname"});
         let apart =
@@ -65,7 +69,8 @@ impl Renderer<'_> {
     pub fn job(&self, config: &Config, schema: &str) -> Rendered {
         let arguments = ["placement-manage", "db", "sync"].map(str::to_owned);
         let container = json!({"resources": self.plan.resources});
-        let mut template = self.pod("db-sync", JOB_SECRET, config, &arguments, Vec::new(), &container);
+        let mounts = self.plan.ca_bundle.iter().map(|name| certificate(CA, name)).collect();
+        let mut template = self.pod("db-sync", JOB_SECRET, config, &arguments, mounts, &container);
         // Each try then leaves a pod, with its log.
         template["spec"]["restartPolicy"] = "Never".into();
         let hash: String = short_hash(format!("{schema}{template}").as_bytes()).chars().take(10).collect();
@@ -87,7 +92,6 @@ impl Renderer<'_> {
         let mut files = secret("config", &self.key(config_secret).name, FOLDER.to_owned());
         files.volume["secret"]["items"] = FILES.iter().map(|(key, path)| json!({"key": key, "path": path})).collect();
         mounts.extend([files, Mount { path: "/tmp".to_owned(), volume: json!({"name": "tmp", "emptyDir": {}}) }]);
-        mounts.extend(self.plan.ca_bundle.iter().map(|name| secret("ca", name, CA_FOLDER.to_owned())));
 
         let env = [("HOME", "/tmp"), ("PYTHONUTF8", "1"), ("PYTHONUNBUFFERED", "1")];
         let mut container = json!({
@@ -127,6 +131,10 @@ impl Renderer<'_> {
         });
         json!({"metadata": metadata, "spec": spec})
     }
+}
+
+fn certificate(purpose: &str, name: &str) -> Mount {
+    secret(purpose, name, format!("{TLS_FOLDER}/{purpose}"))
 }
 
 fn secret(volume: &str, name: &str, path: String) -> Mount {

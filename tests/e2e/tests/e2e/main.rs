@@ -71,6 +71,7 @@ mod placement_admission;
 mod placement_direct;
 mod placement_isolated;
 mod placement_operators;
+mod placement_relay;
 mod placement_scene;
 mod proxy_pod;
 mod proxy_standalone;

@@ -20,6 +20,7 @@ const CONTROLLER: &str = "
     deployments.apps                                 get list watch create patch
     jobs.batch                                       get list watch create patch delete
     pods                                             list watch
+    namespaces=kube-system                           get
     events.events.k8s.io                             create patch
     network-attachment-definitions.k8s.cni.cncf.io   get list watch
     mariadbdatabases.mariadb.openstack.org           get list watch create patch
@@ -91,7 +92,8 @@ fn samples_are_admitted_with_defaults_and_mistakes_are_refused_by_field() -> Res
             .context("a list")?
             .retain(|it| !api::text(it, "/apiVersion").contains("openstack"));
         let accepted = dry_run(&home, &objects).args(["--server-side", "--warnings-as-errors"]).json()?;
-        assert_eq!(api::items(&accepted, "/items").len(), 6);
+        let tls_secrets = spec["tls"].to_string().to_lowercase().matches("secretname").count();
+        assert_eq!(api::items(&accepted, "/items").len(), 6 + tls_secrets);
     }
     if let Some(original) = original {
         let ours =

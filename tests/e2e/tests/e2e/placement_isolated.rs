@@ -63,6 +63,10 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
     scene.assert_discreet()?;
     scene.create_database(&scene.database(), &scene.database(), DATABASE_PASSWORD)?;
     openstack.sql(&format!("ALTER USER {} REQUIRE SSL", scene.database()))?;
+    let registered = scene.wait_for("KeystoneEndpointReady", "Ready", "")?;
+    assert_eq!(api::condition(&registered, "Ready")?["reason"], "WaitingForLoadBalancer");
+    let assigned = json!({"status": {"loadBalancer": {"ingress": [{"ip": "172.17.0.202"}]}}});
+    api::merge_patch(&scene.path("/api/v1", "services/placement-internal/status"), &assigned)?;
     let ready = scene.wait_ready()?;
     scene.wait_for_endpoints(&[
         &format!("internal https://{internal}:8778"),
@@ -102,6 +106,16 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
     // In the end it is dropped.
     silent.set_read_timeout(Some(Duration::from_secs(40)))?;
     assert_eq!(silent.read(&mut [0])?, 0);
+
+    // More than it has threads for. The first make room, long before any has timed out.
+    let idle = vm.enter(|| (0..300).map(|_| Ok(TcpStream::connect((address, 8778))?)).collect::<Result<Vec<_>>>())?;
+    assert_eq!(get("resource_providers").json()?["error"]["code"], 401);
+    idle[100].set_read_timeout(Some(Duration::from_millis(500)))?;
+    assert!((&idle[100]).read(&mut [0]).is_err(), "idle connections held up a request until they timed out");
+    let spec = pod.get()?["spec"].take();
+    let liveness = api::items(&spec, "/containers/0/livenessProbe/exec/command").iter().map(|word| text(word, ""));
+    home.kubectl(["exec", pod.name(), "--"]).args(liveness).run()?;
+    drop(idle);
 
     let renewed = tls_secret("cert-public", &public)?;
     home.apply(&renewed)?;

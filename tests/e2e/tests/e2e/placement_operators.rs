@@ -138,6 +138,7 @@ fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind()
         &["to instance other is unsafe"],
     );
 
+    follows_the_password_of_its_own_user_only(&scene)?;
     there_and_back(&scene, with_operators, &endpoint)?;
 
     // The original operator makes itself the owner, and the garbage collector would then drop the database.
@@ -181,6 +182,27 @@ fn takes_over_nothing(scene: &Scene) -> Result<()> {
         keystone("DELETE", &theirs, Value::Null)?;
     }
     keystone("DELETE", &format!("services/{}", text(&service, "/service/id")), Value::Null).map(drop)
+}
+
+/// The operator takes a user that exists as it is, and never sets a password again.
+fn follows_the_password_of_its_own_user_only(scene: &Scene) -> Result<()> {
+    let keystone = |method, path: &str, body| scene.openstack.keystone(method, path, body);
+    let logs_in = |password| scene.openstack.token_of(scene.region(), password, "service").map(drop);
+    scene.patch(json!({"replicas": 0}))?;
+    let before = scene.wait_ready()?;
+    scene.secret("placement-secret", json!({"PlacementPassword": "hush, anew"}))?;
+    let changed = scene.wait_rolled(&before)?;
+    logs_in("hush, anew")?;
+
+    let user = keystone("GET", &format!("users?name={}", scene.region()), Value::Null)?["users"][0].take();
+    let mark = |mark| keystone("PATCH", &format!("users/{}", text(&user, "/id")), json!({"user": {"tombolo": mark}}));
+    mark(&Value::Null)?;
+    scene.secret("placement-secret", json!({"PlacementPassword": SERVICE_PASSWORD}))?;
+    scene.wait_for("Ready", "UserTaken", "does not have the password in spec.secret")?;
+    logs_in("hush, anew")?;
+    mark(&user["tombolo"])?;
+    scene.secret("placement-secret", json!({"PlacementPassword": "hush, at last"}))?;
+    scene.wait_rolled(&changed).map(drop)
 }
 
 /// To direct mode and back, each time with a token. Neither mode's endpoints outlast it.

@@ -157,6 +157,12 @@ impl Scene {
         api::list(&self.path("/apis/batch/v1", "jobs"))
     }
 
+    /// The names of the Secrets that the controller made, of those that start so.
+    pub fn own_secrets(&self, start: &str) -> Result<Vec<String>> {
+        let all = api::list(&self.path("/api/v1", "secrets?labelSelector=service%3Dplacement"))?;
+        Ok(all.iter().map(|it| text(it, "/metadata/name").to_owned()).filter(|name| name.starts_with(start)).collect())
+    }
+
     /// The region's endpoints, but for Keystone's own.
     pub fn endpoints(&self) -> Result<Vec<Value>> {
         let all = self.openstack.keystone("GET", &format!("endpoints?region_id={}", self.region()), Value::Null)?;
