@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::{
+    dataplane::short_hash,
     field::{FieldPath, Findings},
+    grant::Grants,
     value::ObjectKey,
 };
 
@@ -16,8 +18,8 @@ pub struct OptionalKind {
     pub lookups: fn(&Value) -> Vec<Lookup>,
     /// Default, validate, check the change.
     pub admit: fn(&Submission<'_>) -> Judgement,
-    /// What the requester must be allowed to do, so that the controller does nothing for them that they could not.
-    pub rights: fn(&Submission<'_>) -> Vec<Right>,
+    /// What the author of this spec must be allowed to do, so that the controller does nothing for them that they could not.
+    pub rights: fn(&ObjectKey, &Value) -> Vec<Right>,
     /// What the controller would apply for a defaulted object, with the other manifests standing in for the cluster.
     pub render: fn(&Value, &[&Value]) -> Result<Vec<Value>, String>,
 }
@@ -36,6 +38,17 @@ pub struct Right {
     /// The field that needs it, and why.
     pub path: FieldPath,
     pub because: String,
+    /// The part of the spec that needs it. An update that leaves that as it is does not.
+    pub part: Value,
+}
+
+impl Right {
+    /// See [`crate::grant`].
+    pub fn grant(&self) -> String {
+        let (field, mut part) = (self.path.as_str().split('[').next().unwrap_or_default(), self.part.clone());
+        part.sort_all_objects();
+        format!("{} {} for {field} {}", self.verb, self.on.plural, short_hash(part.to_string().as_bytes()))
+    }
 }
 
 pub struct Submission<'a> {
@@ -76,6 +89,11 @@ impl OptionalKind {
     pub fn api_versions(&self) -> Vec<String> {
         let versions = (self.crd)()["spec"]["versions"].as_array().into_iter().flatten();
         versions.filter_map(|version| Some(format!("{}/{}", self.group(), version["name"].as_str()?))).collect()
+    }
+
+    /// The grants that a spec needs.
+    pub fn grants(&self, key: &ObjectKey, spec: &Value) -> Grants {
+        (self.rights)(key, spec).iter().map(Right::grant).collect()
     }
 
     /// `namespace` serves if the kind has namespaces and the object names none.

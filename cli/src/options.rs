@@ -42,19 +42,19 @@ pub async fn run(Args { metrics_listen, watch_namespaces, kind }: Args, shutdown
     let (client, watched) = (crate::connect().await?, crate::non_empty(watch_namespaces));
     match kind {
         Kind::NetworkAddons(settings) => {
-            control(client, Vec::new(), metrics_listen, shutdown, |shell| {
+            control(&network_addons::KIND, client, Vec::new(), metrics_listen, shutdown, |shell| {
                 network_addons::controller::Addons::watch(shell, *settings)
             })
             .await
         }
         Kind::PlacementApi(settings) => {
-            control(client, watched, metrics_listen, shutdown, |shell| {
+            control(&placement::KIND, client, watched, metrics_listen, shutdown, |shell| {
                 placement::controller::Placements::watch(shell, settings)
             })
             .await
         }
         Kind::SipCluster(settings) => {
-            control(client, watched, metrics_listen, shutdown, |shell| {
+            control(&tombolo_sip::KIND, client, watched, metrics_listen, shutdown, |shell| {
                 tombolo_sip::controller::Sip::watch(shell, *settings)
             })
             .await

@@ -11,6 +11,7 @@ pub mod metrics;
 pub mod optional;
 pub mod owner;
 mod packed;
+mod permission;
 pub mod quantity;
 pub mod queue;
 pub mod wakeups;

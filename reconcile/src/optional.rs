@@ -10,7 +10,7 @@ use kube::{
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 use tokio::net::TcpListener;
-use tombolo_api::value::ObjectKey;
+use tombolo_api::{optional::OptionalKind, value::ObjectKey};
 use tombolo_cluster::{Cache, Digest, Watch, kinds::Kind};
 use tombolo_process::{Limits, Shutdown, probes, serve};
 
@@ -18,6 +18,7 @@ use crate::{
     events,
     metrics::Metrics,
     owner::{MANAGER, Owner},
+    permission,
     queue::{self, Again, ERROR_RETRY},
     wakeups::Wakeups,
     writer::{Revision, Writer},
@@ -86,6 +87,7 @@ impl Digest for Whole {
 }
 
 struct Running<C> {
+    kind: &'static OptionalKind,
     controller: C,
     shell: Shell,
     objects: Cache<Whole>,
@@ -93,6 +95,7 @@ struct Running<C> {
 
 /// `watch` starts the controller's own watches.
 pub async fn run<C: Controller>(
+    kind: &'static OptionalKind,
     client: Client,
     namespaces: Vec<String>,
     metrics_listen: SocketAddr,
@@ -109,7 +112,7 @@ pub async fn run<C: Controller>(
     let objects = Watch::new(&client, C::KIND).within_each(&namespaces).start_with(move |key, _| on_change.wake(key));
     let recorder = Recorder::new(client.clone(), MANAGER.into());
     let shell = Shell { writer: Writer::new(&client, &metrics), client, metrics, wakeups, namespaces, recorder };
-    let running = Arc::new(Running { controller: watch(&shell), shell, objects });
+    let running = Arc::new(Running { kind, controller: watch(&shell), shell, objects });
 
     let watched = running.clone();
     let probes = probes(registry, move || watched.readiness());
@@ -139,13 +142,19 @@ impl<C: Controller> Running<C> {
         if writer.has_overwritten(&key, &revision) {
             return Some(ERROR_RETRY);
         }
-        let stored = Stored {
+        let mut stored = Stored {
             owner: Owner::new(C::KIND, key, metadata["uid"].as_str().unwrap_or_default()),
             revision,
             generation: metadata["generation"].as_i64(),
             is_leaving: !metadata["deletionTimestamp"].is_null(),
             object,
         };
-        queue::measured(C::KIND, metrics, self.controller.reconcile(stored, &self.shell)).await
+        let reconcile = async {
+            match permission::check(self.kind, &mut stored, &self.shell).await? {
+                true => self.controller.reconcile(stored, &self.shell).await,
+                false => Ok(None),
+            }
+        };
+        queue::measured(C::KIND, metrics, reconcile).await
     }
 }

@@ -1,15 +1,19 @@
 //! The review of an optional kind.
 
-use std::hash::{BuildHasher, RandomState};
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, RandomState},
+};
 
 use kube::Client;
 use serde_json::{Value, json};
 use tombolo_api::{
-    field::ErrorKind,
+    field::{ErrorKind, Findings},
+    grant::Grants,
     optional::{Lookup, OptionalKind, Submission},
     value::{parse_label, parse_object_name},
 };
-use tombolo_cluster::kinds;
+use tombolo_cluster::{GrantRecord, kinds};
 
 use crate::{
     cluster::Cluster,
@@ -44,10 +48,23 @@ pub async fn review(
     if phase == Phase::Mutate && !faults.into_iter().any(|fault| judgement.findings.has(fault)) {
         return Ok(Verdict::Patch(judgement.patch(object)));
     }
+    if request.new_spec().is_none() {
+        // Like any annotation, an approval can be set on an invalid object.
+        judgement.findings = Findings::default();
+    }
     if let Some(cluster) = cluster {
-        let requester = Requester::new(cluster, &request.user_info);
-        for right in (kind.rights)(&submission) {
-            judgement.findings.errors.extend(requester.lacks(&right).await?);
+        let old = request.old_object.as_ref().filter(|_| !request.is_approval());
+        let known = old.map(|old| kind.grants(&key, &old["spec"])).unwrap_or_default();
+        let (requester, mut asked) = (Requester::new(cluster, &request.user_info), HashSet::new());
+        let mut grants = Grants::new();
+        for right in (kind.rights)(&key, &object["spec"]).iter().filter(|right| !known.contains(&right.grant())) {
+            if asked.insert((right.verb, right.on.plural, right.on.key.clone())) {
+                judgement.findings.errors.extend(requester.lacks(right).await?);
+            }
+            grants.insert(right.grant());
+        }
+        if judgement.findings.errors.is_empty() {
+            cluster.record(request, GrantRecord::of(object, key.clone(), grants)).await?;
         }
     }
     Ok(Verdict::Judged { name: key.name, findings: judgement.findings })

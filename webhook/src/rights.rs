@@ -85,7 +85,7 @@ impl<'a> Requester<'a> {
 
     /// The error, if the requester lacks a right that an optional kind asks for.
     pub async fn lacks(&self, right: &optional::Right) -> Result<Option<FieldError>, kube::Error> {
-        let optional::Right { verb, on, path, because } = right;
+        let optional::Right { verb, on, path, because, .. } = right;
         let [namespace, name] = [&on.key.namespace, &on.key.name].map(|it| (!it.is_empty()).then_some(it.as_str()));
         if self.may(verb, kinds::kind(on.api_version, on.kind, on.plural), namespace, name, None).await? {
             return Ok(None);

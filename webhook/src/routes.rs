@@ -75,7 +75,8 @@ impl Webhook {
         }
         let infra = request.reviewed(phase).filter(|_| request.is_about(INFRA));
         let hosted = request.new_annotations().filter(|_| request.is_about(HOSTED_CLUSTER)).zip(cluster);
-        let optional = self.optional_kinds.iter().find(|kind| request.is_about_optional(kind)).zip(request.new_spec());
+        let optional =
+            self.optional_kinds.iter().find(|kind| request.is_about_optional(kind)).zip(request.reviewed(phase));
         let verdict = match (infra, hosted, optional, self.readiness()) {
             (None, None, None, _) => Ok(Verdict::allowed()),
             (.., Err(reason)) => Ok(Verdict::Unavailable(reason)),

@@ -36,6 +36,10 @@ metadata:
 {{- else }}
 {{ include "tombolo.option.grant" $grant }}
 {{- end }}
+{{- if eq $crd.spec.scope "Namespaced" }}
+{{- /* The webhook's records of what an author had the right to. */}}
+{{ include "tombolo.option.grant" (dict "root" $ "name" .name "suffix" "grants" "namespace" $.Release.Namespace "rules" "- {apiGroups: [\"\"], resources: [configmaps], verbs: [list]}") }}
+{{- end }}
 {{- if .webhookRules }}
 {{ include "tombolo.option.grant" (dict "root" $ "name" .name "rules" .webhookRules "toWebhook" true) }}
 {{- end }}
@@ -84,6 +88,9 @@ spec:
 {{- if .namespace }}
 {{- $kind = "Role" }}
 {{- $_ := set $metadata "namespace" .namespace }}
+{{- end }}
+{{- with .suffix }}
+{{- $_ := set $metadata "name" (printf "%s-%s" $account .) }}
 {{- end }}
 {{- if .toWebhook }}
 {{- $_ := set $metadata "name" (printf "%s-webhook" $account) }}

@@ -28,7 +28,7 @@ use platform::Platform;
 pub use settings::Settings;
 
 pub const KIND: OptionalKind =
-    OptionalKind { name: "network-addons", crd: spec::crd, lookups, admit, rights: |_| Vec::new(), render };
+    OptionalKind { name: "network-addons", crd: spec::crd, lookups, admit, rights: |_, _| Vec::new(), render };
 
 fn lookups(config: &Value) -> Vec<Lookup> {
     let kind = kinds::NETWORK_OPERATOR;

@@ -37,16 +37,17 @@ fn admit(submission: &Submission<'_>) -> Judgement {
 }
 
 /// For every write, since an image or a line of configuration can lay open what an earlier author referred to.
-fn rights(Submission { key, object, .. }: &Submission<'_>) -> Vec<Right> {
+fn rights(key: &ObjectKey, written: &Value) -> Vec<Right> {
     let create = |Kind { api_version, name, plural, .. }, field, because: &str| Right {
         verb: "create",
         on: Lookup { api_version, kind: name, plural, key: ObjectKey::new(&key.namespace, "") },
         path: spec::SPEC.child(field),
         because: because.to_owned(),
+        part: written.clone(),
     };
     let pods = "a PlacementAPI runs an image of its author's choice, with any Secret and attachment of the namespace";
     let mut rights = vec![create(kinds::DEPLOYMENT, "containerImage", pods)];
-    if !object["spec"]["override"]["service"].is_null() {
+    if !written["override"]["service"].is_null() {
         rights.push(create(kinds::SERVICE, "override", "it shapes Services, which can claim outside addresses"));
     }
     rights

@@ -9,7 +9,7 @@ mod services;
 use serde_json::Value;
 use tombolo_api::{
     field::{FieldPath, Findings},
-    optional::{Lookup, Right, Submission},
+    optional::{Lookup, Right},
     value::ObjectKey,
 };
 use tombolo_cluster::kinds::Kind;
@@ -45,18 +45,21 @@ pub fn admit(key: &ObjectKey, spec: &Value) -> Admission {
 }
 
 /// A new or changed entry must do nothing that its author could not do by hand.
-pub fn rights(Submission { key, object, old, .. }: &Submission<'_>) -> Vec<Right> {
-    let list = |object: &Value, name: &str| items(&object["spec"]["services"][name]).cloned().collect::<Vec<_>>();
+pub fn rights(key: &ObjectKey, spec: &Value) -> Vec<Right> {
     let right = |name: &str, kind: Kind, because: &str| {
-        let known = old.map(|old| list(old, name)).unwrap_or_default();
-        let index = list(object, name).iter().position(|service| !known.contains(service))?;
-        let key = ObjectKey::new(&key.namespace, "");
-        Some(Right {
+        let each = |(index, service): (usize, &Value)| Right {
             verb: "create",
-            on: Lookup { api_version: kind.api_version, kind: kind.name, plural: kind.plural, key },
+            on: Lookup {
+                api_version: kind.api_version,
+                kind: kind.name,
+                plural: kind.plural,
+                key: ObjectKey::new(&key.namespace, ""),
+            },
             path: SPEC.child("services").child(name).index(index),
             because: because.to_owned(),
-        })
+            part: service.clone(),
+        };
+        items(&spec["services"][name]).enumerate().map(each).collect::<Vec<_>>()
     };
     let runs = |name| right(name, POD, "this service runs any image, and is given Secrets of the namespace");
     let opens = |name| right(name, SERVICE, "this service opens a port on every node");

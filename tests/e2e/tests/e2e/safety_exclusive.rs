@@ -11,8 +11,10 @@ use tombolo_lab::{
 };
 
 use crate::admission_scene::{assert_says, infra, with_network};
+use crate::controller_bypass::Bypass;
 use crate::hypershift_scene::{home, provisioning, wait_until_gone};
 use crate::join_scene::leaks;
+use crate::safety_grants::remedy;
 use crate::safety_scene::{Holder, keep_their_addresses, wait_for_event};
 
 /// Takes the tuning plugin from the node until it is dropped.
@@ -138,6 +140,18 @@ fn watched_namespaces_limit_the_optional_controllers_and_their_rights() -> Resul
         namespace.wait_for("it to be admitted", || namespace.apply(placement("placement")))?;
         namespace.wait_for("a status", || api::condition(&namespace.get("placementapi", "a")?, "Ready").map(drop))?;
     }
+    // An edit that the webhook does not see could run any image, so it waits for someone who may.
+    let reason = || anyhow::Ok(api::condition(&two.get("placementapi", "a")?, "Ready")?.clone());
+    let bypass = Bypass::begin(&two)?;
+    two.wait_for("an unchecked edit to be held", || {
+        two.apply(placement(&format!("user-{}", two.get("placementapi", "a")?["metadata"]["generation"])))?;
+        ensure!(reason()?["reason"] == "RefNotPermitted");
+        Ok(())
+    })?;
+    bypass.end(&two)?;
+    remedy(api::text(&reason()?, "/message"))?.run()?;
+    two.wait_for("the approval", || (reason()?["reason"] != "RefNotPermitted").then_some(()).context("not yet"))?;
+
     let uid = one.get("placementapi", "a")?["metadata"]["uid"].clone();
     assert_says(&one.applying(placement("admin")).arg("--force").refused()?, &["serviceUser", "the admin's"]);
     assert_eq!(one.get("placementapi", "a")?["metadata"]["uid"], uid);
