@@ -81,16 +81,21 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener, side: Side, port
         metrics.open.inc();
         let (own, arrival) = (shared.clone(), Arrival { source: peer.ip(), side, port });
         // Boxed, so that an idle connection does not carry the state of its opening.
-        let opening = Box::pin(open_or_log(shared.clone(), client, arrival));
+        let opener = shared.clone();
+        let opening = Box::pin(async move {
+            let opened = open(&opener, client, arrival).await;
+            opened.inspect_err(|reason| tracing::debug!(source = %arrival.source, port = arrival.port, ?reason, "turned a connection away"))
+        });
         shared.tasks.spawn(async move {
             // In line, since each level of `async` would add its arguments to every idle connection.
             let result = 'served: {
-                let (mut relay, routed) = match opening.await {
-                    Ok(Opened { client, backend, hello, routed }) => {
-                        (Relay::new(client, backend, hello, &own.pipes, &own.metrics.bytes), routed)
-                    }
-                    Err(dropped) => break 'served Err(dropped),
-                };
+                let (mut relay, routed) =
+                    match own.cut.run_until_cancelled(opening).await.unwrap_or(Err(Dropped::Shutdown)) {
+                        Ok(Opened { client, backend, hello, routed }) => {
+                            (Relay::new(client, backend, hello, &own.pipes, &own.metrics.bytes), routed)
+                        }
+                        Err(dropped) => break 'served Err(dropped),
+                    };
                 tokio::select! {
                     biased;
                     // First, so that a stream that uses up every turn of its task is revoked too.
@@ -119,16 +124,6 @@ fn admit(shared: &Shared, client: &TcpStream, peer: SocketAddr, side: Side) -> R
         Exhausted::Source => Dropped::SourceLimit,
         Exhausted::Total => Dropped::ConnectionLimit,
     })
-}
-
-async fn open_or_log(shared: Arc<Shared>, client: TcpStream, arrival: Arrival) -> Result<Opened, Dropped> {
-    let Arrival { source, port, .. } = arrival;
-    let opened = tokio::select! {
-        biased;
-        opened = open(&shared, client, arrival) => opened,
-        () = shared.cut.cancelled() => Err(Dropped::Shutdown),
-    };
-    opened.inspect_err(|reason| tracing::debug!(%source, port, ?reason, "turned a connection away"))
 }
 
 async fn open(shared: &Shared, mut client: TcpStream, arrival: Arrival) -> Result<Opened, Dropped> {

@@ -208,7 +208,7 @@ mod tests {
         let path = dir.path().join("applied-spec.json");
         let good = fs::read_to_string(&path).unwrap();
         assert_eq!(start(dir.path(), INFRA).unwrap().0.applied.stored(), Some(&file.in_force.applied));
-        for damaged in [&good[..good.len() / 2], "", "[]", "{}", &good.replace("/24", "/42")] {
+        for damaged in [good.split_at(good.len() / 2).0, "", "[]", "{}", &good.replace("/24", "/42")] {
             fs::write(&path, damaged).unwrap();
             let error = start(dir.path(), INFRA).err().unwrap().to_string();
             assert!(error.starts_with(&format!("{} is damaged: ", path.display())), "{error}");

@@ -19,7 +19,7 @@ fn edit<T>(site: &Site, what: &str, spec: Value, works: impl FnMut() -> Result<T
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
-fn edits_take_effect_in_the_same_process_and_drop_no_connection() -> Result<()> {
+fn edits_take_effect_in_the_same_process_and_drop_no_connection_that_keeps_its_route() -> Result<()> {
     let lab = Lab::shared()?;
     let site = Site::new(&lab, "reload")?;
     let mut infra = infra_with_echo(&site)?;
@@ -35,6 +35,13 @@ fn edits_take_effect_in_the_same_process_and_drop_no_connection() -> Result<()> 
 
     let routes = json!([infra["spec"]["infraComponents"]["proxy"]["routes"][0], echo_route(7008)?]);
     edit(&site, "a route", json!({"infraComponents": {"proxy": {"routes": routes}}}), || Connection::open(&vm, 7008))?;
+    let mut revoked = Connection::open(&vm, 7008)?;
+    site.namespace
+        .patch_infra(Site::INFRA, &json!({"spec": {"infraComponents": {"proxy": {"routes": [routes[0]]}}}}))?;
+    site.namespace.wait_for("the removed route's connection to be reset", || {
+        ensure!(revoked.check().is_err(), "it still carries data");
+        Ok(())
+    })?;
 
     let upstream = std::net::UdpSocket::bind(format!("{}:0", layout::NODE_IP))?;
     let upstreams = json!({"networkConfig": {"dnsServers": [upstream.local_addr()?.to_string()]}});

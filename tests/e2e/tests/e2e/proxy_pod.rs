@@ -83,7 +83,8 @@ fn routes_stay_on_the_vlan_and_follow_a_service_that_comes_late_and_moves() -> R
     })?;
     assert_ne!(create("second")?, first_address);
     namespace.wait_for("the Service at its new address", || Connection::open(&vm, ECHO_PORT))?;
-    early.check()?;
+    wait_for_drop("revoked")?;
+    assert!(early.check().is_err(), "a connection outlived its Service");
 
     routes.push(json!({"port": LOOP_PORT, "target": format!("{pod_ip}:6443")}));
     namespace.patch_infra(Site::INFRA, &json!({"spec": {"infraComponents": {"proxy": {"routes": routes}}}}))?;
