@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tombolo_api::field::ErrorKind;
 use tombolo_reconcile::{
+    children::{explain, is_refusal},
     health::text,
     optional::{Shell, Stored},
     queue::Again,
@@ -37,18 +38,27 @@ pub async fn reconcile(stored: Stored, all: &Placements, shell: &Shell) -> kube:
     let before = Status::deserialize(&object["status"]).unwrap_or_default();
     let mut progress = Progress::after(&before);
     pass.observe(&mut progress.status);
-    pass.keep_keystone_service().await?;
 
     let admission = admit(&owner.key, &object, Some(&object));
     let plan = admission.plan().filter(|_| !is_leaving);
-    if let Some(plan) = plan {
-        pass.serve(Renderer { owner: &owner, plan, settings: &all.settings }, &mut revision, &mut progress).await?;
-    } else if is_leaving {
-        let Some(waiting) = pass.leave(&before, &mut revision).await? else { return Ok(None) };
-        progress.refusal = Some(fault("Deleting", waiting));
-    } else {
-        let reason = if admission.findings.has(ErrorKind::Unsafe) { "UnsafeChange" } else { "InvalidSpec" };
-        progress.refusal = Some(fault(reason, admission.findings.summary(10)));
+    let is_gone = async {
+        pass.keep_keystone_service().await?;
+        if let Some(plan) = plan {
+            pass.serve(Renderer { owner: &owner, plan, settings: &all.settings }, &mut revision, &mut progress).await?;
+        } else if is_leaving {
+            let Some(waiting) = pass.leave(&before, &mut revision).await? else { return Ok(true) };
+            progress.refusal = Some(fault("Deleting", waiting));
+        } else {
+            let reason = if admission.findings.has(ErrorKind::Unsafe) { "UnsafeChange" } else { "InvalidSpec" };
+            progress.refusal = Some(fault(reason, admission.findings.summary(10)));
+        }
+        Ok(false)
+    };
+    match is_gone.await {
+        Ok(true) => return Ok(None),
+        Ok(false) => {}
+        Err(error) if is_refusal(&error) => progress.refusal = Some(fault("ApplyFailed", explain(&error))),
+        Err(error) => return Err(error),
     }
 
     let is_listed =

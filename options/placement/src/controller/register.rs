@@ -62,16 +62,19 @@ impl Pass<'_> {
     ) -> kube::Result<()> {
         let access = self.access_of_operator(render, inputs).await;
         let Some(access) = progress.record(Step::KeystoneService, access)? else { return Ok(()) };
-        let (service, endpoint) = (render.keystone_service(), render.keystone_endpoint());
-        let live = |child: &Rendered| self.all.children.get(child.kind, &child.key);
+        let live = |kind| self.all.children.get(kind, &render.beside(operators::NAME))["spec"].take();
+        let (asked_before, endpoint) = (live(kinds::KEYSTONE_SERVICE), render.keystone_endpoint());
         let scope = Scope::ForOperator {
-            is_new_user: live(&service)["spec"]["serviceUser"] != *render.plan.service_user,
-            are_new_endpoints: serving.has_begun && live(&endpoint).is_null(),
+            is_new_user: asked_before["serviceUser"] != *render.plan.service_user,
+            are_new_endpoints: serving.has_begun && live(kinds::KEYSTONE_ENDPOINT).is_null(),
         };
         let report = self.report(registration(render, inputs, access, serving, scope), &inputs.salt, progress);
         if progress.note(Step::KeystoneService, report.service).is_none() {
             return Ok(());
         }
+        let earlier = asked_before.is_object().then(|| text(&asked_before["serviceDescription"]));
+        let service =
+            render.keystone_service(report.description.as_deref().or(earlier).unwrap_or(operators::DESCRIPTION));
         progress.record(Step::KeystoneService, self.request(&service).await)?;
         if serving.has_begun && progress.note(Step::KeystoneEndpoints, report.endpoints.unwrap_or(Ok(()))).is_some() {
             progress.record(Step::KeystoneEndpoints, self.request(&endpoint).await)?;
@@ -95,7 +98,11 @@ impl Pass<'_> {
         };
         // After a restart, what was registered counts until Keystone has been asked again. What was vacant does not.
         let is_lasting = !matches!(registration.scope, Scope::ForOperator { is_new_user, are_new_endpoints } if is_new_user || are_new_endpoints);
-        let assumed = (is_lasting && stored.as_ref() == Some(&hash)).then_some(Report { service: Ok(()), endpoints });
+        let assumed = (is_lasting && stored.as_ref() == Some(&hash)).then_some(Report {
+            service: Ok(()),
+            endpoints,
+            description: None,
+        });
         let access = registration.access.clone();
         let report = self.all.registrar.report(&access, &hash, async move { registration.run().await });
         let report = report.or(assumed).unwrap_or_else(|| Err(fault(PROGRESSING, "registering in Keystone")).into());

@@ -15,6 +15,7 @@ use tombolo_reconcile::{
 
 use crate::{
     inputs::Admin,
+    render::operators::DESCRIPTION,
     status::{PROGRESSING, fault},
 };
 use mark::MARK;
@@ -24,6 +25,7 @@ use user::identity;
 
 /// The type of the service.
 const PLACEMENT: &str = "placement";
+const MAX_DESCRIPTION: usize = 4096;
 const LOGIN_REFUSED: &str = "LoginRefused";
 const USER_TAKEN: &str = "UserTaken";
 
@@ -60,6 +62,8 @@ pub struct Report {
     pub service: Result<(), Fault>,
     /// `None` if they were not looked at.
     pub endpoints: Option<Result<(), Fault>>,
+    /// That of a service which the Keystone operator is about to take up, and would otherwise rewrite.
+    pub description: Option<String>,
 }
 
 impl Report {
@@ -75,7 +79,7 @@ impl Report {
 
 impl From<Result<(), Fault>> for Report {
     fn from(service: Result<(), Fault>) -> Self {
-        Self { service, endpoints: None }
+        Self { service, endpoints: None, description: None }
     }
 }
 
@@ -132,6 +136,7 @@ impl Registration {
     }
 
     pub async fn run(&self) -> Report {
+        let mut description = None;
         let both = async {
             let session = Session::open(&self.access).await?;
             let endpoints = match &self.scope {
@@ -144,12 +149,18 @@ impl Registration {
                 }
                 Scope::ForOperator { is_new_user, are_new_endpoints } => {
                     self.prepare_user(&session, *is_new_user).await?;
+                    if *is_new_user {
+                        description = described_service(&session).await?;
+                    }
                     if *are_new_endpoints { self.access.check_endpoints_vacant(&session).await } else { Ok(()) }
                 }
             };
             Ok(Some(endpoints))
         };
-        both.await.map_or_else(|fault| Err(fault).into(), |endpoints| Report { service: Ok(()), endpoints })
+        match both.await {
+            Ok(endpoints) => Report { service: Ok(()), endpoints, description },
+            Err(fault) => Err(fault).into(),
+        }
     }
 
     /// The Keystone operator takes a user that exists, and never sets its password. So we make the user first: it then
@@ -226,7 +237,7 @@ async fn services(session: &Session) -> Result<Vec<Value>, Fault> {
 async fn ensure_service(session: &Session, mark: Value) -> Result<Vec<Value>, Fault> {
     let mut all = services(session).await?;
     if all.is_empty() {
-        let fields = json!({"type": PLACEMENT, "name": PLACEMENT, "description": "OpenStack Placement", MARK: mark});
+        let fields = json!({"type": PLACEMENT, "name": PLACEMENT, "description": DESCRIPTION, MARK: mark});
         let made = session.create("service", fields).await?;
         all = services(session).await?;
         if all.len() > 1 {
@@ -236,12 +247,21 @@ async fn ensure_service(session: &Session, mark: Value) -> Result<Vec<Value>, Fa
         }
     }
     let first = all.first().ok_or_else(|| fault(PROGRESSING, "Keystone does not list the service yet"))?;
-    if first["enabled"] == false && first[MARK].is_null() {
-        let message = "Keystone's service placement is disabled, and tombolo did not make it; enable it or delete it";
-        return Err(fault("ServiceDisabled", message));
-    }
+    check_may_enable(first)?;
     session.update("service", first, json!({"enabled": true})).await?;
     Ok(all)
+}
+
+/// The description of the service that the Keystone operator would find, by type and name, and enable.
+async fn described_service(session: &Session) -> Result<Option<String>, Fault> {
+    let Some(found) = services(session).await?.into_iter().find(|it| it["name"] == PLACEMENT) else { return Ok(None) };
+    check_may_enable(&found)?;
+    Ok(Some(text(&found["description"]).chars().take(MAX_DESCRIPTION).collect()))
+}
+
+fn check_may_enable(service: &Value) -> Result<(), Fault> {
+    let message = "Keystone's service placement is disabled, and tombolo did not make it; enable it or delete it";
+    if service["enabled"] == false && service[MARK].is_null() { Err(fault("ServiceDisabled", message)) } else { Ok(()) }
 }
 
 async fn endpoints_of(session: &Session, services: &[Value]) -> Result<Vec<Value>, Fault> {

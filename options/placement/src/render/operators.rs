@@ -10,6 +10,8 @@ use crate::kinds;
 
 /// That of the database, the service and their objects. A KeystoneEndpoint finds its KeystoneService by it.
 pub const NAME: &str = "placement";
+/// That of a new service.
+pub const DESCRIPTION: &str = "OpenStack Placement";
 pub const PASSWORD_KEY: &str = "DatabasePassword";
 /// On a MariaDBDatabase: the Galera that holds it.
 pub const INSTANCE_LABEL: &str = "dbName";
@@ -36,11 +38,11 @@ impl Renderer<'_> {
     }
 
     /// It outlasts the PlacementAPI: with it, the Keystone operator would delete the service, which regions share.
-    pub fn keystone_service(&self) -> Rendered {
+    pub fn keystone_service(&self, description: &str) -> Rendered {
         let spec = json!({
             "serviceType": NAME,
             "serviceName": NAME,
-            "serviceDescription": "OpenStack Placement",
+            "serviceDescription": description,
             "enabled": true,
             "serviceUser": self.plan.service_user,
             "secret": self.plan.secret,

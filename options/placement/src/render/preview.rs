@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use tombolo_reconcile::health::text;
 
-use super::{Config, JOB_SECRET, Renderer};
+use super::{Config, JOB_SECRET, Renderer, operators::DESCRIPTION};
 use crate::{
     ini::Line,
     inputs::{Database, Identity, Inputs},
@@ -25,7 +25,7 @@ impl Renderer<'_> {
         objects.extend(self.config_secrets(&config).into_iter().chain([self.deployment(&config)]));
         if let Mode::Operators { instance, account } = &self.plan.mode {
             objects.splice(0..0, [self.database(instance), self.account(account)]);
-            objects.extend([self.keystone_service(), self.keystone_endpoint()]);
+            objects.extend([self.keystone_service(DESCRIPTION), self.keystone_endpoint()]);
         }
         objects.into_iter().map(|rendered| readable(rendered.object)).collect()
     }

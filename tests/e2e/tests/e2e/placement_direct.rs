@@ -294,7 +294,7 @@ fn it_repairs_what_is_its_own_in_keystone_takes_nothing_else_and_does_not_wait_f
     assert_eq!(scene.openstack.sql(&format!("SELECT COUNT(*) FROM {next}.resource_providers"))?, "0");
 
     // The Secret is edited in place, so it no longer says where the endpoints are.
-    let (other, at_first) = (Relay::other_keystone(scene.openstack)?, scene.wait_ready()?);
+    let (other, at_first) = (Relay::other_keystone(scene.openstack, b'x')?, scene.wait_ready()?);
     scene.secret("keystone-admin", json!({"OS_AUTH_URL": format!("http://{NODE_IP}:{}", other.port)}))?;
     scene.wait_rolled(&at_first)?;
     let is_in_the_first = |endpoint: &Value| endpoint["service_id"] == ours[0]["service_id"];

@@ -6,9 +6,11 @@ use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use tombolo_lab::api::{self, text};
+use tombolo_lab::layout::NODE_IP;
 use tombolo_lab::{Cmd, Lab, OpenStack, kubectl, open_crd, refresh_garbage_collector};
 
 use crate::admission_scene::assert_says;
+use crate::placement_relay::Relay;
 use crate::placement_scene::{DATABASE_PASSWORD, SERVICE_PASSWORD, Scene};
 
 const MARIADB: &str = "/apis/mariadb.openstack.org/v1beta1";
@@ -113,7 +115,9 @@ fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind()
     let untrusted = json!({"status": {"apiEndpoints": {"internal": "https://a", "public": "https://a"}}});
     api::merge_patch(&scene.path(KEYSTONE, "keystoneapis/keystone/status"), &untrusted)?;
     scene.wait_for("ServiceConfigReady", "CABundleMissing", "Keystone's URL is https")?;
-    let url = format!("http://{}:5000", scene.openstack.host);
+    // With a service of its own, which no other test sees.
+    let keystone = Relay::other_keystone(scene.openstack, b'y')?;
+    let url = format!("http://{NODE_IP}:{}", keystone.port);
     let status = json!({"apiEndpoints": {"internal": url, "public": url}, "region": scene.region()});
     api::merge_patch(&scene.path(KEYSTONE, "keystoneapis/keystone/status"), &json!({"status": status}))?;
 
@@ -123,7 +127,7 @@ fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind()
     let [service, endpoint] =
         ["keystoneservices", "keystoneendpoints"].map(|it| scene.path(KEYSTONE, &format!("{it}/placement")));
     let wanted = json!({
-        "serviceType": "placement", "serviceName": "placement", "serviceDescription": "OpenStack Placement", "enabled": true,
+        "serviceType": "placement", "serviceName": "placement", "serviceDescription": "Theirs", "enabled": true,
         "serviceUser": scene.region(), "secret": "placement-secret", "passwordSelector": "PlacementPassword",
     });
     assert_eq!(api::get(&service)?["spec"], wanted);
@@ -160,28 +164,34 @@ fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind()
     scene.wait_for("DBReady", "NameTaken", "the label dbName=openstack").map(drop)
 }
 
-/// The operator would make someone else's user an admin, and overwrite and later delete someone else's endpoint.
+/// The operator would make someone else's user an admin, enable their service, and overwrite and later delete their endpoint.
 fn takes_over_nothing(scene: &Scene) -> Result<()> {
     let keystone = |method, path: &str, body| scene.openstack.keystone(method, path, body);
-    let user = keystone("POST", "users", json!({"user": {"name": scene.region(), "domain_id": "default"}}))?;
-    let service = keystone("POST", "services", json!({"service": {"type": "placement", "enabled": false}}))?;
-    let fields = json!({"service_id": service["service"]["id"], "region_id": scene.region(), "interface": "public", "url": "http://a"});
-    let endpoint = keystone("POST", "endpoints", json!({"endpoint": fields}))?;
+    let create = |kind: &str, fields| {
+        let made = keystone("POST", &format!("{kind}s"), json!({kind: fields}))?;
+        anyhow::Ok(text(&made[kind], "/id").to_owned())
+    };
+    let user = create("user", json!({"name": scene.region(), "domain_id": "default"}))?;
+    let service = create(
+        "service",
+        json!({"type": "placemeny", "name": "placement", "description": "Theirs", "enabled": false}),
+    )?;
+    let endpoint = create(
+        "endpoint",
+        json!({"service_id": service, "region_id": scene.region(), "interface": "public", "url": "http://a"}),
+    )?;
     scene.secret("a", json!({"AdminPassword": OpenStack::ADMIN_PASSWORD}))?;
-    for (condition, reason, kind, theirs) in [
-        ("KeystoneServiceReady", "UserTaken", "keystoneservices", format!("users/{}", text(&user, "/user/id"))),
-        (
-            "KeystoneEndpointReady",
-            "EndpointTaken",
-            "keystoneendpoints",
-            format!("endpoints/{}", text(&endpoint, "/endpoint/id")),
-        ),
-    ] {
+    let holds_back = |condition, reason, kind| {
         scene.wait_for(condition, reason, "")?;
         assert_eq!(api::list(&scene.path(KEYSTONE, kind))?.len(), 0);
-        keystone("DELETE", &theirs, Value::Null)?;
-    }
-    keystone("DELETE", &format!("services/{}", text(&service, "/service/id")), Value::Null).map(drop)
+        anyhow::Ok(())
+    };
+    holds_back("KeystoneServiceReady", "UserTaken", "keystoneservices")?;
+    keystone("DELETE", &format!("users/{user}"), Value::Null)?;
+    holds_back("KeystoneServiceReady", "ServiceDisabled", "keystoneservices")?;
+    keystone("PATCH", &format!("services/{service}"), json!({"service": {"enabled": true}}))?;
+    holds_back("KeystoneEndpointReady", "EndpointTaken", "keystoneendpoints")?;
+    keystone("DELETE", &format!("endpoints/{endpoint}"), Value::Null).map(drop)
 }
 
 /// The operator takes a user that exists as it is, and never sets a password again.

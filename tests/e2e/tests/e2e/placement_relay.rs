@@ -43,12 +43,12 @@ impl Relay {
         Ok((relay, plain_logins))
     }
 
-    /// Keystone, with a service and endpoints for Placement of its own: requests get another type of the same length.
-    pub fn other_keystone(openstack: &OpenStack) -> Result<Self> {
-        Self::start(openstack, 5000, |Chunk { bytes, .. }| {
+    /// Keystone, with a service and endpoints for Placement of its own: in requests, their type ends in `letter`.
+    pub fn other_keystone(openstack: &OpenStack, letter: u8) -> Result<Self> {
+        Self::start(openstack, 5000, move |Chunk { bytes, .. }| {
             for named in [&b"type=placement"[..], br#""type":"placement"#] {
                 if let Some(at) = bytes.windows(named.len()).position(|window| window == named) {
-                    bytes[at + named.len() - 1] = b'x';
+                    bytes[at + named.len() - 1] = letter;
                 }
             }
         })
