@@ -80,11 +80,13 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener, side: Side, port
         };
         metrics.open.inc();
         let (own, arrival) = (shared.clone(), Arrival { source: peer.ip(), side, port });
-        // Boxed, so that an idle connection does not carry the state of its opening.
         let opener = shared.clone();
+        // Boxed, so that an idle connection does not carry the state of its opening.
         let opening = Box::pin(async move {
-            let opened = open(&opener, client, arrival).await;
-            opened.inspect_err(|reason| tracing::debug!(source = %arrival.source, port = arrival.port, ?reason, "turned a connection away"))
+            open(&opener, client, arrival).await.inspect_err(|reason| {
+                let Arrival { source, port, .. } = arrival;
+                tracing::debug!(%source, port, ?reason, "turned a connection away");
+            })
         });
         shared.tasks.spawn(async move {
             // In line, since each level of `async` would add its arguments to every idle connection.
