@@ -119,6 +119,9 @@ pub struct DnsConfig {
     pub records: Vec<Record>,
     /// Leased hosts answer as `<host name>.<this>`, unless a record matches that name.
     pub host_domain: Option<DnsName>,
+    /// With no upstreams: the other domains that guests search. A name below one gets NXDOMAIN, so the search goes on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub search_domains: Vec<DnsName>,
 }
 
 /// A name that the data plane answers itself, with one address for each view.

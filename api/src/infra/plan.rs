@@ -151,12 +151,14 @@ impl Plan {
             proxy.names.iter().map(record).chain(dns.redirected.iter().map(redirect)).collect::<Vec<_>>()
         });
         let own = dns.records.iter().map(|(name, ip)| Record { name: name.clone(), vlan: *ip, pod_network: Some(*ip) });
+        let searched = self.dhcp.as_ref().map_or(dns.domain.as_slice(), |dhcp| &dhcp.search_domains);
         DnsConfig {
             server: dns.server,
             subnet: self.subnet,
             upstreams: dns.upstreams.iter().map(|(_, upstream)| *upstream).collect(),
             records: control_plane.chain(own).collect(),
             host_domain: self.dhcp.as_ref().and(dns.domain.clone()),
+            search_domains: if dns.upstreams.is_empty() { searched.to_vec() } else { Vec::new() },
         }
     }
 }

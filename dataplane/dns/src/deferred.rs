@@ -32,6 +32,7 @@ impl Deferred {
                 }
                 Wait::Upstream(waiting) => match waiting.settle().await {
                     Ok(answer) => shared.responder.load().relay(&query, client, &answer, Duration::ZERO, &mut out),
+                    Err(_) if shared.responder.load().fall_back(&query, client, &mut out) => {}
                     Err(rcode) => query.reply_error(rcode, &mut out),
                 },
             }

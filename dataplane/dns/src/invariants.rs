@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tombolo_net::Transport;
 
-use crate::wire::{Answer, Dialect, Invalid, MAX_DATAGRAM, Query, Rcode, RecordSet, Rejected, kind};
+use crate::wire::{Answer, Dialect, Invalid, MAX_DATAGRAM, Own, Query, Rcode, RecordSet, Rejected, kind};
 
 /// Treats `message` as a client's query.
 pub fn query(message: &[u8]) {
@@ -18,8 +18,15 @@ pub fn query(message: &[u8]) {
             assert!(forwarded.is_ok_and(|forwarded| forwarded.question == query.question && forwarded.bears([7; 8])));
 
             reply.clear();
-            query.reply_own(Rcode::NoError, &RecordSet::new(kind::A, [[10, 0, 0, 1]; 40]), Transport::Udp, &mut reply);
+            query.reply_own(Own::Records(&RecordSet::new(kind::A, [[10, 0, 0, 1]; 40])), Transport::Udp, &mut reply);
             check_reply(&reply, message, &query, Transport::Udp);
+
+            reply.clear();
+            let apex_length = query.question.name.as_bytes().len();
+            query.reply_own(Own::Negative { rcode: Rcode::NoSuchName, apex_length }, Transport::Udp, &mut reply);
+            if let Some(negative) = check_reply(&reply, message, &query, Transport::Udp) {
+                assert!(negative.denies_name() && !negative.lifetime().is_zero(), "a negative answer has no SOA");
+            }
         }
         Err(Invalid::Malformed(header)) => {
             header.reply_unreadable(&mut reply);
@@ -44,7 +51,7 @@ pub fn response(message: &[u8]) {
         }
 
         let (mut reply, ours) = (Vec::new(), RecordSet::new(kind::A, [[10, 0, 0, 1]; 2]));
-        query.reply_aliased((&answer, Duration::ZERO), usize::MAX, (Rcode::NoError, &ours), transport, &mut reply);
+        query.reply_aliased((&answer, Duration::ZERO), usize::MAX, Own::Records(&ours), transport, &mut reply);
         if let Some(rewritten) = check_reply(&reply, &asked, &query, transport) {
             assert!(rewritten.mentions.aliases().eq(answer.mentions.aliases()) && rewritten.addresses().count() == 2);
         }

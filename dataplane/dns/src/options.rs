@@ -31,6 +31,8 @@ pub struct Limits {
     pub stagger: Duration,
     /// How long an upstream has before the query is sent again, and before its silence marks it down.
     pub resend: Duration,
+    /// How long an upstream has before a later one's negative answer is believed.
+    pub negative_hold: Duration,
     /// How long all upstreams together have.
     pub deadline: Duration,
     /// How often an upstream that is down gets a copy of a query.
@@ -49,8 +51,9 @@ impl Default for Limits {
             tcp_idle: Duration::from_secs(10),
             stagger: Duration::from_millis(400),
             resend: Duration::from_secs(1),
-            // Stub resolvers wait 5 s. They should hear SERVFAIL before that.
-            deadline: Duration::from_secs(3),
+            // glibc waits 5 s for a server, and tries twice. It should hear SERVFAIL just before it gives up.
+            negative_hold: Duration::from_secs(5),
+            deadline: Duration::from_millis(9_900),
             probe: Duration::from_secs(5),
             recheck: Duration::from_secs(60),
         }

@@ -11,7 +11,7 @@ use crate::{
     forward::{Context, Forwarder, Lookup, NameCheck, NameStatus, Waiting},
     local::{Claim, Found, Hosts, Match, Zone},
     metrics::{Dropped, Outcome},
-    wire::{Answer, CLASS_IN, Invalid, Query, Rcode, RecordSet, kind},
+    wire::{Answer, CLASS_IN, Invalid, Own, Query, Rcode, Standing, kind},
 };
 
 /// Decides what a message gets. A reload replaces it as a whole.
@@ -96,41 +96,87 @@ impl Responder {
                 unless_taken(matched)
             }
         };
-        let outcome = match found {
-            Some(found) => with_records(&found, |rcode, records| {
-                query.reply_own(rcode, records, client.transport, out);
+        if let Some(found) = found {
+            if self.reply(query, client, &found, out) {
                 self.context.metrics.outcomes.count(Outcome::Local);
-            }),
-            None => {
-                let relay = |answer: &Answer, age, out: &mut Vec<u8>| self.relay(query, client, answer, age, out);
-                let forwarder = self.forwarder.as_ref().ok_or(Dropped::NoUpstream);
-                match forwarder.and_then(|it| it.look_up(query, client.address, now, out, relay)) {
-                    Ok(Lookup::Cached(())) => Ok(()),
-                    Ok(Lookup::Later(waiting)) => return Some(Wait::Upstream(waiting)),
-                    Err(dropped) => Err(dropped),
+            }
+            return None;
+        }
+        let relay = |answer: &Answer, age, out: &mut Vec<u8>| self.relay(query, client, answer, age, out);
+        let forwarder = self.forwarder.as_ref().ok_or(Dropped::NoUpstream);
+        match forwarder.and_then(|it| it.look_up(query, client.address, now, out, relay)) {
+            Ok(Lookup::Cached(())) => {}
+            // A login that looks up its client's address should not hang for as long as an outage lasts.
+            Ok(Lookup::Later(waiting)) => {
+                if !(forwarder.is_ok_and(|it| it.are_all_silent(now)) && self.fall_back(query, client, out)) {
+                    return Some(Wait::Upstream(waiting));
                 }
             }
-        };
-        if let Err(dropped) = outcome {
-            self.fail(query, dropped, out);
+            Err(Dropped::NoUpstream | Dropped::Loop) if self.fall_back(query, client, out) => {
+                self.context.metrics.outcomes.count(Outcome::Local);
+            }
+            Err(dropped) => self.fail(query, dropped, out),
         }
         None
+    }
+
+    /// Appends what we can say without an upstream, if anything.
+    pub fn fall_back(&self, query: &Query, client: Client, out: &mut Vec<u8>) -> bool {
+        let found =
+            self.zone.as_ref().and_then(|it| it.fallback(&query.question.name, query.question.kind, &self.hosts));
+        found.map(|found| self.reply(query, client, &found, out)).is_some()
+    }
+
+    /// False if the reply is an error.
+    fn reply(&self, query: &Query, client: Client, found: &Found<'_>, out: &mut Vec<u8>) -> bool {
+        let own = self.own(&query.question.name, found);
+        match own {
+            Ok(own) => query.reply_own(own, client.transport, out),
+            Err(dropped) => self.fail(query, dropped, out),
+        }
+        own.is_ok()
+    }
+
+    fn own<'a>(&self, name: &WireName, found: &'a Found<'_>) -> Result<Own<'a>, Dropped> {
+        let negative = |rcode| {
+            let zone = self.zone.as_ref().ok_or(Dropped::NoUpstream)?;
+            Ok(Own::Negative { rcode, apex_length: zone.apex_length(name, rcode == Rcode::NoError) })
+        };
+        match found {
+            Found::Configured(records) => Ok(Own::Records(records)),
+            Found::Made(records) => Ok(Own::Records(records)),
+            Found::NoData => negative(Rcode::NoError),
+            Found::NoSuchName => negative(Rcode::NoSuchName),
+            Found::Pending => Err(Dropped::ServicePending),
+            Found::Unchecked => Err(Dropped::HostUnchecked),
+        }
     }
 
     /// Passes on an upstream's answer, but not what it says of our names. The cache holds it as it came, so that one
     /// entry serves both sides and outlasts edits.
     pub fn relay(&self, query: &Query, client: Client, answer: &Answer, age: Duration, out: &mut Vec<u8>) {
-        let ours = |name: WireName| self.find(&name, query, client).and_then(unless_taken);
+        if answer.is_failure() && self.fall_back(query, client, out) {
+            return;
+        }
+        if answer.denies_name() {
+            let existing =
+                self.zone.as_ref().and_then(|it| it.despite_denial(&query.question.name, query.question.kind));
+            if let Some(found) = existing.or((answer.standing == Standing::Substitute).then_some(Found::NoSuchName)) {
+                self.reply(query, client, &found, out);
+                return;
+            }
+        }
+        let ours = |name: &WireName| self.find(name, query, client).and_then(unless_taken);
         // A question for the alias itself does not follow it (RFC 1034 §3.6.2).
         let aliases = answer.mentions.aliases().take_while(|_| query.question.kind != kind::CNAME);
-        let Some((found, links)) = aliases.zip(1..).find_map(|(name, links)| Some((ours(name)?, links))) else {
-            let additional = !answer.mentions.additional().any(|name| ours(name).is_some());
+        let Some((found, name, links)) = aliases.zip(1..).find_map(|(name, links)| Some((ours(&name)?, name, links)))
+        else {
+            let additional = !answer.mentions.additional().any(|name| ours(&name).is_some());
             return query.reply_relayed(answer, age, additional, client.transport, out);
         };
-        let reply =
-            |rcode, records: &_| query.reply_aliased((answer, age), links, (rcode, records), client.transport, out);
-        if let Err(dropped) = with_records(&found, reply) {
-            self.fail(query, dropped, out);
+        match self.own(&name, &found) {
+            Ok(own) => query.reply_aliased((answer, age), links, own, client.transport, out),
+            Err(dropped) => self.fail(query, dropped, out),
         }
     }
 
@@ -161,25 +207,12 @@ fn unless_taken(matched: Match<'_>) -> Option<Found<'_>> {
     match matched {
         Match::Ours(found) => Some(found),
         Match::Host(found, claim) => status(claim).is_free().then_some(found),
-        Match::Reverse(found, claim) => Some(match status(claim) {
-            NameStatus::Absent | NameStatus::Wildcard => found,
-            NameStatus::Taken(addresses) if addresses.contains(&claim.address) => found,
-            NameStatus::Taken(_) => Found::NoSuchName,
-            NameStatus::Pending | NameStatus::Unknown => Found::Unchecked,
-        }),
+        Match::Reverse(found, claim) => match status(claim) {
+            NameStatus::Absent | NameStatus::Wildcard => Some(found),
+            NameStatus::Taken(addresses) => addresses.contains(&claim.address).then_some(found),
+            NameStatus::Pending | NameStatus::Unknown => Some(Found::Unchecked),
+        },
     }
-}
-
-fn with_records(found: &Found<'_>, reply: impl FnOnce(Rcode, &RecordSet)) -> Result<(), Dropped> {
-    match found {
-        Found::Configured(records) => reply(Rcode::NoError, records),
-        Found::Leased(records) => reply(Rcode::NoError, records),
-        Found::NoData => reply(Rcode::NoError, &RecordSet::default()),
-        Found::NoSuchName => reply(Rcode::NoSuchName, &RecordSet::default()),
-        Found::Pending => return Err(Dropped::ServicePending),
-        Found::Unchecked => return Err(Dropped::HostUnchecked),
-    }
-    Ok(())
 }
 
 fn unsupported(query: &Query) -> Option<Rcode> {

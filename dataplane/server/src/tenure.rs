@@ -212,7 +212,14 @@ mod tests {
         let empty = Revision::decode(EMPTY).unwrap().config;
         let (server, subnet) = (dns.into(), empty.subnet);
         Config {
-            dns: Some(DnsConfig { server, subnet, upstreams: vec![], records: vec![], host_domain: None }),
+            dns: Some(DnsConfig {
+                server,
+                subnet,
+                upstreams: vec![],
+                records: vec![],
+                host_domain: None,
+                search_domains: vec![],
+            }),
             proxy: Some(ProxyConfig { server: proxy.into(), listeners: vec![], ingress_checks: vec![] }),
             ..empty
         }

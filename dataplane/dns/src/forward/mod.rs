@@ -9,7 +9,7 @@ mod search;
 mod upstream;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     net::{IpAddr, SocketAddr},
     sync::{Arc, atomic::AtomicBool},
     time::{Duration, Instant},
@@ -41,6 +41,8 @@ use crate::{
     wire::{Answer, LoopMark, Query, Question, Rcode, kind},
 };
 
+const MAX_LOOPED: usize = 32;
+
 /// What outlives a change of upstreams.
 #[derive(Debug)]
 pub struct Context {
@@ -49,12 +51,25 @@ pub struct Context {
     mark: LoopMark,
     forwards: Shares,
     waiting: Shares,
+    /// The latest names that came back with our mark. A retry would have none, and would go round unnoticed.
+    looped: Mutex<VecDeque<WireName>>,
 }
 
 impl Context {
     pub fn new(limits: Limits, metrics: Metrics) -> Self {
         let (forwards, waiting) = (Shares::new(limits.forwards), Shares::new(limits.waiting));
-        Self { limits, metrics, mark: rand::random(), forwards, waiting }
+        Self { limits, metrics, mark: rand::random(), forwards, waiting, looped: Mutex::default() }
+    }
+
+    fn note_looped(&self, name: &WireName) {
+        let mut looped = self.looped.lock();
+        looped.push_front(name.clone());
+        looped.truncate(MAX_LOOPED);
+    }
+
+    fn take_looped(&self, name: &WireName) -> bool {
+        let mut looped = self.looped.lock();
+        looped.iter().position(|it| it == name).and_then(|at| looped.remove(at)).is_some()
     }
 
     /// Room for one more query to wait.
@@ -165,7 +180,15 @@ impl Forwarder {
             }
             .run()
         };
-        self.upstreams.iter().filter(is_due).map(attempt).collect::<JoinSet<_>>().join_all().await;
+        let mut attempts: JoinSet<_> = self.upstreams.iter().filter(is_due).map(attempt).collect();
+        // Time for a copy in each dialect. A later reply still counts, but an outage is reported without waiting for it.
+        let _ = timeout(3 * self.context.limits.resend, async { while attempts.join_next().await.is_some() {} }).await;
+        attempts.detach_all();
+    }
+
+    /// Whether there is no point in waiting for any upstream.
+    pub fn are_all_silent(&self, now: Instant) -> bool {
+        self.upstreams.iter().all(|upstream| upstream.has_been_silent(self.context.limits.negative_hold, now))
     }
 
     /// Whether an upstream puts the query to us because it forwards our domain here.
@@ -186,6 +209,7 @@ impl Forwarder {
             return Err(Dropped::NoUpstream);
         }
         if query.bears(self.context.mark) {
+            self.context.note_looped(&query.question.name);
             return Err(Dropped::Loop);
         }
         // The key borrows the end of `out` for a moment, so that a hit allocates nothing.
@@ -225,6 +249,10 @@ impl Forwarder {
             &self.search,
         ) {
             (Ok(answer), Some(search)) => search.screen(&question, answer, &self.context, &self.upstreams).await,
+            // musl ends its search at a refusal.
+            (Err(Rcode::Refused), Some(search)) if search.may_be_expansion(&question.name) => {
+                Ok(Answer::no_such_name())
+            }
             (result, _) => result,
         };
         let result = result.map(Arc::new);

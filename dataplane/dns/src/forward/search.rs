@@ -31,7 +31,7 @@ impl SearchDomain {
     }
 
     /// Whether `name` may be an outside name with the domain added. One label before the domain is a host's name.
-    fn may_be_expansion(&self, name: &WireName) -> bool {
+    pub(super) fn may_be_expansion(&self, name: &WireName) -> bool {
         let is_below =
             |domain: &WireName, labels| name.labels().skip(labels).any(|(_, rest)| rest == domain.as_bytes());
         is_below(&self.domain, 1) && !is_below(&self.apps, 0)

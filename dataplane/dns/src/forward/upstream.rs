@@ -8,6 +8,11 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Semaphore;
 
+use crate::wire::Dialect;
+
+/// How long we go by what an upstream has shown of its EDNS support.
+const DIALECT_MEMORY: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UpstreamHealth {
     pub address: SocketAddr,
@@ -32,6 +37,12 @@ struct Memory {
     last_heard: Option<Instant>,
     /// While it is down: when it was marked so, or last probed.
     down: Option<Instant>,
+    /// While it is down: when the first query that it missed was sent.
+    silent_since: Option<Instant>,
+    /// When it last replied to the first copy of a query that had our mark.
+    took_mark: Option<Instant>,
+    /// What it replied to after it had ignored a richer dialect, and when.
+    fallback: Option<(Dialect, Instant)>,
 }
 
 impl Upstream {
@@ -56,7 +67,7 @@ impl Upstream {
 
     pub fn heard(&self, now: Instant) {
         let mut memory = self.memory.lock();
-        memory.last_heard = Some(now);
+        (memory.last_heard, memory.silent_since) = (Some(now), None);
         if memory.down.take().is_some() {
             self.up.set(1);
             tracing::info!(upstream = %self.address, "the upstream DNS server answers again");
@@ -67,9 +78,33 @@ impl Upstream {
     pub fn missed(&self, asked: Instant, now: Instant) {
         let mut memory = self.memory.lock();
         if memory.down.is_none() && memory.last_heard.is_none_or(|heard| heard < asked) {
-            memory.down = Some(now);
+            (memory.down, memory.silent_since) = (Some(now), Some(asked));
             self.up.set(0);
             tracing::warn!(upstream = %self.address, "the upstream DNS server does not answer");
+        }
+    }
+
+    /// Whether it has left queries unanswered for so long that it is not merely slow.
+    pub fn has_been_silent(&self, time: Duration, now: Instant) -> bool {
+        self.memory.lock().silent_since.is_some_and(|since| now.saturating_duration_since(since) >= time)
+    }
+
+    /// The dialect to start with, if it drops richer ones.
+    pub fn fallback_dialect(&self, now: Instant) -> Option<Dialect> {
+        let fallback = self.memory.lock().fallback;
+        fallback.filter(|(_, since)| now.saturating_duration_since(*since) < DIALECT_MEMORY).map(|(dialect, _)| dialect)
+    }
+
+    /// It replied to a query in `dialect`, having ignored copies in `first` if that is another.
+    pub fn note_dialect(&self, first: Dialect, dialect: Dialect, now: Instant) {
+        let mut memory = self.memory.lock();
+        if matches!(dialect, Dialect::Marked(_)) {
+            (memory.took_mark, memory.fallback) = (Some(now), None);
+        } else if first != dialect
+            // Otherwise a packet was lost, and no more.
+            && memory.took_mark.is_none_or(|at| now.saturating_duration_since(at) >= DIALECT_MEMORY)
+        {
+            memory.fallback = Some((dialect, now));
         }
     }
 

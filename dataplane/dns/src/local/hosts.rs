@@ -30,7 +30,7 @@ pub struct Hosts {
 #[derive(Debug)]
 pub struct Claim {
     pub address: Ipv4Addr,
-    reserved: bool,
+    pub reserved: bool,
     /// `None` for a reservation, and with no upstream.
     pub check: Option<NameCheck>,
 }

@@ -1,6 +1,8 @@
 //! The names that we answer for ourselves.
 
 mod hosts;
+mod reverse;
+mod tree;
 mod zone;
 
 pub use hosts::{Claim, Host, Hosts};

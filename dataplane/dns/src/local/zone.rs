@@ -1,20 +1,33 @@
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{
+    collections::{BTreeMap, HashMap},
+    iter,
+    net::Ipv4Addr,
+};
 
 use ipnet::Ipv4Net;
-use tombolo_api::dataplane::{DnsConfig, Record};
+use tombolo_api::{
+    dataplane::{DnsConfig, Record},
+    value::{DnsName, NamePattern},
+};
 use tombolo_net::{NameTable, Side, WireName};
 
-use super::{Claim, Hosts};
+use super::{Claim, Hosts, reverse, tree::Tree};
 use crate::wire::{RecordSet, kind};
 
-const REVERSE_DOMAIN: &[u8] = b"\x07in-addr\x04arpa\0";
+/// No resolver adds a search domain to a name with more labels than this before it has tried the name itself.
+const MAX_NDOTS: usize = 15;
 
 #[derive(Debug)]
 pub struct Zone {
     records: NameTable<Views>,
+    /// For each address, the first exact name that has it.
+    pointers: HashMap<Ipv4Addr, RecordSet>,
+    tree: Tree,
+    /// The tops of our zones.
+    apexes: Vec<WireName>,
     host_domain: Option<WireName>,
-    /// The addresses whose reverse names are ours.
-    reverse: Option<Ipv4Net>,
+    subnet: Ipv4Net,
+    has_upstreams: bool,
 }
 
 #[derive(Debug)]
@@ -27,7 +40,7 @@ struct Views {
 #[derive(Debug)]
 pub enum Found<'a> {
     Configured(&'a RecordSet),
-    Leased(RecordSet),
+    Made(RecordSet),
     /// The name has no record of that type.
     NoData,
     NoSuchName,
@@ -57,13 +70,28 @@ impl Zone {
             vlan: address_set(records.iter().map(|record| record.vlan)),
             pod_network: address_set(records.iter().filter_map(|record| record.pod_network)),
         };
-        let host_domain =
-            config.host_domain.as_ref().and_then(|domain| WireName::from_text(domain.as_str().as_bytes()));
+        let wire = |name: &DnsName| WireName::from_text(name.as_str().as_bytes());
+        let mut pointers = HashMap::new();
+        for record in &config.records {
+            if let NamePattern::Exact(name) = &record.name
+                && let Some(name) = wire(name)
+            {
+                pointers.entry(record.vlan).or_insert_with(|| RecordSet::new(kind::PTR, [name.as_bytes()]));
+            }
+        }
+        let reverse_apex = reverse::name(config.subnet.network(), usize::from(config.subnet.prefix_len() / 8).min(3));
+        let apexes: Vec<_> =
+            config.host_domain.iter().chain(&config.search_domains).filter_map(wire).chain(reverse_apex).collect();
+        let named = by_name.keys().filter_map(|(NamePattern::Exact(name) | NamePattern::Below(name))| wire(name));
+        let reversed = pointers.keys().filter_map(|address| reverse::name(*address, 4));
         Self {
             records: by_name.iter().map(|(name, records)| (*name, views(records))).collect(),
-            // Where we name no hosts, the site's own DNS may.
-            reverse: (host_domain.is_some() || config.upstreams.is_empty()).then_some(config.subnet),
-            host_domain,
+            tree: Tree::new(named.chain(reversed).chain(apexes.iter().cloned())),
+            pointers,
+            apexes,
+            host_domain: config.host_domain.as_ref().and_then(wire),
+            subnet: config.subnet,
+            has_upstreams: !config.upstreams.is_empty(),
         }
     }
 
@@ -82,15 +110,78 @@ impl Zone {
             }));
         }
         if let Some(claim) = self.host(name, hosts) {
-            let found = if wants(kind::A) { Found::Leased(address_set([claim.address])) } else { Found::NoData };
+            let found = if wants(kind::A) { Found::Made(address_set([claim.address])) } else { Found::NoData };
             return Some(Match::Host(found, claim));
         }
-        let subnet = self.reverse?;
-        let address = reversed_address(name).filter(|address| subnet.contains(address))?;
-        let Some((name, claim)) = self.host_name(address, hosts) else { return Some(Match::Ours(Found::NoSuchName)) };
-        let found =
-            if wants(kind::PTR) { Found::Leased(RecordSet::new(kind::PTR, [name.as_bytes()])) } else { Found::NoData };
-        Some(Match::Reverse(found, claim))
+        let Some(address) = reverse::address(name) else {
+            // Our own names then resolve through a search list even while the upstreams are down.
+            let domain = self.host_domain.as_ref()?.as_bytes();
+            let labels = 1 + name.labels().position(|(_, parent)| parent == domain)?;
+            let is_expansion = labels > 1 && self.starts_with_ours(name, labels, hosts) && !self.tree.contains(name);
+            return is_expansion.then_some(Match::Ours(Found::NoSuchName));
+        };
+        if !self.subnet.contains(&address) {
+            return None;
+        }
+        // A name that the admin gave beats one that a client chose.
+        match (self.host_name(address, hosts), self.pointer(address, asked)) {
+            (Some((name, claim)), recorded) if claim.reserved || recorded.is_none() => {
+                let pointer = || Found::Made(RecordSet::new(kind::PTR, [name.as_bytes()]));
+                Some(Match::Reverse(if wants(kind::PTR) { pointer() } else { Found::NoData }, claim))
+            }
+            (_, recorded) => recorded.map(Match::Ours),
+        }
+    }
+
+    /// What a name gets that `find` leaves to the upstreams, if it exists here although they deny it.
+    pub fn despite_denial(&self, name: &WireName, asked: u16) -> Option<Found<'_>> {
+        match reverse::network(name) {
+            Some(one) if one.prefix_len() == 32 => self.pointer(one.addr(), asked),
+            Some(many) if self.subnet.contains(&many) => Some(Found::NoData),
+            _ => self.tree.contains(name).then_some(Found::NoData),
+        }
+    }
+
+    /// What such a name gets when no upstream answers. `None` if we cannot say.
+    pub fn fallback(&self, name: &WireName, asked: u16, hosts: &Hosts) -> Option<Found<'_>> {
+        if let Some(address) = reverse::address(name) {
+            return self.pointer(address, asked).or(self.subnet.contains(&address).then_some(Found::NoSuchName));
+        }
+        if self.has_upstreams {
+            return None;
+        }
+        if asked == kind::SOA && self.apexes.contains(name) {
+            return Some(Found::Made(RecordSet::soa()));
+        }
+        // musl ends its search at a refusal, and a guest may search domains that we know nothing of.
+        let is_expansion = || (2..name.labels().count()).any(|labels| self.starts_with_ours(name, labels, hosts));
+        (self.apex(name).is_some() || is_expansion())
+            .then(|| self.despite_denial(name, asked).unwrap_or(Found::NoSuchName))
+    }
+
+    /// How many of the name's last bytes name its zone. A record outside our domains is a zone of its own.
+    pub fn apex_length(&self, name: &WireName, exists: bool) -> usize {
+        let parent = name.labels().next().filter(|_| !exists).map(|(_, parent)| parent);
+        self.apex(name).or(parent).unwrap_or(name.as_bytes()).len()
+    }
+
+    fn apex<'a>(&self, name: &'a WireName) -> Option<&'a [u8]> {
+        let mut ancestry = iter::once(name.as_bytes()).chain(name.labels().map(|(_, parent)| parent));
+        ancestry.find(|ancestor| self.apexes.iter().any(|apex| apex.as_bytes() == *ancestor))
+    }
+
+    /// Whether the first `labels` of `name` are a name of ours.
+    fn starts_with_ours(&self, name: &WireName, labels: usize, hosts: &Hosts) -> bool {
+        let start = || {
+            let (_, rest) = name.labels().take(MAX_NDOTS).nth(labels.checked_sub(1)?)?;
+            WireName::read(&[name.as_bytes().strip_suffix(rest)?, &[0]].concat())
+        };
+        start().is_some_and(|start| self.records.get(&start).is_some() || self.host(&start, hosts).is_some())
+    }
+
+    fn pointer(&self, address: Ipv4Addr, asked: u16) -> Option<Found<'_>> {
+        let pointer = self.pointers.get(&address)?;
+        Some(if matches!(asked, kind::PTR | kind::ANY) { Found::Configured(pointer) } else { Found::NoData })
     }
 
     fn host<'a>(&self, name: &WireName, hosts: &'a Hosts) -> Option<&'a Claim> {
@@ -113,17 +204,4 @@ fn address_set(addresses: impl IntoIterator<Item = Ipv4Addr>) -> RecordSet {
         kind::A,
         addresses.into_iter().filter(|address| seen.insert(*address)).map(|address| address.octets()),
     )
-}
-
-/// The address that `d.c.b.a.in-addr.arpa` stands for (RFC 1035 §3.5).
-fn reversed_address(name: &WireName) -> Option<Ipv4Addr> {
-    name.labels().nth(3).filter(|(_, parent)| *parent == REVERSE_DOMAIN)?;
-    let mut octets = [0; 4];
-    for (octet, (label, _)) in octets.iter_mut().rev().zip(name.labels()) {
-        if !matches!(label, [b'0'] | [b'1'..=b'9', ..]) {
-            return None;
-        }
-        *octet = str::from_utf8(label).ok()?.parse().ok()?;
-    }
-    Some(octets.into())
 }

@@ -28,7 +28,21 @@ pub struct Answer {
     /// Where in `records` the TTLs are.
     pub(super) ttls_at: Box<[u16]>,
     pub mentions: Mentions,
+    pub standing: Standing,
+    pub has_edns: bool,
     lifetime: u32,
+}
+
+/// How far an answer can be believed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Sound,
+    /// Empty, from a server that claims neither authority nor recursion.
+    Lame,
+    /// Lame, and it names other servers to ask.
+    Referral,
+    /// Made here, in place of an upstream's.
+    Substitute,
 }
 
 /// Why a message is not the answer.
@@ -48,8 +62,9 @@ pub enum Rejected {
 impl Answer {
     /// Checks `message` against the `id` and `question` that were sent.
     pub fn parse(message: &[u8], id: u16, question: &Question) -> Result<Self, Rejected> {
-        let is_ours =
-            |header: &Header| header.id == id && header.flags & (flag::RESPONSE | flag::OPCODE) == flag::RESPONSE;
+        // Some middleboxes add answers to the query and leave its flags alone.
+        let is_response = |header: &Header| header.flags & flag::RESPONSE != 0 || !matches!(header.records, [0, ..]);
+        let is_ours = |header: &Header| header.id == id && header.flags & flag::OPCODE == 0 && is_response(header);
         let header = Header::read(message).filter(is_ours).ok_or(Rejected::Unrelated)?;
         let rejected = match header.flags & flag::RCODE {
             rcode if rcode == Rcode::NoError as u16 || rcode == Rcode::NoSuchName as u16 => None,
@@ -71,17 +86,31 @@ impl Answer {
         }
     }
 
+    /// The same for a message that came over TCP, where there is no more to be had whatever its TC bit says.
+    pub fn parse_whole(message: &mut [u8], id: u16, question: &Question) -> Result<Self, Rejected> {
+        if let Some(flags) = message.get_mut(2) {
+            *flags &= !((flag::TRUNCATED >> 8) as u8);
+        }
+        Self::parse(message, id, question)
+    }
+
     fn parse_records(message: &[u8], start: usize, header: Header, question: &Question) -> Result<Self, Rejected> {
         let (rcode, wanted) = (header.flags & flag::RCODE, question.kind);
         let [answers, authorities, additionals] = header.records.map(usize::from);
         let (mut end, mut additional_at, mut ttls) = (start, 0, Vec::new());
-        let (mut has_data, mut has_soa) = (false, false);
+        let (mut has_data, mut has_soa, mut has_edns) = (false, false, false);
         let (mut aliases, mut additional_addresses) = (Vec::new(), Vec::new());
         for index in 0..answers + authorities + additionals {
-            let record = Record::read(message, end).ok_or(Rejected::Malformed)?;
+            let record = match Record::read(message, end) {
+                Some(record) => record,
+                None if index < answers => return Err(Rejected::Malformed),
+                // Stub resolvers read no further than the answers, so damage beyond them goes unnoticed and unfixed.
+                None => break,
+            };
             let is_additional = index >= answers + authorities;
             if record.kind == kind::OPT {
-                match (is_additional, record.ttl >> 24) {
+                has_edns = true;
+                match (index >= answers, record.ttl >> 24) {
                     (false, _) => return Err(Rejected::Malformed),
                     // OPT is for one hop only. What follows it goes too, as its pointers would be wrong.
                     (true, 0) => break,
@@ -101,7 +130,8 @@ impl Answer {
             } else if !is_additional && record.kind == kind::SOA {
                 // RFC 2308 §5: a negative answer lasts for the lesser of the SOA's TTL and its last field.
                 let minimum = long_at(message, record.end - 4).filter(|_| record.data.len() >= MIN_SOA);
-                ttl = ttl.min(minimum.ok_or(Rejected::Malformed)?).min(MAX_NEGATIVE_TTL);
+                let Some(minimum) = minimum else { break };
+                ttl = ttl.min(minimum).min(MAX_NEGATIVE_TTL);
                 has_soa = true;
             }
             ttls.push((u16::try_from(record.ttl_at - start).map_err(|_| Rejected::Malformed)?, ttl));
@@ -116,8 +146,18 @@ impl Answer {
             set_long(&mut records, usize::from(*at), *ttl);
         }
         let may_cache = has_soa || (has_data && rcode == Rcode::NoError as u16);
+        let authorities = authorities.min(ttls.len() - answers);
+        let is_lame = answers == 0
+            && rcode == Rcode::NoError as u16
+            && header.flags & (flag::AUTHORITATIVE | flag::RECURSION_AVAILABLE) == 0;
         Ok(Self {
             rcode,
+            standing: match is_lame {
+                false => Standing::Sound,
+                true if has_soa || authorities == 0 => Standing::Lame,
+                true => Standing::Referral,
+            },
+            has_edns,
             authentic: header.flags & flag::AUTHENTIC_DATA != 0,
             counts: [answers, authorities, ttls.len() - answers - authorities].map(|count| count as u16),
             records,
@@ -139,6 +179,8 @@ impl Answer {
             additional_at: 0,
             ttls_at,
             mentions,
+            standing: Standing::Substitute,
+            has_edns: false,
             lifetime: 1,
         }
     }
@@ -151,6 +193,16 @@ impl Answer {
     /// Whether its answer section has no record.
     pub fn is_empty(&self) -> bool {
         matches!(self.counts, [0, ..])
+    }
+
+    /// Whether it stands for an error.
+    pub fn is_failure(&self) -> bool {
+        self.rcode != Rcode::NoError as u16 && self.rcode != Rcode::NoSuchName as u16
+    }
+
+    /// Whether it leaves the client with nothing.
+    pub fn is_negative(&self) -> bool {
+        self.is_empty() || self.rcode == Rcode::NoSuchName as u16
     }
 
     /// Whether it says that the name has no record of any type. After an alias, NXDOMAIN speaks of the target (RFC 6604).

@@ -7,10 +7,10 @@ mod query;
 mod record;
 mod reply;
 
-pub use answer::{Answer, Rejected};
+pub use answer::{Answer, Rejected, Standing};
 pub use query::{Dialect, Invalid, LoopMark, Query, Question};
 pub use record::RecordSet;
-pub use reply::Rcode;
+pub use reply::{Own, Rcode};
 
 const HEADER: usize = 12;
 

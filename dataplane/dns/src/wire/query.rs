@@ -24,6 +24,10 @@ impl Dialect {
     pub fn without_mark(self) -> Self {
         if self == Self::Plain { self } else { Self::Edns }
     }
+
+    pub fn simpler(self) -> Self {
+        if matches!(self, Self::Marked(_)) { Self::Edns } else { Self::Plain }
+    }
 }
 
 /// Everything in a query that an upstream's answer depends on.

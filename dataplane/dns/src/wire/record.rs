@@ -79,6 +79,17 @@ pub(super) fn put_opt(out: &mut Vec<u8>, extended_rcode: u16, dnssec_ok: bool, o
     put_words(out, [kind::OPT, MAX_DATAGRAM, extended_rcode << 8, flags, options_length]);
 }
 
+/// The SOA record of a zone of ours, whose name is at `apex_at` in the message. Its TTL and its last field say how long
+/// a negative answer may be cached (RFC 2308 §3). Nobody transfers the zone, so the rest is as in RFC 6303 §3.
+pub(super) fn soa(apex_at: usize) -> Vec<u8> {
+    const MAILBOX: &[u8] = b"\x06nobody\x07invalid\0";
+    let (apex, mut out) = (POINTER | apex_at as u16, Vec::with_capacity(50));
+    put_words(&mut out, [apex, kind::SOA, CLASS_IN, 0, RecordSet::TTL, 22 + MAILBOX.len() as u16, apex]);
+    out.extend_from_slice(MAILBOX);
+    out.extend_from_slice([1, 3600, 1200, 604_800, RecordSet::TTL.into()].map(u32::to_be_bytes).as_flattened());
+    out
+}
+
 /// Records of our own, ready to follow any question: their owner is a pointer to it.
 #[derive(Debug, Default)]
 pub struct RecordSet {
@@ -105,6 +116,11 @@ impl RecordSet {
             set.count += 1;
         }
         set
+    }
+
+    /// The answer to a question for the SOA at a zone's apex.
+    pub fn soa() -> Self {
+        Self { count: 1, bytes: soa(HEADER) }
     }
 
     /// Each record, after the pointer that is its owner.

@@ -4,7 +4,7 @@ use tombolo_net::Transport;
 
 use super::{
     Answer, HEADER, Header, Query, RecordSet, alias, flag, long_at, put_words,
-    record::{OPT_LENGTH, put_opt},
+    record::{OPT_LENGTH, put_opt, soa},
     set_long,
 };
 
@@ -17,6 +17,17 @@ pub enum Rcode {
     NotImplemented = 4,
     Refused = 5,
     BadVersion = 16,
+}
+
+/// What we say of a name that is ours.
+#[derive(Clone, Copy, Debug)]
+pub enum Own<'a> {
+    Records(&'a RecordSet),
+    /// NXDOMAIN or no data. The name's last `apex_length` bytes name its zone.
+    Negative {
+        rcode: Rcode,
+        apex_length: usize,
+    },
 }
 
 impl Header {
@@ -39,12 +50,8 @@ impl Query {
     }
 
     /// An answer on our own authority.
-    pub fn reply_own(&self, rcode: Rcode, records: &RecordSet, transport: Transport, out: &mut Vec<u8>) {
-        if records.bytes.len() <= self.room(transport) {
-            self.reply(flag::AUTHORITATIVE, rcode as u16, [records.count, 0, 0], &records.bytes, out);
-        } else {
-            self.reply(flag::AUTHORITATIVE | flag::TRUNCATED, rcode as u16, [0; 3], &[], out);
-        }
+    pub fn reply_own(&self, own: Own<'_>, transport: Transport, out: &mut Vec<u8>) {
+        self.reply_ending(flag::AUTHORITATIVE, own, None, transport, out);
     }
 
     /// The first `links` aliases of an upstream's answer, then our own records for the name that they lead to. The
@@ -53,15 +60,44 @@ impl Query {
         &self,
         (answer, age): (&Answer, Duration),
         links: usize,
-        (rcode, ours): (Rcode, &RecordSet),
+        own: Own<'_>,
         transport: Transport,
         out: &mut Vec<u8>,
     ) {
-        let records = alias::chain(answer, links, seconds(age), ours, self.records_at());
-        if records.bytes.len() <= self.room(transport) {
-            self.reply(0, rcode as u16, [records.count, 0, 0], &records.bytes, out);
+        let none = RecordSet::default();
+        let ours = if let Own::Records(records) = own { records } else { &none };
+        let chain = alias::chain(answer, links, seconds(age), ours, self.records_at());
+        self.reply_ending(0, own, Some(&chain), transport, out);
+    }
+
+    /// `chain` holds the aliases that lead to our name, and any records of `own`.
+    fn reply_ending(
+        &self,
+        flags: u16,
+        own: Own<'_>,
+        chain: Option<&RecordSet>,
+        transport: Transport,
+        out: &mut Vec<u8>,
+    ) {
+        let negative;
+        let (rcode, counts, records) = match own {
+            Own::Records(records) => {
+                let records = chain.unwrap_or(records);
+                (Rcode::NoError, [records.count, 0, 0], &records.bytes)
+            }
+            Own::Negative { rcode, apex_length } => {
+                let (count, aliases) = chain.map(|chain| (chain.count, chain.bytes.as_slice())).unwrap_or_default();
+                // Our name is the question's, or the last thing in the chain.
+                let name_end =
+                    if aliases.is_empty() { self.records_at() - 4 } else { self.records_at() + aliases.len() };
+                negative = [aliases, &soa(name_end.saturating_sub(apex_length))].concat();
+                (rcode, [count, 1, 0], &negative)
+            }
+        };
+        if records.len() <= self.room(transport) {
+            self.reply(flags, rcode as u16, counts, records, out);
         } else {
-            self.reply(flag::TRUNCATED, rcode as u16, [0; 3], &[], out);
+            self.reply(flags | flag::TRUNCATED, rcode as u16, [0; 3], &[], out);
         }
     }
 

@@ -49,7 +49,8 @@ async fn a_chain_ends_at_our_name_with_our_address_for_that_side_whatever_the_up
 
         let other = rig.tcp(2).await.ask(&with_edns(query(WWW, RecordType::AAAA), |it| it.set_dnssec_ok(true))).await;
         assert_eq!(chain(&other), links);
-        assert!(!other.metadata.authentic_data && other.authorities.is_empty());
+        assert!(!other.metadata.authentic_data && other.authorities.len() == 1);
+        assert_eq!(other.authorities[0].name.to_ascii(), "hub.example.com.");
     }
 }
 

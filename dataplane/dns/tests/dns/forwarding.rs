@@ -175,7 +175,7 @@ async fn an_upstream_that_rejects_edns_is_asked_without() {
 #[tokio::test]
 async fn an_upstream_that_drops_unknown_options_is_asked_again_without() {
     let upstream = Upstream::start(|query, _| {
-        let is_plain = query.edns.as_ref().unwrap().options().as_ref().is_empty();
+        let is_plain = query.edns.as_ref().is_none_or(|edns| edns.options().as_ref().is_empty());
         is_plain.then(|| answer(query, [1], 300)).into_iter().collect()
     })
     .await;

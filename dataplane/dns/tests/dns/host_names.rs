@@ -31,6 +31,7 @@ fn zone(query: &Message, rest: impl Fn(&Message) -> Message) -> Vec<Message> {
     let (owner, kind) = (&query.queries[0].name, query.queries[0].query_type);
     let mut message = reply(query, ResponseCode::NoError);
     match (owner.to_ascii().split('.').next().unwrap(), kind) {
+        (_, RecordType::PTR) => message = no_such_name(query),
         ("vault", RecordType::A) => message = answer(query, [7], 300),
         ("notes", RecordType::TXT) => {
             message.add_answer(Record::from_rdata(

@@ -35,6 +35,7 @@ pub fn unhurried() -> Limits {
         tcp_idle: NEVER,
         stagger: NEVER,
         resend: NEVER,
+        negative_hold: NEVER,
         deadline: NEVER,
         probe: NEVER,
         recheck: NEVER,
@@ -74,6 +75,7 @@ impl Rig {
             upstreams: Vec::new(),
             records: vec![record(API, "10.1.0.4", Some("172.30.0.9"))],
             host_domain: Some("hub.example.com".parse().unwrap()),
+            search_domains: Vec::new(),
         };
         Self { dns: Dns::new(options, &mut registry), config, registry }
     }

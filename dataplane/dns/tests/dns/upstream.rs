@@ -75,8 +75,12 @@ impl Upstream {
     /// Waits for query number `index`, and answers it with 192.0.2.`host`.
     pub async fn answer_late(&self, index: usize, host: u8) {
         until("a query at the upstream", async || self.heard().len() > index).await;
-        let (query, from) = &self.heard()[index];
-        self.socket.send_to(&answer(query, [host], 300).to_vec().unwrap(), from).await.unwrap();
+        self.send(index, &answer(&self.heard()[index].0, [host], 300).to_vec().unwrap()).await;
+    }
+
+    /// Sends `bytes` to where query number `index` came from.
+    pub async fn send(&self, index: usize, bytes: &[u8]) {
+        self.socket.send_to(bytes, self.heard()[index].1).await.unwrap();
     }
 }
 
@@ -92,6 +96,7 @@ pub fn reply(query: &Message, code: ResponseCode) -> Message {
     let mut reply = query.clone().into_response();
     reply.metadata.response_code = code;
     reply.metadata.authentic_data = false;
+    reply.metadata.recursion_available = true;
     reply
 }
 

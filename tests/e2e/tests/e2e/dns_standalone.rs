@@ -53,6 +53,7 @@ fn answers_our_names_and_forwards_the_rest() -> Result<()> {
         (Standalone::serve(&vlan, &ADDRESSES, ours(&[]))?, site_dns(&vlan, &[])?, machine(&vlan, 50)?);
     let upstream_queries = || metric(&site, "tombolo_dns_queries_total{side=\"vlan\"}");
     assert_has(&dig(&vm, "www.example.com")?, &["status: REFUSED"]);
+    assert_has(&dig(&vm, "mirror.example.org.my-cluster.example.com")?, &["status: NXDOMAIN", "SOA"]);
 
     server.edit(ours(&[SITE_DNS]))?;
     poll("the upstream to be used", || {
@@ -71,9 +72,10 @@ fn answers_our_names_and_forwards_the_rest() -> Result<()> {
     let two_on_one_connection = format!("+short +tcp +keepopen {API} console.apps.my-cluster.example.com");
     assert_eq!(dig(&vm, &two_on_one_connection)?, "192.168.100.4\n192.168.100.20");
     assert_has(&dig(&vm, &format!("+edns=1 +noednsnegotiation {API}"))?, &["status: BADVERS"]);
-    assert_has(&dig(&vm, "-x 192.168.100.77")?, &["status: NXDOMAIN"]);
+    assert_eq!(dig(&vm, "+short -x 192.168.100.4")?, format!("{API}."));
     assert_has(&vm.command("getent").args(["ahosts", API]).run()?, &["192.168.100.4"]);
     assert_eq!(upstream_queries()?, before, "one of these was forwarded");
+    assert_has(&dig(&vm, "-x 192.168.100.77")?, &["status: NXDOMAIN", "SOA"]);
 
     assert_has(&dig(&vm, "+noedns +ignore big.test")?, &[" tc ", "ANSWER: 0"]);
     assert_has(&dig(&vm, "+noedns big.test")?, &["retrying in TCP mode", "ANSWER: 100"]);
