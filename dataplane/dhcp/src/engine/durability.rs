@@ -62,7 +62,7 @@ impl Engine {
                 waiter.record.expires = waiter.record.expires.max(lease.until);
             }
             committed.push(waiter.record.clone());
-            self.table.put(waiter.record, true, now);
+            self.table.grant(waiter.record, now);
             self.table.confirm(address);
             self.table.changed.remove(&address);
             self.metrics.granted.inc();
@@ -121,6 +121,7 @@ impl Engine {
                 _ => self.table.put(record.clone(), false, now),
             }
         }
+        self.cap_expiries(now);
         self.table.presume_renewed(now);
         if let Some(policy) = self.policy.clone() {
             self.reset_pool(&policy);

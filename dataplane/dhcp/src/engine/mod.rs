@@ -3,6 +3,7 @@
 //! One rule keeps leases safe: an ACK promises only what the store already covers. A request that needs more waits
 //! beside the table until its record is durable, and is then decided again.
 
+mod clock_errors;
 mod conflicts;
 mod durability;
 mod limits;
@@ -16,6 +17,7 @@ mod table;
 
 use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 
+pub use clock_errors::cap_deadline;
 pub use conflicts::Sighting;
 pub use durability::Ticket;
 pub use policy::Policy;
@@ -108,6 +110,7 @@ impl Engine {
         if !policy.checks_link {
             self.conflicts = conflicts::Conflicts::default();
         }
+        self.cap_expiries(now);
         self.reset_pool(&policy);
         self.enrol(&policy, now);
         self.rename(&policy, now);

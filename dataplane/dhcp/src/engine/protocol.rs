@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use super::{Engine, Health, Policy, conflicts::Presence, expiry, table::Lease};
+use super::{Engine, Health, Policy, clock_errors::keep_promise, conflicts::Presence, expiry, table::Lease};
 use crate::{
     lease::{ClientKey, HostName, Record, Time},
     metrics::Dropped,
@@ -303,13 +303,12 @@ impl Engine {
                 self.vacate(policy, interim, now);
             }
             let record = self.record_for(policy, request, address, policy.term, now);
-            let (expires, term) = (record.expires.max(until), record.term.max(old.term));
-            return Verdict::Write(Record { expires, term, ..record });
+            return Verdict::Write(keep_promise(Record { term: record.term.max(old.term), ..record }, until, now));
         }
         // A longer term must be written first. A client that has to ask again gets the term that the store covers.
         if old.term < policy.term && is_ready && !(old.is_open() && self.waiting.contains(address)) {
             let record = self.record_for(policy, request, address, policy.term, now);
-            return Verdict::Write(Record { expires: record.expires.max(until), ..record });
+            return Verdict::Write(keep_promise(record, until, now));
         }
         if !old.is_open() {
             return if self.health == Health::Syncing { Verdict::NeedsStore } else { rest };
@@ -318,13 +317,13 @@ impl Engine {
         let mut record = self.record_for(policy, request, address, seconds, now);
         if phase != Phase::Selecting {
             // If this ACK is lost, the client keeps the time that it had.
-            record.expires = record.expires.max(until);
+            record = keep_promise(record, until, now);
         }
         if self.has_peer {
             // The peer's copy may still have the longer term, and it would renew by that.
             record.term = old.term;
         }
-        self.table.put(record, true, now);
+        self.table.grant(record, now);
         Verdict::Ack(address, seconds)
     }
 
@@ -372,10 +371,16 @@ impl Engine {
     }
 
     fn record_for(&self, policy: &Policy, request: &Request, address: Ipv4Addr, term: u32, now: Time) -> Record {
-        // Some clients send their name only at first. A name stays with the lease that had it first.
+        // Some clients send their name only at first. A name stays with the card that had it first, and goes along when
+        // that comes back under a new identifier.
+        let on_card =
+            || self.table.of_card(request.mac).filter(|_| request.mac.is_unicast()).map(|lease| &lease.record);
+        let inherited = on_card().filter(|_| request.ciaddr.is_none()).find_map(|record| record.name.as_ref());
         let old = self.table.live(address).and_then(|lease| lease.record.name.as_ref());
-        let is_free = |name: &&HostName| self.table.hosts.address_of(name).is_none_or(|holder| holder == address);
-        let name = policy.name_for(request.client, request.mac, request.name.as_ref().or(old)).filter(is_free);
+        let is_own = |holder| holder == address || on_card().any(|record| record.address == holder);
+        let is_free = |name: &&HostName| self.table.hosts.address_of(name).is_none_or(is_own);
+        let name =
+            policy.name_for(request.client, request.mac, request.name.as_ref().or(old).or(inherited)).filter(is_free);
         let name = old.filter(|old| Some(*old) == name).or(name).cloned();
         Record { address, client: request.client, mac: request.mac, expires: expiry(now, term), term, name }
     }

@@ -89,7 +89,27 @@ impl Table {
         Some(AddressRange { start, end: live.next_back().unwrap_or(start) })
     }
 
-    pub fn put(&mut self, record: Record, first_hand: bool, now: Time) {
+    /// The card's other lease that has the record's name.
+    fn namesake(&self, record: &Record) -> Option<&Record> {
+        let other = &self.get(self.hosts.address_of(record.name.as_ref()?)?)?.record;
+        (other.address != record.address && other.mac == record.mac && record.mac.is_unicast()).then_some(other)
+    }
+
+    /// Stores a lease that its client has just asked for. Its name moves to it from the card's other lease.
+    pub fn grant(&mut self, record: Record, now: Time) {
+        if let Some(other) = self.namesake(&record) {
+            self.edit(other.address, now, |other| other.name = None);
+        }
+        self.put(record, true, now);
+    }
+
+    pub fn put(&mut self, mut record: Record, first_hand: bool, now: Time) {
+        // The store has both leases with the name until the one that lost it is written again.
+        match self.namesake(&record).filter(|_| record.holds(now)) {
+            Some(other) if other.expires <= record.expires => self.edit(other.address, now, |other| other.name = None),
+            Some(_) => record.name = None,
+            None => {}
+        }
         let address = record.address;
         let is_confirmed = self.live(address).is_some_and(|old| old.is_confirmed && old.record.client == record.client);
         let lease = Lease { until: record.expires, live: record.holds(now), first_hand, is_confirmed, record };
@@ -126,6 +146,11 @@ impl Table {
         if let Some(lease) = self.leases.get_mut(&address).filter(|lease| lease.record.is_open()) {
             lease.until = lease.until.max(until);
         }
+    }
+
+    pub fn shorten(&mut self, address: Ipv4Addr, expires: Time, now: Time) {
+        self.edit(address, now, |record| record.expires = expires);
+        self.leases.entry(address).and_modify(|lease| lease.until = expires);
     }
 
     /// Assumes that every open lease was renewed just now, by a server that could not write it down.

@@ -1,6 +1,7 @@
 //! Tests that drive the server with packets, as a client would. `client`, `rig` and `world` are their fixtures.
 
 mod client;
+mod clock_errors;
 mod conflicts;
 mod floods;
 mod inheritance;

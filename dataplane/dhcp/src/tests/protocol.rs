@@ -175,6 +175,28 @@ fn a_reservation_is_for_its_card_alone_whatever_the_identifier() {
 }
 
 #[test]
+fn a_card_with_a_new_identifier_takes_its_host_name_along() {
+    let mut rig = Rig::new(config(9));
+    let named = |id: &'static [u8]| move |message: Message| message.option(61, id).option(12, b"web");
+    let installer = rig.lease_with(1, named(b"\0installer"));
+    let with_name = rig.engine.table.get(installer).unwrap().record.clone();
+    rig.now += 1;
+    let system = rig.lease_with(1, named(b"\0system"));
+    rig.lease_with(2, named(b"\0system"));
+    assert_ne!(system, installer);
+    assert_eq!(rig.engine.table.hosts.snapshot(), [("web".into(), system)]);
+
+    // A crash may leave both records with the name.
+    let newer = rig.engine.table.get(system).unwrap().record.clone();
+    for records in [vec![with_name.clone(), newer.clone()], vec![newer, with_name]] {
+        assert_eq!(Rig::with_records(config(9), records).engine.table.hosts.snapshot(), [("web".into(), system)]);
+    }
+
+    let nameless = rig.lease_with(1, |message| message.option(61, b"\0third"));
+    assert_eq!(rig.engine.table.hosts.snapshot(), [("web".into(), nameless)]);
+}
+
+#[test]
 fn a_host_name_belongs_to_its_first_holder_while_the_lease_lasts() {
     let mut rig = Rig::new(config(9));
     rig.reload(|config| config.reservations = vec![reserve(9, ip(50), Some("db"))]);

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::{CHECK_EVERY, Failure, LAZY_END, Ledger, survey::Survey};
 use crate::{
-    engine::{Engine, Health},
+    engine::{Engine, Health, cap_deadline},
     store::{IDLE, Pause, placement::Placement, shard::Header},
 };
 
@@ -85,11 +85,13 @@ impl Ledger {
         let is_lost = !intact && !knows_all;
         if self.tenure.is_some() {
             self.must_claim |= !foreign.is_empty() || survey.count() > self.header.shards;
+            let terms = survey.records.values().map(|record| record.term).chain(engine.policy().map(|it| it.term));
+            let longest = terms.max().unwrap_or(0);
             if is_lost {
-                let terms = survey.records.values().map(|record| record.term).chain(engine.policy().map(|it| it.term));
-                self.header.recovering_until = now + u64::from(terms.max().unwrap_or(0)) + 1;
+                self.header.recovering_until = now + u64::from(longest) + 1;
             }
-            self.header.recovering_until = self.header.recovering_until.max(newest.recovering_until);
+            let stored = cap_deadline(newest.recovering_until, longest, now);
+            self.header.recovering_until = self.header.recovering_until.max(stored);
             engine.recovering_until = self.header.recovering_until;
             engine.set_complete();
         }
