@@ -9,6 +9,7 @@ use serde_json::json;
 use tombolo_diagnosis::{
     Reader, State, gather, gather_fleet, judge, judge_fleet,
     print::{self, Palette, printable},
+    without_infra,
 };
 
 use crate::output::{self, Format, tell};
@@ -36,7 +37,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (reader, palette) = (Reader(args.cluster.connect().await?), palette(args.color));
     let (state, data, text) = match &args.name {
         Some(name) => {
-            let diagnosis = judge(&gather(&reader, name).await?);
+            let diagnosis = match gather(&reader, name).await {
+                Ok(evidence) => judge(&evidence),
+                Err(error) => without_infra(&reader, name).await.ok_or(error)?,
+            };
             (diagnosis.state, json!(diagnosis), print::diagnosis(&diagnosis, palette))
         }
         None => {

@@ -12,7 +12,7 @@ use tombolo_api::{
     value::ObjectKey,
 };
 
-use crate::read::Seen;
+use crate::{hosted::Refusal, read::Seen};
 
 pub struct Evidence {
     pub infra: Subject,
@@ -23,6 +23,8 @@ pub struct Evidence {
     pub exchange: Seen<Exchange>,
     /// By namespace.
     pub backends: BTreeMap<String, Backends>,
+    /// Of the HostedClusters that ask for it.
+    pub refusals: Vec<Refusal>,
 }
 
 /// The Infra itself.
@@ -82,6 +84,11 @@ impl Subject {
     /// A condition that is false for this very spec.
     pub fn failing(&self, name: &str) -> Option<&Condition> {
         self.status.condition(name).filter(|condition| self.is_observed() && condition.status == "False")
+    }
+
+    /// Whether a condition is true for this very spec.
+    pub fn holds(&self, name: &str) -> bool {
+        self.is_observed() && self.status.condition(name).is_some_and(|condition| condition.status == "True")
     }
 
     /// One of the objects that the controller makes for it.

@@ -18,6 +18,7 @@ use tombolo_cluster::kinds::{ATTACHMENT, CONFIG_MAP, Kind, POD, SERVICE};
 
 use crate::{
     evidence::{Backends, Evidence, Exchange, Subject},
+    hosted::{Refusal, refusals, refusals_for},
     read::{Reader, Seen},
 };
 
@@ -29,26 +30,31 @@ const CONTROLLER_LABELS: &str = "app.kubernetes.io/name=tombolo,app.kubernetes.i
 pub struct FleetEvidence {
     pub controllers: Seen<Vec<Value>>,
     pub infras: Vec<Subject>,
+    pub refusals: Vec<Refusal>,
 }
 
 pub async fn gather(reader: &Reader, name: &str) -> anyhow::Result<Evidence> {
-    let infra = Subject::read(&reader.infra(name).await?);
+    let object = reader.infra(name).await?;
+    let infra = Subject::read(&object);
     let backends = join_all(backend_namespaces(&infra).into_iter().map(|namespace| backends(reader, namespace)));
-    let (controllers, attachment, pods, exchange, backends) = join!(
+    let (controllers, attachment, pods, exchange, backends, refusals) = join!(
         controllers(reader),
         attachment(reader, &infra),
         pods(reader, &infra),
         exchange(reader, &infra),
-        backends
+        backends,
+        refusals_for(reader, &infra.key, std::slice::from_ref(&object))
     );
-    Ok(Evidence { infra, controllers, attachment, pods, exchange, backends: backends.into_iter().collect() })
+    Ok(Evidence { infra, controllers, attachment, pods, exchange, backends: backends.into_iter().collect(), refusals })
 }
 
-/// Two requests, however many Infras there are.
+/// Three lists, however many Infras there are.
 pub async fn gather_fleet(reader: &Reader, all_namespaces: bool) -> anyhow::Result<FleetEvidence> {
-    let (infras, controllers) =
-        join!(reader.infras((!all_namespaces).then(|| reader.namespace())), controllers(reader));
-    Ok(FleetEvidence { controllers, infras: infras?.iter().map(Subject::read).collect() })
+    let namespace = (!all_namespaces).then(|| reader.namespace());
+    let (infras, controllers) = join!(reader.infras(namespace), controllers(reader));
+    let infras = infras?;
+    let refusals = refusals(reader, namespace, &infras).await;
+    Ok(FleetEvidence { controllers, infras: infras.iter().map(Subject::read).collect(), refusals })
 }
 
 async fn controllers(reader: &Reader) -> Seen<Vec<Value>> {

@@ -10,6 +10,7 @@
 
 mod evidence;
 mod gather;
+mod hosted;
 mod judge;
 pub mod leases;
 pub mod print;
@@ -19,6 +20,7 @@ mod tests;
 mod verdict;
 
 pub use gather::{gather, gather_fleet};
+pub use hosted::without_infra;
 pub use judge::{judge, judge_fleet};
 pub use read::Reader;
 pub use verdict::{Diagnosis, Fleet, State};

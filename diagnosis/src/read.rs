@@ -9,6 +9,7 @@ use tombolo_api::value::{ObjectKey, parse_object_name};
 use tombolo_cluster::kinds::{INFRA, Kind};
 
 const PATIENCE: Duration = Duration::from_secs(15);
+const DENIED: &str = "you lack the right to";
 const MAX_SUGGESTIONS: usize = 5;
 
 /// The error says why something could not be read, such as which right is lacking.
@@ -67,6 +68,11 @@ impl Reader {
     }
 }
 
+/// Whether a [`Seen`] failed for want of a right, and not for a fault.
+pub fn is_denied(why: &str) -> bool {
+    why.starts_with(DENIED)
+}
+
 pub fn key_of(object: &Value) -> ObjectKey {
     let text = |name: &str| object["metadata"][name].as_str().unwrap_or_default();
     ObjectKey::new(text("namespace"), text("name"))
@@ -84,7 +90,7 @@ async fn attempt<T>(
         Ok(Ok(found)) => Ok(Some(found)),
         Ok(Err(kube::Error::Api(status))) => match status.code {
             401 => Err("the API server refuses your credentials; log in again".to_owned()),
-            403 => Err(format!("you lack the right to {what}")),
+            403 => Err(format!("{DENIED} {what}")),
             404 => Ok(None),
             _ => Err(format!("cannot {what}: {}", status.message)),
         },

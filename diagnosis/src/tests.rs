@@ -54,6 +54,7 @@ fn healthy() -> Evidence {
         pods: Ok(vec![json!({"metadata": {"name": "a-dataplane-0", "namespace": "ns", "uid": "1"}, "status": ready})]),
         exchange: Ok(exchange),
         backends: [("cp".to_owned(), backends)].into(),
+        refusals: Vec::new(),
     }
 }
 
@@ -103,6 +104,41 @@ fn whatever_cannot_be_read_leaves_its_link_unknown() {
 }
 
 #[test]
+fn a_tenant_who_lacks_the_operators_rights_goes_by_the_conditions() {
+    fn denied<T>() -> Result<T, String> {
+        Err("you lack the right to list it".to_owned())
+    }
+    let as_tenant = |change: fn(&mut Subject)| {
+        cause(|it| {
+            (it.controllers, it.attachment) = (denied(), denied());
+            *control_plane(it) = Backends { services: denied(), endpoint_slices: denied() };
+            set(&mut it.infra, "BackendsResolved", "True", "Resolved");
+            set(&mut it.infra, "BackendsReachable", "True", "NoFailures");
+            change(&mut it.infra);
+        })
+    };
+    assert_eq!(as_tenant(|_| {}), "");
+    assert_eq!(as_tenant(|it| set(it, "BackendsReachable", "False", "BackendDown")), "Broken routes BackendDown");
+    assert_eq!(as_tenant(|it| it.generation = Some(2)), "Broken controller NotObserved");
+}
+
+#[test]
+fn each_finding_on_the_vlan_is_shown_and_an_empty_one_is_well() {
+    for (name, status, reason, expected) in [
+        ("AddressesUnique", "False", "AddressConflict", "Broken addresses AddressConflict"),
+        ("AddressesUnique", "Unknown", "NotChecked", ""),
+        ("DHCPExclusive", "False", "OtherDHCPServer", "Broken pool OtherDHCPServer"),
+        ("DHCPExclusive", "False", "SharedWithOtherServer", "Warning pool SharedWithOtherServer"),
+        ("NeighborsReachable", "False", "VMsNotHeard", "Broken attachment VMsNotHeard"),
+        ("NeighborsReachable", "False", "NoOneHeard", ""),
+        ("VMsAttached", "False", "VMsElsewhere", "Broken attachment VMsElsewhere"),
+        ("MTUFits", "False", "MTUTooSmall", "Broken attachment MTUTooSmall"),
+    ] {
+        assert_eq!(cause(|it| set(&mut it.infra, name, status, reason)), expected);
+    }
+}
+
+#[test]
 fn a_controller_that_is_down_hides_no_other_cause() {
     let down = |evidence: &mut Evidence| evidence.controllers.as_mut().unwrap()[0]["status"] = json!({});
     let down_and = |change: fn(&mut Evidence)| cause(|it| (down(it), change(it)).1);
@@ -116,7 +152,11 @@ fn a_controller_that_is_down_hides_no_other_cause() {
     let mut evidence = healthy();
     down(&mut evidence);
     assert_eq!(judge(&evidence).stale, Some(true));
-    let fleet = judge_fleet(&FleetEvidence { controllers: evidence.controllers, infras: vec![evidence.infra] });
+    let fleet = judge_fleet(&FleetEvidence {
+        controllers: evidence.controllers,
+        infras: vec![evidence.infra],
+        refusals: Vec::new(),
+    });
     assert_eq!((fleet.state, fleet.items[0].finding.reason.as_deref()), (State::Unknown, Some("Stale")));
 }
 

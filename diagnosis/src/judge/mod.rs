@@ -31,13 +31,22 @@ const LINKS: [(&str, Check); 10] = [
     ("routes", routes::routes),
 ];
 
+/// The link under which each condition about the VLAN is shown.
+const LINK_CHECKS: [(&str, &str); 5] = [
+    ("NeighborsReachable", "attachment"),
+    ("VMsAttached", "attachment"),
+    ("MTUFits", "attachment"),
+    ("AddressesUnique", "addresses"),
+    ("DHCPExclusive", "pool"),
+];
+
 pub fn judge(evidence: &Evidence) -> Diagnosis {
     let infra = &evidence.infra;
     let is_idle = infra.errors.is_none() && infra.plan.as_ref().is_some_and(|plan| !plan.serves());
     let link = |(name, check): (&'static str, Check)| match name {
         "controller" | "spec" => Link::new(name, check(evidence)),
         _ if is_idle => Link::new(name, vec![Finding::off("no component is enabled")]),
-        _ => Link::new(name, check(evidence)),
+        _ => Link::new(name, check(evidence).into_iter().chain(link_checks(evidence, name)).collect()),
     };
     let links: Vec<_> = LINKS.into_iter().map(link).collect();
     let state = links.iter().map(|link| link.finding.state).fold(State::Ok, State::max);
@@ -50,6 +59,17 @@ pub fn judge(evidence: &Evidence) -> Diagnosis {
         network: network(evidence),
         links,
     }
+}
+
+/// What the Infra's conditions say of the VLAN, for one link.
+fn link_checks(evidence: &Evidence, link: &str) -> impl Iterator<Item = Finding> {
+    let infra = &evidence.infra;
+    let own = LINK_CHECKS.iter().filter(move |(_, at)| *at == link && infra.is_observed());
+    own.filter_map(|(name, _)| infra.status.condition(name)).filter_map(|condition| match &*condition.status {
+        "False" => Some(fleet::graded(condition)),
+        "Unknown" => Some(Finding::of(State::Off, condition)),
+        _ => None,
+    })
 }
 
 fn network(evidence: &Evidence) -> Option<Network> {

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     evidence::Evidence,
-    read::{Seen, key_of},
+    read::{Seen, is_denied, key_of},
     verdict::{Finding, State},
 };
 
@@ -32,9 +32,9 @@ pub fn routes(evidence: &Evidence) -> Vec<Finding> {
     parts.extend(targets(evidence, serving).iter().map(|target| check(target, evidence, serving)));
     // The controller knows of more: a HostedCluster's missing Services and its router, the internal proxy's Service, and refused policies.
     if parts.iter().all(|part| part.state != State::Broken) {
-        let conditions = ["BackendsResolved", "IngressReachable"]
-            .into_iter()
-            .chain(serving.is_none().then_some("BackendsReachable"));
+        let is_blind = serving.is_none() || evidence.backends.values().any(|it| it.services.is_err());
+        let conditions =
+            ["BackendsResolved", "IngressReachable"].into_iter().chain(is_blind.then_some("BackendsReachable"));
         parts.extend(conditions.filter_map(|name| infra.failing(name)).map(|it| Finding::of(State::Broken, it)));
     }
     parts.extend(holder.err());
@@ -78,7 +78,8 @@ fn check(target: &Target, evidence: &Evidence, holder: Option<&Holder<'_>>) -> F
         let title = target.to_string();
         // With a Service list unread, this may be a Service's address.
         let unread = evidence.backends.values().find_map(|backends| backends.services.as_ref().err());
-        let unknown = unread.filter(|_| matches!(target, Target::Address(_))).map(|why| Finding::unreadable(why));
+        let unknown =
+            unread.filter(|_| matches!(target, Target::Address(_))).map(|why| unread_backend(target, why, evidence));
         return failing(&title, title.clone())
             .or(unknown)
             .unwrap_or(Finding::ok(format!("{title} has failed no client")));
@@ -86,7 +87,7 @@ fn check(target: &Target, evidence: &Evidence, holder: Option<&Holder<'_>>) -> F
     let Some(seen) = evidence.backends.get(&key.namespace) else { return Finding::unreached("not read") };
     let object = match &seen.services {
         Ok(services) => services.iter().find(|service| key_of(service) == *key),
-        Err(why) => return Finding::unreadable(why),
+        Err(why) => return unread_backend(target, why, evidence),
     };
     let service = object.and_then(|object| Service::read(key, object));
     let address = match Service::locate(service.as_ref(), key, *port) {
@@ -114,8 +115,16 @@ fn check(target: &Target, evidence: &Evidence, holder: Option<&Holder<'_>>) -> F
     }
     failing(&format!("Service {title}"), address.to_string()).unwrap_or_else(|| match ready {
         Ok(count) => Finding::ok(format!("{title}, {}", counted(count, "endpoint"))),
-        Err(why) => Finding::unreadable(&why),
+        Err(why) => unread_backend(target, &why, evidence),
     })
+}
+
+/// Few tenants may read a control plane's namespace, but the controller and the proxy have looked there.
+fn unread_backend(target: &Target, why: &str, evidence: &Evidence) -> Finding {
+    if is_denied(why) && evidence.infra.holds("BackendsResolved") && evidence.infra.holds("BackendsReachable") {
+        return Finding::ok(format!("{target} has failed no client; its endpoints are not checked, since {why}"));
+    }
+    Finding::unreadable(why)
 }
 
 fn ready_endpoints(service: &Value, port: u16, slices: &Seen<Vec<Value>>) -> Seen<usize> {

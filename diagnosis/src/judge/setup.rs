@@ -9,13 +9,13 @@ use tombolo_api::{
 use super::blamed;
 use crate::{
     evidence::Evidence,
-    read::{Seen, key_of},
+    read::{Seen, is_denied, key_of},
     verdict::{Finding, State},
 };
 
 /// The reasons of `Ready` that belong to each link here.
 pub const CONTROLLER: [&str; 2] = ["NotWatched", "AwaitingMigration"];
-pub const SPEC: [&str; 4] = ["InvalidSpec", "UnsafeChange", "RefNotPermitted", "Deleting"];
+pub const SPEC: [&str; 5] = ["InvalidSpec", "UnsafeChange", "RefNotPermitted", "Deleting", "DeleteFailed"];
 pub const ATTACHMENT: [&str; 2] = ["AttachmentNotFound", "AttachmentUnusable"];
 pub const CLAIM: [&str; 1] = ["Conflict"];
 
@@ -31,6 +31,8 @@ pub fn is_down(controllers: &Seen<Vec<Value>>) -> Option<bool> {
 pub fn deployment(controllers: &Seen<Vec<Value>>) -> Finding {
     let all = match controllers {
         Ok(all) => all,
+        // Few tenants may read the operator's namespace. An edit that it has not seen still shows.
+        Err(why) if is_denied(why) => return Finding::ok(format!("going by the status, since {why}")),
         Err(why) => return Finding::unreadable(&format!("{why}, so a stale status would go unnoticed")),
     };
     let down = |fact: String| {
@@ -70,19 +72,23 @@ pub fn spec(evidence: &Evidence) -> Vec<Finding> {
     let infra = &evidence.infra;
     // The controller may be of another release than this program, and its word counts.
     let own = infra.errors.as_ref().filter(|_| !infra.is_observed());
-    vec![match (blamed(evidence, &SPEC), own) {
+    let finding = match (blamed(evidence, &SPEC), own) {
         (Some(finding), _) if infra.is_leaving => finding,
         _ if infra.is_leaving => Finding::amiss(State::Broken, "Deleting", "the Infra is being deleted"),
         (Some(finding), _) => finding.fix(format!("kubectl edit -n {} infra/{}", infra.key.namespace, infra.key.name)),
         (None, Some(errors)) => Finding::amiss(State::Broken, "InvalidSpec", errors),
         (None, None) => Finding::ok(format!("generation {} is valid", infra.generation.unwrap_or_default())),
-    }]
+    };
+    [finding].into_iter().chain(evidence.refusals.iter().map(|refusal| refusal.finding.clone())).collect()
 }
 
 pub fn attachment(evidence: &Evidence) -> Vec<Finding> {
     let Some(plan) = &evidence.infra.plan else { return vec![Finding::unreached("the spec cannot be read")] };
     let unusable = blamed(evidence, &["AttachmentUnusable"]);
     vec![match &evidence.attachment {
+        Err(why) if is_denied(why) && evidence.infra.holds("Ready") => {
+            Finding::ok(format!("{}, going by the status, since {why}", plan.attachment.name))
+        }
         Err(why) => blamed(evidence, &ATTACHMENT).unwrap_or_else(|| Finding::unreadable(why)),
         Ok(None) => {
             let key = plan.attachment.key(&evidence.infra.key.namespace);

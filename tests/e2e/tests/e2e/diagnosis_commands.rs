@@ -47,31 +47,31 @@ fn as_a_kubectl_plugin_it_follows_the_context_and_says_which_rights_are_lacking(
     assert_eq!(on_terminal("1")?.stdout.replace('\r', "").trim_end(), text);
     assert_says(&plugin("tombolo status -A").output()?.stdout, &["NAMESPACE", namespace.name()]);
 
-    // A second context, of someone who may only view this namespace.
-    namespace.kubectl(["create", "serviceaccount", "viewer"]).run()?;
-    let account = format!("--serviceaccount={namespace}:viewer");
-    namespace.kubectl(["create", "rolebinding", "viewer", "--clusterrole=view", &account]).run()?;
+    // A second context, of a tenant of this namespace.
+    namespace.kubectl(["create", "serviceaccount", "tenant"]).run()?;
+    let account = format!("--serviceaccount={namespace}:tenant");
+    for role in ["edit", "tombolo-edit"] {
+        namespace.kubectl(["create", "rolebinding", role, "--clusterrole", role, &account]).run()?;
+    }
     let mut config = kubectl(["config", "view", "--raw", "--minify", "--flatten", "-o", "json"]).json()?;
-    let user = json!({"name": "viewer", "user": {"token": namespace.kubectl(["create", "token", "viewer"]).run()?}});
-    let context = json!({"cluster": config["clusters"][0]["name"], "user": "viewer", "namespace": namespace.name()});
+    let user = json!({"name": "tenant", "user": {"token": namespace.kubectl(["create", "token", "tenant"]).run()?}});
+    let context = json!({"cluster": config["clusters"][0]["name"], "user": "tenant", "namespace": namespace.name()});
     config["users"] = json!([config["users"][0], user]);
-    config["contexts"] = json!([config["contexts"][0], {"name": "viewer", "context": context}]);
+    config["contexts"] = json!([config["contexts"][0], {"name": "tenant", "context": context}]);
     let file = folder.path().join("config");
     std::fs::write(&file, config.to_string())?;
-    let viewer = format!("--context viewer --kubeconfig {}", file.display());
-    let seen = namespace.wait_for("the viewer's rights", || {
-        let output = plugin(&format!("tombolo status infra/my-cluster -o json {viewer}")).output()?;
-        ensure!(output.code == 3, "{output}");
+    let tenant = format!("--context tenant --kubeconfig {}", file.display());
+    let seen = namespace.wait_for("the tenant's rights", || {
+        let output = plugin(&format!("tombolo status infra/my-cluster -o json {tenant}")).output()?;
+        ensure!(output.code == 0, "{output}");
         Ok(serde_json::from_str::<Value>(&output.stdout)?)
     })?;
-    let unknown = api::items(&seen, "/links").iter().filter(|link| link["state"] == "unknown");
-    assert_eq!(
-        unknown.map(|link| api::text(link, "/name")).collect::<Vec<_>>(),
-        ["controller", "attachment", "routes"]
-    );
+    let unread = api::items(&seen, "/links").iter().filter(|link| api::text(link, "/message").contains("you lack"));
+    assert_eq!(unread.map(|link| api::text(link, "/name")).collect::<Vec<_>>(), ["controller", "attachment", "routes"]);
     let lacking = format!("you lack the right to list services in namespace {}", site.control_plane.namespace);
-    assert_eq!((&seen["links"][9]["message"], &seen["stale"]), (&json!(lacking), &Value::Null));
-    let everywhere = plugin(&format!("tombolo status -A {viewer}")).refused()?;
+    assert_says(api::text(&seen, "/links/9/message"), &[&lacking]);
+    assert_eq!((&seen["state"], &seen["stale"]), (&json!("ok"), &Value::Null));
+    let everywhere = plugin(&format!("tombolo status -A {tenant}")).refused()?;
     assert_says(&everywhere, &["you lack the right to list infras in all namespaces"]);
 
     namespace.kubectl(["patch", "service/my-cluster-dataplane", "-p", r#"{"spec":{"selector":{"a":"b"}}}"#]).run()?;
