@@ -55,8 +55,9 @@ impl Digest for Instance {
         (!cards.is_empty()).then(|| Self { infra_id: text(&metadata["labels"][INFRA_ID_LABEL]), created, cards })
     }
 
-    fn groups(&self, _: &ObjectKey) -> Vec<String> {
-        self.cards.iter().map(|card| card.attachment.to_string()).collect()
+    /// Its attachments, and its namespace, which unlike them has no slash.
+    fn groups(&self, key: &ObjectKey) -> Vec<String> {
+        self.cards.iter().map(|card| card.attachment.to_string()).chain([key.namespace.clone()]).collect()
     }
 }
 

@@ -7,14 +7,7 @@ use serde_json::Value;
 const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Reasons for which a container waits that do not pass by themselves.
-const STUCK: [&str; 6] = [
-    "ErrImagePull",
-    "ErrImageNeverPull",
-    "ImagePullBackOff",
-    "InvalidImageName",
-    "CreateContainerConfigError",
-    "CreateContainerError",
-];
+const STUCK: [&str; 2] = ["CreateContainerConfigError", "CreateContainerError"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
@@ -69,16 +62,13 @@ pub fn fault_of(pod: &Value) -> Option<Fault> {
     let containers = items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
     containers.filter(|container| container["ready"] != true).find_map(|container| {
         let waiting = &container["state"]["waiting"];
+        if lacks_image(container) {
+            let message = format!("{place} cannot get the image {}", text(&container["image"]));
+            return Some(Fault { reason: "ImageUnavailable", message });
+        }
         if STUCK.contains(&text(&waiting["reason"])) {
-            // The kubelet alternates between two wordings for a failed pull, and each would be a write.
-            return Some(if text(&waiting["reason"]).contains("Image") {
-                Fault {
-                    reason: "ImageUnavailable",
-                    message: format!("{place} cannot get the image {}", text(&container["image"])),
-                }
-            } else {
-                Fault { reason: "PodFailing", message: format!("{place} cannot start: {}", text(&waiting["message"])) }
-            });
+            let message = format!("{place} cannot start: {}", text(&waiting["message"]));
+            return Some(Fault { reason: "PodFailing", message });
         }
         let ends = [&container["state"]["terminated"], &container["lastState"]["terminated"]];
         let end = ends.into_iter().find(|end| end["exitCode"].as_i64().is_some_and(|code| code != 0))?;
@@ -87,6 +77,13 @@ pub fn fault_of(pod: &Value) -> Option<Fault> {
             format!("{place}: container {} exits with {}: {last_words}", text(&container["name"]), end["exitCode"]);
         Some(Fault { reason: "PodFailing", message })
     })
+}
+
+/// Of a container's status. The kubelet alternates between the cause and `ImagePullBackOff`, each with a message of its
+/// own, so a status that quoted either would be written again and again.
+pub fn lacks_image(container: &Value) -> bool {
+    let reason = text(&container["state"]["waiting"]["reason"]);
+    reason.contains("Image") || ["RegistryUnavailable", "SignatureValidationFailed"].contains(&reason)
 }
 
 /// For a pod that is unready or ending and names no cause: when waiting for it becomes a fault, and which.
@@ -151,6 +148,22 @@ mod tests {
         assert_eq!(due(Some("False"), None), Some(at(15)));
         assert_eq!(due(Some("True"), None), None);
         assert_eq!(due(Some("True"), Some(at(20))), Some(at(25)));
+    }
+
+    #[test]
+    fn every_wording_of_a_failed_pull_is_one_fault() {
+        for reason in [
+            "ErrImagePull",
+            "ImagePullBackOff",
+            "RegistryUnavailable",
+            "SignatureValidationFailed",
+            "ImageInspectError",
+        ] {
+            let container = json!({"image": "a:1", "state": {"waiting": {"reason": reason, "message": reason}}});
+            let pod = json!({"metadata": {"name": "p"}, "spec": {"nodeName": "n"}, "status": {"containerStatuses": [container]}});
+            let message = "pod p on node n cannot get the image a:1".to_owned();
+            assert_eq!(fault_of(&pod), Some(Fault { reason: "ImageUnavailable", message }));
+        }
     }
 
     #[test]

@@ -149,3 +149,25 @@ tests:
       - {expr: *backends, eval_time: 12m, exp_samples: *bad}
       - {expr: &limit 'count by (infra) (ALERTS{alertname="TomboloProxyNearLimit", alertstate="firing"})', eval_time: 9m}
       - {expr: *limit, eval_time: 11m, exp_samples: *bad}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tombolo_infra_condition{infra="bad", type="AddressesUnique", reason="AddressConflict"}', values: _x5 0x40}
+      - {series: 'tombolo_infra_condition{infra="bad", type="NeighborsReachable", reason="VMsNotHeard"}', values: _x5 0x40}
+      - {series: 'tombolo_infra_condition{infra="bad", type="VMsAttached", reason="VMsElsewhere"}', values: _x5 0x40}
+      - {series: 'tombolo_infra_condition{infra="bad", type="MTUFits", reason="MTUTooSmall"}', values: _x5 0x40}
+      - {series: 'tombolo_infra_condition{infra="bad", type="DHCPExclusive", reason="OtherDHCPServer"}', values: _x5 0x40}
+      - {series: 'tombolo_infra_condition{infra="empty", type="NeighborsReachable", reason="NoOneHeard"}', values: 0x45}
+      - {series: 'tombolo_infra_condition{infra="unchecked", type="AddressesUnique", reason="NotChecked"}', values: 0x45}
+      - {series: 'tombolo_infra_condition{infra="shared", type="DHCPExclusive", reason="SharedWithOtherServer"}', values: 0x45}
+    promql_expr_test:
+      - {expr: &conflict 'count by (infra) (ALERTS{alertname="TomboloAddressConflict", alertstate="firing"})', eval_time: 5m}
+      - {expr: *conflict, eval_time: 11m, exp_samples: *bad}
+      - {expr: &unheard 'count by (infra) (ALERTS{alertname="TomboloVMsNotHeard", alertstate="firing"})', eval_time: 9m}
+      - {expr: *unheard, eval_time: 11m, exp_samples: *bad}
+      - {expr: &elsewhere 'count by (infra) (ALERTS{alertname="TomboloVMsElsewhere", alertstate="firing"})', eval_time: 9m}
+      - {expr: *elsewhere, eval_time: 11m, exp_samples: *bad}
+      - {expr: &mtu 'count by (infra) (ALERTS{alertname="TomboloMTUTooSmall", alertstate="firing"})', eval_time: 9m}
+      - {expr: *mtu, eval_time: 11m, exp_samples: *bad}
+      - {expr: *other, eval_time: 6m, exp_samples: *bad}
+      - {expr: *degraded, eval_time: 40m}

@@ -44,6 +44,25 @@ pub struct Outages {
     /// Whether a router answers each [`super::IngressCheck`], by its label. One that is not known yet is left out.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub routers: BTreeMap<String, bool>,
+    /// `None` from a release that does not check its link.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<LinkReport>,
+}
+
+/// A second interface on the VLAN, with no address. From there the kernel asks who has the pod's own addresses.
+pub const PROBE_INTERFACE: &str = "probe0";
+
+/// What the holder of the addresses finds on the VLAN.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LinkReport {
+    /// Our addresses that another card answers for. `None` if the pod has no way to ask.
+    pub conflicts: Option<BTreeMap<Ipv4Addr, Mac>>,
+    /// Another DHCP server that offers leases. Of several, the lowest.
+    pub dhcp_server: Option<Ipv4Addr>,
+    /// Whether any host answers ARP. `None` until that is known.
+    pub answers: Option<bool>,
+    pub mtu: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,7 +18,9 @@ pub struct InfraStatus {
     /// to every service of its HostedClusters. IngressReachable: a router answers for each
     /// one's *.apps. Redundant: a standby could take over. PoolAvailable: a new VM can get an
     /// address. UpstreamsReachable: every upstream DNS server answers. BackendsReachable: no backend is failing the
-    /// proxy's connections. A false one says what to do.
+    /// proxy's connections. AddressesUnique: no other host answers for the data plane's addresses. DHCPExclusive: no other
+    /// DHCP server offers leases. NeighborsReachable: some host answers on the link. MTUFits: the link carries the MTU that
+    /// DHCP hands out. VMsAttached: its HostedClusters' VMs are on this network. A false one says what to do.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
     /// Which components are serving.

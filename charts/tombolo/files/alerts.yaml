@@ -64,8 +64,12 @@ groups:
         annotations:
           summary: An Infra is not Ready.
           description: "`tombolo status {{ $labels.infra }} -n {{ $labels.infra_namespace }}` names the cause."
+      # The types that are left out have alerts of their own.
       - alert: TomboloInfraDegraded
-        expr: max by (infra_namespace, infra, type) (tombolo_infra_condition{type!~"Ready|PoolAvailable"}) == 0
+        expr: |
+          max by (infra_namespace, infra, type) (tombolo_infra_condition{
+            type!~"Ready|PoolAvailable|AddressesUnique|DHCPExclusive|NeighborsReachable|VMsAttached|MTUFits"
+          }) == 0
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -73,6 +77,35 @@ groups:
           description: >-
             {{ $labels.type }} is False. `tombolo status {{ $labels.infra }} -n {{ $labels.infra_namespace }}` names the
             cause.
+      # These go by the reason: an empty VLAN, or an address that cannot be checked, is no alarm.
+      - alert: TomboloAddressConflict
+        expr: max by (infra_namespace, infra) (tombolo_infra_condition{type="AddressesUnique", reason="AddressConflict"}) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Another host has an address of a data plane.
+          description: "`tombolo status {{ $labels.infra }} -n {{ $labels.infra_namespace }}` has the details."
+      - alert: TomboloVMsNotHeard
+        expr: max by (infra_namespace, infra) (tombolo_infra_condition{type="NeighborsReachable", reason="VMsNotHeard"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A data plane hears no one on a VLAN that has VMs.
+          description: "`tombolo status {{ $labels.infra }} -n {{ $labels.infra_namespace }}` has the details."
+      - alert: TomboloVMsElsewhere
+        expr: max by (infra_namespace, infra) (tombolo_infra_condition{type="VMsAttached", reason="VMsElsewhere"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: VMs of a HostedCluster run on another network than its Infra.
+          description: "`tombolo status {{ $labels.infra }} -n {{ $labels.infra_namespace }}` has the details."
+      - alert: TomboloMTUTooSmall
+        expr: max by (infra_namespace, infra) (tombolo_infra_condition{type="MTUFits", reason="MTUTooSmall"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A link carries less than the MTU that DHCP hands out.
+          description: "`tombolo status {{ $labels.infra }} -n {{ $labels.infra_namespace }}` has the details."
       - alert: TomboloDataPlaneNotScraped
         expr: max by (infra_namespace, infra, pod) (up{job="tombolo-dataplane"}) == 0
         for: 10m
@@ -134,11 +167,13 @@ groups:
           summary: New DHCP leases cannot be written.
           description: New VMs of {{ $labels.infra_namespace }}/{{ $labels.infra }} wait for an address. Renewals go on.
       - alert: TomboloOtherDHCPServer
-        expr: sum by (infra_namespace, infra) (increase(tombolo_dhcp_drops_total{reason="other_server"}[1h])) > 0
+        expr: |
+          sum by (infra_namespace, infra) (increase(tombolo_dhcp_drops_total{reason="other_server"}[1h])) > 0
+            or max by (infra_namespace, infra) (tombolo_infra_condition{type="DHCPExclusive", reason="OtherDHCPServer"}) == 0
         labels: {severity: warning}
         annotations:
           summary: A VLAN has a second DHCP server.
-          description: A client on the VLAN of {{ $labels.infra_namespace }}/{{ $labels.infra }} chose another server's offer.
+          description: Another server makes offers on the VLAN of {{ $labels.infra_namespace }}/{{ $labels.infra }}.
       - alert: TomboloDNSUpstreamsDown
         expr: |
           max by (infra_namespace, infra) (

@@ -636,7 +636,7 @@ spec:
                     type: boolean
                 type: object
               conditions:
-                description: "Ready: the data plane holds its addresses and serves the current spec. Isolated: neither its pod nor a node takes packets from the VLAN into the cluster. BackendsResolved: every Service that the proxy relays to exists. NamesRedirected: DNS leads to every service of its HostedClusters. IngressReachable: a router answers for each one's *.apps. Redundant: a standby could take over. PoolAvailable: a new VM can get an address. UpstreamsReachable: every upstream DNS server answers. BackendsReachable: no backend is failing the proxy's connections. A false one says what to do."
+                description: "Ready: the data plane holds its addresses and serves the current spec. Isolated: neither its pod nor a node takes packets from the VLAN into the cluster. BackendsResolved: every Service that the proxy relays to exists. NamesRedirected: DNS leads to every service of its HostedClusters. IngressReachable: a router answers for each one's *.apps. Redundant: a standby could take over. PoolAvailable: a new VM can get an address. UpstreamsReachable: every upstream DNS server answers. BackendsReachable: no backend is failing the proxy's connections. AddressesUnique: no other host answers for the data plane's addresses. DHCPExclusive: no other DHCP server offers leases. NeighborsReachable: some host answers on the link. MTUFits: the link carries the MTU that DHCP hands out. VMsAttached: its HostedClusters' VMs are on this network. A false one says what to do."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -119,6 +119,7 @@ impl Context {
             routes: topical(watch(kinds::ROUTE).named(KONNECTIVITY_ROUTE), &wakeups, in_control_plane),
             instances: watch(kinds::VM_INSTANCE).start_with(move |key, instance: &Instance| {
                 on_instance.changed(&Topic::VirtualMachine(key.clone()));
+                on_instance.changed(&Topic::InstancesIn(key.namespace.clone()));
                 instance.cards.iter().for_each(|card| on_instance.changed(&Topic::Instances(card.attachment.clone())));
             }),
             virtual_machines: topical(watch(kinds::VM).metadata_only(), &wakeups, Topic::VirtualMachine),
@@ -295,6 +296,11 @@ impl Reader<'_> {
     pub fn instances_on(&self, attachment: &ObjectKey) -> Vec<(ObjectKey, Arc<Instance>)> {
         self.context.wakeups.note(self.infra, Topic::Instances(attachment.clone()));
         self.context.instances.group(&attachment.to_string())
+    }
+
+    pub fn instances_in(&self, namespace: &str) -> Vec<(ObjectKey, Arc<Instance>)> {
+        self.context.wakeups.note(self.infra, Topic::InstancesIn(namespace.to_owned()));
+        self.context.instances.group(namespace)
     }
 
     pub fn instance(&self, vm: &ObjectKey) -> Option<Arc<Instance>> {

@@ -37,6 +37,7 @@ pub fn tuning(plan: &Plan, infra: &Stored, running: &Running, reader: &Reader<'_
     let wanted = match allowlist.as_deref() {
         Some(Allowlist { allows_forwarding: false }) => Tuning::Forbidden,
         _ if plan.allow_unisolated && running.gave_up_tuning(allowlist.is_some()) => Tuning::Unavailable,
+        _ if allowlist.is_some() || running.gave_up_probe() => Tuning::ForwardingOnly,
         _ => Tuning::Chained,
     };
     // The pod that showed it has been stopped, and only an edit tries again.
@@ -50,7 +51,7 @@ pub fn tuning(plan: &Plan, infra: &Stored, running: &Running, reader: &Reader<'_
             Err(Trouble::new(Reason::ForwardingOn, format!("the data plane's pod {FORWARDS}; {}", allow())))
         }
         Tuning::Forbidden if reader.nodes_forward() => Err(untuned(&allow())),
-        Tuning::Chained if running.serves_untuned() => {
+        Tuning::Chained | Tuning::ForwardingOnly if running.serves_untuned() => {
             let base = render::names(&infra.owner.key).base;
             Err(untuned(&format!("{}, and then delete StatefulSet {base}", install())))
         }
@@ -82,7 +83,7 @@ pub fn judge(tuning: Option<Tuning>, running: &Running) -> Option<Result<(), Tro
              interface on the VLAN, and give that no address"
         );
         Trouble::new(Reason::NodeReachable, message)
-    } else if tuning == Some(Tuning::Chained) && !is_probed && running.fails_at_tuning() {
+    } else if tuning.is_some_and(Tuning::is_chained) && !is_probed && running.fails_at_tuning() {
         untuned(&install())
     } else {
         return is_probed.then_some(Ok(()));

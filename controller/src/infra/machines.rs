@@ -15,8 +15,15 @@ use tombolo_api::{
 };
 use tombolo_cluster::{Card, Digest};
 
-use super::{context::Reader, hosted::Guest, running::Running};
+use super::{
+    context::Reader,
+    hosted::Guest,
+    running::Running,
+    trouble::{Reason, Trouble},
+};
 
+/// How many VMs a condition names.
+const NAMED_VMS: usize = 5;
 const MAX_MACHINES: usize = 2000;
 /// Of the configuration's ConfigMap, less what the nodes' addresses may take.
 const CONFIG_BYTES: usize = (1024 - 16) << 10;
@@ -90,6 +97,42 @@ pub fn on_network(
         add(Machine { mac: None, address: None, ..known.clone() });
     }
     machines.into_values().collect()
+}
+
+/// Fails if VMs of the joined clusters run, and have no card on the network. `machines` are those that have.
+pub fn check_attached(
+    network: &NetworkId,
+    machines: &[Machine],
+    guests: &[Guest],
+    reader: &Reader<'_>,
+) -> Result<(), Trouble> {
+    let here = reader.attachments_on(network);
+    let listed: HashSet<_> = machines.iter().filter(|it| it.mac.is_some()).map(|it| &it.vm).collect();
+    let mut elsewhere = BTreeMap::new();
+    for cluster in guests.iter().filter(|guest| guest.joined.is_ok()).map(|guest| &guest.cluster) {
+        for (vm, instance) in reader.instances_in(&cluster.vm_namespace()) {
+            let is_here = listed.contains(&vm) || instance.cards.iter().any(|card| here.contains(&card.attachment));
+            let running = instance.cards.iter().find(|card| card.mac.is_some());
+            if let Some(card) =
+                running.filter(|_| !is_here && cluster.has_vm(&vm.namespace, instance.infra_id.as_deref()))
+            {
+                elsewhere.insert(vm, card.attachment.clone());
+            }
+        }
+    }
+    if elsewhere.is_empty() {
+        return Ok(());
+    }
+    let named: Vec<_> =
+        elsewhere.iter().take(NAMED_VMS).map(|(vm, attachment)| format!("{vm} (on {attachment})")).collect();
+    // With no count, since a pool that grows would cause a write for each VM.
+    let more = if elsewhere.len() > NAMED_VMS { " and more" } else { "" };
+    let message = format!(
+        "these VMs are not on this Infra's network, so it cannot serve them: {}{more}; name the same attachment in the \
+         NodePool's additionalNetworks and in networkConfig.networkAttachmentDefinition",
+        named.join(", ")
+    );
+    Err(Trouble::new(Reason::VMsElsewhere, message))
 }
 
 /// The bytes that the rest of the configuration leaves, whatever addresses its Services get.

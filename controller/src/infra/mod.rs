@@ -14,6 +14,7 @@ mod health;
 mod hosted;
 mod isolation;
 mod ledgers;
+mod link_checks;
 mod machines;
 pub mod oooi;
 mod outages;

@@ -4,10 +4,13 @@ use jiff::Timestamp;
 use serde_json::Value;
 use tombolo_api::value::ObjectKey;
 use tombolo_cluster::Digest;
-use tombolo_reconcile::owner::Owner;
+use tombolo_reconcile::{
+    health::{items, lacks_image, text},
+    owner::Owner,
+};
 
 use super::{
-    render::LINK_ANNOTATION,
+    render::{CONTAINER, LINK_ANNOTATION},
     trouble::{Reason, Trouble},
 };
 use tombolo_cluster::kinds::INFRA;
@@ -33,28 +36,29 @@ impl Digest for Pod {
     fn read(key: &ObjectKey, object: &Value) -> Option<Self> {
         let owner = Owner::of(INFRA, object).filter(|owner| owner.key.namespace == key.namespace)?;
         let (metadata, status) = (&object["metadata"], &object["status"]);
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let condition =
             |name: &str| status["conditions"].as_array()?.iter().find(|condition| condition["type"] == name);
-        let container = &status["containerStatuses"][0];
+        // A webhook may have injected others, and the kubelet sorts them by name.
+        let containers = || items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
+        let container = containers().find(|it| it["name"] == CONTAINER).unwrap_or(&Value::Null);
         let unschedulable = condition("PodScheduled").filter(|condition| condition["status"] == "False");
         let trouble = match unschedulable {
             Some(why) => Some(Trouble::new(
                 Reason::Unschedulable,
                 format!("no node can take pod {}: {}", key.name, text(&why["message"])),
             )),
-            None => container_trouble(&key.name, container),
+            None => [container].into_iter().chain(containers()).find_map(|it| container_trouble(key, it)),
         };
         Some(Self {
             owner: owner.key,
             owner_uid: owner.uid,
-            uid: text(&metadata["uid"]),
+            uid: text(&metadata["uid"]).to_owned(),
             created: metadata["creationTimestamp"].as_str()?.parse().ok()?,
             is_leaving: !metadata["deletionTimestamp"].is_null(),
             is_ready: condition("Ready").is_some_and(|condition| condition["status"] == "True"),
             has_started: container["containerID"].is_string(),
-            link: text(&metadata["annotations"][LINK_ANNOTATION]),
-            revision: text(&metadata["labels"]["controller-revision-hash"]),
+            link: text(&metadata["annotations"][LINK_ANNOTATION]).to_owned(),
+            revision: text(&metadata["labels"]["controller-revision-hash"]).to_owned(),
             trouble,
         })
     }
@@ -64,25 +68,66 @@ impl Digest for Pod {
     }
 }
 
-fn container_trouble(pod: &str, container: &Value) -> Option<Trouble> {
-    let waiting = &container["state"]["waiting"];
-    let detail = waiting["message"].as_str().unwrap_or_default();
-    Some(match waiting["reason"].as_str()? {
-        "ContainerCreating" | "PodInitializing" => return None,
-        reason if reason.contains("Image") || reason == "RegistryUnavailable" => {
-            let image = container["image"].as_str().unwrap_or_default();
-            let remedy = "push it where the nodes can pull it, or correct the chart's image values and \
-                          dataplane.imagePullSecrets, which must be in this namespace";
-            Trouble::new(
-                Reason::ImageUnavailable,
-                format!("pod {pod} cannot get the image {image}; {remedy}: {detail}"),
-            )
-        }
-        reason => {
-            let last_words =
-                container["lastState"]["terminated"]["message"].as_str().and_then(|log| log.lines().last());
-            let detail = last_words.unwrap_or(detail);
-            Trouble::new(Reason::PodFailing, format!("pod {pod} is in {reason}; see its logs: {detail}"))
-        }
-    })
+fn container_trouble(pod: &ObjectKey, container: &Value) -> Option<Trouble> {
+    let (waiting, name) = (&container["state"]["waiting"], text(&container["name"]));
+    let who =
+        if name == CONTAINER { format!("pod {}", pod.name) } else { format!("container {name} of pod {}", pod.name) };
+    if lacks_image(container) {
+        let remedy = match name {
+            CONTAINER => {
+                "push it where the nodes can pull it, or correct the chart's image values and \
+                 dataplane.imagePullSecrets, which must be in this namespace"
+            }
+            _ => "correct whatever injects that container",
+        };
+        let cause = format!("kubectl describe -n {} pod/{} has the registry's answer", pod.namespace, pod.name);
+        let message = format!("{who} cannot get the image {}; {remedy}; {cause}", text(&container["image"]));
+        return Some(Trouble::new(Reason::ImageUnavailable, message));
+    }
+    let reason = waiting["reason"].as_str().filter(|it| !["ContainerCreating", "PodInitializing"].contains(it))?;
+    let last_words = container["lastState"]["terminated"]["message"].as_str().and_then(|log| log.lines().last());
+    let detail = last_words.unwrap_or(text(&waiting["message"]));
+    Some(Trouble::new(Reason::PodFailing, format!("{who} is in {reason}; see its logs: {detail}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn read(containers: &[Value]) -> Pod {
+        let key = ObjectKey::new("home", "a-dataplane-0");
+        let mut metadata = Owner::new(INFRA, ObjectKey::new("home", "a"), "1").marks();
+        metadata["creationTimestamp"] = "2026-01-01T00:00:00Z".into();
+        Pod::read(&key, &json!({"metadata": metadata, "status": {"containerStatuses": containers}})).unwrap()
+    }
+
+    fn waiting(name: &str, reason: &str) -> Value {
+        json!({"name": name, "image": format!("{name}:1"), "state": {"waiting": {"reason": reason, "message": reason}}})
+    }
+
+    fn running(name: &str) -> Value {
+        json!({"name": name, "containerID": "containerd://1", "state": {"running": {}}})
+    }
+
+    #[test]
+    fn the_kubelets_two_wordings_of_a_failed_pull_are_one_trouble() {
+        let [failed, waits] = ["ErrImagePull", "ImagePullBackOff"].map(|reason| read(&[waiting(CONTAINER, reason)]));
+        assert_eq!(failed, waits);
+        assert_eq!(failed.trouble.unwrap().reason, Reason::ImageUnavailable);
+    }
+
+    #[test]
+    fn a_sidecar_is_not_taken_for_the_data_plane() {
+        let pod = read(&[running("agent"), waiting(CONTAINER, "ErrImagePull")]);
+        assert!(!pod.has_started);
+        assert!(pod.trouble.unwrap().message.starts_with("pod a-dataplane-0 cannot get the image dataplane:1;"));
+
+        let pod = read(&[waiting("agent", "CrashLoopBackOff"), running(CONTAINER)]);
+        assert!(pod.has_started);
+        assert!(
+            pod.trouble.unwrap().message.starts_with("container agent of pod a-dataplane-0 is in CrashLoopBackOff")
+        );
+    }
 }

@@ -133,7 +133,10 @@ impl<'a> Scenery<'a> {
     fn tuning(&self) -> Tuning {
         let key = Allowlist::key();
         let list = self.0.get(&(kinds::CONFIG_MAP.name, key.clone())).and_then(|list| Allowlist::read(&key, list));
-        if list.is_none_or(|list| list.allows_forwarding) { Tuning::Chained } else { Tuning::Forbidden }
+        list.map_or(
+            Tuning::Chained,
+            |list| if list.allows_forwarding { Tuning::ForwardingOnly } else { Tuning::Forbidden },
+        )
     }
 
     fn isolated_pods(&self, namespace: &str, labels: &BTreeMap<String, String>) -> Vec<LabelSelector> {

@@ -21,7 +21,7 @@ use tombolo_api::{
 };
 use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA};
 use tombolo_reconcile::{
-    children::{Rendered, explain},
+    children::{Rendered, explain, is_refusal},
     owner::MANAGER,
 };
 
@@ -167,6 +167,7 @@ async fn remove(key: &ObjectKey, context: &Context) -> Result<Option<Complaint>,
         Err(kube::Error::Api(status)) if status.code == 404 => None,
         result => Some(json!(result?)),
     };
+    let has_cluster = live.is_some();
     if let Some(live) = live {
         if HostedCluster::read(key.clone(), &live).is_some_and(|it| it.infra().is_none_or(|wanted| wanted == key)) {
             return Ok(None);
@@ -176,7 +177,11 @@ async fn remove(key: &ObjectKey, context: &Context) -> Result<Option<Complaint>,
             return Ok(Some(Complaint("InfraKept", error.message())));
         }
     }
-    context.children.delete(INFRA, key, &infra.uid).await.map(|()| None)
+    match context.children.delete(INFRA, key, &infra.uid).await {
+        // With no cluster left to tell, the error is logged.
+        Err(error) if is_refusal(&error) && has_cluster => Ok(Some(Complaint("InfraKept", explain(&error)))),
+        outcome => outcome.map(|()| None),
+    }
 }
 
 async fn tell(context: &Context, key: &ObjectKey, Complaint(reason, message): &Complaint) -> Result<(), kube::Error> {

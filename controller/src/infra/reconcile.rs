@@ -33,7 +33,7 @@ use super::{
 };
 
 /// For a state that may end with no event that we watch.
-const RECHECK: Duration = reloads::GRACE;
+pub const RECHECK: Duration = reloads::GRACE;
 
 /// How many backends a condition names. The status must stay small enough to be stored.
 const NAMED_FAULTS: usize = 8;
@@ -53,7 +53,7 @@ pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, ku
         return super::watched::leave_alone(&mut infra, &running, context).await.map(|()| None);
     }
     if infra.is_leaving {
-        return teardown::finalize(&mut infra, &running, context).await.map(|()| None);
+        return teardown::finalize(&mut infra, &running, context).await;
     }
     if let Some(pause) = oooi::truce(&infra, &running, Timestamp::now()) {
         return Ok(Some(pause));
@@ -61,11 +61,21 @@ pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, ku
     let clusters = reader.hosted_clusters();
     infra.meet(&clusters);
     let admission = readmit(&infra.candidate, &reader);
-    let permissions = Permissions::gather(&mut infra, admission.draft.as_ref(), &clusters, &reader).await?;
-    let progress = match converge(&mut infra, &admission, (clusters, &permissions), &running, &reader).await {
+    let outcome = match Permissions::gather(&mut infra, admission.draft.as_ref(), &clusters, &reader).await {
+        Ok(permissions) => converge(&mut infra, &admission, (clusters, &permissions), &running, &reader).await,
+        Err(error) => Err(error.into()),
+    };
+    let mut is_refused = false;
+    let progress = match outcome {
         Ok(progress) => progress,
-        Err(Stop::Blocked(trouble)) => {
-            upkeep::withdraw_unbacked_policies(&infra.owner, &reader).await?;
+        Err(Stop::Blocked(mut trouble)) => {
+            match upkeep::withdraw_unbacked_policies(&infra.owner, &reader).await {
+                Err(error) if is_refusal(&error) => {
+                    is_refused = true;
+                    trouble.message += &format!("; and a NetworkPolicy cannot be withdrawn: {}", explain(&error));
+                }
+                outcome => outcome?,
+            }
             Progress::Blocked(trouble)
         }
         Err(Stop::Api(error)) => return Err(error),
@@ -73,7 +83,7 @@ pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, ku
     infra.set_status(&status::next(&infra, &admission.spec, &progress, &running, Timestamp::now()), context).await?;
     context.grant_records.remove_adopted(&infra).await?;
 
-    let recheck = progress.is_unwatched().then_some(RECHECK);
+    let recheck = (is_refused || progress.is_unwatched()).then_some(RECHECK);
     Ok(running.next_look(Timestamp::now()).or(recheck))
 }
 
@@ -122,6 +132,7 @@ async fn converge(
 
     let (plan, guests) = &hosted::admit_guests(infra, plan, clusters, permissions, reader);
     let machines = machines::on_network(&network, plan, guests, running, reader);
+    let attached = machines::check_attached(&network, &machines, guests, reader);
     let facts =
         facts::gather(&infra.owner, plan, machines, permissions.withheld(plan, guests), running, reader).await?;
     let applied = apply(infra, plan, (&network, &link), facts, running, context).await?;
@@ -140,7 +151,7 @@ async fn converge(
     if let Some(trouble) = misrouting.or(leak.map(isolation::unready)) {
         (health.ready, health.outdated) = (Err(trouble), None);
     }
-    Ok(progress(infra, guests, (is_settled.then_some(&network), isolated), applied, health, context))
+    Ok(progress(infra, (guests, attached), (is_settled.then_some(&network), isolated), applied, health, context))
 }
 
 /// A status with no record of it leaves the derived attachment to tell.
@@ -155,7 +166,7 @@ fn served_network(infra: &Stored, context: &Context) -> Option<String> {
 
 fn progress(
     infra: &Stored,
-    guests: &[Guest],
+    (guests, attached): (&[Guest], Result<(), Trouble>),
     (network, isolation): (Option<&NetworkId>, Option<Result<(), Trouble>>),
     applied: Applied,
     mut health: Health,
@@ -176,9 +187,10 @@ fn progress(
     }
     let reason = if facts.withheld.is_empty() { Reason::BackendUnavailable } else { Reason::RefNotPermitted };
     Progress::Applied {
-        health,
+        health: Box::new(health),
         guests: guests.map(Box::new),
         backends: faults.is_empty().then_some(()).ok_or_else(|| Trouble::new(reason, faults.join("; "))),
+        attached,
         network: network.map(ToString::to_string),
         isolation,
         is_unwatched,

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use kube::api::{DeleteParams, ListParams};
 use serde_json::Value;
 use tombolo_api::{
-    dataplane::{CONFIG_KEY, Config, FaultReason, ObjectNames, Report},
+    dataplane::{CONFIG_KEY, Config, FaultReason, ObjectNames, PROBE_INTERFACE, Report},
     value::ObjectKey,
 };
 use tombolo_cluster::kinds::{self, Kind};
-use tombolo_reconcile::owner::Owner;
+use tombolo_reconcile::{children::is_refusal, owner::Owner};
 
 use super::{
     Context,
@@ -55,7 +55,16 @@ impl Member {
     fn failed_at_tuning(&self, is_listed: bool) -> bool {
         let error = self.sandbox_error.as_deref().unwrap_or_default().replace('\\', "");
         ["tuning", "loopback"].iter().any(|plugin| error.contains(&format!(r#"failed to find plugin "{plugin}""#)))
-            || (!is_listed && error.contains(r#""tuning""#) && error.contains("is not allowed"))
+            || (!is_listed
+                && error.contains(r#""tuning""#)
+                && error.contains("is not allowed")
+                && !self.failed_at_probe())
+    }
+
+    /// The node refuses a sysctl of the probe interface, which the error names as a key or as a path.
+    fn failed_at_probe(&self) -> bool {
+        let error = self.sandbox_error.as_deref().unwrap_or_default().replace('/', ".");
+        ["conf", "neigh"].iter().any(|table| error.contains(&format!("ipv4.{table}.{PROBE_INTERFACE}.")))
     }
 }
 
@@ -134,6 +143,12 @@ impl Running {
             || self.pods.iter().any(|member| member.failed_at_tuning(is_listed) && !works(&member.pod.link))
     }
 
+    /// A check must not keep the data plane from starting. The StatefulSet remembers the failure.
+    pub fn gave_up_probe(&self) -> bool {
+        self.workload["metadata"]["annotations"][TUNING_ANNOTATION].as_str() == Tuning::ForwardingOnly.annotation()
+            || self.pods.iter().any(Member::failed_at_probe)
+    }
+
     pub fn serves_untuned(&self) -> bool {
         self.is_untuned() && self.pods.iter().any(|member| member.pod.has_started && !member.pod.is_leaving)
     }
@@ -202,7 +217,11 @@ async fn last_event(
     context: &Context,
 ) -> Result<Option<String>, kube::Error> {
     let about = ListParams::default().fields(&format!("involvedObject.uid={uid},reason={reason}"));
-    let events = kinds::EVENT.within(&context.client, namespace).list(&about).await?;
+    let events = match kinds::EVENT.within(&context.client, namespace).list(&about).await {
+        // An Event only adds a cause, so the status is written without it.
+        Err(error) if is_refusal(&error) => return Ok(None),
+        listed => listed?,
+    };
     let last = events.iter().max_by_key(|event| event.data["lastTimestamp"].as_str());
     Ok(last.and_then(|event| event.data["message"].as_str()).map(str::to_owned))
 }

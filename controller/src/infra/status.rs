@@ -10,7 +10,7 @@ use tombolo_reconcile::conditions::Conditions;
 use super::{
     guests::GuestBook,
     health::Health,
-    isolation, outages,
+    isolation, link_checks, outages,
     running::{Member, Running},
     stored::Stored,
     trouble::{Reason, Trouble},
@@ -24,10 +24,12 @@ pub enum Progress {
     /// No component is on.
     Idle,
     Applied {
-        health: Health,
+        health: Box<Health>,
         guests: Option<Box<GuestBook>>,
         /// Whether every Service that the proxy relays to can be used.
         backends: Result<(), Trouble>,
+        /// Whether the VMs of its HostedClusters are on its network.
+        attached: Result<(), Trouble>,
         /// `None` while it still holds claims from before, which a move to another link must first give up.
         network: Option<String>,
         /// `None` until a pod has probed the VLAN.
@@ -89,7 +91,7 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
                 "",
             );
         }
-        Progress::Applied { health, guests, backends, network: link, .. } => {
+        Progress::Applied { health, guests, backends, attached, network: link, .. } => {
             clusters = guests.as_ref().map(|guests| guests.lines.clone());
             if health.is_in_force {
                 (applied, network) = (Some(spec.clone()), link.clone().or(network));
@@ -103,6 +105,8 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
             if let Some(guests) = guests {
                 let all = "DNS leads to every service that the HostedClusters have published";
                 conditions.set("NamesRedirected", guests.redirected.clone(), "Redirected", all);
+                let all = "no VM of its HostedClusters runs on another network instead";
+                conditions.set("VMsAttached", attached.clone(), "Attached", all);
             }
             if spec.proxy().is_some() {
                 let all = "every Service that the proxy relays to exists";
@@ -127,6 +131,14 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
     if let Some((config, report)) = running.config.as_ref().zip(report) {
         for (name, state, reason, message) in outages::judge(config, &report.outages, pool.as_ref(), &infra.status) {
             conditions.set(name, state, reason, &message);
+        }
+        if let Some(link) = &report.outages.link {
+            if link.conflicts.is_none() {
+                conditions.add_unknown(link_checks::ADDRESSES, "NotChecked", link_checks::NOT_CHECKED);
+            }
+            for (name, state, reason, message) in link_checks::judge(config, link) {
+                conditions.set(name, state, reason, &message);
+            }
         }
     }
     let holder = holder.map(|member| HolderStatus { name: member.key.name.clone(), uid: member.pod.uid.clone() });

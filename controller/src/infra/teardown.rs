@@ -7,10 +7,15 @@ use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 use tombolo_api::{dataplane::lease::Time, value::ObjectKey};
 use tombolo_cluster::kinds::{self, Kind};
-use tombolo_reconcile::owner::Owner;
+use tombolo_reconcile::{
+    children::{explain, is_refusal},
+    owner::Owner,
+    queue::Again,
+};
 
 use super::{
     Context, ledgers,
+    reconcile::RECHECK,
     running::Running,
     status::{self, Progress},
     stored::Stored,
@@ -37,24 +42,35 @@ pub async fn retire(
     Ok(true)
 }
 
-pub async fn finalize(infra: &mut Stored, running: &Running, context: &Context) -> Result<(), kube::Error> {
+pub async fn finalize(infra: &mut Stored, running: &Running, context: &Context) -> Result<Again, kube::Error> {
     if !infra.has_finalizer() {
-        return Ok(());
+        return Ok(None);
     }
+    let (trouble, again) = match remove_all(infra, running, context).await {
+        Ok(true) => return Ok(None),
+        Ok(false) => {
+            let waiting = "waiting for the data plane's pods to end; a pod on a lost node ends when the node is deleted or fenced";
+            (Trouble::new(Reason::Deleting, waiting), None)
+        }
+        Err(error) if is_refusal(&error) => {
+            let message = format!("the deletion waits until the API server allows this: {}", explain(&error));
+            (Trouble::new(Reason::DeleteFailed, message), Some(RECHECK))
+        }
+        Err(error) => return Err(error),
+    };
+    let status = status::next(infra, &infra.candidate.spec, &Progress::Blocked(trouble), running, Timestamp::now());
+    infra.set_status(&status, context).await.map(|()| again)
+}
+
+/// Returns whether the Infra is free to go.
+async fn remove_all(infra: &mut Stored, running: &Running, context: &Context) -> Result<bool, kube::Error> {
     // With its claim lost, the leases have nowhere to go, so the ledger is left to the sweep.
     let is_unclaimed = !context.claims.holds_any(&infra.owner);
-    if retire(&infra.owner, running, context, |kind, key| is_unclaimed && running.is_ledger(kind, key)).await? {
-        context.grant_records.remove_all(&infra.owner.uid).await?;
-        infra.set_finalizer(false, context).await?;
-    } else {
-        let waiting =
-            "waiting for the data plane's pods to end; a pod on a lost node ends when the node is deleted or fenced";
-        let progress = Progress::Blocked(Trouble::new(Reason::Deleting, waiting));
-        infra
-            .set_status(&status::next(infra, &infra.candidate.spec, &progress, running, Timestamp::now()), context)
-            .await?;
+    if !retire(&infra.owner, running, context, |kind, key| is_unclaimed && running.is_ledger(kind, key)).await? {
+        return Ok(false);
     }
-    Ok(())
+    context.grant_records.remove_all(&infra.owner.uid).await?;
+    infra.set_finalizer(false, context).await.map(|()| true)
 }
 
 /// An Infra whose finalizer was removed by hand leaves its claim, its ledger and its policies in other namespaces. The

@@ -21,6 +21,8 @@ pub enum Topic {
     Network(NetworkId),
     /// The VirtualMachineInstances on an attachment.
     Instances(ObjectKey),
+    /// The VirtualMachineInstances of a namespace.
+    InstancesIn(String),
     VirtualMachine(ObjectKey),
     /// The HostedControlPlanes, Routes and copies of routers' Services of a namespace.
     ControlPlane(String),

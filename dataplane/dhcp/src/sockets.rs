@@ -62,8 +62,10 @@ impl Sockets {
             progress = Poll::Ready(());
             for _ in 0..BATCH {
                 match port.receive(&mut self.buffer, &self.metrics) {
-                    Ok(Some(packet)) => handle(packet),
-                    Ok(None) => self.metrics.dropped(Dropped::Malformed, 1),
+                    // The data plane's own search for other servers, which the kernel loops back.
+                    Ok((source, _)) if source == Some(SocketAddrV4::new(self.server, CLIENT_PORT)) => {}
+                    Ok((_, Some(packet))) => handle(packet),
+                    Ok((_, None)) => self.metrics.dropped(Dropped::Malformed, 1),
                     Err(_) => break,
                 }
             }
@@ -120,21 +122,26 @@ impl Port {
         Ok(Self { socket: UdpSocket::from_std(socket.into())?, overflows: 0 })
     }
 
-    /// `None` for a packet that is too large.
-    fn receive<'a>(&mut self, buffer: &'a mut [u8], metrics: &Metrics) -> io::Result<Option<&'a [u8]>> {
-        let (length, overflows) = self.socket.try_io(Interest::READABLE, || {
+    /// The sender and its packet, which is `None` if it is too large.
+    fn receive<'a>(
+        &mut self,
+        buffer: &'a mut [u8],
+        metrics: &Metrics,
+    ) -> io::Result<(Option<SocketAddrV4>, Option<&'a [u8]>)> {
+        let (source, length, overflows) = self.socket.try_io(Interest::READABLE, || {
             let (mut data, mut control) = ([IoSliceMut::new(buffer)], nix::cmsg_space!(u32));
-            let message = recvmsg::<()>(self.socket.as_raw_fd(), &mut data, Some(&mut control), MsgFlags::MSG_TRUNC)?;
+            let message =
+                recvmsg::<SockaddrIn>(self.socket.as_raw_fd(), &mut data, Some(&mut control), MsgFlags::MSG_TRUNC)?;
             let overflows = message.cmsgs()?.find_map(|control| match control {
                 ControlMessageOwned::RxqOvfl(count) => Some(count),
                 _ => None,
             });
-            Ok((message.bytes, overflows))
+            Ok((message.address.map(SocketAddrV4::from), message.bytes, overflows))
         })?;
         if let Some(overflows) = overflows.filter(|count| *count != self.overflows) {
             metrics.dropped(Dropped::ReceiveOverflow, overflows.wrapping_sub(self.overflows).into());
             self.overflows = overflows;
         }
-        Ok(buffer.get(..length))
+        Ok((source, buffer.get(..length)))
     }
 }

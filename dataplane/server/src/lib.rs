@@ -14,6 +14,7 @@ mod file;
 mod health;
 mod hosts;
 mod leaks;
+mod link_checks;
 mod members;
 mod monitor;
 mod outages;

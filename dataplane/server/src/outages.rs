@@ -15,12 +15,14 @@ const ROUND: Duration = Duration::from_secs(2);
 /// An upstream that has said nothing for this long is asked a question.
 const QUIET: Duration = Duration::from_secs(10);
 /// How many bad looks in a row make an outage of something that is reached over a network.
-const ONSET: u32 = 2;
+pub const ONSET: u32 = 2;
 /// How many good looks in a row end an outage. Each relapse doubles that, since every change is a write and an Event.
 const RECOVERY: u32 = 2;
 const MAX_RECOVERY: u32 = 128;
 /// After this many good looks in a row, earlier outages are forgotten.
 const FORGIVENESS: u32 = 300;
+/// An outage that lasts takes its present symptom once in this many looks.
+const RENEWAL: u32 = 30;
 
 pub async fn watch(
     leases: watch::Receiver<Status>,
@@ -63,13 +65,13 @@ pub async fn watch(
     );
 }
 
-fn failing<K: Clone, S: Copy>(all: &BTreeMap<K, Option<S>>) -> impl Iterator<Item = (K, S)> {
+pub fn failing<K: Clone, S: Copy>(all: &BTreeMap<K, Option<S>>) -> impl Iterator<Item = (K, S)> {
     all.iter().filter_map(|(key, outage)| Some((key.clone(), (*outage)?)))
 }
 
 /// `look` gives each thing there is, with its symptom if it has one. `tell` gets those that have an outage, with its
 /// symptom, and those that have none and were seen to work.
-async fn follow<K: Ord + Clone, S: Copy, F: Future<Output: IntoIterator<Item = (K, Option<S>)>>>(
+pub async fn follow<K: Ord + Clone, S: Copy, F: Future<Output: IntoIterator<Item = (K, Option<S>)>>>(
     mut health: watch::Receiver<Health>,
     onset: u32,
     look: impl Fn() -> F,
@@ -97,7 +99,7 @@ async fn follow<K: Ord + Clone, S: Copy, F: Future<Output: IntoIterator<Item = (
 /// How one thing has looked of late.
 #[derive(Clone, Copy)]
 struct Record<S> {
-    /// The symptom with which it began. One that alternates with another causes no writes.
+    /// The symptom with which it began, or was last renewed. One that alternates with another causes few writes.
     outage: Option<S>,
     has_worked: bool,
     bad_looks: u32,
@@ -112,7 +114,8 @@ impl<S> Record<S> {
     fn after(self, symptom: Option<S>, onset: u32) -> Self {
         if symptom.is_some() {
             let bad_looks = self.bad_looks.saturating_add(1);
-            let outage = self.outage.or(symptom.filter(|_| bad_looks >= onset));
+            let kept = self.outage.filter(|_| !bad_looks.is_multiple_of(RENEWAL));
+            let outage = kept.or(symptom.filter(|_| bad_looks >= onset));
             return Self { outage, bad_looks, good_looks: 0, ..self };
         }
         match self.good_looks + 1 {
@@ -144,8 +147,9 @@ mod tests {
     }
 
     #[test]
-    fn an_outage_keeps_its_first_symptom() {
+    fn an_outage_keeps_its_first_symptom_until_it_is_renewed() {
         assert_eq!(outages("xxyxy"), ".xxxx");
+        assert_eq!(outages(&format!("xx{}", "y".repeat(29))), format!(".{}yy", "x".repeat(28)));
     }
 
     #[test]

@@ -21,7 +21,7 @@ use crate::{
     election::{Elector, Key, Vitals},
     file::InfraFile,
     health::Health,
-    leaks, monitor,
+    leaks, link_checks, monitor,
     services::Services,
     supervisor::Supervisor,
     tenure::Tenure,
@@ -97,6 +97,8 @@ pub async fn run(options: Options, shutdown: Shutdown) -> Result<()> {
             tasks.spawn(cluster::follow_config(api.clone(), pod.objects.config(), ConfigCache::new(&dir), desire));
             let (probed, leaks) = watch::channel(None);
             tasks.spawn(leaks::watch(interface.clone(), pod.node, desired.clone(), probed));
+            let interfaces = link_checks::Interfaces { vlan: interface.clone(), pod_network: pod.interface.clone() };
+            tasks.spawn(link_checks::watch(interfaces, desired.clone(), health.clone(), found.clone()));
             tasks.spawn(cluster::report(api.clone(), pod.clone(), health.clone(), outages, leaks));
             (Storage::Ledger { dir, blobs: Arc::new(Ledger::new(api, pod.objects)) }, tenure, Some(pod.interface))
         }

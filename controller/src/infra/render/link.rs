@@ -7,7 +7,7 @@
 use serde_json::{Map, Value, json};
 use tombolo_api::{
     attachment::{Attachment, CniConfig, RESOURCE_ANNOTATION},
-    dataplane::short_hash,
+    dataplane::{PROBE_INTERFACE, short_hash},
     infra::{Availability, Claim, Plan},
     value::ObjectKey,
 };
@@ -25,6 +25,16 @@ const DROPPED: [&str; 7] =
 const IDENTITY: [&str; 3] = ["mac", "args", "runtimeConfig"];
 /// These move the pod's route to the VLAN to where its sockets do not find it, or take its route to the cluster.
 const DROPPED_PLUGINS: [&str; 3] = ["route-override", "sbr", "vrf"];
+/// The probe interface must answer no ARP, or it would draw the VMs' traffic; with no address, `rp_filter` has it drop
+/// every IP packet. The rest has the kernel forget an answer soon, and then ask everyone and not the last card.
+const PROBE_SYSCTLS: [(&str, &str, &str); 6] = [
+    ("conf", "arp_ignore", "8"),
+    ("conf", "rp_filter", "1"),
+    ("neigh", "base_reachable_time_ms", "3000"),
+    ("neigh", "delay_first_probe_time", "1"),
+    ("neigh", "mcast_resolicit", "3"),
+    ("neigh", "ucast_solicit", "0"),
+];
 
 type Plugin = Map<String, Value>;
 
@@ -32,6 +42,8 @@ type Plugin = Map<String, Value>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tuning {
     Chained,
+    /// The same, but the nodes allow no other sysctl, so there is no probe interface.
+    ForwardingOnly,
     /// A pod has failed for it.
     Unavailable,
     /// OpenShift's allow-list lacks the sysctl.
@@ -40,6 +52,20 @@ pub enum Tuning {
 
 impl Tuning {
     pub const UNAVAILABLE: &str = "unavailable";
+    const FORWARDING_ONLY: &str = "forwarding-only";
+
+    pub fn is_chained(self) -> bool {
+        matches!(self, Self::Chained | Self::ForwardingOnly)
+    }
+
+    /// How the StatefulSet remembers what the nodes refuse.
+    pub fn annotation(self) -> Option<&'static str> {
+        match self {
+            Self::Unavailable => Some(Self::UNAVAILABLE),
+            Self::ForwardingOnly => Some(Self::FORWARDING_ONLY),
+            Self::Chained | Self::Forbidden => None,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -60,7 +86,8 @@ impl Link {
         let is_floating = plan.availability == Availability::ActiveStandby;
         let own = super::base_key(&owner.key);
         let isolation = ObjectKey::new(&own.namespace, format!("{}-isolation", own.name));
-        if [&own, &isolation].contains(&&attachment.key) {
+        let probe = ObjectKey::new(&own.namespace, format!("{}-probe", own.name));
+        if [&own, &isolation, &probe].contains(&&attachment.key) {
             return Err("the data plane needs that name for its own attachment; rename it".to_owned());
         }
         let config = attachment.config();
@@ -87,9 +114,19 @@ impl Link {
         }
         let mut derived =
             Vec::from_iter(copy.map(|copy| (own.name.clone(), content(&copy, attachment.resource.as_ref()))));
+        // Before the link, so that the pod has no address there while this interface still answers ARP. A pair has raw
+        // sockets, and needs none.
+        if let CniConfig::Chain { first, .. } = &config
+            && let Some(plugins) = probe_chain(first).filter(|_| tuning == Tuning::Chained && !is_floating)
+        {
+            let config = json!({"cniVersion": CHAIN_VERSION, "name": probe.name, "plugins": plugins});
+            selection
+                .insert(0, json!({"name": probe.name, "namespace": probe.namespace, "interface": PROBE_INTERFACE}));
+            derived.push((probe.name, content(&config, None)));
+        }
         // `tuning` must follow some plugin, and `loopback` changes nothing. It comes first, so the link never forwards,
         // and if it fails there is no link.
-        if tuning == Tuning::Chained {
+        if tuning.is_chained() {
             let plugins = json!([{"type": "loopback"}, {"type": "tuning", "sysctl": {FORWARDING_SYSCTL: "0"}}]);
             let config = json!({"cniVersion": CHAIN_VERSION, "name": isolation.name, "plugins": plugins});
             selection.insert(0, json!({"name": isolation.name, "namespace": isolation.namespace}));
@@ -121,6 +158,18 @@ fn chain(first: &Plugin, rest: &[Plugin], is_floating: bool) -> Vec<Value> {
         json_patch::merge(first, &json!({"capabilities": {"ips": true}, "ipam": {"type": "static"}}));
     }
     plugins
+}
+
+/// Only for plugins that can give a pod a second port on the link at no cost in devices.
+fn probe_chain(first: &Plugin) -> Option<Vec<Value>> {
+    let text = |name| first.get(name).and_then(Value::as_str).unwrap_or_default();
+    if !matches!((text("type"), text("mode")), ("bridge" | "cnv-bridge", _) | ("macvlan", "" | "bridge" | "private")) {
+        return None;
+    }
+    let setting = |(table, name, value)| (format!("net.ipv4.{table}.{PROBE_INTERFACE}.{name}"), json!(value));
+    let mut plugins = chain(first, &[], true);
+    plugins.push(json!({"type": "tuning", "sysctl": Map::from_iter(PROBE_SYSCTLS.map(setting))}));
+    Some(plugins)
 }
 
 /// To OVN-Kubernetes, attachments with one network name and equal settings are one network. Each must name itself.

@@ -31,7 +31,7 @@ use tombolo_reconcile::{children::Rendered, owner::Owner};
 
 use crate::Settings;
 pub use link::{FORWARDING_SYSCTL, Link, Tuning};
-pub use workload::{LINK_ANNOTATION, TUNING_ANNOTATION, replicas};
+pub use workload::{CONTAINER, LINK_ANNOTATION, TUNING_ANNOTATION, replicas};
 
 pub const MAX_SHARDS: u32 = MAX_LEASES.div_ceil(LEASES_PER_SHARD);
 /// How many nodes a data plane probes, besides its own.

@@ -132,6 +132,25 @@ fn the_derived_attachment_has_static_addresses_and_no_route_through_the_node() {
     assert_eq!(chain["plugins"], json!([first, {"type": "bandwidth"}]));
 }
 
+#[test]
+fn only_a_single_pod_that_may_tune_it_gets_a_probe_interface_and_before_its_link() {
+    let interfaces = |spec, config: &str, tuning| {
+        let selection: Vec<Value> =
+            serde_json::from_str(&link(&plan(spec), config, tuning).unwrap().selection).unwrap();
+        selection.iter().filter_map(|it| it["interface"].as_str()).collect::<Vec<_>>().join(" ")
+    };
+    for config in [BRIDGE, r#"{"type": "macvlan", "master": "eth1"}"#] {
+        assert_eq!(interfaces(json!({}), config, Tuning::Chained), "probe0 vlan0");
+    }
+    for config in [r#"{"type": "macvlan", "mode": "passthru"}"#, r#"{"type": "sriov"}"#, ""] {
+        assert_eq!(interfaces(json!({}), config, Tuning::Chained), "vlan0");
+    }
+    for tuning in [Tuning::ForwardingOnly, Tuning::Unavailable, Tuning::Forbidden] {
+        assert_eq!(interfaces(json!({}), BRIDGE, tuning), "vlan0");
+    }
+    assert_eq!(interfaces(json!({"availability": "ActiveStandby"}), BRIDGE, Tuning::Chained), "vlan0");
+}
+
 fn configs(link: &Link) -> Vec<Value> {
     link.derived.iter().map(|(_, it)| serde_json::from_str(it["spec"]["config"].as_str().unwrap()).unwrap()).collect()
 }

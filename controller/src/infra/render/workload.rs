@@ -5,13 +5,14 @@ use tombolo_api::{dataplane::ELECTION_KEY, infra::Availability, value::ObjectKey
 use tombolo_cluster::kinds;
 use tombolo_reconcile::{children::Rendered, quantity::millis};
 
-use super::{Facts, Link, METRICS_PORT, Scope, Tuning, link::INTERFACE, network::METRICS};
+use super::{Facts, Link, METRICS_PORT, Scope, link::INTERFACE, network::METRICS};
 use crate::{Settings, settings::Resources};
 
 /// On a pod: [`super::Rendering::link`].
 pub const LINK_ANNOTATION: &str = "hostedcluster.densityops.com/link";
 /// On the StatefulSet, once the `tuning` plugin has failed.
 pub const TUNING_ANNOTATION: &str = "hostedcluster.densityops.com/tuning";
+pub const CONTAINER: &str = "dataplane";
 /// A change to it has the StatefulSet try a refused pod again. Left alone, it would back off for up to 17 minutes.
 const RETRY_ANNOTATION: &str = "hostedcluster.densityops.com/retry";
 const NETWORKS_ANNOTATION: &str = "k8s.v1.cni.cncf.io/networks";
@@ -43,7 +44,7 @@ pub(super) fn stateful_set(
         &mut metadata,
         &json!({"labels": settings.pod.labels.0, "annotations": settings.pod.annotations.0}),
     );
-    let tuning = (link.tuning == Tuning::Unavailable).then_some(Tuning::UNAVAILABLE);
+    let tuning = link.tuning.annotation();
     let content = json!({
         "metadata": {"annotations": {TUNING_ANNOTATION: tuning, RETRY_ANNOTATION: facts.retry.map(|count| count.to_string())}},
         "spec": {
@@ -120,7 +121,7 @@ fn container(scope: &Scope<'_>, link: &Link, elects: bool, settings: &Settings) 
     let (port_name, port, protocol) = METRICS;
     let probe = |path, period, failures| json!({"httpGet": {"path": path, "port": port_name}, "periodSeconds": period, "timeoutSeconds": 3, "failureThreshold": failures});
     json!({
-        "name": "dataplane",
+        "name": CONTAINER,
         "image": settings.image,
         "imagePullPolicy": settings.pull_policy,
         "args": args,

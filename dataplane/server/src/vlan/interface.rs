@@ -1,6 +1,7 @@
 use std::{fs, net::Ipv4Addr};
 
 use nix::{ifaddrs::getifaddrs, net::if_::InterfaceFlags, sys::socket::LinkAddr};
+use tombolo_api::value::Mac;
 
 /// A network interface as it was at one moment.
 #[derive(Clone, Debug)]
@@ -43,6 +44,10 @@ impl Interface {
 
     pub fn index(&self) -> Option<usize> {
         self.link.map(|link| link.ifindex())
+    }
+
+    pub fn mac(&self) -> Option<Mac> {
+        self.link.filter(|link| link.halen() == 6)?.addr().map(Mac)
     }
 
     /// How many frames it has received by now, or zero if the kernel does not say.

@@ -1,4 +1,4 @@
-//! Raw Ethernet frames: election adverts and gratuitous ARP. A standby has no address to send from.
+//! Raw Ethernet frames: election adverts and ARP. A standby has no address to send from.
 
 use std::{
     io::{self, Read},
@@ -9,12 +9,14 @@ use std::{
 use nix::sys::socket::{LinkAddr, bind};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::UdpSocket;
+use tombolo_api::value::Mac;
 
 use super::Interface;
 
 /// IEEE 802's first local experimental EtherType.
 const ADVERT: u16 = 0x88b5;
 const ARP: u16 = 0x0806;
+const ETHERNET_AND_IPV4: [u8; 6] = [0, 1, 8, 0, 6, 4];
 const BROADCAST: [u8; 6] = [0xff; 6];
 const HEADER_LEN: usize = 14;
 const MIN_FRAME_LEN: usize = 60;
@@ -29,12 +31,22 @@ pub struct Link {
 }
 
 impl Link {
+    /// It receives adverts.
     pub fn open(interface: &Interface) -> io::Result<Self> {
+        Self::receiving(ADVERT, interface)
+    }
+
+    /// It receives ARP.
+    pub fn open_for_arp(interface: &Interface) -> io::Result<Self> {
+        Self::receiving(ARP, interface)
+    }
+
+    fn receiving(ethertype: u16, interface: &Interface) -> io::Result<Self> {
         let address = interface.link.filter(|link| link.halen() == 6);
         let (address, mac) = address
             .and_then(|link| Some((link, link.addr()?)))
             .ok_or_else(|| io::Error::other("it is not Ethernet"))?;
-        let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(i32::from(ADVERT.to_be()).into()))?;
+        let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), Some(i32::from(ethertype.to_be()).into()))?;
         socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
         // The address names no protocol, so the socket keeps its own.
         bind(socket.as_raw_fd(), &address)?;
@@ -54,7 +66,7 @@ impl Link {
         let _ = self.socket.readable().await;
     }
 
-    /// The payload of the next advert frame, if one waits.
+    /// The payload of the next frame, if one waits.
     pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         // Ask the kernel, not the runtime, which after a stall has yet to learn what arrived meanwhile.
         let read = (&*SockRef::from(&self.socket)).read(buffer).or_else(|_| {
@@ -75,12 +87,24 @@ impl Link {
         }
     }
 
+    /// Asks who has an address. The probe names no sender, so it changes no cache (RFC 5227 section 2.1.1).
+    pub fn probe(&self, address: Ipv4Addr) {
+        let probe = [&ETHERNET_AND_IPV4[..], &[0, 1], &self.mac, &[0; 10], &address.octets()].concat();
+        self.send(&frame(self.mac, ARP, &probe));
+    }
+
     /// Every frame is repeated soon, and a link that is down is noticed elsewhere.
     fn send(&self, frame: &[u8]) {
         if let Err(error) = SockRef::from(&self.socket).send(frame) {
             tracing::debug!(%error, "cannot send a frame");
         }
     }
+}
+
+/// The address that the sender of an ARP packet claims, and its card.
+pub fn arp_sender(packet: &[u8]) -> Option<(Ipv4Addr, Mac)> {
+    let (mac, rest) = packet.strip_prefix(&ETHERNET_AND_IPV4)?.get(2..)?.split_first_chunk()?;
+    Some((Ipv4Addr::from(*rest.first_chunk::<4>()?), Mac(*mac)))
 }
 
 fn frame(source: [u8; 6], ethertype: u16, payload: &[u8]) -> Vec<u8> {
@@ -91,7 +115,6 @@ fn frame(source: [u8; 6], ethertype: u16, payload: &[u8]) -> Vec<u8> {
 
 /// Gratuitous ARP as a request (RFC 5227 section 3) and as a reply (RFC 5944 section 4.6): stacks differ in which they heed.
 fn announcements(mac: [u8; 6], address: Ipv4Addr) -> [Vec<u8>; 2] {
-    const ETHERNET_AND_IPV4: [u8; 6] = [0, 1, 8, 0, 6, 4];
     let ip = address.octets();
     [([0, 1], [0; 6]), ([0, 2], mac)].map(|(operation, target)| {
         frame(mac, ARP, &[&ETHERNET_AND_IPV4[..], &operation, &mac, &ip, &target, &ip].concat())
@@ -101,6 +124,16 @@ fn announcements(mac: [u8; 6], address: Ipv4Addr) -> [Vec<u8>; 2] {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn reads_the_sender_only_of_a_whole_arp_header() {
+        let (mac, address) = ([2, 0, 0, 0, 0, 9], Ipv4Addr::new(192, 0, 2, 1));
+        let [request, _] = announcements(mac, address);
+        let packet = &request[HEADER_LEN..];
+        assert_eq!(arp_sender(packet), Some((address, Mac(mac))));
+        assert!((0..18).all(|length| arp_sender(&packet[..length]).is_none()));
+        assert_eq!(arp_sender(&packet[1..]), None);
+    }
 
     #[test]
     fn announces_with_a_padded_broadcast_request_and_reply() {

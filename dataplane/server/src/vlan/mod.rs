@@ -9,5 +9,5 @@ mod solicit;
 pub use floating::Floating;
 pub use forwarding::Forwarding;
 pub use interface::Interface;
-pub use link::Link;
+pub use link::{Link, arp_sender};
 pub use solicit::solicit_from;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tombolo_api::{dataplane::short_hash, field::ErrorKind, value::ObjectKey};
 use tombolo_cluster::{Object, kinds::Kind};
 use tombolo_reconcile::{
-    children::{ApplyError, Rendered},
+    children::{ApplyError, Rendered, explain, is_refusal},
     health::{Fault, Rollout},
     optional::{Shell, Stored},
     owner::Owner,
@@ -50,7 +50,12 @@ pub async fn reconcile(mut config: Stored, addons: &Addons, shell: &Shell) -> ku
         }
         let children = || parts.iter().flat_map(|part| &part.children);
         let is_wanted = |kind: Kind, key: &ObjectKey| children().any(|child| child.kind == kind && child.key == *key);
-        addons.children.prune(&config.owner, is_wanted).await?;
+        match addons.children.prune(&config.owner, is_wanted).await {
+            Err(error) if is_refusal(&error) => {
+                progress.faults.push(Fault { reason: "ApplyFailed", message: explain(&error) })
+            }
+            outcome => outcome?,
+        }
         progress.applied = Some((admission.spec.clone(), children().flat_map(Container::all_of).collect()));
     } else {
         let reason = if admission.findings.has(ErrorKind::Unsafe) { "UnsafeChange" } else { "InvalidSpec" };

@@ -83,7 +83,9 @@ impl Digest for PodState {
 
 fn metrics_address(pod: &Value) -> Option<SocketAddr> {
     items(&pod["status"]["conditions"]).find(|it| it["type"] == "Ready" && it["status"] == "True")?;
-    let mut ports = items(&pod["spec"]["containers"]).flat_map(|container| items(&container["ports"]));
+    // An injected sidecar may have a port of the same name.
+    let balancer = items(&pod["spec"]["containers"]).find(|container| container["args"][0] == "balancer")?;
+    let mut ports = items(&balancer["ports"]);
     let port = ports.find(|port| port["name"] == "metrics")?["containerPort"].as_u64()?;
     Some(SocketAddr::new(text(&pod["status"]["podIP"]).parse().ok()?, port.try_into().ok()?))
 }

@@ -40,9 +40,15 @@ impl Pass<'_> {
                 return Ok(None);
             }
         } else if let Some((plan, spec)) = self.plan(&before) {
-            self.shell.writer.set_finalizer(&self.cluster.owner, &mut self.cluster.revision, FINALIZER, true).await?;
-            status.applied = Some(spec);
-            match self.serve(&plan, &before, &mut status).await {
+            let served = async {
+                self.shell
+                    .writer
+                    .set_finalizer(&self.cluster.owner, &mut self.cluster.revision, FINALIZER, true)
+                    .await?;
+                status.applied = Some(spec);
+                self.serve(&plan, &before, &mut status).await
+            };
+            match served.await {
                 Err(error) if is_refusal(&error) => self.obstacles.add(Reason::InfraServiceFailure, explain(&error)),
                 outcome => outcome?,
             }

@@ -22,19 +22,20 @@ impl Pass<'_> {
             self.obstacles.add(Reason::Progressing, "releasing hosts");
             return Ok(false);
         }
-        match self.remove_all().await {
-            Ok(true) => {
-                self.shell
-                    .writer
-                    .set_finalizer(&self.cluster.owner, &mut self.cluster.revision, FINALIZER, false)
-                    .await?;
-                Ok(true)
-            }
+        let is_done = async {
+            let is_done = self.remove_all().await?;
+            self.shell
+                .writer
+                .set_finalizer(&self.cluster.owner, &mut self.cluster.revision, FINALIZER, !is_done)
+                .await?;
+            Ok(is_done)
+        };
+        match is_done.await {
             Err(error) if is_refusal(&error) => {
                 self.obstacles.add(Reason::UnableToDecommission, explain(&error));
                 Ok(false)
             }
-            unfinished => unfinished,
+            outcome => outcome,
         }
     }
 

@@ -11,6 +11,7 @@ use tombolo_lab::{CHART_NAMESPACE, Lab, Site, Vlan, kubectl, open_crd, toolbox_p
 
 use crate::addons_scene::{Addons, CONFIG, HOME, PLUGINS_IMAGES, applying, children, config, delete_config, pods};
 use crate::admission_scene::assert_says;
+use crate::ban::Ban;
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const POLICIES: &str = "/apis/nmstate.io/v1/nodenetworkconfigurationpolicies";
@@ -129,7 +130,10 @@ fn users_objects_and_anothers_multus_outlast_each_add_on_and_the_config() -> Res
     assert_says(&refusal, &["spec.multus: Forbidden: removing Multus is unsafe: pods such as "]);
     let permit = refusal.split_whitespace().find(|word| word.contains("allow-disruption=")).context("a token")?;
     kubectl(["annotate", "networkaddonsconfig", "cluster", permit]).run()?;
+    let ban = Ban::new(HOME, "deletions", "request.operation != 'DELETE'", &["delete", "daemonsets", "--all"])?;
     applying(json!({})).run()?;
+    addons.wait_for("Degraded", &["ApplyFailed", "banned here"])?;
+    drop(ban);
     addons.wait_for("Available", &[])?;
     assert_eq!(children()?, [""; 0]);
 
@@ -148,6 +152,7 @@ fn users_objects_and_anothers_multus_outlast_each_add_on_and_the_config() -> Res
     addons.wait_for("Degraded", &["nmstate: pod "])?;
     addons.wait_until("a pod to use Multus", |config| config["status"]["podUsingMultus"].is_string())?;
     assert_says(&applying(json!({})).refused()?, &["removing Multus is unsafe"]);
+    assert_says(&kubectl(["delete", "networkaddonsconfig", "cluster"]).refused()?, &["removing Multus is unsafe"]);
     delete_config()?;
     let crd = api::get(&format!("{CRDS}/nodenetworkconfigurationpolicies.nmstate.io"))?;
     assert_eq!([crd["metadata"].get("ownerReferences"), crd["metadata"].get("deletionTimestamp")], [None; 2]);

@@ -40,10 +40,12 @@ fn a_pair_fails_over_on_the_examples_localnet() -> Result<()> {
     site.serve(&infra)?;
     let host = localnet.host()?;
     let address = host.udhcpc()?.address;
+    home.wait_condition(Site::INFRA, "AddressesUnique", "Unknown", Some("NotChecked"))?;
     infra["spec"]["availability"] = json!("ActiveStandby");
     site.serve(&infra)?;
     home.wait_condition(Site::INFRA, "Redundant", "True", None)?;
     home.wait_condition(Site::INFRA, "Isolated", "True", None)?;
+    home.wait_condition(Site::INFRA, "AddressesUnique", "True", None)?;
 
     let url = format!("https://{}/", hosted_name("oauth"));
     assert_eq!(home.wait_for("the holder to serve", || host.curl([&url]).run())?, "oauth-openshift");

@@ -6,6 +6,7 @@ use tombolo_lab::api;
 use tombolo_lab::{CHART_NAMESPACE, Lab, Pod, Site};
 
 use crate::admission_scene::{assert_says, infra};
+use crate::ban::Ban;
 
 const BASE: &str = "my-cluster-dataplane";
 
@@ -67,7 +68,17 @@ fn drift_is_repaired_and_nothing_is_written_at_rest() -> Result<()> {
     edit("120m")?;
     assert!(before > 10 && writes(&site)? == before, "{}", namespace.diagnostics());
     assert_eq!(site.dataplane(0).uid()?, pod);
-    Ok(())
+    a_denied_deletion_is_told_and_tried_again(&site)
+}
+
+fn a_denied_deletion_is_told_and_tried_again(site: &Site) -> Result<()> {
+    let (namespace, allowed) =
+        (&site.namespace, "request.operation != 'DELETE' || request.resource.resource != 'services'");
+    let ban = Ban::new(namespace.name(), "deletions", allowed, &["delete", "service", BASE])?;
+    namespace.kubectl(["delete", "infra", Site::INFRA, "--wait=false"]).run()?;
+    assert_says(&namespace.wait_not_ready(Site::INFRA, "DeleteFailed")?, &[BASE, "banned here"]);
+    drop(ban);
+    namespace.kubectl(["wait", "--for=delete", "infra", Site::INFRA, "--timeout=110s"]).run().map(drop)
 }
 
 #[test]

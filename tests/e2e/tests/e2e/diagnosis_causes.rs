@@ -163,6 +163,8 @@ fn a_controller_that_is_down_is_named_and_its_return_repeats_no_event() -> Resul
     wait_for_events(namespace, &["DriftRepaired", "NoComponents"])?;
     is_well(namespace, name)?;
     let mut all = events(namespace)?;
+    // The VLAN is empty, which the pod may have noticed by now.
+    all.retain(|reason| reason != "NoOneHeard");
     all.sort();
     assert_eq!(all, ["AttachmentNotFound", "DriftRepaired", "NoComponents", "Serving"]);
     Ok(())

@@ -127,6 +127,10 @@ fn every_selector_of_an_alert_finds_series(rendered: &Rendered, prometheus: &Pro
             let name = rest.find(|c: char| c != '_' && !c.is_ascii_lowercase()).unwrap_or(rest.len());
             let end = if rest.split_at(name).1.starts_with('{') { rest.find('}').context("no }")? + 1 } else { name };
             let selector = rest.split_at(end).0;
+            // A reason has a series only while it applies, so the tests of the link's checks look for these.
+            if selector.starts_with("tombolo_infra_condition") && selector.contains("reason=") {
+                continue;
+            }
             assert!(!prometheus.query(selector)?.is_empty(), "{}: there is no {selector}", alert["alert"]);
         }
     }

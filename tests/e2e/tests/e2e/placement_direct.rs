@@ -10,6 +10,7 @@ use tombolo_lab::layout::{CA_CERT, NODE_IP, OPENSTACK_IMAGE, TOOLBOX_IMAGE};
 use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, OpenStack, Signal, kubectl};
 
 use crate::admission_scene::assert_says;
+use crate::ban::Ban;
 use crate::placement_relay::Relay;
 use crate::placement_scene::{DATABASE_PASSWORD, SERVICE_PASSWORD, Scene};
 
@@ -167,7 +168,11 @@ fn a_new_image_runs_the_job_first(scene: &Scene) -> Result<()> {
     assert_eq!(jobs.len(), 2, "the two that succeeded are preserved");
     assert_eq!(providers(scene)?, json!(["compute-0"]));
 
+    let ban =
+        Ban::new(scene.namespace.name(), "deletions", "request.operation != 'DELETE'", &["delete", "jobs", "--all"])?;
     scene.patch(json!({"preserveJobs": false}))?;
+    scene.wait_for("Ready", "ApplyFailed", "banned here")?;
+    drop(ban);
     scene.namespace.wait_for("the Jobs to go", || scene.jobs()?.is_empty().then_some(()).context("one is left"))
 }
 

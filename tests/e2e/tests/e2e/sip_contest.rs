@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use tombolo_lab::api::{self, items, text};
 use tombolo_lab::kubectl;
 
-use crate::sip_gate::{Ban, Gate};
+use crate::ban::Ban;
+use crate::sip_gate::Gate;
 use crate::sip_scene::{NAME_LABEL, NAMESPACE_LABEL, Site, idle, lab, role};
 
 fn with_jump_host(port: u16, active: i64, standby: i64) -> Value {
@@ -124,7 +125,12 @@ fn labels_that_cannot_be_written_or_removed_are_reported_until_they_can() -> Res
     let site = Site::new(&lab, "sip-frozen")?;
     site.host("h1", json!({"kind": "contested"}), "192.0.2.1")?;
     let freeze = |name| {
-        Ban::new(&site, name, "request.resource.resource != 'baremetalhosts'", &["label", "baremetalhost", "h1", "a=b"])
+        Ban::new(
+            site.0.name(),
+            name,
+            "request.resource.resource != 'baremetalhosts'",
+            &["label", "baremetalhost", "h1", "a=b"],
+        )
     };
     let ban = freeze("first")?;
     site.create("one", with_jump_host(30053, 1, 0))?;

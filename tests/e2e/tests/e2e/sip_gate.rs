@@ -7,45 +7,14 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::TempDir;
 use tombolo_lab::{Background, CHART_NAMESPACE, Cmd, Metrics, kubectl, poll};
 
+use crate::ban::Ban;
 use crate::sip_scene::Site;
 
 const CLUSTERS: &str = "/apis/airship.airshipit.org/v1/sipclusters?";
-
-/// Has the API server refuse some writes in a namespace, until it is dropped.
-pub struct Ban(String);
-
-impl Ban {
-    /// `allowed` is an expression of a ValidatingAdmissionPolicy, and `probe` a write of kubectl's that it refuses.
-    pub fn new(site: &Site, name: &str, allowed: &str, probe: &[&str]) -> Result<Self> {
-        let ban = Self(format!("{}-{name}", site.0));
-        let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": ban.0}, "spec": spec});
-        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": ["*/*"], "scope": "Namespaced"});
-        let here = json!({"matchLabels": {"kubernetes.io/metadata.name": site.0.name()}});
-        let constraints = json!({"resourceRules": [rule], "namespaceSelector": here});
-        let policy = json!({"matchConstraints": constraints, "validations": [{"expression": allowed, "message": "banned here"}]});
-        let binding = json!({"policyName": ban.0, "validationActions": ["Deny"]});
-        let items = [object("ValidatingAdmissionPolicy", policy), object("ValidatingAdmissionPolicyBinding", binding)];
-        kubectl(["create", "--filename=-", "--validate=false"])
-            .stdin(json!({"apiVersion": "v1", "kind": "List", "items": items}))
-            .run()?;
-        poll("the ban to hold", || {
-            let refusal = site.0.kubectl(probe).arg("--dry-run=server").refused()?;
-            ensure!(refusal.contains("banned here"), refusal);
-            Ok(())
-        })?;
-        Ok(ban)
-    }
-}
-
-impl Drop for Ban {
-    fn drop(&mut self) {
-        let _ = kubectl(["delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", &self.0]).run();
-    }
-}
 
 /// The way to the API server. The deployed controller may not write to the site meanwhile.
 pub struct Gate {
@@ -77,7 +46,7 @@ impl Gate {
     pub fn new(site: &Site) -> Result<Self> {
         let deployed = format!("system:serviceaccount:{CHART_NAMESPACE}:tombolo-sip-cluster");
         let allowed = format!("request.userInfo.username != '{deployed}'");
-        let ban = Ban::new(site, "gate", &allowed, &["create", "configmap", "probe", "--as", &deployed])?;
+        let ban = Ban::new(site.0.name(), "gate", &allowed, &["create", "configmap", "probe", "--as", &deployed])?;
         let proxy = kubectl(["proxy", "--port=0"]).spawn()?;
         let address = || Some(proxy.printed().split_once("serve on ")?.1.split_once('\n')?.0.to_owned());
         let upstream = poll("kubectl proxy to listen", || address().context("no address yet"))?;
