@@ -11,5 +11,5 @@ mod tally;
 pub use endpoint::{Devices, Endpoint, ListenError, ListenFailure, Side, Transport};
 pub use listeners::{Listeners, accept};
 pub use names::{NameTable, WireName};
-pub use shares::{Exhausted, Quota, Share, Shares};
+pub use shares::{Exhausted, Quota, Share, Shares, Source};
 pub use tally::{Label, Tally};

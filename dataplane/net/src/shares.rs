@@ -5,12 +5,27 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tombolo_api::value::Mac;
 
-/// How much there is of something, and how much of it one source address may hold.
+/// Who holds a share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    /// All addresses of one network card together.
+    Card(Mac),
+    Address(IpAddr),
+}
+
+/// How much there is of something, and how much of it one source may hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Quota {
     pub total: usize,
     pub per_source: usize,
+}
+
+impl<A: Into<IpAddr>> From<A> for Source {
+    fn from(address: A) -> Self {
+        Self::Address(address.into())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +35,7 @@ pub enum Exhausted {
     Total,
 }
 
-/// Shares a [`Quota`] between source addresses.
+/// Shares a [`Quota`] between sources.
 ///
 /// Besides its fixed limit, a source gets no more once it holds as much as is left. So several greedy sources still
 /// leave room for a modest one.
@@ -31,14 +46,14 @@ pub struct Shares(Arc<Mutex<Book>>);
 struct Book {
     per_source: usize,
     free: usize,
-    held: HashMap<IpAddr, usize>,
+    held: HashMap<Source, usize>,
 }
 
 /// What one user holds, until this is dropped.
 #[derive(Debug)]
 pub struct Share {
     shares: Shares,
-    source: IpAddr,
+    source: Source,
     amount: usize,
 }
 
@@ -48,14 +63,14 @@ impl Shares {
     }
 
     /// A share of one unit.
-    pub fn take(&self, source: IpAddr) -> Result<Share, Exhausted> {
+    pub fn take(&self, source: impl Into<Source>) -> Result<Share, Exhausted> {
         let mut share = self.empty(source);
         share.grow(1).map(|()| share)
     }
 
     /// A share of nothing yet.
-    pub fn empty(&self, source: IpAddr) -> Share {
-        Share { shares: self.clone(), source, amount: 0 }
+    pub fn empty(&self, source: impl Into<Source>) -> Share {
+        Share { shares: self.clone(), source: source.into(), amount: 0 }
     }
 }
 
@@ -75,18 +90,32 @@ impl Share {
         self.amount += amount;
         Ok(())
     }
-}
 
-impl Drop for Share {
-    fn drop(&mut self) {
-        let mut book = self.shares.0.lock();
-        book.free += self.amount;
+    pub fn amount(&self) -> usize {
+        self.amount
+    }
+
+    /// Only growing can fail.
+    pub fn resize(&mut self, amount: usize) -> Result<(), Exhausted> {
+        if amount >= self.amount {
+            return self.grow(amount - self.amount);
+        }
+        let (returned, mut book) = (self.amount - amount, self.shares.0.lock());
+        book.free += returned;
         if let Entry::Occupied(mut held) = book.held.entry(self.source) {
-            *held.get_mut() -= self.amount;
+            *held.get_mut() -= returned;
             if *held.get() == 0 {
                 held.remove();
             }
         }
+        self.amount = amount;
+        Ok(())
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let _ = self.resize(0);
     }
 }
 
@@ -95,7 +124,7 @@ mod tests {
     use super::*;
 
     fn take_all(shares: &Shares, host: u8) -> Vec<Share> {
-        std::iter::from_fn(|| shares.take([10, 0, 0, host].into()).ok()).collect()
+        std::iter::from_fn(|| shares.take([10, 0, 0, host]).ok()).collect()
     }
 
     #[test]
@@ -103,8 +132,8 @@ mod tests {
         let shares = Shares::new(Quota { total: 100, per_source: 40 });
         let held = [1, 2, 3, 4].map(|host| take_all(&shares, host));
         assert_eq!(held.each_ref().map(Vec::len), [40, 30, 15, 8]);
-        assert_eq!(shares.take([10, 0, 0, 1].into()).unwrap_err(), Exhausted::Source);
-        assert!(shares.take([10, 0, 0, 5].into()).is_ok());
+        assert_eq!(shares.take([10, 0, 0, 1]).unwrap_err(), Exhausted::Source);
+        assert!(shares.take([10, 0, 0, 5]).is_ok());
     }
 
     #[test]
@@ -112,7 +141,7 @@ mod tests {
         let shares = Shares::new(Quota { total: 100, per_source: 40 });
         let held: Vec<_> = (0..200).flat_map(|host| take_all(&shares, host)).collect();
         assert_eq!(held.len(), 100);
-        assert_eq!(shares.take([10, 0, 1, 1].into()).unwrap_err(), Exhausted::Total);
+        assert_eq!(shares.take([10, 0, 1, 1]).unwrap_err(), Exhausted::Total);
         drop(held);
         let book = shares.0.lock();
         assert_eq!((book.free, book.held.len()), (100, 0));

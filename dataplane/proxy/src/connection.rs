@@ -17,7 +17,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tombolo_net::{Exhausted, Share, Shares, Side, accept};
+use tombolo_net::{Exhausted, Share, Shares, Side, Source, accept, socket_options::neighbour_card};
 
 use crate::{
     Limits,
@@ -26,7 +26,7 @@ use crate::{
     members::Members,
     metrics::{Dropped, Metrics},
     ports::Next,
-    relay::{Pipes, Relay},
+    relay::{Budget, CONNECTING, Pipes, Relay},
     revocation::Routed,
     routes::{Choices, Routes},
     suspects::Suspects,
@@ -39,6 +39,9 @@ pub struct Shared {
     pub routes: ArcSwap<Routes>,
     pub members: Arc<ArcSwap<Members>>,
     pub connections: Shares,
+    pub budget: Budget,
+    /// The name of the VLAN's interface.
+    pub vlan: String,
     pub hello_bytes: Shares,
     pub pipes: Pipes,
     pub suspects: Suspects,
@@ -71,7 +74,8 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener, side: Side, port
     loop {
         let (client, peer) = accept(&listener, || metrics.drops.count(Dropped::AcceptFailed)).await;
         metrics.accepted.count(side);
-        let share = match admit(&shared, &client, peer, side) {
+        let holder = holder(&shared, &client, peer, side);
+        let share = match admit(&shared, &client, peer, side, holder) {
             Ok(share) => share,
             Err(dropped) => {
                 metrics.drops.count(dropped);
@@ -83,7 +87,7 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener, side: Side, port
         let opener = shared.clone();
         // Boxed, so that an idle connection does not carry the state of its opening.
         let opening = Box::pin(async move {
-            open(&opener, client, arrival).await.inspect_err(|reason| {
+            open(&opener, client, arrival, holder).await.inspect_err(|reason| {
                 let Arrival { source, port, .. } = arrival;
                 tracing::debug!(%source, port, ?reason, "turned a connection away");
             })
@@ -94,7 +98,8 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener, side: Side, port
                 let (mut relay, routed) =
                     match own.cut.run_until_cancelled(opening).await.unwrap_or(Err(Dropped::Shutdown)) {
                         Ok(Opened { client, backend, hello, routed }) => {
-                            (Relay::new(client, backend, hello, &own.pipes, &own.metrics.bytes), routed)
+                            let relay = Relay::new(client, backend, hello, &own.pipes, &own.metrics.bytes);
+                            (relay.within(&own.budget, holder), routed)
                         }
                         Err(dropped) => break 'served Err(dropped),
                     };
@@ -114,7 +119,22 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener, side: Side, port
     }
 }
 
-fn admit(shared: &Shared, client: &TcpStream, peer: SocketAddr, side: Side) -> Result<Share, Dropped> {
+/// A VM is its card, however many addresses it has. The handshake has just put that in the neighbour table.
+fn holder(shared: &Shared, client: &TcpStream, peer: SocketAddr, side: Side) -> Source {
+    let card = match (side, peer.ip()) {
+        (Side::Vlan, IpAddr::V4(address)) => neighbour_card(client, &shared.vlan, address),
+        _ => None,
+    };
+    card.map_or(peer.ip().into(), Source::Card)
+}
+
+fn admit(
+    shared: &Shared,
+    client: &TcpStream,
+    peer: SocketAddr,
+    side: Side,
+    holder: Source,
+) -> Result<[Share; 2], Dropped> {
     // Nothing else lives in the pod, so a connection from its own address is one of ours to a backend.
     if side == Side::PodNetwork
         && !peer.ip().is_loopback()
@@ -122,15 +142,16 @@ fn admit(shared: &Shared, client: &TcpStream, peer: SocketAddr, side: Side) -> R
     {
         return Err(Dropped::Loop);
     }
-    shared.connections.take(peer.ip()).map_err(|exhausted| match exhausted {
+    let connection = shared.connections.take(holder).map_err(|exhausted| match exhausted {
         Exhausted::Source => Dropped::SourceLimit,
         Exhausted::Total => Dropped::ConnectionLimit,
-    })
+    })?;
+    Ok([connection, shared.budget.admit(holder).map_err(|_| Dropped::MemoryLimit)?])
 }
 
-async fn open(shared: &Shared, mut client: TcpStream, arrival: Arrival) -> Result<Opened, Dropped> {
-    let Arrival { source, side, port } = arrival;
-    let (mut routes, mut hello, mut share) = (shared.routes.load_full(), Vec::new(), shared.hello_bytes.empty(source));
+async fn open(shared: &Shared, mut client: TcpStream, arrival: Arrival, holder: Source) -> Result<Opened, Dropped> {
+    let Arrival { side, port, .. } = arrival;
+    let (mut routes, mut hello, mut share) = (shared.routes.load_full(), Vec::new(), shared.hello_bytes.empty(holder));
     let (target, greeting) = match choices(shared, &routes, arrival)?.foregone() {
         Some(target) => (target?, None),
         None => {
@@ -153,6 +174,7 @@ async fn open(shared: &Shared, mut client: TcpStream, arrival: Arrival) -> Resul
             }
         }
     };
+    let _unread = shared.budget.reserve(holder, CONNECTING).map_err(|_| Dropped::MemoryLimit)?;
     let next = if hello.is_empty() { Next::Wait } else { Next::Write };
     let backend =
         target.connect(&routes, shared.limits.connect, next).await.inspect_err(|_| shared.suspects.note(target))?;

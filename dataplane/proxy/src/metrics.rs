@@ -9,6 +9,7 @@ label! {
     pub enum Dropped as "reason" {
         SourceLimit = "source_limit",
         ConnectionLimit = "connection_limit",
+        MemoryLimit = "memory_limit",
         AcceptFailed = "accept_failed",
         HelloTimeout = "hello_timeout",
         HelloCutShort = "hello_cut_short",

@@ -42,6 +42,8 @@ pub fn raise_open_file_limit() -> usize {
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub connections: Quota,
+    /// Bytes that connections hold, in the kernel's buffers and pipes too.
+    pub memory: Quota,
     /// Bytes read from clients that have no backend yet.
     pub hello_bytes: Quota,
     /// Pipes for `splice`. While none is free, data is copied.
@@ -71,6 +73,7 @@ impl Limits {
         let total = ((open_files - reserved) / 2 - pipes).min(32_768);
         Self {
             connections: Quota { total, per_source: 4096 },
+            memory: Quota { total: 512 << 20, per_source: 256 << 20 },
             hello_bytes: Quota { total: 8 << 20, per_source: 2 << 20 },
             pipes,
             hello: Duration::from_secs(10),

@@ -1,4 +1,5 @@
 use std::{
+    cell::Cell,
     io,
     mem::MaybeUninit,
     pin::Pin,
@@ -11,6 +12,7 @@ use tokio::{
 };
 
 use super::{
+    budget::Account,
     gather::Gather,
     pipes::{Pipe, Pipes},
 };
@@ -30,6 +32,8 @@ pub enum End {
     /// The sink had finished its own stream, and has since closed.
     SinkClosed,
     SinkFailed,
+    /// It holds more than its source's share of the memory.
+    OverBudget,
 }
 
 impl End {
@@ -45,6 +49,7 @@ pub struct Flow<'a> {
     backlog: Backlog<'a>,
     is_bulk: bool,
     gather: Gather,
+    pub(super) account: Option<Account>,
 }
 
 #[derive(Debug)]
@@ -58,7 +63,7 @@ impl<'a> Flow<'a> {
     /// `first` has been read from the source already.
     pub fn new(first: Vec<u8>) -> Self {
         let backlog = if first.is_empty() { Backlog::None } else { Backlog::Copied(first) };
-        Self { backlog, is_bulk: false, gather: Gather::default() }
+        Self { backlog, is_bulk: false, gather: Gather::default(), account: None }
     }
 
     /// Moves data until one side would block. `moved` hears of the bytes that the sink takes.
@@ -70,7 +75,21 @@ impl<'a> Flow<'a> {
         pipes: &'a Pipes,
         moved: impl Fn(usize),
     ) -> Poll<End> {
-        let end = self.poll_move(cx, source, sink, pipes, moved);
+        let total = Cell::new(0_usize);
+        let end = self.poll_move(cx, source, sink, pipes, |bytes| {
+            total.set(total.get().saturating_add(bytes));
+            moved(bytes);
+        });
+        let backlog = match &self.backlog {
+            Backlog::None => 0,
+            Backlog::Copied(bytes) => bytes.capacity(),
+            Backlog::Piped(pipe) => pipe.len(),
+        };
+        if let (Some(account), Poll::Pending | Poll::Ready(End::Finished)) = (&mut self.account, end)
+            && account.audit(cx, (source, sink), total.get(), backlog).is_err()
+        {
+            return Poll::Ready(End::OverBudget);
+        }
         if end.is_pending() {
             self.gather.before_waiting(cx, source);
         }

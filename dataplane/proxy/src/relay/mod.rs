@@ -1,5 +1,6 @@
 //! Moves bytes both ways between a client and its backend, for as long as both are there.
 
+mod budget;
 mod flow;
 mod gather;
 mod pipes;
@@ -12,10 +13,13 @@ use tokio::{
     net::TcpStream,
     time::timeout,
 };
-use tombolo_net::Tally;
+use tombolo_net::{Source, Tally};
 
 use self::flow::{End, Flow};
-pub use self::pipes::Pipes;
+pub use self::{
+    budget::{Budget, CONNECTING},
+    pipes::Pipes,
+};
 use crate::metrics::{Direction, Dropped};
 
 /// How long the last words of a peer that is gone may take to reach the other.
@@ -48,6 +52,13 @@ impl<'a> Relay<'a> {
         Self { client, backend, to_backend, to_client, pipes, bytes, ended_cleanly: false }
     }
 
+    /// Charges what it holds to `holder`.
+    pub(crate) fn within(mut self, budget: &Budget, holder: Source) -> Self {
+        self.to_backend.account = Some(budget.account(holder, &self.client, &self.backend));
+        self.to_client.account = Some(budget.account(holder, &self.backend, &self.client));
+        self
+    }
+
     pub async fn run(&mut self) -> Result<(), Dropped> {
         let (end, other) = poll_fn(|cx| match self.poll(cx, Direction::ToBackend) {
             Poll::Ready(end) => Poll::Ready((end, Direction::ToClient)),
@@ -55,12 +66,24 @@ impl<'a> Relay<'a> {
         })
         .await;
         // Boxed, so that an idle connection does not carry the state of its ending.
-        self.ended_cleanly = Box::pin(self.finish(end, other)).await;
-        if self.ended_cleanly { Ok(()) } else { Err(Dropped::Reset) }
+        Box::pin(self.finish(end, other)).await?;
+        self.ended_cleanly = true;
+        Box::pin(self.drain()).await;
+        Ok(())
     }
 
-    /// Sees the `remaining` flow out after the first has ended. False if a stream was cut.
-    async fn finish(&mut self, first: End, remaining: Direction) -> bool {
+    async fn drain(&mut self) {
+        half_close(&self.client);
+        half_close(&self.backend);
+        for (flow, sink) in [(&mut self.to_backend, &self.backend), (&mut self.to_client, &self.client)] {
+            if let Some(account) = &mut flow.account {
+                account.drain(sink).await;
+            }
+        }
+    }
+
+    /// Sees the `remaining` flow out after the first has ended. Fails if a stream was cut.
+    async fn finish(&mut self, first: End, remaining: Direction) -> Result<(), Dropped> {
         let Self { client, backend, to_backend, to_client, pipes, bytes, .. } = self;
         let (flow, source, sink) = match remaining {
             Direction::ToBackend => (to_backend, client, backend),
@@ -71,11 +94,12 @@ impl<'a> Relay<'a> {
         }
         let flowing = poll_fn(|cx| flow.poll(cx, source, sink, pipes, |moved| bytes.add(remaining, moved)));
         let survivor = match first {
-            End::SourceFailed => return false,
+            End::SourceFailed => return Err(Dropped::Reset),
+            End::OverBudget => return Err(Dropped::MemoryLimit),
             // A server may answer and close without reading the whole request. That answer is still wanted.
             End::SinkClosed | End::SinkFailed => {
                 if timeout(LAST_WORDS, flowing).await != Ok(End::Finished) || first == End::SinkFailed {
-                    return false;
+                    return Err(Dropped::Reset);
                 }
                 half_close(sink);
                 sink
@@ -88,15 +112,16 @@ impl<'a> Relay<'a> {
                     _ = sink.ready(Interest::ERROR) => End::SinkClosed,
                 };
                 match end {
-                    End::Finished => return true,
-                    End::SourceFailed => return false,
+                    End::Finished => return Ok(()),
+                    End::SourceFailed => return Err(Dropped::Reset),
+                    End::OverBudget => return Err(Dropped::MemoryLimit),
                     End::SinkClosed | End::SinkFailed => source,
                 }
             }
         };
         // Its stream is whole, but may not have left our socket, and closing over unread input would discard it.
         let _ = timeout(LAST_WORDS, copy(&mut survivor.take(LINGER_BYTES), &mut tokio::io::sink())).await;
-        true
+        Ok(())
     }
 
     fn poll(&mut self, cx: &mut std::task::Context<'_>, direction: Direction) -> Poll<End> {

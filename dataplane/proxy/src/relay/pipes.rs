@@ -14,7 +14,7 @@ use prometheus_client::metrics::gauge::Gauge;
 /// `fs.pipe-user-pages-soft`.
 const CAPACITY: usize = 256 << 10;
 /// A pipe counts buffers, not bytes, and those of a socket are often larger than a page.
-const MOST_HELD: usize = 1 << 20;
+pub(super) const MOST_HELD: usize = 1 << 20;
 
 /// Pipes for `splice`, made on demand and lent only while they hold data.
 #[derive(Debug)]
@@ -65,6 +65,10 @@ impl Pipes {
 }
 
 impl Pipe<'_> {
+    pub fn len(&self) -> usize {
+        self.held
+    }
+
     pub fn is_empty(&self) -> bool {
         self.held == 0
     }

@@ -1,4 +1,4 @@
-use tokio::io::AsyncWriteExt;
+use tokio::{io::AsyncWriteExt, task::JoinSet};
 use tombolo_api::dataplane::Selector;
 use tombolo_proxy::Quota;
 
@@ -64,5 +64,41 @@ async fn unfinished_hellos_hold_bounded_memory_and_others_are_served() {
     let mut open = Vec::new();
     for _ in 0..5 {
         open.push(rig.reach(&padded_hello("api.test", 5_000), &server).await);
+    }
+}
+
+#[tokio::test]
+async fn stalled_connections_are_cut_at_their_sources_share_of_the_memory_which_then_comes_back() {
+    let server = Server::start().await;
+    let options = with_limits(|limits| limits.memory = Quota { total: 4 << 20, per_source: 1 << 20 });
+    let rig = Rig::with(options, vec![route(Selector::Rest, server.backend())]).await;
+    let (mut clients, mut senders) = (Vec::new(), JoinSet::new());
+    let mut backends = Vec::new();
+    for _ in 0..20 {
+        let mut client = rig.client(3).await;
+        client.write_all(b"get").await.unwrap();
+        backends.push(server.expect(b"get").await);
+        clients.push(client);
+    }
+    for mut backend in backends {
+        senders.spawn(async move { while backend.write_all(&[0; 16 << 10]).await.is_ok() {} });
+    }
+    until("most to be cut", async || rig.drops("memory_limit") >= 10).await;
+
+    let (mut other, mut backend) = rig.reach(b"get", &server).await;
+    let body = Vec::from_iter(0..251).repeat(40_000);
+    let sending = async {
+        backend.write_all(&body).await.unwrap();
+        backend.shutdown().await.unwrap();
+    };
+    assert!(tokio::join!(rest(&mut other), sending).0.unwrap() == body);
+
+    drop((clients, other, backend));
+    until("every connection to end", async || rig.proxy.open_connections() == 0).await;
+    let mut again = Vec::new();
+    for _ in 0..50 {
+        let mut client = rig.client(3).await;
+        client.write_all(b"get").await.unwrap();
+        again.push((client, server.expect(b"get").await));
     }
 }

@@ -15,7 +15,7 @@ pub const DNS: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 3);
 pub const PROXY: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 4);
 pub const BEHIND: Ipv4Addr = Ipv4Addr::new(10, 78, 0, 1);
 
-/// The proxy limits what one source may hold, so the load has several.
+/// The proxy limits what one card may hold, so the load has several.
 pub const CLIENTS: u8 = 8;
 
 pub const fn client(index: u8) -> Ipv4Addr {
@@ -43,7 +43,14 @@ pub fn wired<T: Send>(work: impl FnOnce(&Wiring) -> Result<T> + Send) -> Result<
         )
     };
     ip("-netns server", set_up(vec![DHCP, DNS, PROXY], "10.78.0.2"))?;
-    ip("-netns load", set_up((0..CLIENTS).map(client).collect(), &BEHIND.to_string()))?;
+    // Each address answers ARP from its own card alone. All send by the first one's route.
+    Netns::at("/run/netns/load").enter(|| {
+        let set = |(name, value)| std::fs::write(format!("/proc/sys/net/ipv4/conf/all/{name}"), value);
+        Ok([("arp_ignore", "1"), ("arp_announce", "2"), ("rp_filter", "2")].into_iter().try_for_each(set)?)
+    })?;
+    let card = |n| format!("link add card{n} link vlan up type macvlan\naddress add {}/32 dev card{n}\n", client(n));
+    let cards: String = (1..CLIENTS).map(card).collect();
+    ip("-netns load", set_up(vec![client(0)], &BEHIND.to_string()) + &cards)?;
 
     let wiring = Wiring { server: Netns::at("/run/netns/server"), cores: Cores::choose()? };
     // As the manual asks. A new namespace inherits this from the machine.

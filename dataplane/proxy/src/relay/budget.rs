@@ -1,0 +1,143 @@
+//! The memory that connections hold, most of it in the kernel's socket buffers, shared between their sources.
+//!
+//! Left alone, the kernel grows a buffer to megabytes and fills it when the receiver stalls. So each flow has small fixed
+//! buffers and is charged for what they hold. A few fast flows get large ones, and are charged for those in advance.
+
+use std::{pin::Pin, task::Context, time::Duration};
+
+use socket2::SockRef;
+use tokio::{
+    net::TcpStream,
+    time::{Sleep, sleep},
+};
+use tombolo_net::{
+    Exhausted, Quota, Share, Shares, Source,
+    socket_options::{send_queue_memory, set_window_clamp},
+};
+
+use super::pipes::MOST_HELD;
+
+/// What a flow may move between two audits. Short exchanges cost no system call.
+const UNAUDITED: usize = 4 << 10;
+/// Two sockets, a task, and what two flows may hold unaudited.
+const CONNECTION: usize = (8 << 10) + 2 * UNAUDITED;
+/// The window that a client can fill while we connect to its backend.
+pub const CONNECTING: usize = 64 << 10;
+
+const SMALL: Buffers = Buffers { receive: 96 << 10, send: 64 << 10 };
+const LARGE: Buffers = Buffers { receive: 4 << 20, send: 2 << 20 };
+/// A flow is fast if it moves this much in a `PERIOD`. That is more than a client takes without reading.
+const FAST: usize = 512 << 10;
+const PERIOD: Duration = Duration::from_secs(2);
+const FAST_FLOWS: Quota = Quota { total: 8, per_source: 4 };
+
+struct Buffers {
+    receive: usize,
+    send: usize,
+}
+
+impl Buffers {
+    /// Only for connected sockets: before the handshake, a small buffer would fix a small window scale for good.
+    fn apply(&self, source: &TcpStream, sink: &TcpStream) {
+        // The kernel doubles what it is given. A socket that refuses is broken, and its next read or write says so.
+        let _ = SockRef::from(source).set_recv_buffer_size(self.receive / 2);
+        let _ = SockRef::from(sink).set_send_buffer_size(self.send / 2);
+    }
+}
+
+#[derive(Debug)]
+pub struct Budget {
+    memory: Shares,
+    fast_flows: Shares,
+}
+
+impl Budget {
+    pub fn new(memory: Quota) -> Self {
+        Self { memory: Shares::new(memory), fast_flows: Shares::new(FAST_FLOWS) }
+    }
+
+    /// What an idle connection holds.
+    pub fn admit(&self, holder: Source) -> Result<Share, Exhausted> {
+        self.reserve(holder, CONNECTION)
+    }
+
+    pub fn reserve(&self, holder: Source, bytes: usize) -> Result<Share, Exhausted> {
+        let mut share = self.memory.empty(holder);
+        share.grow(bytes).map(|()| share)
+    }
+
+    pub(super) fn account(&self, holder: Source, source: &TcpStream, sink: &TcpStream) -> Account {
+        SMALL.apply(source, sink);
+        let (memory, fast) = (self.memory.empty(holder), self.fast_flows.empty(holder));
+        Account { memory, fast, unaudited: 0, recent: 0, was_blocked: false, period: None }
+    }
+}
+
+/// What one flow holds.
+#[derive(Debug)]
+pub(super) struct Account {
+    memory: Share,
+    /// One while it has large buffers.
+    fast: Share,
+    unaudited: usize,
+    /// Bytes moved in this period.
+    recent: usize,
+    was_blocked: bool,
+    /// Set while it is charged for anything, since nothing tells us when a send queue has drained.
+    period: Option<Pin<Box<Sleep>>>,
+}
+
+impl Account {
+    /// Call it whenever the flow stops, having `moved` some bytes and with a `backlog` that the sink did not take.
+    pub fn audit(
+        &mut self,
+        cx: &mut Context<'_>,
+        (source, sink): (&TcpStream, &TcpStream),
+        moved: usize,
+        backlog: usize,
+    ) -> Result<(), Exhausted> {
+        (self.unaudited, self.recent) = (self.unaudited.saturating_add(moved), self.recent.saturating_add(moved));
+        let is_due = self.period.take_if(|period| period.as_mut().poll(cx).is_ready()).is_some();
+        let is_blocked = backlog > 0;
+        if self.fast.amount() == 0 && self.recent >= FAST {
+            self.enlarge(source, sink);
+        } else if self.fast.amount() > 0 && is_due && self.recent < FAST && !is_blocked {
+            SMALL.apply(source, sink);
+            self.fast.resize(0)?;
+        }
+        if self.fast.amount() == 0 && (is_due || self.unaudited >= UNAUDITED || (is_blocked && !self.was_blocked)) {
+            // The source's buffer fills without our hearing of it.
+            let waiting = if is_blocked { backlog + SMALL.receive } else { 0 };
+            self.memory.resize(waiting + send_queue_memory(sink).unwrap_or(SMALL.send))?;
+            (self.unaudited, self.was_blocked) = (0, is_blocked);
+        }
+        if is_due {
+            self.recent = 0;
+        }
+        if self.period.is_none() && self.memory.amount() > 0 {
+            let _ = self.period.insert(Box::pin(sleep(PERIOD))).as_mut().poll(cx);
+        }
+        Ok(())
+    }
+
+    fn enlarge(&mut self, source: &TcpStream, sink: &TcpStream) {
+        if self.fast.resize(1).is_ok() && self.memory.resize(LARGE.receive + LARGE.send + MOST_HELD).is_ok() {
+            LARGE.apply(source, sink);
+            let _ = set_window_clamp(source, LARGE.receive);
+        } else {
+            let _ = self.fast.resize(0);
+        }
+    }
+
+    /// Waits until the sink's peer has taken the rest. A closed socket would keep that outside any budget.
+    pub async fn drain(&mut self, sink: &TcpStream) {
+        let mut pause = Duration::from_millis(5);
+        while self.memory.amount() > 0
+            && let Some(queued) = send_queue_memory(sink).ok().filter(|queued| *queued > UNAUDITED)
+        {
+            let _ = (self.memory.resize(queued), self.fast.resize(0));
+            sleep(pause).await;
+            pause = PERIOD.min(2 * pause);
+        }
+    }
+}
