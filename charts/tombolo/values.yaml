@@ -180,7 +180,7 @@ controller:
 
 # The pods that serve the VLANs. A change here replaces every one of them at once, so one bad value can take every VLAN down.
 dataplane:
-  # Laid over the default requests: 32Mi, and 50m of CPU, or 100m in an ActiveStandby pair.
+  # Laid over the defaults. Requests: 32Mi, and 50m of CPU, or 100m in an ActiveStandby pair. Limit: 1Gi, or a larger request.
   resources: {}
   # Labels of the nodes that have the VLANs. kubernetes.io/os is always there.
   nodeSelector: {}

@@ -98,6 +98,20 @@ fn the_admins_pod_settings_add_to_what_a_pair_needs() {
 }
 
 #[test]
+fn the_memory_limit_is_the_admins_or_else_covers_the_budgets_and_the_request() {
+    for (resources, limit) in [
+        (r#"{"requests": {"memory": "64Mi"}}"#, "1Gi"),
+        (r#"{"requests": {"memory": "2Gi"}}"#, "2Gi"),
+        (r#"{"limits": {"memory": "128Mi"}}"#, "128Mi"),
+    ] {
+        let settings = PodSettings { resources: resources.parse().unwrap(), ..PodSettings::default() };
+        let rendering = rendered_with(&plan(json!({})), &Facts::default(), settings);
+        let pod = &find(&rendering, kinds::STATEFUL_SET)["spec"]["template"]["spec"];
+        assert_eq!(pod["containers"][0]["resources"]["limits"], json!({"memory": limit}));
+    }
+}
+
+#[test]
 fn no_pod_starts_while_one_on_another_link_is_left() {
     let facts = Facts { links: vec!["another".to_owned()], ..Facts::default() };
     assert_eq!(find(&rendered(&plan(json!({})), &facts), kinds::STATEFUL_SET)["spec"]["replicas"], 0);

@@ -91,6 +91,10 @@ fn pod(scope: &Scope<'_>, link: &Link, election: Option<&ObjectKey>, settings: &
 
 fn resources(chosen: &Resources, link: &Link, elects: bool) -> Value {
     let Resources { mut requests, mut limits } = chosen.clone();
+    // The proxy's budget of 512 MiB, and as much again for everything else. A limit may not be below its request.
+    const MEMORY_LIMIT: &str = "1Gi";
+    let larger_request = requests.get("memory").filter(|request| millis(request) > millis(MEMORY_LIMIT));
+    limits.entry("memory".to_owned()).or_insert_with(|| larger_request.map_or(MEMORY_LIMIT, String::as_str).to_owned());
     // The request is also the pod's share of a busy node, and a holder that is starved loses the election.
     for (name, usual) in [("cpu", if elects { "100m" } else { "50m" }), ("memory", "32Mi")] {
         let lower_limit = limits.get(name).filter(|limit| millis(limit) < millis(usual));

@@ -92,3 +92,85 @@ fn routes_stay_on_the_vlan_and_follow_a_service_that_comes_late_and_moves() -> R
     assert!(Connection::open(&vm, LOOP_PORT).is_err());
     wait_for_drop("loop")
 }
+
+mod slow {
+    use std::io::Write;
+    use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+    use std::{process, thread};
+
+    use anyhow::{Result, ensure};
+    use serde_json::json;
+    use socket2::{Domain, SockRef, Socket, Type};
+    use tombolo_lab::{Cmd, Lab, Site, TIMEOUT, layout::NODE_IP};
+
+    use crate::dataplane_clients::{Connection, ECHO_PORT, PROXY, echo_route};
+    use crate::dns_scene::machine;
+
+    const STALLED: usize = 1000;
+    const ONE_VM: usize = 4096;
+    const DOWNLOAD_PORT: u16 = 7009;
+    const IDLE_PORT: u16 = 7010;
+
+    /// What the sockets in the output of `ss --memory` have received, have queued to send, and hold in reserve.
+    fn socket_bytes(listing: &str) -> u64 {
+        let fields = listing.split("skmem:(").skip(1).flat_map(|socket| socket.split(',').take(6));
+        fields.filter_map(|field| field.strip_prefix(['r', 'w', 'f'])?.parse::<u64>().ok()).sum()
+    }
+
+    #[test]
+    #[ignore = "needs the lab: run cargo xtask test"]
+    fn a_vm_with_sixteen_addresses_and_stalled_downloads_gets_one_share_and_another_is_served() -> Result<()> {
+        Cmd::line(&format!("prlimit --pid {} --nofile=12000:", process::id())).run()?;
+        let lab = Lab::shared()?;
+        let site = Site::new(&lab, "stalled")?;
+        let (downloads, idle) = (TcpListener::bind((NODE_IP, 0))?, TcpListener::bind((NODE_IP, 0))?);
+        SockRef::from(&downloads).set_send_buffer_size(32 << 10)?;
+        SockRef::from(&downloads).set_read_timeout(Some(TIMEOUT))?;
+        SockRef::from(&idle).listen(4096)?;
+        let mut infra = site.infra();
+        infra["spec"]["infraComponents"]["proxy"]["routes"] = json!([
+            echo_route(ECHO_PORT)?,
+            {"port": DOWNLOAD_PORT, "target": downloads.local_addr()?.to_string()},
+            {"port": IDLE_PORT, "target": idle.local_addr()?.to_string()},
+        ]);
+        site.serve(&infra)?;
+        thread::spawn(move || idle.incoming().take(ONE_VM).collect::<Vec<_>>());
+        let (pod, greedy, modest) = (site.dataplane(0), machine(&site.vlan, 50)?, machine(&site.vlan, 70)?);
+        assert_eq!(pod.get()?["spec"]["containers"][0]["resources"]["limits"]["memory"], "1Gi");
+        (51..66).try_for_each(|host| greedy.add_address(&format!("192.168.100.{host}/24")))?;
+        let connect = |number: usize, port: u16| -> Result<TcpStream> {
+            let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+            socket.bind(&SocketAddr::from((Ipv4Addr::new(192, 168, 100, 50 + (number % 16) as u8), 0)).into())?;
+            socket.connect(&SocketAddr::from((PROXY, port)).into())?;
+            Ok(socket.into())
+        };
+        let metric = |name: &str| pod.metrics()?.get(&format!("tombolo_proxy_{name}"));
+
+        let open = |number| Ok((connect(number, DOWNLOAD_PORT)?, downloads.accept()?.0));
+        let stalled: Vec<_> = greedy.enter(|| (0..STALLED).map(open).collect())?;
+        stalled.iter().try_for_each(|(_, backend)| backend.set_nonblocking(true))?;
+        site.namespace.wait_for("every download to stall", || {
+            let fill = |mut backend: &TcpStream| std::iter::from_fn(|| backend.write(&[0; 64 << 10]).ok()).count();
+            let relayed = || metric("relayed_bytes_total{direction=\"to_client\"}");
+            let (before, writes) = (relayed()?, stalled.iter().map(|(_, backend)| fill(backend)).sum::<usize>());
+            ensure!(writes == 0 && relayed()? == before, "data still moves");
+            Ok(())
+        })?;
+        let held = socket_bytes(&pod.netns()?.command("ss").args(["--tcp", "--numeric", "--memory"]).run()?) >> 20;
+        println!("{STALLED} stalled connections hold {held} MiB in socket buffers");
+        // The rest of 256 MiB is for pipes and copies.
+        assert!((32..=224).contains(&held), "{held} MiB");
+        assert_eq!(metric("open_connections")?, STALLED as u64);
+
+        let _idle: Vec<_> = greedy.enter(|| (0..ONE_VM).map(|number| connect(number, IDLE_PORT)).collect())?;
+        site.namespace.wait_for("the greedy VM to be held to one share", || {
+            let refused =
+                metric("drops_total{reason=\"source_limit\"}")? + metric("drops_total{reason=\"memory_limit\"}")?;
+            ensure!(refused >= STALLED as u64, "{refused} were refused");
+            Ok(())
+        })?;
+        Connection::open(&modest, ECHO_PORT)?;
+        assert_eq!(pod.get()?["status"]["containerStatuses"][0]["restartCount"], 0);
+        Ok(())
+    }
+}
