@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     dataplane::short_hash,
-    field::{FieldPath, Findings},
+    field::{FieldError, FieldPath, Findings},
     grant::Grants,
     value::ObjectKey,
 };
@@ -13,6 +13,8 @@ use crate::{
 pub struct OptionalKind {
     /// As on the command line, such as `network-addons`.
     pub name: &'static str,
+    /// The one that its controller uses.
+    pub api_version: &'static str,
     pub crd: fn() -> &'static Value,
     /// The other objects that `admit` wants to see for this one.
     pub lookups: fn(&Value) -> Vec<Lookup>,
@@ -20,6 +22,8 @@ pub struct OptionalKind {
     pub admit: fn(&Submission<'_>) -> Judgement,
     /// What the author of this spec must be allowed to do, so that the controller does nothing for them that they could not.
     pub rights: fn(&ObjectKey, &Value) -> Vec<Right>,
+    /// The error, if deleting this stored object is an unsafe change and it lacks the token.
+    pub check_deletion: fn(&Value) -> Option<FieldError>,
     /// What the controller would apply for a defaulted object, with the other manifests standing in for the cluster.
     pub render: fn(&Value, &[&Value]) -> Result<Vec<Value>, String>,
 }
@@ -84,6 +88,10 @@ impl OptionalKind {
     /// Such as `NetworkAddonsConfig`.
     pub fn kind(&self) -> &'static str {
         (self.crd)()["spec"]["names"]["kind"].as_str().unwrap_or_default()
+    }
+
+    pub fn plural(&self) -> &'static str {
+        (self.crd)()["spec"]["names"]["plural"].as_str().unwrap_or_default()
     }
 
     pub fn api_versions(&self) -> Vec<String> {

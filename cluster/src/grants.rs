@@ -7,9 +7,12 @@ use kube::{
     Api, Client,
     api::{ListParams, ObjectMeta, PostParams},
 };
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tombolo_api::{dataplane::short_hash, grant::Grants, value::ObjectKey};
+use tombolo_api::{
+    dataplane::short_hash,
+    grant::{GrantRecord, Grants, Proofs},
+    value::ObjectKey,
+};
 
 use crate::{Digest, PART_LABEL, Watch, kinds::CONFIG_MAP};
 
@@ -17,27 +20,6 @@ const PART: &str = "grant";
 const KEY: &str = "grant.json";
 /// Its value is [`GrantRecord::uid`].
 const HOLDER_LABEL: &str = "hostedcluster.densityops.com/granted-to";
-
-/// What one request's author had the right to. It is written before the object is stored, and never changes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct GrantRecord {
-    /// Of the object that was written.
-    pub uid: String,
-    /// Of that object, unless the record is to last as long as it does.
-    pub generation: Option<i64>,
-    /// The object whose controller needs the grants.
-    pub object: ObjectKey,
-    pub grants: Grants,
-}
-
-impl GrantRecord {
-    /// For the object in a request, whose UID and generation the API server has set by the time that it is validated.
-    pub fn of(written: &Value, object: ObjectKey, grants: Grants) -> Self {
-        let metadata = &written["metadata"];
-        let uid = metadata["uid"].as_str().unwrap_or_default().to_owned();
-        Self { uid, generation: metadata["generation"].as_i64(), object, grants }
-    }
-}
 
 impl Digest for GrantRecord {
     fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
@@ -84,12 +66,21 @@ impl GrantStore {
         }
     }
 
-    /// Asks the API server, since an object can reach its cache before its record reaches another.
-    pub async fn read(&self, uids: &[&str]) -> kube::Result<Grants> {
+    /// Asks the API server. An object can reach its cache before all of its records reach another.
+    pub async fn read(&self, uids: &[&str]) -> kube::Result<Vec<(ObjectKey, GrantRecord)>> {
         let selector = format!("{PART_LABEL}={PART},{HOLDER_LABEL} in ({})", uids.join(","));
         let maps = self.api().list(&ListParams::default().labels(&selector)).await?;
-        let parse = |map: &ConfigMap| serde_json::from_str::<GrantRecord>(map.data.as_ref()?.get(KEY)?).ok();
-        Ok(maps.iter().filter_map(parse).flat_map(|record| record.grants).collect())
+        let parse = |map: &ConfigMap| {
+            let record = serde_json::from_str(map.data.as_ref()?.get(KEY)?).ok()?;
+            Some((ObjectKey::new(&self.namespace, map.metadata.name.as_ref()?), record))
+        };
+        Ok(maps.iter().filter_map(parse).collect())
+    }
+
+    /// What the records of one object grant.
+    pub async fn granted(&self, uid: &str, proofs: &Proofs) -> kube::Result<Grants> {
+        let records = self.read(&[uid]).await?;
+        Ok(proofs.resolve(&Vec::from_iter(records.iter().map(|(_, record)| record))).0)
     }
 
     pub async fn delete(&self, key: &ObjectKey) -> kube::Result<()> {

@@ -15,7 +15,7 @@ mod watch;
 
 pub use cache::{Cache, Digest};
 pub use endpoints::{EndpointPorts, ManualSlice};
-pub use grants::{GrantRecord, GrantStore};
+pub use grants::GrantStore;
 pub use networks::{AttachmentEntry, Counted, Networks, NicPolicy, Tenant};
 pub use object::Object;
 pub use ranges::{OwnRanges, Ranges};

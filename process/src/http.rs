@@ -1,6 +1,6 @@
 use std::{collections::HashMap, net::IpAddr, time::Duration};
 
-use axum::Router;
+use axum::{Extension, Router, extract::ConnectInfo};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -55,7 +55,7 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, app: Router,
                 continue;
             }
         };
-        let (tls, app, shutdown) = (tls.clone(), app.clone(), shutdown.clone());
+        let (tls, app, shutdown) = (tls.clone(), app.clone().layer(Extension(ConnectInfo(peer))), shutdown.clone());
         make_room(&mut open, limits.connections);
         let task = connections.spawn(async move {
             let _ = stream.set_nodelay(true);

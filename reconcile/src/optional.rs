@@ -63,6 +63,8 @@ pub struct Stored {
     pub revision: Revision,
     pub generation: Option<i64>,
     pub is_leaving: bool,
+    /// Why its spec must not be served in place of `status.applied`. For the reason `RefNotPermitted`.
+    pub refusal: Option<String>,
     /// Plain JSON, so that one that does not decode still gets a status and can still be deleted.
     pub object: Value,
 }
@@ -147,6 +149,7 @@ impl<C: Controller> Running<C> {
             revision,
             generation: metadata["generation"].as_i64(),
             is_leaving: !metadata["deletionTimestamp"].is_null(),
+            refusal: None,
             object,
         };
         let reconcile = async {

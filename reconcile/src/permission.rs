@@ -5,7 +5,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::runtime::events::EventType;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tombolo_api::{grant, optional::OptionalKind};
+use tombolo_api::{
+    grant::{self, Proofs},
+    optional::OptionalKind,
+};
 use tombolo_cluster::GrantStore;
 
 use crate::{
@@ -16,7 +19,8 @@ use crate::{
 
 const REASON: &str = "RefNotPermitted";
 
-/// Returns whether the object may be served. If not, its status says why, and whatever is running is left as it is.
+/// Returns whether the controller may go on: with the spec, or after a [`Stored::refusal`] with `status.applied`. If not,
+/// its status says why, and whatever is running is left as it is.
 pub async fn check(kind: &OptionalKind, stored: &mut Stored, shell: &Shell) -> kube::Result<bool> {
     let (key, status) = (&stored.owner.key, &stored.object["status"]);
     let before: Option<Vec<Condition>> = Deserialize::deserialize(&status["conditions"]).unwrap_or_default();
@@ -29,7 +33,7 @@ pub async fn check(kind: &OptionalKind, stored: &mut Stored, shell: &Shell) -> k
     let mut rights = (kind.rights)(key, &stored.object["spec"]);
     if rights.iter().any(|right| !granted.contains(&right.grant())) {
         let store = GrantStore::new(&shell.client, shell.client.default_namespace());
-        granted.extend(store.read(&[&stored.owner.uid]).await?);
+        granted.extend(store.granted(&stored.owner.uid, &Proofs::of(&stored.object)).await?);
     }
     rights.retain(|right| !granted.contains(&right.grant()));
     if rights.is_empty() {
@@ -38,6 +42,10 @@ pub async fn check(kind: &OptionalKind, stored: &mut Stored, shell: &Shell) -> k
 
     let missing: Vec<_> = rights.iter().map(|it| format!("{} {} for {}", it.verb, it.on.plural, it.path)).collect();
     let message = grant::refusal(&missing, &kind.kind().to_lowercase(), key);
+    if status.get("applied").is_some() {
+        stored.refusal = Some(message);
+        return Ok(true);
+    }
     let mut conditions = Conditions::after(&before, stored.generation, Timestamp::now());
     conditions.add("Ready", false, REASON, &message);
     conditions.list.extend(before.iter().flatten().filter(|it| it.type_ != "Ready").cloned());

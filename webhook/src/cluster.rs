@@ -10,12 +10,9 @@ use tombolo_api::{
     infra::{Candidate, FALLBACK_NAMESPACE, Inventory, Neighbour, PortState, Surroundings},
     value::{ObjectKey, parse_label, parse_object_name},
 };
-use tombolo_cluster::{
-    Annotated, Cache, Digest, GrantRecord, GrantStore, Instance, ManualSlice, Networks, OwnRanges, Service, Watch,
-    kinds,
-};
+use tombolo_cluster::{Annotated, Cache, Digest, Instance, ManualSlice, Networks, OwnRanges, Service, Watch, kinds};
 
-use crate::{ClusterOptions, review::Request};
+use crate::{ClusterOptions, records::Recorder};
 
 pub struct Cluster {
     pub client: Client,
@@ -28,7 +25,7 @@ pub struct Cluster {
     pub manual_slices: Cache<ManualSlice>,
     pub hosted: Cache<Annotated>,
     pub instances: Cache<Instance>,
-    grants: GrantStore,
+    pub recorder: Recorder,
 }
 
 #[derive(PartialEq)]
@@ -58,7 +55,7 @@ impl Cluster {
             namespaces: watch(kinds::NAMESPACE).metadata_only().start(),
             services: watch(kinds::SERVICE).start(),
             manual_slices: ManualSlice::watch(&options.client).start(),
-            grants: GrantStore::new(&options.client, &options.namespace),
+            recorder: Recorder::new(&options.client, &options.namespace),
             ranges: OwnRanges::watch(&options.client, options.ranges, || {}),
             hosted: watch(kinds::HOSTED_CLUSTER).start(),
             instances: watch(kinds::VM_INSTANCE).start(),
@@ -84,15 +81,6 @@ impl Cluster {
             Some((what, _)) => Err(format!("the webhook has not yet read the cluster's {what}")),
             None => Ok(()),
         }
-    }
-
-    /// Tells the controller what the author of an allowed request had the right to.
-    pub async fn record(&self, request: &Request, record: GrantRecord) -> Result<(), kube::Error> {
-        // A review that reaches /validate from the API server has a UID, and it goes into a name.
-        if request.dry_run || record.grants.is_empty() || parse_label(&record.uid).is_err() {
-            return Ok(());
-        }
-        self.grants.write(&record).await
     }
 
     pub fn namespace(&self, name: &str) -> Option<Arc<Namespace>> {

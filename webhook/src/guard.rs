@@ -1,4 +1,4 @@
-//! Keeps an ordinary command from taking an Infra away from those who use it. The chart lets these requests pass
+//! Keeps an ordinary command from taking an Infra or an add-on away from those who use it. The chart lets these requests pass
 //! while the webhook is down, and so does this module whenever it cannot tell.
 
 use serde_json::Value;
@@ -6,6 +6,7 @@ use tombolo_api::{
     field::{FieldError, Findings},
     hosted::{HostedCluster, check_deletion, check_departure},
     infra::{Candidate, OVERRIDE_ANNOTATION, Surroundings},
+    optional::OptionalKind,
     value::ObjectKey,
 };
 use tombolo_cluster::{
@@ -20,7 +21,11 @@ use crate::{
 };
 
 /// The denial, if the request is one that needs a token and has none.
-pub async fn review(request: &Request, cluster: &Cluster) -> Result<Option<Verdict>, kube::Error> {
+pub async fn review(
+    request: &Request,
+    cluster: &Cluster,
+    optional_kinds: &[OptionalKind],
+) -> Result<Option<Verdict>, kube::Error> {
     let Some(old) = request.old_object.as_ref().filter(|old| !is_terminating(old)) else { return Ok(None) };
     let key = ObjectKey::of(old, "");
     if cluster.is_terminating(&key.namespace) {
@@ -29,7 +34,8 @@ pub async fn review(request: &Request, cluster: &Cluster) -> Result<Option<Verdi
     let error = match &request.object {
         None if request.is_about(INFRA) => deletion(old, request, cluster).await?,
         Some(new) if request.is_about(HOSTED_CLUSTER) => departure(&key, old, new, cluster),
-        _ => None,
+        None => optional_kinds.iter().find(|it| request.is_about_optional(it)).and_then(|it| (it.check_deletion)(old)),
+        Some(_) => None,
     };
     Ok(error.map(|error| Verdict::Judged {
         name: key.name,

@@ -9,11 +9,12 @@ use tombolo_api::{
     infra::{Claim, paths},
     value::{ObjectKey, parse_object_name},
 };
-use tombolo_cluster::{GrantRecord, kinds::INFRA};
+use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA};
 
 use crate::{
     cluster::Cluster,
     infra::grants_of,
+    records::Outcome,
     review::{Request, Verdict},
     rights::{Answer, Before, Requester, Right},
 };
@@ -32,7 +33,8 @@ pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Res
         (Wish::Provision(_), Ok(name)) => INFRA.within(&cluster.client, &key.namespace).get_opt(&name).await?,
         _ => None,
     };
-    let stored = stored.map(|stored| json!(stored));
+    // What someone else's Infra of that name was granted is not this cluster's.
+    let stored = stored.map(|stored| json!(stored)).filter(|stored| stored["status"]["provisioned"] == true);
     let is_made = stored.is_some() && old.as_ref().is_some_and(|old| matches!(old.wish, Wish::Provision(_)));
     let own = matches!(new.wish, Wish::Provision(_))
         .then(|| (annotations::CIDR, if is_made { "patch" } else { "create" }, key.clone()));
@@ -42,10 +44,13 @@ pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Res
     let namespace = new.control_plane_namespace();
     let reach = requester.ask(&Right::ReachNamespace(namespace.clone()), &key.namespace).await?;
     // An admin who mends another annotation does not vouch for the cluster.
-    if request.is_approval() || old.as_ref().is_none_or(|old| old.wish_grant() != new.wish_grant()) {
-        let external = requester.ask(&Right::UseExternal, &key.namespace).await?;
-        grants.extend((reach == Answer::Granted).then(|| new.namespace_grant()));
-        grants.extend((external == Answer::Granted).then(|| new.endpoints_grant()));
+    let is_new_wish = old.as_ref().is_none_or(|old| old.wish_grant() != new.wish_grant());
+    let vouches = request.old_object.is_none()
+        || request.is_approval()
+        || (is_new_wish && cluster.namespace(&namespace).is_some());
+    grants.extend((vouches && reach == Answer::Granted).then(|| new.namespace_grant()));
+    if request.is_approval() && requester.ask(&Right::UseExternal, &key.namespace).await? == Answer::Granted {
+        grants.insert(new.endpoints_grant());
     }
     for (annotation, verb, infra) in own.into_iter().chain(named.map(|infra| (annotations::INFRA, "patch", infra))) {
         let mut refuse =
@@ -66,13 +71,13 @@ pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Res
         Wish::Unclear => None,
     };
     // An Infra's addresses are not for someone who may not join it, and an old fault blocks no other edit.
-    let is_new =
-        old.is_none_or(|old| old.ingress.address != new.ingress.address || old.wish_grant() != new.wish_grant());
+    let is_new = is_new_wish || old.is_some_and(|old| old.ingress.address != new.ingress.address);
     found.errors.extend(claim.filter(|_| is_new && found.errors.is_empty()).and_then(|it| new.apps_address_error(&it)));
     if let Some(infra) = new.infra().filter(|_| found.errors.is_empty()) {
-        // The Infra may be made later, or again.
-        let record = GrantRecord { generation: None, ..GrantRecord::of(object, infra.clone(), grants) };
-        cluster.record(request, record).await?;
+        cluster
+            .recorder
+            .record(HOSTED_CLUSTER, request, Outcome { object: infra.clone(), grants, has_new: true })
+            .await?;
     }
     Ok(Verdict::Judged { name: key.name, findings: found })
 }
@@ -93,10 +98,13 @@ async fn check_infra(
     // With no draft the Infra is not written, and mending it changes an annotation.
     for plan in [&as_defaults.draft, &as_written.draft].into_iter().flatten() {
         let checked = requester.check(plan, &before, &key.namespace).await?;
-        // The cluster's latest record must be enough to make the Infra again.
-        let references = Reference::all(plan, &key.namespace);
-        grants.extend(references.iter().filter_map(|(_, it)| it.find(&plan.attachment, earlier).cloned()));
-        grants.extend(checked.grants);
+        // The cluster's grants must be enough to make the Infra again. Those for its control plane are its own.
+        let references = Reference::all(plan, &key.namespace).into_iter().filter(|(path, it)| {
+            *path != paths::CONTROL_PLANE_NAMESPACE && !matches!(it, Reference::ManualEndpoints(_))
+        });
+        let find =
+            |it: Reference| [&checked.grants, earlier].iter().find_map(|all| it.find(&plan.attachment, all).cloned());
+        grants.extend(references.filter_map(|(_, it)| find(it)));
         for error in checked.errors {
             may_use_attachment &= error.path != paths::ATTACHMENT;
             let is_checked_above = error.path == paths::CONTROL_PLANE_NAMESPACE;

@@ -9,10 +9,11 @@ use tombolo_api::{
         Admission, Authorship, Candidate, Claim, Offline, admit, empty_blocks, last_applied, paths, warn_of_references,
     },
 };
-use tombolo_cluster::GrantRecord;
+use tombolo_cluster::kinds::INFRA;
 
 use crate::{
     cluster::{Cluster, View},
+    records::Outcome,
     review::{Phase, Request, Verdict},
     rights::{Before, Checked, Requester},
 };
@@ -25,9 +26,17 @@ pub async fn review(
 ) -> Result<Verdict, kube::Error> {
     let namespace = request.namespace.as_deref().unwrap_or("default");
     let mut new = Candidate::from_cluster(object, namespace);
-    // On an update, kubectl turns an empty block into the removal of that block. Its copy of the file still shows it.
-    let file =
-        last_applied(object).filter(|file| request.old_object.as_ref().and_then(last_applied).as_ref() != Some(file));
+    // Client-side apply drops an empty block, and only its copy of the file shows it. A restored object has such a copy
+    // too, beside a spec with defaults.
+    let is_being_applied = |file: &Value| match &request.old_object {
+        Some(old) => last_applied(old).as_ref() != Some(file),
+        None => {
+            let mut sent = Value::Null;
+            json_patch::merge(&mut sent, &file["spec"]);
+            sent == object["spec"]
+        }
+    };
+    let file = last_applied(object).filter(is_being_applied);
     for fault in file.iter().flat_map(|file| empty_blocks(&file["spec"])) {
         new.faults.extend((!new.faults.contains(&fault)).then_some(fault));
     }
@@ -51,9 +60,9 @@ pub async fn review(
         (admission.findings, admission.conflicts) = (Findings::default(), Vec::new());
     }
     if let Some(view) = &view {
-        let grants = check_in_cluster(&mut admission, &new, request, view).await?;
+        let Checked { grants, has_new, .. } = check_in_cluster(&mut admission, &new, request, view).await?;
         if admission.findings.errors.is_empty() {
-            view.cluster.record(request, GrantRecord::of(object, new.key.clone(), grants)).await?;
+            view.cluster.recorder.record(INFRA, request, Outcome { object: new.key.clone(), grants, has_new }).await?;
         }
     }
     Ok(Verdict::Judged { name: new.key.name, findings: admission.findings })
@@ -64,12 +73,13 @@ async fn check_in_cluster(
     new: &Candidate,
     request: &Request,
     view: &View<'_>,
-) -> Result<Grants, kube::Error> {
-    let Some(plan) = &admission.draft else { return Ok(Grants::new()) };
+) -> Result<Checked, kube::Error> {
+    let Some(plan) = &admission.draft else { return Ok(Checked::default()) };
     let (home, requester) = (&new.key.namespace, Requester::new(view.cluster, &request.user_info));
     let grants = &grants_of(request.old_object.as_ref());
     let before = Before { plan: admission.old_draft.as_ref(), grants, is_approval: request.is_approval() };
-    let Checked { errors: refused, grants } = requester.check(plan, &before, home).await?;
+    let mut checked = requester.check(plan, &before, home).await?;
+    let refused = std::mem::take(&mut checked.errors);
     // What exists, and who else is on a network, is not for someone who may not refer to it.
     if refused.is_empty() {
         warn_of_references(plan, home, view, &mut admission.findings);
@@ -90,7 +100,7 @@ async fn check_in_cluster(
         admission.findings.errors.extend(claim.as_ref().filter(|_| was_clear).and_then(|it| guest.0.infra_error(it)));
     }
     admission.findings.errors.extend(refused);
-    Ok(grants)
+    Ok(checked)
 }
 
 pub fn grants_of(stored: Option<&Value>) -> Grants {

@@ -9,6 +9,7 @@ mod hosted;
 mod infra;
 mod metrics;
 mod optional;
+mod records;
 mod review;
 mod rights;
 mod routes;

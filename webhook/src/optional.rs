@@ -13,10 +13,11 @@ use tombolo_api::{
     optional::{Lookup, OptionalKind, Submission},
     value::{parse_label, parse_object_name},
 };
-use tombolo_cluster::{GrantRecord, kinds};
+use tombolo_cluster::kinds;
 
 use crate::{
     cluster::Cluster,
+    records::Outcome,
     review::{Phase, Request, Verdict},
     rights::Requester,
 };
@@ -56,15 +57,19 @@ pub async fn review(
         let old = request.old_object.as_ref().filter(|_| !request.is_approval());
         let known = old.map(|old| kind.grants(&key, &old["spec"])).unwrap_or_default();
         let (requester, mut asked) = (Requester::new(cluster, &request.user_info), HashSet::new());
-        let mut grants = Grants::new();
-        for right in (kind.rights)(&key, &object["spec"]).iter().filter(|right| !known.contains(&right.grant())) {
+        let (mut grants, rights) = (Grants::new(), (kind.rights)(&key, &object["spec"]));
+        for right in rights.iter().filter(|right| !known.contains(&right.grant())) {
             if asked.insert((right.verb, right.on.plural, right.on.key.clone())) {
                 judgement.findings.errors.extend(requester.lacks(right).await?);
             }
             grants.insert(right.grant());
         }
-        if judgement.findings.errors.is_empty() {
-            cluster.record(request, GrantRecord::of(object, key.clone(), grants)).await?;
+        if judgement.findings.errors.is_empty() && !rights.is_empty() {
+            let outcome = Outcome { object: key.clone(), has_new: !grants.is_empty(), grants };
+            cluster
+                .recorder
+                .record(kinds::kind(kind.api_version, kind.kind(), kind.plural()), request, outcome)
+                .await?;
         }
     }
     Ok(Verdict::Judged { name: key.name, findings: judgement.findings })

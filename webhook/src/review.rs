@@ -1,6 +1,8 @@
 //! AdmissionReview on the wire. The objects stay plain JSON, so that a wrong type in one is a denial that names the
 //! field, and fields that a newer Kubernetes adds are ignored.
 
+use std::net::IpAddr;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::api::authentication::v1::UserInfo;
 use kube::core::{
@@ -38,6 +40,9 @@ pub struct Request {
     pub user_info: UserInfo,
     #[serde(default)]
     pub dry_run: bool,
+    /// Who sent it.
+    #[serde(skip)]
+    pub peer: Option<IpAddr>,
     pub object: Option<Value>,
     pub old_object: Option<Value>,
 }

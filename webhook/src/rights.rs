@@ -41,6 +41,8 @@ pub enum Answer {
 pub struct Checked {
     pub errors: Vec<FieldError>,
     pub grants: Grants,
+    /// Whether it refers to anything that the old plan did not.
+    pub has_new: bool,
 }
 
 /// What an update replaces. It needs rights only for what is new.
@@ -100,9 +102,6 @@ impl<'a> Requester<'a> {
     /// An error for each new reference that the requester has no right to, and a grant for each that they have.
     pub async fn check(&self, plan: &Plan, before: &Before<'_>, home: &str) -> Result<Checked, kube::Error> {
         let mut checked = Checked::default();
-        if self.is_trusted() {
-            return Ok(checked);
-        }
         // On another attachment, everything is exposed to other VMs, and so counts as new.
         let same_attachment = |old: &&Plan| {
             old.attachment.name == plan.attachment.name
@@ -111,7 +110,11 @@ impl<'a> Requester<'a> {
         let old = before.plan.filter(same_attachment).into_iter().flat_map(|old| Reference::all(old, home));
         let is_settled = |it: &Reference| !before.is_approval || it.find(&plan.attachment, before.grants).is_some();
         let known: BTreeSet<_> = old.map(|(_, reference)| reference).filter(is_settled).collect();
-        let new = Reference::all(plan, home).into_iter().filter(|(_, reference)| !known.contains(reference));
+        let mut new = Reference::all(plan, home).into_iter().filter(|(_, it)| !known.contains(it)).peekable();
+        checked.has_new = new.peek().is_some();
+        if self.is_trusted() {
+            return Ok(checked);
+        }
         let needs: Vec<_> = new.filter_map(|(path, it)| Some((path, self.right_to(&it)?, it))).collect();
 
         let rights: BTreeSet<_> = needs.iter().map(|(_, right, _)| right).collect();

@@ -1,4 +1,5 @@
 use std::{
+    net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -6,7 +7,7 @@ use std::{
 use axum::{
     Json, Router,
     body::{Body, HttpBody},
-    extract::State,
+    extract::{ConnectInfo, State},
     http::StatusCode,
     routing::post,
 };
@@ -45,8 +46,13 @@ pub struct Webhook {
 }
 
 pub fn router(webhook: Arc<Webhook>) -> Router {
-    let route =
-        |phase| post(async move |State(webhook): State<Arc<Webhook>>, body: Body| webhook.answer(phase, body).await);
+    let route = |phase| {
+        post(
+            async move |State(webhook): State<Arc<Webhook>>, ConnectInfo(peer): ConnectInfo<SocketAddr>, body: Body| {
+                webhook.answer(phase, peer, body).await
+            },
+        )
+    };
     Router::new().route("/mutate", route(Phase::Mutate)).route("/validate", route(Phase::Validate)).with_state(webhook)
 }
 
@@ -55,8 +61,9 @@ impl Webhook {
         self.cluster.as_ref().map_or(Ok(()), Cluster::readiness)
     }
 
-    async fn answer(&self, phase: Phase, body: Body) -> Result<Json<Value>, Refusal> {
-        let (request, _room) = read(body, &self.budget).await?;
+    async fn answer(&self, phase: Phase, peer: SocketAddr, body: Body) -> Result<Json<Value>, Refusal> {
+        let (mut request, _room) = read(body, &self.budget).await?;
+        request.peer = Some(peer.ip());
         let started = Instant::now();
         let late = |_| Verdict::Unavailable("the API server was too slow to answer the webhook's questions".to_owned());
         let verdict = timeout(CHECK_TIMEOUT, self.judge(phase, &request)).await.unwrap_or_else(late);
@@ -67,7 +74,7 @@ impl Webhook {
     async fn judge(&self, phase: Phase, request: &Request) -> Verdict {
         let cluster = self.cluster.as_ref();
         if let Some(cluster) = cluster.filter(|cluster| cluster.readiness().is_ok()) {
-            match timeout(GUARD_TIMEOUT, guard::review(request, cluster)).await {
+            match timeout(GUARD_TIMEOUT, guard::review(request, cluster, self.optional_kinds)).await {
                 Ok(Ok(Some(denial))) => return denial,
                 Ok(Ok(None)) => {}
                 _ => tracing::warn!("cannot tell whether an Infra is in use, so its deletion is allowed"),

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use crate::{
     field::FieldError,
+    grant::Proofs,
     value::{DnsName, ObjectKey},
 };
 pub use annotations::Wish;
@@ -32,6 +33,7 @@ pub const PROVISIONED_LABEL: &str = "hostedcluster.densityops.com/provisioned";
 pub struct HostedCluster {
     pub key: ObjectKey,
     pub uid: String,
+    pub proofs: Proofs,
     /// RFC 3339 in UTC, so it sorts. Of two clusters with one name, the older keeps it.
     pub created: String,
     pub infra_id: Option<String>,
@@ -57,6 +59,7 @@ impl HostedCluster {
         let stated = |value| text(value).filter(|text: &String| !text.is_empty());
         Some(Self {
             uid: text(&object["metadata"]["uid"]).unwrap_or_default(),
+            proofs: Proofs::of_hosted_cluster(object),
             created: text(&object["metadata"]["creationTimestamp"]).unwrap_or_default(),
             infra_id: stated(&spec["infraID"]),
             external_namespace: stated(&spec["platform"]["kubevirt"]["credentials"]["infraNamespace"]),

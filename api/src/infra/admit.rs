@@ -99,7 +99,15 @@ pub fn admit(
     authorship: &Authorship,
     surroundings: &impl Surroundings,
 ) -> Admission {
-    let Some(old) = old else { return check_in_place(assess(new, None, surroundings), &new.key, surroundings) };
+    let mut admission = match old {
+        Some(old) => update(new, old, authorship, surroundings),
+        None => assess(new, None, surroundings),
+    };
+    size::check(&mut admission, old.and_then(|old| old.applied.as_ref()), &new.key, 0);
+    check_in_place(admission, &new.key, surroundings)
+}
+
+fn update(new: &Candidate, old: &Candidate, authorship: &Authorship, surroundings: &impl Surroundings) -> Admission {
     let before = reassess(old, &AttachmentsOf(surroundings));
     let applied = old.applied.as_ref();
     let earlier = Earlier { spec: &old.spec, errors: &before.findings.errors, applied, authorship };
@@ -112,7 +120,7 @@ pub fn admit(
         change::warn_of_stranded_leases(leased, dhcp.range, &mut admission.findings);
     }
     excuse_old_conflicts(&mut admission, before.draft.as_ref(), &new.key, surroundings);
-    check_in_place(Admission { old_draft: before.draft, ..admission }, &new.key, surroundings)
+    Admission { old_draft: before.draft, ..admission }
 }
 
 /// Someone else may edit the attachment or add a node at any time. That must not lock an Infra that is there already.
@@ -141,6 +149,7 @@ fn check_in_place(mut admission: Admission, key: &ObjectKey, surroundings: &impl
 /// Judges an object as it is stored, which it may have been without the webhook.
 pub fn readmit(stored: &Candidate, surroundings: &impl Surroundings) -> Admission {
     let mut admission = reassess(stored, surroundings);
+    size::check(&mut admission, stored.applied.as_ref(), &stored.key, size::LATE_DEFAULTS);
     if let Some(applied) = &stored.applied {
         let unsafe_changes = change::check(applied, &admission.spec, &stored.spec, stored);
         admission.findings.errors.extend(unsafe_changes);
@@ -170,7 +179,6 @@ fn assess(candidate: &Candidate, earlier: Option<&Earlier<'_>>, surroundings: &i
     let mut findings = Findings::default();
     earlier.into_iter().for_each(|earlier| grow_range(&mut spec, &candidate.spec, earlier, &neighbours, &mut findings));
     let draft = validate(&spec, key, &neighbours, &mut findings);
-    size::check(&spec, draft.as_ref(), earlier.and_then(|earlier| earlier.applied), key, &mut findings);
     // Deriving from one would get round the right to its original, and an Infra that derived from its own would never settle.
     if surroundings.attachment(&attachment).is_some_and(|found| found.is_derived) {
         let detail = "tombolo made this attachment for a data plane; name the one that the VMs use";

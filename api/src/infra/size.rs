@@ -1,8 +1,8 @@
 //! Whether a spec can be stored, together with what the controller writes of it.
 
-use super::{InfraSpec, Plan, paths};
+use super::{Admission, InfraSpec, paths};
 use crate::{
-    field::{ErrorKind, FieldError, Findings},
+    field::{ErrorKind, FieldError},
     grant::Reference,
     value::ObjectKey,
 };
@@ -10,19 +10,17 @@ use crate::{
 /// etcd takes 1.5 MiB. Annotations may have 256 KiB of that, and 64 KiB is left for the rest of metadata and status.
 const ROOM: usize = (1536 - 256 - 64) << 10;
 
+/// What the controller allows on top. An attachment that is found late makes the spec and each grant longer.
+pub(super) const LATE_DEFAULTS: usize = 20 << 10;
+
 /// The object holds its spec twice, once as `status.applied`, and a grant for each reference. A spec that passes also
 /// fits the configuration's ConfigMap, with room for VMs.
-pub(super) fn check(
-    spec: &InfraSpec,
-    plan: Option<&Plan>,
-    applied: Option<&InfraSpec>,
-    key: &ObjectKey,
-    found: &mut Findings,
-) {
+pub(super) fn check(admission: &mut Admission, applied: Option<&InfraSpec>, key: &ObjectKey, slack: usize) {
+    let Admission { spec, draft: plan, findings: found, .. } = admission;
     let references =
-        plan.into_iter().flat_map(|plan| Reference::all(plan, &key.namespace).into_iter().map(move |it| (plan, it)));
+        plan.iter().flat_map(|plan| Reference::all(plan, &key.namespace).into_iter().map(move |it| (plan, it)));
     let grants: usize = references.map(|(plan, (_, it))| it.grant(&plan.attachment).len() + r#""","#.len()).sum();
-    let (size, limit) = (stored_size(spec), ROOM.saturating_sub(grants) / 2);
+    let (size, limit) = (stored_size(spec), ROOM.saturating_sub(grants) / 2 + slack);
     // What is served has been stored.
     if size > limit && applied.is_none_or(|applied| size > stored_size(applied)) {
         let detail = format!(

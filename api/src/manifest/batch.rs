@@ -71,7 +71,7 @@ impl<'a> Batch<'a> {
 
     pub fn check(&mut self) -> Vec<Checked<'a>> {
         let mut places: HashMap<ObjectKey, String> = HashMap::new();
-        let mut all = Vec::new();
+        let mut all = BTreeMap::new();
         let infras: Vec<_> = self
             .inputs
             .iter()
@@ -82,7 +82,10 @@ impl<'a> Batch<'a> {
             self.settle(&staying.key, &readmit(staying, self));
             places.insert(staying.key.clone(), "among the old objects".to_owned());
         }
-        for (file, document, infra) in infras {
+        // Those that are stored have their addresses already, so a new one's defaults must keep clear of them.
+        let mut infras = Vec::from_iter(infras.into_iter().enumerate());
+        infras.sort_by_key(|(_, (.., infra))| !self.stored.contains_key(&infra.key));
+        for (position, (file, document, infra)) in infras {
             let (mut findings, defaulted) = self.admit(&infra, document, &places);
             let name = FieldPath::new("metadata.name");
             let is_generated = document.object["metadata"]["name"].is_null();
@@ -96,9 +99,9 @@ impl<'a> Batch<'a> {
                 }
                 _ => {}
             }
-            all.push(Checked { file, document, kind: KIND, key: infra.key, findings, defaulted });
+            all.insert(position, Checked { file, document, kind: KIND, key: infra.key, findings, defaulted });
         }
-        all
+        all.into_values().collect()
     }
 
     /// The HostedClusters that have our annotations. Call [`Batch::check`] first, for the Infras that they join.

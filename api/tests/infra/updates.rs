@@ -95,6 +95,10 @@ fn a_range_that_we_chose_grows_with_its_subnet_and_keeps_every_address() {
     let host = part("dns", json!({"records": [{"name": "nas.example.com", "ip": "192.168.100.200"}]}));
     assert_eq!(range(&world.update(&old, &infra(both(wide.clone(), host)))), "192.168.100.8-192.168.100.199");
 
+    let dropped = part("dhcp", json!({"rangeStart": "192.168.100.8", "rangeEnd": "192.168.100.10"}));
+    let dropped = world.stored(&infra(both(net(json!({"cidr": "192.168.100.0/28"})), dropped)));
+    assert_eq!(range(&world.update(&dropped, &infra(wide.clone()))), "192.168.100.8-192.168.100.10");
+
     let top = world.stored(&infra(net(json!({"cidr": "192.168.100.240/28", "gateway": "192.168.100.241"}))));
     assert_warned(&world.update(&top, &merged(&top, wide)), "rangeEnd", "gains none of the new addresses");
 }

@@ -39,6 +39,8 @@ metadata:
 {{- if eq $crd.spec.scope "Namespaced" }}
 {{- /* The webhook's records of what an author had the right to. */}}
 {{ include "tombolo.option.grant" (dict "root" $ "name" .name "suffix" "grants" "namespace" $.Release.Namespace "rules" "- {apiGroups: [\"\"], resources: [configmaps], verbs: [list]}") }}
+{{- $read := printf "- {apiGroups: [%s], resources: [%s], verbs: [get]}" $crd.spec.group $crd.spec.names.plural }}
+{{ include "tombolo.option.grant" (dict "root" $ "name" .name "rules" $read "toWebhook" true) }}
 {{- end }}
 {{- if .webhookRules }}
 {{ include "tombolo.option.grant" (dict "root" $ "name" .name "rules" .webhookRules "toWebhook" true) }}
@@ -129,6 +131,11 @@ subjects:
   {{- end }}
   {{- if eq $verb "mutate" }}
   reinvocationPolicy: IfNeeded
+  {{- else if eq $key "networkAddons" }}
+- name: guard.{{ $crd.metadata.name }}
+  {{- set (fromYaml $target) "failurePolicy" "Ignore" | toYaml | nindent 2 }}
+  rules:
+    - {apiGroups: [{{ $crd.spec.group }}], apiVersions: ["*"], resources: [{{ $crd.spec.names.plural }}], operations: [DELETE], scope: Cluster}
   {{- end }}
 {{- end }}
 {{- end }}

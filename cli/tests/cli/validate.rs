@@ -244,3 +244,12 @@ fn a_runaway_object_is_refused_before_the_rest_of_it_is_read() {
     let endless = format!("{INFRA}  more: [{}", format!("[{}],\n", "1,".repeat(999)).repeat(510));
     check(endless).says(2, "an object is over the limit of 500000 values");
 }
+
+#[test]
+fn a_new_infras_defaults_keep_clear_of_a_stored_one_that_comes_later_in_the_files() {
+    let newcomer = INFRA.replace("name: one", "name: new").replace("dhcp:\n      leaseTime: 2h", "dns: {}");
+    let folder =
+        Folder::new().with("old.json", check(INFRA).stdout).with("new.yaml", format!("{newcomer}---\n{INFRA}"));
+    let list = as_json(&folder.run("validate -f new.yaml --old old.json -o json").says(0, "").stdout);
+    assert_eq!(list["items"][0]["spec"]["infraComponents"]["dns"]["serverIP"], "192.168.100.3");
+}

@@ -231,6 +231,11 @@ impl Reader<'_> {
         self.context.services.get(key)
     }
 
+    /// The Service that has this cluster IP.
+    pub fn service_at(&self, address: IpAddr) -> Option<ObjectKey> {
+        self.context.services.group(&address.to_string()).pop().map(|(key, _)| key)
+    }
+
     pub fn has_manual_endpoints(&self, key: &ObjectKey) -> bool {
         self.service(key).is_some_and(|service| service.has_manual_endpoints(key, &self.context.manual_slices))
     }

@@ -1,17 +1,44 @@
 //! The webhook's records of grants: reading them, and removing those that have done their work.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use tokio::time::{Instant, sleep};
-use tombolo_api::{grant::Grants, value::ObjectKey};
-use tombolo_cluster::{Cache, GrantRecord, GrantStore, kinds::CONFIG_MAP};
+use tombolo_api::{
+    grant::{GrantRecord, Grants, Proofs},
+    value::ObjectKey,
+};
+use tombolo_cluster::{Cache, GrantStore, kinds::CONFIG_MAP};
 use tombolo_reconcile::metrics::Metrics;
 
-use super::{Context, stored::Stored};
+use super::Context;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
 /// How long a record is kept that nothing is seen to need. Its request may have failed, or it is another controller's.
 const GRACE: Duration = Duration::from_secs(3600);
+
+/// What the records of one object come to.
+#[derive(Default)]
+pub struct Resolved {
+    pub grants: Grants,
+    /// The part of them that is in the controller's own records.
+    pub lasting: Grants,
+    /// The webhook's records that counted, in the order in which to remove them: a forged one must not outlast its twin.
+    pub used: Vec<ObjectKey>,
+}
+
+impl Resolved {
+    fn of<'a>(proofs: &Proofs, records: impl Iterator<Item = (&'a ObjectKey, &'a GrantRecord)>) -> Self {
+        let mut records = Vec::from_iter(records);
+        records.sort_by_key(|(_, record)| std::cmp::Reverse(record.grants.len()));
+        let (grants, used) = proofs.resolve(&Vec::from_iter(records.iter().map(|(_, record)| *record)));
+        let lasting = records.iter().filter(|(_, record)| record.proof.is_none()).flat_map(|(_, it)| it.grants.clone());
+        let counted = records.iter().filter(|(_, it)| it.proof.as_deref().is_some_and(|proof| used.contains(proof)));
+        Self { grants, lasting: lasting.collect(), used: counted.map(|(key, _)| (*key).clone()).collect() }
+    }
+}
 
 pub struct GrantRecords {
     pub store: GrantStore,
@@ -31,26 +58,23 @@ impl GrantRecords {
         self.cache.is_synced()
     }
 
-    /// Those of the object with this UID.
-    pub fn cached(&self, uid: &str) -> Grants {
-        self.cache.group(uid).iter().flat_map(|(_, record)| record.grants.clone()).collect()
+    /// Of the webhook's records it may lack some, so only their presence can be relied on.
+    pub fn cached(&self, uid: &str, proofs: &Proofs) -> Resolved {
+        Resolved::of(proofs, self.cache.group(uid).iter().map(|(key, record)| (key, record.as_ref())))
+    }
+
+    /// For each object, by its UID and proofs.
+    pub async fn read(&self, objects: &[(&str, &Proofs)]) -> kube::Result<Vec<Resolved>> {
+        let all = self.store.read(&Vec::from_iter(objects.iter().map(|(uid, _)| *uid))).await?;
+        let of = |&(uid, proofs): &(&str, _)| {
+            Resolved::of(proofs, all.iter().filter(|(_, record)| record.uid == uid).map(|(key, record)| (key, record)))
+        };
+        Ok(objects.iter().map(of).collect())
     }
 
     pub async fn write(&self, record: &GrantRecord) -> kube::Result<()> {
         self.metrics.writing(CONFIG_MAP, "create");
         self.store.write(record).await
-    }
-
-    /// Removes the records whose grants the Infra's stored status has.
-    pub async fn remove_adopted(&self, infra: &Stored) -> kube::Result<()> {
-        let Some(stored) = &infra.status.grants else { return Ok(()) };
-        for (key, record) in self.cache.group(&infra.owner.uid) {
-            // A spec in between might drop a grant that this one brings back.
-            if record.generation <= infra.generation && record.grants.is_subset(stored) {
-                self.remove(&key).await?;
-            }
-        }
-        Ok(())
     }
 
     /// Removes the records of an object that is known to be gone.
@@ -61,13 +85,13 @@ impl GrantRecords {
         Ok(())
     }
 
-    async fn remove(&self, key: &ObjectKey) -> kube::Result<()> {
+    pub async fn remove(&self, key: &ObjectKey) -> kube::Result<()> {
         self.metrics.writing(CONFIG_MAP, "delete");
         self.store.delete(key).await
     }
 }
 
-/// A HostedCluster's record stays while it is for what the cluster asks.
+/// A HostedCluster's records stay while they are for what the cluster asks.
 pub async fn sweep_forever(context: &Context) {
     let records = &context.grant_records;
     let mut unneeded: HashMap<ObjectKey, Instant> = HashMap::new();
@@ -78,11 +102,12 @@ pub async fn sweep_forever(context: &Context) {
         let is_needed = |record: &GrantRecord| {
             wishes.get(&record.uid).is_some_and(|wish| wish.as_ref().is_none_or(|wish| record.grants.contains(wish)))
         };
-        let keys = records.cache.all().into_iter().filter(|(_, record)| !is_needed(record)).map(|(key, _)| key);
-        unneeded = keys
-            .map(|key| (unneeded.remove(&key).unwrap_or_else(Instant::now), key))
-            .map(|(at, key)| (key, at))
-            .collect();
+        let waiting: HashSet<_> =
+            clusters.iter().flat_map(|(_, it)| records.cached(&it.0.uid, &it.0.proofs).used).collect();
+        let mut all = records.cache.all();
+        all.retain(|(key, record)| if record.proof.is_some() { !waiting.contains(key) } else { !is_needed(record) });
+        let since = |(key, _): (ObjectKey, _)| (key.clone(), unneeded.get(&key).copied().unwrap_or_else(Instant::now));
+        unneeded = all.into_iter().map(since).collect();
         for (key, _) in unneeded.iter().filter(|(_, since)| since.elapsed() >= GRACE) {
             if let Err(error) = records.remove(key).await {
                 tracing::warn!(%error, "cannot remove a record of grants");

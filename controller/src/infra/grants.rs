@@ -1,18 +1,24 @@
 //! Serves only what someone had the right to ask for. [`tombolo_api::grant`] says why.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::SocketAddr};
 
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
 use tombolo_api::{
-    grant::{self, Grants, Reference},
+    dataplane::{Backend, CONFIG_KEY},
+    grant::{self, GrantRecord, Grants, Reference},
     hosted::{HostedCluster, Wish},
     infra::{Candidate, Plan, readmit},
     value::{ObjectKey, Target},
 };
-use tombolo_cluster::GrantRecord;
+use tombolo_cluster::kinds::CONFIG_MAP;
 
 use super::{
     context::Reader,
+    grant_records::Resolved,
     hosted::Guest,
+    render,
+    running::Running,
     stored::Stored,
     trouble::{Reason, Trouble},
 };
@@ -21,6 +27,8 @@ use super::{
 pub struct Permissions<'a> {
     infra: &'a ObjectKey,
     grants: Grants,
+    /// The webhook's records whose grants the next status has.
+    pub adopted: Vec<ObjectKey>,
     reader: &'a Reader<'a>,
 }
 
@@ -33,33 +41,46 @@ impl<'a> Permissions<'a> {
         clusters: &[HostedCluster],
         reader: &'a Reader<'a>,
     ) -> Result<Self, kube::Error> {
-        let mut this = Self { infra: reader.infra, grants: infra.status.grants.clone().unwrap_or_default(), reader };
+        let mut this = Self {
+            infra: reader.infra,
+            grants: infra.status.grants.clone().unwrap_or_default(),
+            adopted: Vec::new(),
+            reader,
+        };
         if infra.status.grants.is_none() {
             this.grants = this.of_what_is_served(infra, clusters);
         }
         let records = &reader.context.grant_records;
-        let uids: Vec<_> = clusters.iter().map(|it| it.uid.as_str()).chain([infra.owner.uid.as_str()]).collect();
-        this.grants.extend(uids.iter().flat_map(|uid| records.cached(uid)));
+        let of_clusters = clusters.iter().map(|cluster| (cluster.uid.as_str(), &cluster.proofs));
+        let objects: Vec<_> = of_clusters.chain([(infra.owner.uid.as_str(), &infra.proofs)]).collect();
+        let mut resolved: Vec<_> = objects.iter().map(|(uid, proofs)| records.cached(uid, proofs)).collect();
+        this.grants.extend(resolved.iter().flat_map(|it| it.lasting.clone()));
 
         let references = plan.map(|plan| Reference::all(plan, &this.infra.namespace)).unwrap_or_default();
-        if clusters.iter().any(|cluster| this.check_cluster(cluster).is_err())
+        if resolved.iter().any(|it| !it.used.is_empty())
+            || clusters.iter().any(|cluster| this.check_cluster(cluster).is_err())
             || plan.is_some_and(|plan| references.iter().any(|(_, it)| this.lacks(it, plan)))
         {
-            this.grants.extend(records.store.read(&uids).await?);
+            resolved = records.read(&objects).await?;
+            this.grants.extend(resolved.iter().flat_map(|it| it.grants.clone()));
+            this.adopted = resolved.iter().flat_map(|it| it.used.clone()).collect();
         }
         if let Some(plan) = plan {
             let kept = references.iter().filter_map(|(_, reference)| {
                 // What takes no right now stays allowed, whatever becomes of the shared namespaces and the ranges.
                 let is_free = matches!(reference, Reference::Attachment(_) | Reference::Upstream(_))
                     && !this.needs_grant(reference);
-                let found = reference.find(&plan.attachment, &this.grants).cloned();
+                // An author who named a Service before it came has not approved of what is done to it later.
+                let has_selector = matches!(reference, Reference::ManualEndpoints(key) if reader.service(key).is_some())
+                    && !this.needs_grant(reference);
+                let found = reference.find(&plan.attachment, &this.grants).filter(|_| !has_selector).cloned();
                 found.or_else(|| is_free.then(|| reference.grant(&plan.attachment)))
             });
             let of_clusters = clusters.iter().flat_map(|cluster| this.held_by(cluster));
             this.grants = kept.chain(of_clusters).collect();
         }
         infra.grants = Some(this.grants.clone());
-        this.record_clusters(clusters).await?;
+        this.record_clusters(clusters, &resolved).await?;
         Ok(this)
     }
 
@@ -83,7 +104,12 @@ impl<'a> Permissions<'a> {
     pub fn withheld(&self, plan: &Plan, guests: &[Guest]) -> BTreeMap<(ObjectKey, u16), String> {
         let fault = |(service, port): (&ObjectKey, u16)| {
             let backend = (service.clone(), port);
-            let needs_it = |guest: &&Guest| guest.joined.as_ref().is_ok_and(|it| it.services.contains(&backend));
+            // An Infra that was made for a cluster has routes to its control plane before that has published a name.
+            let is_own =
+                |it: &HostedCluster| it.key == *self.infra && it.control_plane_namespace() == service.namespace;
+            let needs_it = |guest: &&Guest| {
+                guest.joined.as_ref().is_ok_and(|it| it.services.contains(&backend) || is_own(&guest.cluster))
+            };
             let cluster = guests.iter().find(needs_it).map(|guest| &guest.cluster);
             let references =
                 Reference::of_target(&Target::Service { service: service.clone(), port }, &self.infra.namespace);
@@ -129,19 +155,52 @@ impl<'a> Permissions<'a> {
         all.into_iter().chain(cluster.wish_grant()).filter(|grant| self.grants.contains(grant))
     }
 
-    /// A cluster's grants must outlast its Infra. Its record is missing after an upgrade or a new installation.
-    async fn record_clusters(&self, clusters: &[HostedCluster]) -> Result<(), kube::Error> {
-        let records = &self.reader.context.grant_records;
-        for cluster in clusters {
-            let is_unrecorded = |wish| self.grants.contains(&wish) && !records.cached(&cluster.uid).contains(&wish);
-            if cluster.wish_grant().is_some_and(is_unrecorded) {
-                let grants = match cluster.wish {
-                    Wish::Provision(_) => self.grants.clone(),
-                    _ => self.held_by(cluster).collect(),
-                };
-                let (uid, object) = (cluster.uid.clone(), self.infra.clone());
-                records.write(&GrantRecord { uid, generation: None, object, grants }).await?;
+    /// A cluster's grants must outlast its Infra, so they get a record of the controller's own.
+    async fn record_clusters(&self, clusters: &[HostedCluster], resolved: &[Resolved]) -> Result<(), kube::Error> {
+        for (cluster, Resolved { grants, lasting, .. }) in clusters.iter().zip(resolved) {
+            let Some(wish) = cluster.wish_grant().filter(|wish| self.grants.contains(wish)) else { continue };
+            if lasting.contains(&wish) && grants.is_subset(lasting) {
+                continue;
             }
+            // After an upgrade or a new installation, only the status has them.
+            let is_its_infras =
+                |grant: &&String| matches!(cluster.wish, Wish::Provision(_)) && grant::is_of_network(grant);
+            let of_infra = self.grants.iter().filter(is_its_infras).cloned();
+            let grants = grants.iter().cloned().chain(self.held_by(cluster)).chain(of_infra).collect();
+            let (uid, object) = (cluster.uid.clone(), self.infra.clone());
+            let record = GrantRecord { uid, object, proof: None, follows: None, grants };
+            self.reader.context.grant_records.write(&record).await?;
+        }
+        Ok(())
+    }
+
+    /// An Infra that is blocked keeps its configuration, but for a Service that could now lead anywhere.
+    pub async fn close_ungranted(&self, running: &Running) -> Result<(), kube::Error> {
+        let Some(mut config) = running.config.clone() else { return Ok(()) };
+        let clusters = self.reader.hosted_clusters();
+        let is_ungranted = |address: &SocketAddr| {
+            let Some(service) = self.reader.service_at(address.ip()) else { return false };
+            let of_cluster = |it: &HostedCluster| {
+                it.control_plane_namespace() == service.namespace && self.grants.contains(&it.endpoints_grant())
+            };
+            let either = [Reference::ManualEndpoints(service.clone()), Reference::Outside(Target::Address(*address))];
+            self.reader.has_manual_endpoints(&service)
+                && !either.iter().any(|it| it.is_granted_anywhere(&self.grants))
+                && !clusters.iter().any(of_cluster)
+        };
+        for route in config.proxy.iter_mut().flat_map(|it| &mut it.listeners).flat_map(|it| &mut it.routes) {
+            if matches!(&route.backend, Backend::Address(address) if is_ungranted(address)) {
+                route.backend = Backend::Missing;
+            }
+        }
+        if Some(&config) != running.config.as_ref() {
+            let (context, name) = (self.reader.context, render::names(self.infra).config());
+            let patch = Patch::Merge(json!({"data": {CONFIG_KEY: json!(config).to_string()}}));
+            context.metrics.writing(CONFIG_MAP, "apply");
+            CONFIG_MAP
+                .within(&context.client, &self.infra.namespace)
+                .patch(&name, &PatchParams::default(), &patch)
+                .await?;
         }
         Ok(())
     }

@@ -133,8 +133,7 @@ async fn provide(
         return Ok(Some(complaint));
     }
     if let Some(wish) = cluster.wish_grant()
-        && !context.grant_records.cached(&cluster.uid).contains(&wish)
-        && !context.grant_records.store.read(&[&cluster.uid]).await?.contains(&wish)
+        && !context.grant_records.store.granted(&cluster.uid, &cluster.proofs).await?.contains(&wish)
     {
         return Ok(Some(Complaint("RefNotPermitted", grant::refusal(&[wish], "hostedcluster", key))));
     }

@@ -61,8 +61,19 @@ pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, ku
     let clusters = reader.hosted_clusters();
     infra.meet(&clusters);
     let admission = readmit(&infra.candidate, &reader);
+    let mut adopted = Vec::new();
     let outcome = match Permissions::gather(&mut infra, admission.draft.as_ref(), &clusters, &reader).await {
-        Ok(permissions) => converge(&mut infra, &admission, (clusters, &permissions), &running, &reader).await,
+        Ok(permissions) => {
+            let outcome = converge(&mut infra, &admission, (clusters, &permissions), &running, &reader).await;
+            if matches!(outcome, Err(Stop::Blocked(_)) | Ok(Progress::Unisolated(_))) {
+                permissions
+                    .close_ungranted(&running)
+                    .await
+                    .or_else(|it| if is_refusal(&it) { Ok(()) } else { Err(it) })?;
+            }
+            adopted = permissions.adopted;
+            outcome
+        }
         Err(error) => Err(error.into()),
     };
     let mut is_refused = false;
@@ -81,7 +92,9 @@ pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, ku
         Err(Stop::Api(error)) => return Err(error),
     };
     infra.set_status(&status::next(&infra, &admission.spec, &progress, &running, Timestamp::now()), context).await?;
-    context.grant_records.remove_adopted(&infra).await?;
+    for record in &adopted {
+        context.grant_records.remove(record).await?;
+    }
 
     let recheck = (is_refused || progress.is_unwatched()).then_some(RECHECK);
     Ok(running.next_look(Timestamp::now()).or(recheck))

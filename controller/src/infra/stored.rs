@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tombolo_api::{
-    grant::Grants,
+    grant::{Grants, Proofs},
     hosted::{HostedCluster, PROVISIONED_LABEL, Wish},
     infra::{Candidate, InfraStatus},
     value::ObjectKey,
@@ -27,6 +27,7 @@ pub struct Stored {
     pub is_leaving: bool,
     pub is_provisioned: bool,
     pub has_met_its_cluster: bool,
+    pub proofs: Proofs,
     /// For the next status.
     pub grants: Option<Grants>,
     pub served_by: Option<ServedBy>,
@@ -45,6 +46,7 @@ impl Digest for Stored {
             is_provisioned: metadata["labels"][PROVISIONED_LABEL] == "true",
             has_met_its_cluster: object["status"]["provisioned"] == true,
             is_leaving: !metadata["deletionTimestamp"].is_null(),
+            proofs: Proofs::of(object),
             grants: None,
             served_by: ServedBy::stated(metadata["annotations"][SERVED_BY_ANNOTATION].as_str()),
             status: InfraStatus::deserialize(&object["status"]).unwrap_or_default(),

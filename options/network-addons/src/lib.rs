@@ -18,6 +18,7 @@ mod status;
 use clap::Parser;
 use serde_json::{Value, json};
 use tombolo_api::{
+    field::{ErrorKind, FieldError},
     optional::{Judgement, Lookup, OptionalKind, Submission},
     value::ObjectKey,
 };
@@ -27,8 +28,16 @@ use admit::Circumstances;
 use platform::Platform;
 pub use settings::Settings;
 
-pub const KIND: OptionalKind =
-    OptionalKind { name: "network-addons", crd: spec::crd, lookups, admit, rights: |_, _| Vec::new(), render };
+pub const KIND: OptionalKind = OptionalKind {
+    name: "network-addons",
+    api_version: kinds::CONFIG.api_version,
+    crd: spec::crd,
+    lookups,
+    admit,
+    rights: |_, _| Vec::new(),
+    check_deletion,
+    render,
+};
 
 fn lookups(config: &Value) -> Vec<Lookup> {
     let kind = kinds::NETWORK_OPERATOR;
@@ -42,6 +51,13 @@ fn admit(submission: &Submission<'_>) -> Judgement {
     let circumstances = Circumstances { platform: Platform::among(submission.others), seed: submission.seed, ..before };
     let admission = admit::admit(submission.object, &circumstances);
     Judgement { spec: json!(admission.spec), findings: admission.findings }
+}
+
+/// It takes away what an empty spec would.
+fn check_deletion(stored: &Value) -> Option<FieldError> {
+    let emptied = json!({"metadata": stored["metadata"], "spec": {}});
+    let errors = admit::admit(&emptied, &Circumstances::of(stored)).findings.errors;
+    errors.into_iter().find(|error| error.kind == ErrorKind::Unsafe)
 }
 
 /// With the settings that the controller's variables give.

@@ -28,8 +28,16 @@ use tombolo_reconcile::owner::Owner;
 
 pub use settings::Settings;
 
-pub const KIND: OptionalKind =
-    OptionalKind { name: "placement-api", crd: spec::crd, lookups: |_| Vec::new(), admit, rights, render };
+pub const KIND: OptionalKind = OptionalKind {
+    name: "placement-api",
+    api_version: kinds::PLACEMENT.api_version,
+    crd: spec::crd,
+    lookups: |_| Vec::new(),
+    admit,
+    rights,
+    check_deletion: |_| None,
+    render,
+};
 
 fn admit(submission: &Submission<'_>) -> Judgement {
     let admission = admit::admit(submission.key, submission.object, submission.old);

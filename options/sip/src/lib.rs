@@ -24,10 +24,12 @@ pub use settings::Settings;
 
 pub const KIND: OptionalKind = OptionalKind {
     name: "sip-cluster",
+    api_version: kinds::CLUSTER.api_version,
     crd: spec::crd,
     lookups: |_| Vec::new(),
     admit,
     rights: admit::rights,
+    check_deletion: |_| None,
     render: offline::render,
 };
 

@@ -73,6 +73,7 @@ pub struct SkippedHost {
 /// The reasons of `Ready`. Of several, the first is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
+    RefNotPermitted,
     InvalidSpec,
     UnableToDecommission,
     UnableToApplyLabels,
@@ -102,8 +103,12 @@ impl Obstacles {
 
     /// Whether one of them could pass with no change that is watched, as a refusal can.
     pub fn need_another_look(&self) -> bool {
-        let is_watched =
-            |reason| matches!(reason, Reason::InvalidSpec | Reason::Unschedulable | Reason::ReconciliationSucceeded);
+        let is_watched = |reason| {
+            matches!(
+                reason,
+                Reason::RefNotPermitted | Reason::InvalidSpec | Reason::Unschedulable | Reason::ReconciliationSucceeded
+            )
+        };
         self.0.iter().any(|(reason, _)| !is_watched(*reason))
     }
 

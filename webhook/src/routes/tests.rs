@@ -1,5 +1,3 @@
-use std::net::SocketAddr;
-
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::json;
 use tokio::{

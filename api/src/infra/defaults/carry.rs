@@ -63,12 +63,12 @@ pub(in crate::infra) fn grow_range(
     let is_ours = !earlier.written(&paths::RANGE_START, given(&written.range_start), given(&old.range_start))
         && !earlier.written(&paths::RANGE_END, given(&written.range_end), given(&old.range_end));
     let end = given(&new.range_end).filter(|_| new.range_end == old.range_end).and_then(|end| parse_ipv4(end).ok());
-    let Some(end) = end.filter(|_| is_ours && subnet != before && subnet.contains(&before)) else { return };
-    let grown = Space::of(subnet, spec, neighbours).end_of_room_after(end);
-    if grown.is_none_or(|grown| grown <= hosts(before).end) {
-        let detail =
-            "the range gains none of the new addresses, since they do not directly follow it; set both its ends";
-        found.warn(&paths::RANGE_END, detail);
+    let Some(end) = end.filter(|_| subnet != before && subnet.contains(&before)) else { return };
+    let may_grow = is_ours && end == hosts(before).end;
+    let grown = may_grow.then(|| Space::of(subnet, spec, neighbours).end_of_room_after(end)).flatten();
+    if grown.is_none() && new.range_start == old.range_start {
+        found
+            .warn(&paths::RANGE_END, "the range gains none of the new addresses; for a larger pool, set both its ends");
     }
     if let Some((dhcp, grown)) = spec.infra_components.as_mut().and_then(|it| it.dhcp.as_mut()).zip(grown) {
         dhcp.range_end = Some(grown.to_string());

@@ -32,7 +32,7 @@ const FINALIZER: &str = "hostedcluster.densityops.com/keystone-endpoints";
 const RECHECK: Duration = Duration::from_secs(10);
 
 pub async fn reconcile(stored: Stored, all: &Placements, shell: &Shell) -> kube::Result<Again> {
-    let Stored { owner, mut revision, generation, is_leaving, object } = stored;
+    let Stored { owner, mut revision, generation, is_leaving, object, .. } = stored;
     let cluster = Cluster::new(all.cluster_id(shell).await?, &object);
     let pass = Pass { owner: &owner, object: &object, cluster, all, shell };
     let before = Status::deserialize(&object["status"]).unwrap_or_default();

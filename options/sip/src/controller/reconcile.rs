@@ -126,10 +126,11 @@ impl Pass<'_> {
     fn plan(&mut self, before: &Status) -> Option<(Plan, Value)> {
         let (key, spec) = (&self.cluster.owner.key, &self.cluster.object["spec"]);
         let admission = admit(key, spec);
-        if let Some(plan) = admission.plan {
-            return Some((plan, spec.clone()));
+        match (&self.cluster.refusal, admission.plan) {
+            (Some(refusal), _) => self.obstacles.add(Reason::RefNotPermitted, refusal.clone()),
+            (None, Some(plan)) => return Some((plan, spec.clone())),
+            (None, None) => self.obstacles.add(Reason::InvalidSpec, admission.findings.summary(10)),
         }
-        self.obstacles.add(Reason::InvalidSpec, admission.findings.summary(10));
         let applied = before.applied.as_ref()?;
         Some((admit(key, applied).plan?, applied.clone()))
     }

@@ -100,7 +100,11 @@ impl Drop for Addons<'_> {
 
 /// Returns when the garbage collector has taken the workloads and their rights.
 pub fn delete_config() -> Result<()> {
-    api::delete(CONFIG)?;
+    let delete = || kubectl(["delete", "networkaddonsconfig", "cluster", "--ignore-not-found"]);
+    if let Some(token) = delete().output()?.stderr.split_whitespace().find(|word| word.contains("allow-disruption=")) {
+        kubectl(["annotate", "--overwrite", "networkaddonsconfig", "cluster", token]).run()?;
+    }
+    delete().run()?;
     poll("the add-ons to go", || {
         let left = children()?;
         ensure!(left.is_empty(), "{left:?}");

@@ -121,6 +121,11 @@ fn a_revert_reverts_and_an_empty_block_is_denied_with_either_kind_of_apply() -> 
             namespace.applying(file).args([mode, "--output=json"])
         };
         assert_says(&apply(Value::Null).refused()?, &["dhcp: {}"]);
+        let mut restored = infra("restored", "other", json!({}));
+        let file = infra("restored", "other", json!({"dhcp": null})).to_string();
+        restored["metadata"]["annotations"] = json!({"kubectl.kubernetes.io/last-applied-configuration": file});
+        restored["spec"]["availability"] = json!("Single");
+        api::create(&infras(&namespace), &restored)?;
         let chosen = json!({"clients": "KnownVMs", "leaseTime": "30s", "serverIP": "192.168.100.9"});
         apply(chosen).run()?;
         // Onto a block that is there, the API server merges it as `{}`. Client-side apply would remove the block.

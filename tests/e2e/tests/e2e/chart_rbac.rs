@@ -61,7 +61,9 @@ const WEBHOOK_AT_HOME: &str = "
 
 /// Another test may have switched one on.
 const WEBHOOK_WITH_OPTIONS: &str = "
-    networks.operator.openshift.io=cluster           get";
+    networks.operator.openshift.io=cluster           get
+    placementapis.placement.openstack.org            get
+    sipclusters.airship.airshipit.org                get";
 
 pub fn listed(table: &str) -> BTreeSet<String> {
     let rows = table.lines().filter_map(|row| row.trim().split_once(' '));

@@ -4,10 +4,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::api::{self, text};
 use tombolo_lab::layout::NODE_IP;
-use tombolo_lab::{CHART_NAMESPACE, Cmd, HostedCluster, Lab, Namespace, Publishing, Site, Vm, poll};
+use tombolo_lab::{CHART_NAMESPACE, Cmd, HostedCluster, INFRA_API, Lab, Namespace, Pod, Publishing, Site, Vm, poll};
 
 use crate::admission_scene::{assert_says, grant, infra, make_tenant};
-use crate::dataplane_clients::PROXY;
+use crate::dataplane_clients::{PROXY, config_map};
 use crate::hypershift_scene::{home, our_policies, provisioning, wait_for_line, wait_for_policies};
 
 /// The first command that a message gives.
@@ -35,6 +35,35 @@ fn point_at_the_node(home: &Namespace, service: &str) -> Result<()> {
         "ports": [{"name": "https", "port": 6443}],
     });
     api::create(&format!("/apis/discovery.k8s.io/v1/namespaces/{home}/endpointslices"), &slice).map(drop)
+}
+
+/// Sends a webhook pod the review of an update by an admin, and waits until that has left a record.
+fn forge(stored: &Value, change: &Value) -> Result<()> {
+    let mut changed = stored.clone();
+    json_patch::merge(&mut changed, change);
+    if change.get("spec").is_some() {
+        changed["metadata"]["generation"] = json!(stored["metadata"]["generation"].as_i64().map(|it| it + 1));
+    }
+    let webhook = Pod::matching(CHART_NAMESPACE, "app.kubernetes.io/component=webhook")?.remove(0).get()?;
+    let before = records_of(stored)?;
+    poll("a forged record", || {
+        let request = json!({
+            "uid": "1",
+            "kind": {"group": "hostedcluster.densityops.com", "kind": "Infra"},
+            "operation": "UPDATE",
+            "namespace": stored["metadata"]["namespace"],
+            "userInfo": {"username": "admin", "groups": ["system:masters"]},
+            "object": changed,
+            "oldObject": api::get(&format!("{INFRA_API}/namespaces/{}/infras/{}", text(stored, "/metadata/namespace"), Site::INFRA))?,
+        });
+        let url = format!("https://{}:9443/validate", text(&webhook, "/status/podIP"));
+        Cmd::line("curl --disable --silent --fail --insecure --data-binary @-")
+            .arg(url)
+            .stdin(json!({"request": request}))
+            .run()?;
+        ensure!(records_of(stored)?.iter().any(|record| !before.contains(record)), "there is none");
+        Ok(())
+    })
 }
 
 fn version_through(vm: &Vm, port: u16) -> Cmd {
@@ -92,12 +121,50 @@ fn endpoints_that_no_selector_chose_need_use_external_whenever_they_appear() -> 
         (7001..7004).try_for_each(|port| version_through(&vm, port).refused().map(drop))
     })?;
 
+    // Any pod can send the webhook a review in an admin's name. Neither an approval nor an edit gains by that.
+    let approve = "hostedcluster.densityops.com/approve";
+    forge(&home.infra(Site::INFRA)?, &json!({"metadata": {"annotations": {approve: "forged"}}}))?;
+    let annotate = home.kubectl(["annotate", "infra", Site::INFRA, "--as", user]).arg(format!("{approve}=forged"));
+    assert_says(&annotate.refused()?, &["use-external"]);
+    let stored = home.infra(Site::INFRA)?;
+    let mut routes = api::items(&stored, "/spec/infraComponents/proxy/routes").to_vec();
+    routes.push(json!({"port": 7005, "target": "forged:6443"}));
+    let edit = json!({"spec": {"infraComponents": {"proxy": {"routes": routes}}}});
+    forge(&stored, &edit)?;
+    home.kubectl(["patch", "infra", Site::INFRA, "--type=merge", "--as", user]).arg(format!("--patch={edit}")).run()?;
+    home.apply(service("forged", Value::Null))?;
+    home.wait_for("the forger's route to be withheld too", || {
+        let condition = api::condition(&home.infra(Site::INFRA)?, "BackendsResolved")?.to_string();
+        ensure!(
+            ["forged", "late"].iter().all(|it| condition.contains(&format!("endpoints of Service {home}/{it}"))),
+            "{condition}"
+        );
+        Ok(())
+    })?;
+
     assert_says(&remedy(&message)?.args(["--as", user]).refused()?, &["use-external"]);
     remedy(&message)?.run()?;
     poll("the approved routes", || (7001..7004).try_for_each(|port| version_through(&vm, port).run().map(drop)))?;
-    poll("the records to go, now that the status has them", || {
-        ensure!(records_of(&home.infra(Site::INFRA)?)?.is_empty(), "some are left");
+    poll("the records to go, but for the forged approval", || {
+        ensure!(records_of(&home.infra(Site::INFRA)?)?.len() == 1, "others are left");
         Ok(())
+    })?;
+
+    // The grant ends once the Service has a selector, and a blocked Infra closes the route too.
+    home.kubectl(["delete", "endpointslice", "stripped"]).run()?;
+    home.kubectl(["patch", "service", "stripped", "--type=merge", r#"--patch={"spec":{"selector":{"a":"b"}}}"#])
+        .run()?;
+    poll("the grant to go", || {
+        ensure!(!home.infra(Site::INFRA)?["status"]["grants"].to_string().contains("/stripped"));
+        Ok(())
+    })?;
+    home.kubectl(["delete", "network-attachment-definition", Site::ATTACHMENT]).run()?;
+    home.wait_not_ready(Site::INFRA, "AttachmentNotFound")?;
+    point_at_the_node(home, "stripped")?;
+    let address = format!("\"{}:6443\"", text(&home.get("service", "stripped")?, "/spec/clusterIP"));
+    poll("the route to be closed", || {
+        ensure!(!text(&api::get(&config_map(&site, "config"))?, "/data/config.json").contains(&address));
+        version_through(&vm, 7001).run().map(drop)
     })
 }
 

@@ -4,6 +4,10 @@
 //! reference that it has checked, and the controller serves none that has no such grant. Grants are stored as text, so
 //! their wording is a format.
 
+mod record;
+
+pub use record::{GrantRecord, Proofs};
+
 use std::{collections::BTreeSet, fmt, net::SocketAddr};
 
 use crate::{
@@ -80,11 +84,21 @@ impl Reference {
         }
     }
 
+    pub fn is_granted_anywhere(&self, grants: &Grants) -> bool {
+        let start = format!("{self} on ");
+        grants.iter().any(|grant| grant.starts_with(&start))
+    }
+
     /// Its grant among `grants`, which may be from before a bare attachment was found.
     pub fn find<'a>(&self, on: &AttachmentName, grants: &'a Grants) -> Option<&'a String> {
         let bare = || AttachmentName { namespace: None, name: on.name.clone() };
         grants.get(&self.grant(on)).or_else(|| grants.get(&self.grant(&bare())))
     }
+}
+
+/// Whether a grant is for an attachment or an upstream, which are what a cluster's annotations can name.
+pub fn is_of_network(grant: &str) -> bool {
+    ["attachment ", "upstream "].iter().any(|start| grant.starts_with(start))
 }
 
 /// The grant for a cluster to be served by an Infra.
