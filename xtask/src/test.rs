@@ -100,6 +100,9 @@ pub fn run(launcher: &Path, options: &Options) -> Result<()> {
     if chosen.iter().any(|test| group_of(test, options) == UPGRADE) {
         last_release::build()?;
     }
+    if chosen.iter().any(|test| test.starts_with("dns_resolvers::")) {
+        host::resolvers()?;
+    }
     let mut steps = Vec::new();
     for group in &GROUPS {
         let mut tests = chosen.iter().filter(|test| group_of(test, options) == group.name).cloned().peekable();

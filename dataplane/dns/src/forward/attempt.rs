@@ -59,6 +59,7 @@ impl Attempt {
         };
         let mut retries = RETRIES;
         loop {
+            let asked = Instant::now();
             let (mut verdict, answered) = self.over_udp(dialect).await?;
             let mut is_unreachable = false;
             if matches!(verdict, Err(Rejected::Truncated)) {
@@ -68,10 +69,12 @@ impl Attempt {
                     Err(_) => is_unreachable = true,
                 }
             }
-            // Some servers that do not know EDNS deny the name instead of saying so.
+            // Some servers that do not know EDNS deny the name instead of saying so. One that took its time has looked
+            // the name up, and to ask again would outlast the client.
+            let is_prompt = asked.elapsed() < self.context.limits.resend;
             let rejects_edns = answered != Dialect::Plain
                 && match &verdict {
-                    Ok(answer) => answer.is_empty() && !answer.has_edns,
+                    Ok(answer) => is_prompt && answer.is_empty() && !answer.has_edns,
                     Err(rejected) => *rejected == Rejected::NotUnderstood,
                 };
             let is_sound = !rejects_edns && verdict.as_ref().is_ok_and(|answer| answer.standing == Standing::Sound);

@@ -47,6 +47,7 @@ mod diagnosis_scene;
 mod dist_bundle;
 mod dist_install;
 mod dns_pod;
+mod dns_resolvers;
 mod dns_scene;
 mod dns_standalone;
 mod hypershift_admission;

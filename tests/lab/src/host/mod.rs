@@ -24,6 +24,11 @@ pub use tools::Tools;
 
 use crate::stage;
 
+/// The folder in which real DNS resolvers are unpacked. A lab has no network, so the first call must come before one starts.
+pub fn resolvers() -> Result<PathBuf> {
+    unpack_debian(&["musl-dev", "systemd-resolved", "unbound"].into())
+}
+
 /// How much of a cluster a lab runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Form {
