@@ -66,28 +66,35 @@ impl Budget {
         share.grow(bytes).map(|()| share)
     }
 
-    pub(super) fn account(&self, holder: Source, source: &TcpStream, sink: &TcpStream) -> Account {
+    pub(super) fn account(&self, holder: Source, source: &TcpStream, sink: &TcpStream) -> Account<'_> {
         SMALL.apply(source, sink);
-        let (memory, fast) = (self.memory.empty(holder), self.fast_flows.empty(holder));
-        Account { memory, fast, unaudited: 0, recent: 0, was_blocked: false, period: None }
+        Account { budget: self, holder, unaudited: 0, charge: None }
     }
 }
 
 /// What one flow holds.
 #[derive(Debug)]
-pub(super) struct Account {
+pub(super) struct Account<'a> {
+    budget: &'a Budget,
+    holder: Source,
+    unaudited: usize,
+    /// Boxed, since an idle connection has none.
+    charge: Option<Box<Charge>>,
+}
+
+#[derive(Debug)]
+struct Charge {
     memory: Share,
     /// One while it has large buffers.
     fast: Share,
-    unaudited: usize,
     /// Bytes moved in this period.
     recent: usize,
     was_blocked: bool,
-    /// Set while it is charged for anything, since nothing tells us when a send queue has drained.
-    period: Option<Pin<Box<Sleep>>>,
+    /// Nothing tells us when a send queue has drained, so we look again when this ends.
+    period: Pin<Box<Sleep>>,
 }
 
-impl Account {
+impl Account<'_> {
     /// Call it whenever the flow stops, having `moved` some bytes and with a `backlog` that the sink did not take.
     pub fn audit(
         &mut self,
@@ -96,48 +103,62 @@ impl Account {
         moved: usize,
         backlog: usize,
     ) -> Result<(), Exhausted> {
-        (self.unaudited, self.recent) = (self.unaudited.saturating_add(moved), self.recent.saturating_add(moved));
-        let is_due = self.period.take_if(|period| period.as_mut().poll(cx).is_ready()).is_some();
+        self.unaudited = self.unaudited.saturating_add(moved);
         let is_blocked = backlog > 0;
-        if self.fast.amount() == 0 && self.recent >= FAST {
-            self.enlarge(source, sink);
-        } else if self.fast.amount() > 0 && is_due && self.recent < FAST && !is_blocked {
-            SMALL.apply(source, sink);
-            self.fast.resize(0)?;
+        if self.charge.is_none() && self.unaudited < UNAUDITED && !is_blocked {
+            return Ok(());
         }
-        if self.fast.amount() == 0 && (is_due || self.unaudited >= UNAUDITED || (is_blocked && !self.was_blocked)) {
+        let charge = self.charge.get_or_insert_with(|| {
+            let (memory, fast) = (self.budget.memory.empty(self.holder), self.budget.fast_flows.empty(self.holder));
+            Box::new(Charge { memory, fast, recent: 0, was_blocked: false, period: Box::pin(sleep(PERIOD)) })
+        });
+        charge.recent = charge.recent.saturating_add(moved);
+        let is_due = charge.period.as_mut().poll(cx).is_ready();
+        if charge.fast.amount() == 0 && charge.recent >= FAST {
+            charge.enlarge(source, sink);
+        } else if charge.fast.amount() > 0 && is_due && charge.recent < FAST && !is_blocked {
+            SMALL.apply(source, sink);
+            charge.fast.resize(0)?;
+        }
+        if charge.fast.amount() == 0 && (is_due || self.unaudited >= UNAUDITED || (is_blocked && !charge.was_blocked)) {
             // The source's buffer fills without our hearing of it.
             let waiting = if is_blocked { backlog + SMALL.receive } else { 0 };
-            self.memory.resize(waiting + send_queue_memory(sink).unwrap_or(SMALL.send))?;
-            (self.unaudited, self.was_blocked) = (0, is_blocked);
+            charge.memory.resize(waiting + send_queue_memory(sink).unwrap_or(SMALL.send))?;
+            (self.unaudited, charge.was_blocked) = (0, is_blocked);
         }
-        if is_due {
-            self.recent = 0;
-        }
-        if self.period.is_none() && self.memory.amount() > 0 {
-            let _ = self.period.insert(Box::pin(sleep(PERIOD))).as_mut().poll(cx);
+        if is_due && charge.memory.amount() == 0 {
+            self.charge = None;
+        } else if is_due {
+            (charge.recent, charge.period) = (0, Box::pin(sleep(PERIOD)));
+            let _ = charge.period.as_mut().poll(cx);
         }
         Ok(())
     }
 
+    pub fn is_charged(&self) -> bool {
+        self.charge.is_some()
+    }
+
+    /// Waits until the sink's peer has taken the rest. A closed socket would keep that outside any budget.
+    pub async fn drain(&mut self, sink: &TcpStream) {
+        let mut pause = Duration::from_millis(5);
+        while let Some(charge) = &mut self.charge
+            && let Some(queued) = send_queue_memory(sink).ok().filter(|queued| *queued > UNAUDITED)
+        {
+            let _ = (charge.memory.resize(queued), charge.fast.resize(0));
+            sleep(pause).await;
+            pause = PERIOD.min(2 * pause);
+        }
+    }
+}
+
+impl Charge {
     fn enlarge(&mut self, source: &TcpStream, sink: &TcpStream) {
         if self.fast.resize(1).is_ok() && self.memory.resize(LARGE.receive + LARGE.send + MOST_HELD).is_ok() {
             LARGE.apply(source, sink);
             let _ = set_window_clamp(source, LARGE.receive);
         } else {
             let _ = self.fast.resize(0);
-        }
-    }
-
-    /// Waits until the sink's peer has taken the rest. A closed socket would keep that outside any budget.
-    pub async fn drain(&mut self, sink: &TcpStream) {
-        let mut pause = Duration::from_millis(5);
-        while self.memory.amount() > 0
-            && let Some(queued) = send_queue_memory(sink).ok().filter(|queued| *queued > UNAUDITED)
-        {
-            let _ = (self.memory.resize(queued), self.fast.resize(0));
-            sleep(pause).await;
-            pause = PERIOD.min(2 * pause);
         }
     }
 }

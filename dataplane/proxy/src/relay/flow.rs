@@ -49,7 +49,7 @@ pub struct Flow<'a> {
     backlog: Backlog<'a>,
     is_bulk: bool,
     gather: Gather,
-    pub(super) account: Option<Account>,
+    pub(super) account: Option<Account<'a>>,
 }
 
 #[derive(Debug)]

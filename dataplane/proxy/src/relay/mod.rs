@@ -53,7 +53,7 @@ impl<'a> Relay<'a> {
     }
 
     /// Charges what it holds to `holder`.
-    pub(crate) fn within(mut self, budget: &Budget, holder: Source) -> Self {
+    pub(crate) fn within(mut self, budget: &'a Budget, holder: Source) -> Self {
         self.to_backend.account = Some(budget.account(holder, &self.client, &self.backend));
         self.to_client.account = Some(budget.account(holder, &self.backend, &self.client));
         self
@@ -73,10 +73,10 @@ impl<'a> Relay<'a> {
     }
 
     async fn drain(&mut self) {
-        half_close(&self.client);
-        half_close(&self.backend);
         for (flow, sink) in [(&mut self.to_backend, &self.backend), (&mut self.to_client, &self.client)] {
-            if let Some(account) = &mut flow.account {
+            if let Some(account) = flow.account.as_mut().filter(|account| account.is_charged()) {
+                half_close(&self.client);
+                half_close(&self.backend);
                 account.drain(sink).await;
             }
         }
