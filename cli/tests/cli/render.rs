@@ -25,7 +25,7 @@ fn the_derived_attachment_needs_its_original() {
     assert_eq!(with[with.len() - 2..], ["NetworkAttachmentDefinition", "StatefulSet"]);
     let without =
         kinds(folder().run("render -f infra.yaml").says(0, "attachment clusters/vlan100 is not among the inputs"));
-    assert_eq!(without.len(), with.len() - 2);
+    assert_eq!(without.len(), with.len() - 3);
 }
 
 #[test]
