@@ -108,9 +108,7 @@ impl Pool {
         loop {
             let check = *self.check.lock();
             let outcome = self.checker.check(check, SocketAddr::new(host, self.port)).await;
-            // One lost packet must not take a healthy host out.
-            let is_first_failure = last_passed && matches!(outcome, Outcome::Failed(_));
-            last_passed = matches!(outcome, Outcome::Passed);
+            let is_first_failure = is_first_failure(&mut last_passed, &outcome);
             match outcome {
                 Outcome::Passed => self.record(host, Health::Up, "it passes its check"),
                 Outcome::Failed(why) if !is_first_failure => self.record(host, Health::Down, &why),
@@ -135,4 +133,26 @@ impl Pool {
 
 fn having(members: &BTreeMap<IpAddr, Member>, health: Health) -> Vec<IpAddr> {
     members.iter().filter(|(_, member)| member.health == health).map(|(host, _)| *host).collect()
+}
+
+/// One lost packet must not take a healthy host out. A check that could not be made says nothing either way.
+fn is_first_failure(last_passed: &mut bool, outcome: &Outcome) -> bool {
+    match outcome {
+        Outcome::Passed => *last_passed = true,
+        Outcome::Failed(_) => return std::mem::take(last_passed),
+        Outcome::Unknown => {}
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_after_an_unknown_result_is_still_the_first() {
+        let (failed, mut last_passed) = (|| Outcome::Failed(String::new()), false);
+        let outcomes = [Outcome::Passed, Outcome::Unknown, failed(), Outcome::Unknown, failed()];
+        assert_eq!(outcomes.map(|it| is_first_failure(&mut last_passed, &it)), [false, false, true, false, false]);
+    }
 }

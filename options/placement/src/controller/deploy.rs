@@ -142,19 +142,7 @@ impl Pass<'_> {
 
     /// For when the pods are current.
     pub fn check_addresses(&self, attachments: &[String]) -> Result<(), Fault> {
-        let pods = self.pods(None);
-        let is_lacking = |name: &&String| {
-            let name = format!("{}/{name}", self.owner.key.namespace);
-            let has_it = |pod: &&Arc<Pod>| pod.networks.iter().any(|it| it.name == name && !it.ips.is_empty());
-            // An old pod may linger for a moment, so one that has it is enough.
-            pods.iter().any(|pod| pod.is_ready) && !pods.iter().any(|pod| has_it(&pod))
-        };
-        attachments.iter().find(is_lacking).map_or(Ok(()), |name| {
-            Err(fault(
-                "NoAddress",
-                format!("no pod has an address on {name}; it needs Multus, and IPAM that picks one"),
-            ))
-        })
+        check_addresses(&self.pods(None), attachments, &self.owner.key.namespace)
     }
 
     fn jobs(&self) -> Vec<Job> {
@@ -173,5 +161,46 @@ impl Pass<'_> {
     fn last_fault(&self, job: Option<&str>) -> Option<Fault> {
         let failing = self.pods(job).into_iter().filter(|pod| pod.fault.is_some());
         failing.max_by_key(|pod| pod.created.clone())?.fault.clone()
+    }
+}
+
+/// A ready pod is in the Services, so calls that reach it by a network that it lacks would get nothing.
+fn check_addresses(pods: &[Arc<Pod>], attachments: &[String], namespace: &str) -> Result<(), Fault> {
+    let ready: Vec<_> = pods.iter().filter(|pod| pod.is_ready).collect();
+    attachments.iter().try_for_each(|name| {
+        let has_it =
+            |pod: &Pod| pod.networks.iter().any(|it| it.name == format!("{namespace}/{name}") && !it.ips.is_empty());
+        let lacking = match ready.iter().filter(|pod| !has_it(pod)).count() {
+            0 => return Ok(()),
+            count if count == ready.len() => "no pod has an".to_owned(),
+            count => format!("{count} of {} pods have no", ready.len()),
+        };
+        Err(fault("NoAddress", format!("{lacking} address on {name}; it needs Multus, and IPAM that picks one")))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use tombolo_reconcile::owner::Owner;
+
+    use super::{super::digests::Network, *};
+
+    #[test]
+    fn one_ready_pod_with_no_address_on_an_attachment_is_a_fault() {
+        let pod = |&(is_ready, ips): &(bool, usize)| {
+            Arc::new(Pod {
+                owner: Owner::new(kinds::PLACEMENT, ObjectKey::new("home", "a"), "1"),
+                job: None,
+                created: String::new(),
+                config: String::new(),
+                is_ready,
+                fault: None,
+                networks: vec![Network { name: "home/vlan".to_owned(), ips: vec!["192.0.2.1".to_owned(); ips] }],
+            })
+        };
+        let passes =
+            |pods: &[_]| check_addresses(&Vec::from_iter(pods.iter().map(pod)), &["vlan".to_owned()], "home").is_ok();
+        assert!(passes(&[(true, 1), (true, 1), (false, 0)]));
+        assert!(!passes(&[(true, 1), (true, 0)]) && !passes(&[(true, 0)]));
     }
 }

@@ -73,7 +73,7 @@ fn pod_settings_roll_the_data_plane_and_an_unwatched_one_is_left_alone() -> Resu
     // The Infra's namespace leaves the list, and its pod settings go too.
     let claims = || {
         api::list(&format!(
-            "/api/v1/namespaces/{CHART_NAMESPACE}/configmaps?labelSelector=hostedcluster.densityops.com/part"
+            "/api/v1/namespaces/{CHART_NAMESPACE}/configmaps?labelSelector=hostedcluster.densityops.com/part=claim"
         ))
     };
     let claimed = claims()?;

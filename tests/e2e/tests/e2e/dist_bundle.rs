@@ -121,7 +121,7 @@ fn the_files_are_reproducible_and_replace_only_their_own() -> Result<()> {
     assert_eq!(fs::read_to_string(&sums)?, first);
 
     let refusal = run("example.com/Tombolo:1").refused()?;
-    assert!(refusal.contains("/image/repository"), "{refusal}");
+    assert!(refusal.contains("image.repository"), "{refusal}");
     fs::write(folder.path().join("notes.txt"), "mine")?;
     let refusal = run("example.com/tombolo:2").refused()?;
     assert!(refusal.contains("notes.txt is not from an earlier run"), "{refusal}");

@@ -17,6 +17,7 @@ mod slow {
     use crate::dhcp_scene::standalone;
     use crate::hypershift_scene::{home, provisioning, wait_for_line};
     use crate::safety_exclusive::NoTuning;
+    use crate::safety_grants::remedy;
     use crate::safety_scene::{Holder, keep_their_addresses, permit, register_of, token_in};
 
     const IDENTIFIER: [&str; 3] = ["-C", "-x", "0x3d:ff00000001"];
@@ -91,6 +92,9 @@ mod slow {
             Ok(())
         })?;
         upgrade().run()?;
+        // The release's webhook did not know the field, so nobody was asked for the right to it.
+        let refusal = untuned.namespace.wait_not_ready(Site::INFRA, "RefNotPermitted")?;
+        poll("the approval", || remedy(&refusal)?.run())?;
 
         for upgraded in [&site, &untuned] {
             upgraded.namespace.wait_for("the new data plane", || {
