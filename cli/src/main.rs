@@ -55,7 +55,7 @@ enum Command {
     Webhook(webhook::Args),
     /// Run a data plane for each Infra in the cluster.
     Controller(Box<controller::Args>),
-    /// Run the controller of an optional kind.
+    /// Run the controller of an optional kind. Outside a pod, the kubeconfig must name the operator's namespace.
     Option(options::Args),
     /// Serve one VLAN, in a pod or standalone.
     Dataplane(dataplane::Args),

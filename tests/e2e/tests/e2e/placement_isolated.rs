@@ -58,8 +58,9 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
     scene.assert_discreet()?;
     scene.patch(json!({"customServiceConfig": null}))?;
 
-    // Nothing in the cluster changes when MariaDB gets the user, so only a retry can succeed.
-    scene.wait_for("DBSyncReady", "SchemaFailed", "Access denied for user")?;
+    // Nothing in the cluster changes when MariaDB gets the user, so only a retry can succeed. MariaDB words its refusal
+    // by whether any other test has made a user yet.
+    scene.wait_for("DBSyncReady", "SchemaFailed", "(pymysql.err.OperationalError) (1")?;
     scene.assert_discreet()?;
     scene.create_database(&scene.database(), &scene.database(), DATABASE_PASSWORD)?;
     openstack.sql(&format!("ALTER USER {} REQUIRE SSL", scene.database()))?;

@@ -74,7 +74,7 @@ impl Gate {
         let config = json!({
             "current-context": "gate",
             "clusters": [{"name": "gate", "cluster": {"server": format!("http://127.0.0.1:{door}")}}],
-            "contexts": [{"name": "gate", "context": {"cluster": "gate"}}],
+            "contexts": [{"name": "gate", "context": {"cluster": "gate", "namespace": CHART_NAMESPACE}}],
         });
         let file = self.files.path().join("kubeconfig");
         fs::write(&file, config.to_string())?;

@@ -93,8 +93,13 @@ mod slow {
         })?;
         upgrade().run()?;
         // The release's webhook did not know the field, so nobody was asked for the right to it.
-        let refusal = untuned.namespace.wait_not_ready(Site::INFRA, "RefNotPermitted")?;
-        poll("the approval", || remedy(&refusal)?.run())?;
+        let held = untuned.namespace.wait_not_ready(Site::INFRA, "RefNotPermitted")?;
+        // An old webhook pod may answer for a few seconds more, and records nothing.
+        poll("the approval to hold", || {
+            remedy(&held)?.run()?;
+            ensure!(untuned.namespace.infra(Site::INFRA)?["status"]["grants"].to_string().contains("allowUnisolated"));
+            Ok(())
+        })?;
 
         for upgraded in [&site, &untuned] {
             upgraded.namespace.wait_for("the new data plane", || {

@@ -62,7 +62,7 @@ pub const CHILDREN: [Child; 11] =
 pub enum Edit {
     ScaleToZero,
     UnknownImage,
-    ReplaceEnvironment,
+    AddVariable,
     GarbleConfig,
     GarbleStatus,
     GarbleClaim,
@@ -78,7 +78,7 @@ pub enum Edit {
 pub const EDITS: [Edit; 15] = [
     Edit::ScaleToZero,
     Edit::UnknownImage,
-    Edit::ReplaceEnvironment,
+    Edit::AddVariable,
     Edit::GarbleConfig,
     Edit::GarbleStatus,
     Edit::GarbleClaim,
@@ -103,7 +103,7 @@ pub enum Damage {
 impl Edit {
     fn target(self) -> Child {
         match self {
-            Self::ScaleToZero | Self::UnknownImage | Self::ReplaceEnvironment => WORKLOAD,
+            Self::ScaleToZero | Self::UnknownImage | Self::AddVariable => WORKLOAD,
             Self::GarbleConfig => CONFIG,
             Self::GarbleStatus => STATUS,
             Self::GarbleClaim => CLAIM,
@@ -125,7 +125,11 @@ impl Edit {
         match self {
             Self::ScaleToZero => json!({"spec": {"replicas": 0}}),
             Self::UnknownImage => container("image", json!(MARK)),
-            Self::ReplaceEnvironment => container("env", json!([{"name": "NOTE", "value": MARK}])),
+            // Without its own, a pod that started while the controller was frozen would rightly refuse to run.
+            Self::AddVariable => {
+                let own = api::items(object, "/spec/template/spec/containers/0/env").iter().cloned();
+                container("env", own.chain([json!({"name": "NOTE", "value": MARK})]).collect())
+            }
             Self::GarbleConfig => json!({"data": {CONFIG_KEY: MARK}}),
             Self::GarbleStatus | Self::GarbleClaim => {
                 let keys = object.get("data").and_then(Value::as_object).into_iter().flat_map(|data| data.keys());
