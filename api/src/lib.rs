@@ -1,10 +1,13 @@
-//! The Infra API. Everything here is a pure function of its arguments, so the webhook, the controller and the
+//! The kinds that tombolo serves: types, defaults and validation.
+//!
+//! Everything here is a pure function of its arguments, so the webhook, the controller and the
 //! command line cannot disagree.
 
 #![allow(clippy::indexing_slicing, reason = "a missing key of a `serde_json::Value` reads as null")]
 
 pub mod attachment;
 pub mod balancer;
+pub mod condition;
 pub mod crd;
 pub mod dataplane;
 pub mod disruption;
@@ -12,8 +15,13 @@ pub mod field;
 pub mod grant;
 pub mod hosted;
 pub mod infra;
+mod infra_kind;
+pub mod kind;
+pub mod kinds;
 pub mod manifest;
-pub mod optional;
+pub mod meta;
 pub mod shape;
 pub mod standalone;
 pub mod value;
+
+pub use infra_kind::InfraKind;

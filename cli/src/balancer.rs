@@ -6,7 +6,7 @@ use std::{
 };
 
 use tombolo_balancer::Options;
-use tombolo_process::Shutdown;
+use tombolo_runtime::process::Shutdown;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,19 +1,16 @@
 use clap::builder::PossibleValuesParser;
+use tombolo_controller::KINDS;
 
-use crate::{
-    options::KINDS,
-    output::{Format, print_objects},
-};
+use crate::output::{Format, print_objects};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An optional kind, whose definition to print in place of Infra's.
-    #[arg(value_parser = PossibleValuesParser::new(KINDS.iter().map(|kind| kind.name)))]
-    option: Option<String>,
+    /// The kind whose definition to print.
+    #[arg(value_parser = PossibleValuesParser::new(KINDS.iter().map(|kind| kind.name())), default_value = "infra")]
+    kind: String,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let optional = KINDS.iter().find(|kind| args.option.as_deref() == Some(kind.name));
-    let crd = optional.map_or_else(tombolo_api::infra::crd, |kind| (kind.crd)());
-    print_objects(std::slice::from_ref(crd), Format::Yaml)
+    let crds: Vec<_> = KINDS.iter().filter(|kind| kind.name() == args.kind).map(|kind| kind.crd().clone()).collect();
+    print_objects(&crds, Format::Yaml)
 }

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Context;
 use tombolo_api::dataplane::ObjectNames;
 use tombolo_dataplane::{Form, Options, Pod};
-use tombolo_process::Shutdown;
+use tombolo_runtime::process::Shutdown;
 
 const IN_A_POD: &str = "In a pod (the controller sets these)";
 

@@ -4,9 +4,11 @@ use std::{path::PathBuf, process::ExitCode};
 
 use jiff::Timestamp;
 use serde_json::json;
-use tombolo_diagnosis::{Reader, leases, print};
 
-use crate::output::{self, Format, tell};
+use crate::{
+    diagnosis::{Reader, leases, print},
+    output::{self, Format, tell},
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "Renewals are written lazily, so a + after an expiry means that or later.\n\n\

@@ -1,5 +1,7 @@
 //! The `tombolo` binary: argument parsing and wiring.
 
+#![allow(clippy::indexing_slicing, reason = "a missing key of a `serde_json::Value` reads as null")]
+
 mod balancer;
 mod boundaries;
 mod cluster;
@@ -7,6 +9,7 @@ mod completions;
 mod controller;
 mod crds;
 mod dataplane;
+mod diagnosis;
 mod inputs;
 mod leases;
 mod logging;
@@ -26,7 +29,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
-use tombolo_process::Shutdown;
+use tombolo_runtime::process::Shutdown;
 
 /// A pod with no CPU limit sees every core of its node, and each thread keeps a heap of its own.
 const THREADS: usize = 2;
@@ -63,7 +66,7 @@ enum Command {
     Balancer(balancer::Args),
     /// The parts of a SIPCluster's jump pod.
     #[command(subcommand, hide = true)]
-    Jump(tombolo_sip_jump::Command),
+    Jump(tombolo_controller::sip::jump::Command),
     /// Check manifests by the webhook's offline rules. Exits 0 if valid, 1 if invalid, 2 if unusable.
     Validate(validate::Args),
     /// Check that the installed webhook and controller work, as `helm test` does. Exits 1 if not.
@@ -93,7 +96,9 @@ fn main() -> ExitCode {
         Command::Option(args) => serve_on(CONTROLLER_THREADS, &logging, |shutdown| options::run(args, shutdown)),
         Command::Dataplane(args) => serve_on(DATAPLANE_THREADS, &logging, |shutdown| dataplane::run(args, shutdown)),
         Command::Balancer(args) => serve(&logging, |shutdown| balancer::run(args, shutdown)),
-        Command::Jump(step) => block_on(1, tombolo_sip_jump::run(step)).and_then(|said| output::print(&said)),
+        Command::Jump(step) => {
+            block_on(1, tombolo_controller::sip::jump::run(step)).and_then(|said| output::print(&said))
+        }
         Command::Validate(args) => return validate::run(&args),
         Command::SelfTest(args) => serve(&logging, |shutdown| self_test::run(args, shutdown)),
         Command::Migrate(args) => serve(&logging, |shutdown| migrate::run(args, shutdown)),
@@ -116,13 +121,13 @@ where
     F: Future<Output = anyhow::Result<()>>,
 {
     logging.init()?;
-    block_on(threads, async { run(tombolo_process::on_signal()?).await })
+    block_on(threads, async { run(tombolo_runtime::process::on_signal()?).await })
 }
 
 /// For a command that only reads, so a signal may simply end it. Its 1 is a finding, so a failure is 2.
 fn inquire(work: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
     block_on(THREADS, work).unwrap_or_else(|error| {
-        output::tell(format_args!("error: {}", tombolo_diagnosis::print::printable(&format!("{error:#}"))));
+        output::tell(format_args!("error: {}", crate::diagnosis::print::printable(&format!("{error:#}"))));
         ExitCode::from(2)
     })
 }

@@ -1,20 +1,9 @@
-//! The optional kinds. This is the one place that names them.
+//! `tombolo option`: the controller of an optional kind.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    net::SocketAddr,
-};
+use std::net::SocketAddr;
 
-use tombolo_api::{
-    manifest::{Checked, Document, check_optional},
-    optional::OptionalKind,
-};
-use tombolo_network_addons as network_addons;
-use tombolo_placement as placement;
-use tombolo_process::Shutdown;
-use tombolo_reconcile::optional::run as control;
-
-pub const KINDS: &[OptionalKind] = &[network_addons::KIND, placement::KIND, tombolo_sip::KIND];
+use tombolo_controller::{network_addons, placement, sip};
+use tombolo_runtime::{process::Shutdown, reconcile::legacy::run as control};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,39 +24,29 @@ enum Kind {
     /// Run OpenStack Placement for each PlacementAPI.
     PlacementApi(placement::Settings),
     /// Pick Metal3 hosts for each SIPCluster, and run its load balancers, jump hosts and sign-in.
-    SipCluster(Box<tombolo_sip::Settings>),
+    SipCluster(Box<sip::Settings>),
 }
 
 pub async fn run(Args { metrics_listen, watch_namespaces, kind }: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     let (client, watched) = (crate::connect().await?, crate::non_empty(watch_namespaces));
     match kind {
         Kind::NetworkAddons(settings) => {
-            control(&network_addons::KIND, client, Vec::new(), metrics_listen, shutdown, |shell| {
+            control(&network_addons::NetworkAddonsKind, client, Vec::new(), metrics_listen, shutdown, |shell| {
                 network_addons::controller::Addons::watch(shell, *settings)
             })
             .await
         }
         Kind::PlacementApi(settings) => {
-            control(&placement::KIND, client, watched, metrics_listen, shutdown, |shell| {
+            control(&placement::PlacementKind, client, watched, metrics_listen, shutdown, |shell| {
                 placement::controller::Placements::watch(shell, settings)
             })
             .await
         }
         Kind::SipCluster(settings) => {
-            control(&tombolo_sip::KIND, client, watched, metrics_listen, shutdown, |shell| {
-                tombolo_sip::controller::Sip::watch(shell, *settings)
+            control(&sip::SipKind, client, watched, metrics_listen, shutdown, |shell| {
+                sip::controller::Sip::watch(shell, *settings)
             })
             .await
         }
     }
-}
-
-/// The manifests of one kind among `new`, each as an update of its namesake among `old`.
-pub fn check<'a>(
-    kind: &OptionalKind,
-    namespace: &str,
-    new: &'a [(String, Document)],
-    old: &[(String, Document)],
-) -> Vec<Checked<'a>> {
-    check_optional(kind, namespace, new, old, RandomState::new().hash_one(kind.name))
 }

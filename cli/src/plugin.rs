@@ -4,7 +4,8 @@
 use std::{path::Path, process::ExitCode};
 
 use clap::{Arg, Command, FromArgMatches};
-use tombolo_diagnosis::Reader;
+
+use crate::diagnosis::Reader;
 
 /// The last line of a completion, in Cobra's protocol.
 const NO_FILES: &str = ":4";

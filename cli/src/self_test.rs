@@ -7,8 +7,10 @@ use kube::{Api, api::PostParams};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tombolo_api::infra::{API_VERSION, KIND, paths};
-use tombolo_cluster::{Object, kinds::INFRA};
-use tombolo_process::Shutdown;
+use tombolo_runtime::{
+    cluster::{Apis, Object, kinds::INFRA},
+    process::Shutdown,
+};
 
 use crate::output;
 

@@ -6,13 +6,15 @@ use std::{
 };
 
 use serde_json::json;
-use tombolo_diagnosis::{
-    Reader, State, gather, gather_fleet, judge, judge_fleet,
-    print::{self, Palette, printable},
-    without_infra,
-};
 
-use crate::output::{self, Format, tell};
+use crate::{
+    diagnosis::{
+        Reader, State, gather, gather_fleet, judge, judge_fleet,
+        print::{self, Palette, printable},
+        without_infra,
+    },
+    output::{self, Format, tell},
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "Exit codes: 0 all is well, 1 a link is broken, 2 no diagnosis could be made, 3 a link could \

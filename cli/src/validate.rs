@@ -5,10 +5,10 @@ use tombolo_api::{
     manifest::{Batch, Checked, Document},
     value::parse_label,
 };
+use tombolo_controller::KINDS;
 
 use crate::{
     inputs::Inputs,
-    options,
     output::{self, Format, tell},
 };
 
@@ -35,15 +35,12 @@ pub fn run(args: &Args) -> ExitCode {
     let (new, old) = (Inputs::read(&args.files), Inputs::read(&args.old));
     let mut failures = [new.failures, old.failures].concat();
     let mut batch = Batch::new(&args.namespace, &new.documents, &old.documents);
-    let is_optional = |(_, document): &(_, Document)| options::KINDS.iter().any(|kind| document.is_meant_as(kind));
-    if failures.is_empty() && !args.old.is_empty() && !batch.has_stored() && !old.documents.iter().any(is_optional) {
+    let is_ours = |(_, document): &(_, Document)| KINDS.iter().any(|kind| document.is_meant_as(*kind));
+    if failures.is_empty() && !args.old.is_empty() && !old.documents.iter().any(is_ours) {
         failures.push("error: found no Infra, nor an optional kind, in --old".to_owned());
     }
-    let mut checked = batch.check();
+    let mut checked: Vec<_> = KINDS.iter().flat_map(|kind| batch.check(*kind)).collect();
     checked.extend(batch.check_clusters());
-    checked.extend(
-        options::KINDS.iter().flat_map(|kind| options::check(kind, &args.namespace, &new.documents, &old.documents)),
-    );
     if failures.is_empty() && checked.is_empty() {
         failures.push(format!(
             "error: found no Infra, annotated HostedCluster or optional kind among {} objects",

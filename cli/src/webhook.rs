@@ -2,7 +2,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail};
 use tombolo_api::value::parse_duration;
-use tombolo_process::Shutdown;
+use tombolo_runtime::process::Shutdown;
 use tombolo_webhook::{ClusterOptions, Options, OwnCa, Source};
 
 use crate::boundaries::Boundaries;
@@ -106,7 +106,7 @@ pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
             shared_attachment_namespaces,
             ranges,
         }),
-        optional_kinds: crate::options::KINDS,
+        kinds: tombolo_controller::KINDS.map(|kind| kind as _).into(),
         shutdown_delay: Duration::from_secs(args.shutdown_delay),
     };
     tombolo_webhook::run(options, shutdown).await

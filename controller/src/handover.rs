@@ -17,9 +17,10 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 use tombolo_api::value::ObjectKey;
-use tombolo_cluster::{Cache, Digest, Object, Watch, kinds::Kind};
+use tombolo_runtime::cluster::{Apis, Cache, Object, Projection, Watch, kinds::ResourceKind};
 
-const LEASE: Kind = Kind { api_version: "coordination.k8s.io/v1", name: "Lease", plural: "leases", optional: false };
+const LEASE: ResourceKind =
+    ResourceKind { api_version: "coordination.k8s.io/v1", name: "Lease", plural: "leases", optional: false };
 const NAME: &str = "tombolo-take-over";
 /// Set by the deployed controller once it writes no more.
 const YIELDED_ANNOTATION: &str = "hostedcluster.densityops.com/yielded";
@@ -36,8 +37,10 @@ struct Lease {
     has_yielded: bool,
 }
 
-impl Digest for Lease {
-    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
+impl Projection for Lease {
+    type Source = Value;
+
+    fn project(_: &ObjectKey, object: &Value) -> Option<Self> {
         Some(Self {
             holder: object["spec"]["holderIdentity"].as_str().unwrap_or_default().to_owned(),
             version: object["metadata"]["resourceVersion"].as_str()?.to_owned(),

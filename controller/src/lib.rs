@@ -5,19 +5,26 @@
 mod handover;
 mod infra;
 mod monitor;
+pub mod network_addons;
+pub mod optional;
+pub mod placement;
+pub mod preview;
 mod scrapers;
 pub mod settings;
+pub mod sip;
 
 use std::{net::SocketAddr, sync::Arc};
 
-use prometheus_client::registry::Registry;
-use tombolo_process::Shutdown;
-use tombolo_reconcile::metrics::Metrics;
-
 pub use handover::TakeOver;
-pub use infra::{Preview, Scenery, WatchedNamespaces, oooi};
+pub use infra::{WatchedNamespaces, oooi};
 pub use monitor::SecureMetrics;
+use prometheus_client::registry::Registry;
 pub use settings::Settings;
+use tombolo_runtime::{process::Shutdown, reconcile::metrics::Metrics};
+
+/// Every kind that tombolo serves.
+pub const KINDS: [&dyn preview::Render; 4] =
+    [&tombolo_api::InfraKind, &network_addons::NetworkAddonsKind, &placement::PlacementKind, &sip::SipKind];
 
 pub struct Options {
     pub client: kube::Client,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tombolo_certs::Source;
-use tombolo_process::{Limits, Shutdown, health, metrics, probes, serve};
+use tombolo_runtime::process::{Limits, Shutdown, health, metrics, probes, serve};
 
 use crate::scrapers;
 

@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 use kube::Client;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tombolo_api::{
     attachment::{Attachment, NetworkId},
-    infra::{Candidate, FALLBACK_NAMESPACE, Inventory, Neighbour, PortState, Surroundings},
+    infra::{Inventory, Lookup, Neighbour, PortState},
+    kind::ObjectRef,
+    meta::Meta,
     value::{ObjectKey, parse_label, parse_object_name},
 };
-use tombolo_cluster::{Annotated, Cache, Digest, Instance, ManualSlice, Networks, OwnRanges, Service, Watch, kinds};
+use tombolo_runtime::cluster::{
+    Annotated, Apis, Cache, Instance, ManualSlice, Metadata, Networks, OwnRanges, Projection, Service, Watch, kinds,
+};
 
 use crate::{ClusterOptions, records::Recorder};
 
@@ -34,12 +38,12 @@ pub struct Namespace {
     is_terminating: bool,
 }
 
-impl Digest for Namespace {
-    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
-        Some(Self {
-            is_privileged: object["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] == "privileged",
-            is_terminating: !object["metadata"]["deletionTimestamp"].is_null(),
-        })
+impl Projection for Namespace {
+    type Source = Metadata;
+
+    fn project(_: &ObjectKey, Metadata { metadata }: &Metadata) -> Option<Self> {
+        let is_privileged = metadata.label("pod-security.kubernetes.io/enforce") == Some("privileged");
+        Some(Self { is_privileged, is_terminating: metadata.is_terminating() })
     }
 }
 
@@ -91,39 +95,41 @@ impl Cluster {
         self.namespace(namespace).is_some_and(|namespace| namespace.is_terminating)
     }
 
-    /// An attachment is often applied a moment before its Infra, in the same file. Missing it would pin the wrong
-    /// namespace, so a miss in the cache is put to the API server.
-    pub async fn view_for(&self, candidate: &Candidate) -> Result<View<'_>, kube::Error> {
-        let (stated, name) = candidate.spec.network_config.attachment();
-        let places =
-            stated.map_or_else(|| vec![candidate.key.namespace.as_str(), FALLBACK_NAMESPACE], |stated| vec![stated]);
-        let mut fresh = None;
-        for key in places.into_iter().map(|namespace| ObjectKey::new(namespace, name)) {
+    /// Finds the first of `lookups` that exists. An attachment is often applied a moment before its Infra, in the same
+    /// file. Missing it would pin the wrong namespace, so a miss in the cache is put to the API server.
+    pub async fn view(&self, lookups: Vec<ObjectRef>) -> kube::Result<View<'_>> {
+        let mut view = View { cluster: self, found: None, fresh: None };
+        for ObjectRef { kind, key } in lookups {
             // The names go into a URL.
-            let is_name = parse_label(&key.namespace).is_ok() && parse_object_name(name).is_ok();
-            if !is_name || self.networks.attachment(&key).is_some() {
+            let is_name = parse_object_name(&key.name).is_ok()
+                && (key.namespace.is_empty() || parse_label(&key.namespace).is_ok());
+            if !is_name || (kind == kinds::ATTACHMENT && self.networks.attachment(&key).is_some()) {
                 break;
             }
-            match kinds::ATTACHMENT.within(&self.client, &key.namespace).get(name).await {
+            match kind.within(&self.client, &key.namespace).get(&key.name).await {
                 Ok(object) => {
-                    fresh = Some(Arc::new(Attachment::read(key, &json!(object))));
+                    let object = view.found.insert(object.into());
+                    view.fresh = (kind == kinds::ATTACHMENT).then(|| Arc::new(Attachment::read(key, object)));
                     break;
                 }
+                // The cluster may lack the kind too.
                 Err(kube::Error::Api(status)) if status.code == 404 => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(View { cluster: self, fresh })
+        Ok(view)
     }
 }
 
 /// The cluster as one request sees it.
 pub struct View<'a> {
     pub cluster: &'a Cluster,
+    /// What was read from the API server.
+    pub found: Option<Value>,
     fresh: Option<Arc<Attachment>>,
 }
 
-impl Surroundings for View<'_> {
+impl Lookup for View<'_> {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
         self.fresh.clone().filter(|fresh| fresh.key == *key).or_else(|| self.cluster.networks.attachment(key))
     }

@@ -4,7 +4,7 @@ use axum::{
     middleware::map_response,
     response::Response,
 };
-use tombolo_process::Shutdown;
+use tombolo_runtime::process::Shutdown;
 
 /// Once `signalled`, each response ends its connection.
 ///

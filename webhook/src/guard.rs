@@ -5,18 +5,19 @@ use serde_json::Value;
 use tombolo_api::{
     field::{FieldError, Findings},
     hosted::{HostedCluster, check_deletion, check_departure},
-    infra::{Candidate, OVERRIDE_ANNOTATION, Surroundings},
-    optional::OptionalKind,
+    infra::{Candidate, Lookup, OVERRIDE_ANNOTATION},
+    kind::Kind,
+    meta::{self, Meta},
     value::ObjectKey,
 };
-use tombolo_cluster::{
-    Digest, Instance,
-    kinds::{HOSTED_CLUSTER, INFRA, Kind, VM_INSTANCE},
+use tombolo_runtime::cluster::{
+    Apis, Instance, Projection,
+    kinds::{HOSTED_CLUSTER, INFRA, ResourceKind, VM_INSTANCE},
 };
 
 use crate::{
     cluster::Cluster,
-    review::{Request, Verdict},
+    review::{Request, Response},
     rights::Requester,
 };
 
@@ -24,9 +25,9 @@ use crate::{
 pub async fn review(
     request: &Request,
     cluster: &Cluster,
-    optional_kinds: &[OptionalKind],
-) -> Result<Option<Verdict>, kube::Error> {
-    let Some(old) = request.old_object.as_ref().filter(|old| !is_terminating(old)) else { return Ok(None) };
+    kind: Option<&dyn Kind>,
+) -> Result<Option<Response>, kube::Error> {
+    let Some(old) = request.old_object.as_ref().filter(|old| !meta::of(old).is_terminating()) else { return Ok(None) };
     let key = ObjectKey::of(old, "");
     if cluster.is_terminating(&key.namespace) {
         return Ok(None);
@@ -34,10 +35,10 @@ pub async fn review(
     let error = match &request.object {
         None if request.is_about(INFRA) => deletion(old, request, cluster).await?,
         Some(new) if request.is_about(HOSTED_CLUSTER) => departure(&key, old, new, cluster),
-        None => optional_kinds.iter().find(|it| request.is_about_optional(it)).and_then(|it| (it.check_deletion)(old)),
+        None => kind.and_then(|kind| kind.check_deletion(old)),
         Some(_) => None,
     };
-    Ok(error.map(|error| Verdict::Judged {
+    Ok(error.map(|error| Response::Evaluated {
         name: key.name,
         findings: Findings { errors: vec![error], ..Findings::default() },
     }))
@@ -46,8 +47,8 @@ pub async fn review(
 fn departure(key: &ObjectKey, old: &Value, new: &Value, cluster: &Cluster) -> Option<FieldError> {
     let infra_of = |object| HostedCluster::read(key.clone(), object)?.infra().cloned();
     let left = infra_of(old).filter(|left| infra_of(new).as_ref() != Some(left))?;
-    let infra = cluster.networks.infras.get(&left).filter(|infra| infra.has_served() && !infra.is_leaving)?;
-    check_departure(&left, &infra.uid, new["metadata"]["annotations"][OVERRIDE_ANNOTATION].as_str())
+    let infra = cluster.networks.infras.get(&left).filter(|infra| infra.has_served() && !infra.is_terminating)?;
+    check_departure(&left, &infra.uid, meta::of(new).annotation(OVERRIDE_ANNOTATION))
 }
 
 async fn deletion(old: &Value, request: &Request, cluster: &Cluster) -> Result<Option<FieldError>, kube::Error> {
@@ -58,15 +59,15 @@ async fn deletion(old: &Value, request: &Request, cluster: &Cluster) -> Result<O
         Requester::new(cluster, &request.user_info).is_trusted() || check_deletion(uid, "", permit).is_none();
     let Some(applied) = infra.applied.as_ref().filter(|_| !is_allowed) else { return Ok(None) };
     // Whoever may delete the Infra may have no right to other namespaces.
-    let refuse = |kind: Kind, user: &ObjectKey| {
+    let refuse = |kind: ResourceKind, user: &ObjectKey| {
         let named = if user.namespace == infra.key.namespace { user.name.as_str() } else { "in another namespace" };
         check_deletion(uid, &format!("{} {named}", kind.name), permit)
     };
     // One command often deletes the users and then the Infra, so the caches only say whom to ask about.
     let mut leaving = Vec::new();
-    for (key, guest) in cluster.hosted.group(&infra.key.to_string()) {
+    for (key, member) in cluster.hosted.by_index(&infra.key.to_string()) {
         match living(HOSTED_CLUSTER, &key, cluster).await? {
-            None => leaving.push(guest),
+            None => leaving.push(member),
             Some(live) if HostedCluster::read(key.clone(), &live).is_some_and(|it| it.infra() == Some(&infra.key)) => {
                 return Ok(refuse(HOSTED_CLUSTER, &key));
             }
@@ -76,8 +77,9 @@ async fn deletion(old: &Value, request: &Request, cluster: &Cluster) -> Result<O
     let (namespace, name) = applied.network_config.attachment();
     let network = cluster.networks.network(&ObjectKey::new(namespace.unwrap_or(&infra.key.namespace), name));
     for attachment in cluster.networks.attachments_on(&network) {
-        for (key, instance) in cluster.instances.group(&attachment.to_string()) {
-            let is_torn_down = leaving.iter().any(|guest| guest.0.has_vm(&key.namespace, instance.infra_id.as_deref()));
+        for (key, instance) in cluster.instances.by_index(&attachment.to_string()) {
+            let is_torn_down =
+                leaving.iter().any(|member| member.0.has_vm(&key.namespace, instance.infra_id.as_deref()));
             if instance.runs_on(&attachment) && !is_torn_down {
                 let live = living(VM_INSTANCE, &key, cluster).await?.and_then(|live| Instance::read(&key, &live));
                 if live.is_some_and(|live| live.runs_on(&attachment)) {
@@ -90,14 +92,10 @@ async fn deletion(old: &Value, request: &Request, cluster: &Cluster) -> Result<O
 }
 
 /// The object, unless it or its namespace is gone or going.
-async fn living(kind: Kind, key: &ObjectKey, cluster: &Cluster) -> Result<Option<Value>, kube::Error> {
+async fn living(kind: ResourceKind, key: &ObjectKey, cluster: &Cluster) -> Result<Option<Value>, kube::Error> {
     if cluster.is_terminating(&key.namespace) {
         return Ok(None);
     }
     let live = kind.within(&cluster.client, &key.namespace).get_opt(&key.name).await?;
-    Ok(live.map(Value::from).filter(|live| !is_terminating(live)))
-}
-
-fn is_terminating(object: &Value) -> bool {
-    !object["metadata"]["deletionTimestamp"].is_null()
+    Ok(live.filter(|live| !live.metadata.is_terminating()).map(Value::from))
 }

@@ -1,53 +1,58 @@
 //! The review of our annotations on a HostedCluster. The controller acts on them with its own rights, so their author
 //! must have the rights to do the same by hand. What is merely wrong is a warning here, and an Event later.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tombolo_api::{
+    InfraKind,
     field::{ErrorKind, FieldError, Findings},
     grant::{self, Grants, Reference},
-    hosted::{HostedCluster, ProvisionedInfra, Wish, annotations},
+    hosted::{HostedCluster, InfraRequest, ProvisionedInfra, annotations},
     infra::{Claim, paths},
+    kind::Kind,
     value::{ObjectKey, parse_object_name},
 };
-use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA};
+use tombolo_runtime::cluster::{
+    Apis,
+    kinds::{HOSTED_CLUSTER, INFRA},
+};
 
 use crate::{
     cluster::Cluster,
-    infra::grants_of,
+    network::grants_of,
     records::Outcome,
-    review::{Request, Verdict},
+    review::{Request, Response},
     rights::{Answer, Before, Requester, Right},
 };
 
-pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Result<Verdict, kube::Error> {
+pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Result<Response, kube::Error> {
     let metadata = &object["metadata"];
     let key =
         ObjectKey::new(request.namespace.as_deref().unwrap_or_default(), metadata["name"].as_str().unwrap_or_default());
-    let Some(new) = HostedCluster::read(key.clone(), object) else { return Ok(Verdict::allowed()) };
+    let Some(new) = HostedCluster::read(key.clone(), object) else { return Ok(Response::allowed()) };
     let old = request.old_object.as_ref().and_then(|old| HostedCluster::read(key.clone(), old));
     let requester = Requester::new(cluster, &request.user_info);
     let mut found = new.warnings(object);
 
     // With a generated name there is none, and the name goes into a URL.
-    let stored = match (&new.wish, parse_object_name(&key.name)) {
-        (Wish::Provision(_), Ok(name)) => INFRA.within(&cluster.client, &key.namespace).get_opt(&name).await?,
+    let stored = match (&new.request, parse_object_name(&key.name)) {
+        (InfraRequest::Provision(_), Ok(name)) => INFRA.within(&cluster.client, &key.namespace).get_opt(&name).await?,
         _ => None,
     };
     // What someone else's Infra of that name was granted is not this cluster's.
-    let stored = stored.map(|stored| json!(stored)).filter(|stored| stored["status"]["provisioned"] == true);
-    let is_made = stored.is_some() && old.as_ref().is_some_and(|old| matches!(old.wish, Wish::Provision(_)));
-    let own = matches!(new.wish, Wish::Provision(_))
+    let stored = stored.map(Value::from).filter(|stored| stored["status"]["provisioned"] == true);
+    let is_made = stored.is_some() && old.as_ref().is_some_and(|old| matches!(old.request, InfraRequest::Provision(_)));
+    let own = matches!(new.request, InfraRequest::Provision(_))
         .then(|| (annotations::CIDR, if is_made { "patch" } else { "create" }, key.clone()));
     let named = annotations::named_infra(&metadata["annotations"], &key.namespace);
     let user = request.user_info.username.as_deref().unwrap_or_default();
-    let mut grants = Grants::from_iter(new.wish_grant());
+    let mut grants = Grants::from_iter(new.request_grant());
     let namespace = new.control_plane_namespace();
     let reach = requester.ask(&Right::ReachNamespace(namespace.clone()), &key.namespace).await?;
-    // An admin who mends another annotation does not vouch for the cluster.
-    let is_new_wish = old.as_ref().is_none_or(|old| old.wish_grant() != new.wish_grant());
+    // An admin who fixes another annotation does not vouch for the cluster.
+    let is_new_request = old.as_ref().is_none_or(|old| old.request_grant() != new.request_grant());
     let vouches = request.old_object.is_none()
         || request.is_approval()
-        || (is_new_wish && cluster.namespace(&namespace).is_some());
+        || (is_new_request && cluster.namespace(&namespace).is_some());
     grants.extend((vouches && reach == Answer::Granted).then(|| new.namespace_grant()));
     if request.is_approval() && requester.ask(&Right::UseExternal, &key.namespace).await? == Answer::Granted {
         grants.insert(new.endpoints_grant());
@@ -59,19 +64,21 @@ pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Res
             refuse(format!("user {user:?} may not {verb} Infra {infra}, which this annotation would do for them"));
         }
         // A namespace that is yet to come gets no grant, so the controller waits for a control plane that points back.
-        let is_new = old.as_ref().is_none_or(|old| old.wish != new.wish || old.infra() != Some(&infra));
+        let is_new = old.as_ref().is_none_or(|old| old.request != new.request || old.infra() != Some(&infra));
         if is_new && reach == Answer::Refused && cluster.namespace(&namespace).is_some() {
             refuse(requester.cannot_reach(&namespace, &key.namespace));
         }
         grants.insert(grant::membership(&key, &infra));
     }
-    let claim = match &new.wish {
-        Wish::Provision(manifest) => check_infra((manifest, stored), request, cluster, &mut grants, &mut found).await?,
-        Wish::Attach(infra) => cluster.networks.infras.get(infra).and_then(|infra| infra.claim().cloned()),
-        Wish::Unclear => None,
+    let claim = match &new.request {
+        InfraRequest::Provision(manifest) => {
+            check_infra((manifest, stored), request, cluster, &mut grants, &mut found).await?
+        }
+        InfraRequest::Attach(infra) => cluster.networks.infras.get(infra).and_then(|infra| infra.claim().cloned()),
+        InfraRequest::Unclear => None,
     };
     // An Infra's addresses are not for someone who may not join it, and an old fault blocks no other edit.
-    let is_new = is_new_wish || old.is_some_and(|old| old.ingress.address != new.ingress.address);
+    let is_new = is_new_request || old.is_some_and(|old| old.ingress.address != new.ingress.address);
     found.errors.extend(claim.filter(|_| is_new && found.errors.is_empty()).and_then(|it| new.apps_address_error(&it)));
     if let Some(infra) = new.infra().filter(|_| found.errors.is_empty()) {
         cluster
@@ -79,7 +86,7 @@ pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Res
             .record(HOSTED_CLUSTER, request, Outcome { object: infra.clone(), grants, has_new: true })
             .await?;
     }
-    Ok(Verdict::Judged { name: key.name, findings: found })
+    Ok(Response::Evaluated { name: key.name, findings: found })
 }
 
 /// Checks the rights to what the cluster's own Infra refers to. Returns what that would use of its network.
@@ -92,10 +99,11 @@ async fn check_infra(
 ) -> Result<Option<Claim>, kube::Error> {
     let (requester, earlier) = (Requester::new(cluster, &request.user_info), &grants_of(stored.as_ref()));
     let infra = ProvisionedInfra::new(manifest, stored.as_ref());
-    let ([as_defaults, as_written], key) = (infra.admit(&cluster.view_for(&infra.new).await?), &infra.new.key);
+    let ([as_defaults, as_written], key) =
+        (infra.admit(&cluster.view(InfraKind.lookups(&infra.new.key, manifest)).await?), &infra.new.key);
     let before = Before { plan: as_defaults.old_draft.as_ref(), grants: earlier, is_approval: request.is_approval() };
     let mut may_use_attachment = true;
-    // With no draft the Infra is not written, and mending it changes an annotation.
+    // With no draft the Infra is not written, and fixing it changes an annotation.
     for plan in [&as_defaults.draft, &as_written.draft].into_iter().flatten() {
         let checked = requester.check(plan, &before, &key.namespace).await?;
         // The cluster's grants must be enough to make the Infra again. Those for its control plane are its own.

@@ -2,13 +2,13 @@
 
 #![allow(clippy::indexing_slicing, reason = "a missing key of a `serde_json::Value` reads as null")]
 
+mod admit;
 mod cluster;
 mod drain;
 mod guard;
 mod hosted;
-mod infra;
 mod metrics;
-mod optional;
+mod network;
 mod records;
 mod review;
 mod rights;
@@ -21,9 +21,9 @@ use anyhow::Context;
 use ipnet::IpNet;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
-use tombolo_api::optional::OptionalKind;
+use tombolo_api::kind::Kind;
 pub use tombolo_certs::{OwnCa, Source};
-use tombolo_process::{Limits, Shutdown, probes, serve};
+use tombolo_runtime::process::{Limits, Shutdown, probes, serve};
 
 use crate::{cluster::Cluster, metrics::Metrics, routes::Webhook};
 
@@ -35,7 +35,7 @@ pub struct Options {
     pub cluster: Option<ClusterOptions>,
     /// How long to keep serving after a signal, while the Service's endpoints drain.
     pub shutdown_delay: Duration,
-    pub optional_kinds: &'static [OptionalKind],
+    pub kinds: Vec<&'static dyn Kind>,
 }
 
 pub struct ClusterOptions {
@@ -55,8 +55,8 @@ pub async fn run(options: Options, signalled: Shutdown) -> anyhow::Result<()> {
     let certificates = tombolo_certs::start(options.certificate, &mut registry)?;
     let webhook = Arc::new(Webhook {
         cluster: options.cluster.map(Cluster::watch),
-        metrics: Metrics::new(&mut registry, options.optional_kinds),
-        optional_kinds: options.optional_kinds,
+        metrics: Metrics::new(&mut registry, &options.kinds),
+        kinds: options.kinds,
         budget: Default::default(),
     });
     let bind = async |address| TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));

@@ -10,15 +10,11 @@ use prometheus_client::{
 };
 use tombolo_api::{
     field::{ErrorKind, Findings},
-    optional::OptionalKind,
+    kind::{Kind, Stage},
 };
-use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA, Kind};
+use tombolo_runtime::cluster::kinds::{HOSTED_CLUSTER, ResourceKind};
 
-use crate::review::{Phase, Request, Verdict};
-
-/// What is always reviewed. The sender of a request writes its kind, so an unknown one is counted as `other`.
-const REVIEWED: &[(Kind, &[Phase])] = &[(INFRA, BOTH_PHASES), (HOSTED_CLUSTER, &[Phase::Validate])];
-const BOTH_PHASES: &[Phase] = &[Phase::Mutate, Phase::Validate];
+use crate::review::{Request, Response};
 
 const ALLOWED: &str = "allowed";
 const DENIED: &str = "denied";
@@ -35,18 +31,21 @@ pub struct Metrics {
     reviews: Family<[Label; 3], Counter>,
     denials: Family<[Label; 2], Counter>,
     duration: Histogram,
-    optional_kinds: &'static [OptionalKind],
+    kinds: Vec<ResourceKind>,
 }
 
 impl Metrics {
-    pub fn new(registry: &mut Registry, optional_kinds: &'static [OptionalKind]) -> Self {
+    pub fn new(registry: &mut Registry, kinds: &[&dyn Kind]) -> Self {
         let duration = Histogram::new(exponential_buckets(0.00025, 4.0, 8));
-        let metrics = Self { reviews: Family::default(), denials: Family::default(), duration, optional_kinds };
+        let kinds = kinds.iter().map(|kind| kind.resource()).chain([HOSTED_CLUSTER]).collect();
+        let metrics = Self { reviews: Family::default(), denials: Family::default(), duration, kinds };
         // A series that appears only with its first event hides that event from `rate`.
-        let optional = optional_kinds.iter().map(|kind| (kind.kind(), BOTH_PHASES));
-        for (kind, phases) in REVIEWED.iter().map(|(kind, phases)| (kind.name, *phases)).chain(optional) {
+        for resource in &metrics.kinds {
+            let stages: &[_] =
+                if *resource == HOSTED_CLUSTER { &[Stage::Validate] } else { &[Stage::Mutate, Stage::Validate] };
+            let kind = resource.name;
             for result in [ALLOWED, DENIED, UNAVAILABLE] {
-                phases.iter().for_each(|phase| metrics.add_reviews(kind, *phase, result, 0));
+                stages.iter().for_each(|stage| metrics.add_reviews(kind, *stage, result, 0));
             }
             for reason in REASONS.map(|(_, reason)| reason).into_iter().chain([INVALID]) {
                 metrics.add_denials(kind, reason, 0);
@@ -57,33 +56,31 @@ impl Metrics {
         registry.register("denials", "Reviews denied, by their gravest reason", metrics.denials.clone());
         registry.register_with_unit(
             "review_duration",
-            "Time to judge a review",
+            "Time to evaluate a review",
             Unit::Seconds,
             metrics.duration.clone(),
         );
         metrics
     }
 
-    pub fn record(&self, phase: Phase, request: &Request, verdict: &Verdict, took: Duration) {
-        let optional =
-            || self.optional_kinds.iter().find(|kind| request.is_about_optional(kind)).map(OptionalKind::kind);
-        let kind = REVIEWED.iter().find(|(kind, _)| request.is_about(*kind)).map(|(kind, _)| kind.name);
-        let kind = kind.or_else(optional).unwrap_or("other");
-        let result = match verdict {
-            Verdict::Judged { findings, .. } if !findings.errors.is_empty() => {
+    pub fn record(&self, stage: Stage, request: &Request, response: &Response, took: Duration) {
+        // The sender of a request writes its kind, so an unknown one is counted as `other`.
+        let kind = self.kinds.iter().find(|kind| request.is_about(**kind)).map_or("other", |kind| kind.name);
+        let result = match response {
+            Response::Evaluated { findings, .. } if !findings.errors.is_empty() => {
                 self.add_denials(kind, gravest_reason(findings), 1);
                 DENIED
             }
-            Verdict::Judged { .. } | Verdict::Patch(_) => ALLOWED,
-            Verdict::Unavailable(_) => UNAVAILABLE,
+            Response::Evaluated { .. } | Response::Patch(_) => ALLOWED,
+            Response::Unavailable(_) => UNAVAILABLE,
         };
-        self.add_reviews(kind, phase, result, 1);
+        self.add_reviews(kind, stage, result, 1);
         self.duration.observe(took.as_secs_f64());
     }
 
-    fn add_reviews(&self, kind: &'static str, phase: Phase, result: &'static str, count: u64) {
-        let phase = if phase == Phase::Mutate { "mutate" } else { "validate" };
-        self.reviews.get_or_create(&[("kind", kind), ("phase", phase), ("result", result)]).inc_by(count);
+    fn add_reviews(&self, kind: &'static str, stage: Stage, result: &'static str, count: u64) {
+        let stage = if stage == Stage::Mutate { "mutate" } else { "validate" };
+        self.reviews.get_or_create(&[("kind", kind), ("phase", stage), ("result", result)]).inc_by(count);
     }
 
     fn add_denials(&self, kind: &'static str, reason: &'static str, count: u64) {

@@ -8,14 +8,14 @@ use std::{
 };
 
 use kube::{Client, core::Status};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tombolo_api::{
     grant::{GrantRecord, Grants, Proofs},
     value::{ObjectKey, parse_label, parse_object_name},
 };
-use tombolo_cluster::{
-    GrantStore,
-    kinds::{HOSTED_CLUSTER, Kind},
+use tombolo_runtime::cluster::{
+    Apis, GrantStore,
+    kinds::{HOSTED_CLUSTER, ResourceKind},
 };
 
 use crate::review::Request;
@@ -30,7 +30,7 @@ pub struct Recorder {
     client: Client,
     store: GrantStore,
     /// When each caller's budget will be full again.
-    debts: Mutex<HashMap<Option<IpAddr>, Instant>>,
+    debts: Mutex<HashMap<IpAddr, Instant>>,
 }
 
 /// What a review found.
@@ -47,7 +47,7 @@ impl Recorder {
         Self { client: client.clone(), store: GrantStore::new(client, namespace), debts: Mutex::default() }
     }
 
-    pub async fn record(&self, kind: Kind, request: &Request, outcome: Outcome) -> kube::Result<()> {
+    pub async fn record(&self, kind: ResourceKind, request: &Request, outcome: Outcome) -> kube::Result<()> {
         let Some(new) = request.object.as_ref().filter(|_| !request.dry_run) else { return Ok(()) };
         let prove = if kind == HOSTED_CLUSTER { Proofs::of_hosted_cluster } else { Proofs::of };
         let (old, Proofs { state, approval }) = (request.old_object.as_ref(), prove(new));
@@ -78,14 +78,14 @@ impl Recorder {
             return Ok(());
         }
         for record in &records {
-            self.spend(request.peer, json!(record).to_string().len() + OVERHEAD)?;
+            self.spend(request.peer, serde_json::to_vec(record).map_or(0, |text| text.len()) + OVERHEAD)?;
             self.store.write(record).await?;
         }
         Ok(())
     }
 
     /// Whether the API server has `old`, and not yet `new`. If not, it will review a real write again.
-    async fn is_pending(&self, kind: Kind, new: &Value, old: Option<&Value>) -> kube::Result<bool> {
+    async fn is_pending(&self, kind: ResourceKind, new: &Value, old: Option<&Value>) -> kube::Result<bool> {
         let key = ObjectKey::of(new, "");
         // The names go into a URL.
         if parse_label(&key.namespace).is_err() || parse_object_name(&key.name).is_err() {
@@ -100,7 +100,7 @@ impl Recorder {
         })
     }
 
-    fn spend(&self, peer: Option<IpAddr>, bytes: usize) -> kube::Result<()> {
+    fn spend(&self, peer: IpAddr, bytes: usize) -> kube::Result<()> {
         let (mut debts, now) = (self.debts.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
         debts.retain(|_, until| *until > now);
         let until = debts.entry(peer).or_insert(now);

@@ -1,66 +1,65 @@
-//! AdmissionReview on the wire. The objects stay plain JSON, so that a wrong type in one is a denial that names the
-//! field, and fields that a newer Kubernetes adds are ignored.
+//! AdmissionReview on the wire.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, ops::Deref};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use k8s_openapi::api::authentication::v1::UserInfo;
-use kube::core::{
-    Status,
-    response::{StatusCause, StatusDetails},
+use k8s_openapi::ByteString;
+use kube::{
+    api::DynamicObject,
+    core::{
+        Status,
+        admission::{AdmissionRequest, META_API_VERSION_V1, META_KIND, Operation},
+        response::{StatusCause, StatusDetails},
+    },
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tombolo_api::{field::Findings, grant::APPROVE_ANNOTATION, hosted::annotations, optional::OptionalKind};
-use tombolo_cluster::kinds::{HOSTED_CLUSTER, Kind};
+use serde_with::skip_serializing_none;
+use tombolo_api::{
+    field::Findings,
+    grant::APPROVE_ANNOTATION,
+    hosted::annotations,
+    kind::Stage,
+    kinds::{HOSTED_CLUSTER, ResourceKind},
+};
 
 /// The most errors, and the most warnings, in one reply.
 const MAX_FINDINGS: usize = 100;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
-    Mutate,
-    Validate,
-}
-
 #[derive(Deserialize)]
 pub struct Review {
-    pub request: Request,
+    request: AdmissionRequest<DynamicObject>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// The objects are plain JSON, so that a wrong type in one is a denial that names the field.
 pub struct Request {
-    pub uid: String,
-    pub kind: RequestKind,
-    pub operation: String,
-    pub sub_resource: Option<String>,
-    pub namespace: Option<String>,
-    #[serde(default)]
-    pub user_info: UserInfo,
-    #[serde(default)]
-    pub dry_run: bool,
-    /// Who sent it.
-    #[serde(skip)]
-    pub peer: Option<IpAddr>,
+    /// Without its objects.
+    header: AdmissionRequest<DynamicObject>,
     pub object: Option<Value>,
     pub old_object: Option<Value>,
+    /// Who sent it.
+    pub peer: IpAddr,
 }
 
-#[derive(Default, Deserialize)]
-pub struct RequestKind {
-    #[serde(default)]
-    pub group: String,
-    pub kind: String,
+impl Deref for Request {
+    type Target = AdmissionRequest<DynamicObject>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.header
+    }
 }
 
 impl Request {
-    pub fn is_about(&self, kind: Kind) -> bool {
-        self.kind.group == kind.group() && self.kind.kind == kind.name
+    pub fn new(Review { request: mut header }: Review, peer: IpAddr) -> Self {
+        let [object, old_object] = [&mut header.object, &mut header.old_object].map(|object| {
+            let DynamicObject { metadata, mut data, .. } = object.take()?;
+            data.as_object_mut()?.insert("metadata".to_owned(), serde_json::to_value(metadata).ok()?);
+            Some(data)
+        });
+        Self { header, object, old_object, peer }
     }
 
-    pub fn is_about_optional(&self, kind: &OptionalKind) -> bool {
-        self.kind.group == kind.group() && self.kind.kind == kind.kind()
+    pub fn is_about(&self, kind: ResourceKind) -> bool {
+        self.kind.group == kind.group() && self.kind.kind == kind.name
     }
 
     /// The object, if this adds or changes one of our annotations.
@@ -81,23 +80,23 @@ impl Request {
     }
 
     /// The object, if this writes its spec or asks for its references to be approved.
-    pub fn reviewed(&self, phase: Phase) -> Option<&Value> {
-        self.new_spec().or(self.object.as_ref().filter(|_| phase == Phase::Validate && self.is_approval()))
+    pub fn reviewed(&self, stage: Stage) -> Option<&Value> {
+        self.new_spec().or(self.object.as_ref().filter(|_| stage == Stage::Validate && self.is_approval()))
     }
 
     /// The object, if this creates one or changes its spec. Anything else is allowed, even on an invalid object.
     pub fn new_spec(&self) -> Option<&Value> {
-        let is_write = matches!(self.operation.as_str(), "CREATE" | "UPDATE");
+        let is_write = matches!(self.operation, Operation::Create | Operation::Update);
         let is_main = self.sub_resource.as_deref().is_none_or(str::is_empty);
         let is_new = |object: &&Value| self.old_object.as_ref().is_none_or(|old| old["spec"] != object["spec"]);
         self.object.as_ref().filter(|_| is_write && is_main).filter(is_new)
     }
 }
 
-pub enum Verdict {
+pub enum Response {
     Patch(json_patch::Patch),
     /// Allowed if it holds no error.
-    Judged {
+    Evaluated {
         name: String,
         findings: Findings,
     },
@@ -105,35 +104,44 @@ pub enum Verdict {
     Unavailable(String),
 }
 
-impl Verdict {
+impl Response {
     pub fn allowed() -> Self {
-        Self::Judged { name: String::new(), findings: Findings::default() }
+        Self::Evaluated { name: String::new(), findings: Findings::default() }
     }
 
     pub fn into_review(self, request: &Request) -> Value {
-        let uid = &request.uid;
-        let response = match self {
-            Self::Patch(patch) if patch.0.is_empty() => json!({"uid": uid, "allowed": true}),
+        let mut response = WireResponse { uid: &request.uid, ..WireResponse::default() };
+        match self {
+            Self::Patch(patch) if patch.0.is_empty() => {}
             Self::Patch(patch) => {
-                let patch = STANDARD.encode(json!(patch).to_string());
-                json!({"uid": uid, "allowed": true, "patchType": "JSONPatch", "patch": patch})
+                (response.patch_type, response.patch) = (Some("JSONPatch"), Some(ByteString(patch.to_string().into())));
             }
-            Self::Judged { name, findings } => {
-                let warnings: Vec<_> = findings.warnings.iter().take(MAX_FINDINGS).map(ToString::to_string).collect();
-                if findings.errors.is_empty() {
-                    json!({"uid": uid, "allowed": true, "warnings": warnings})
-                } else {
-                    let status = denial(request, name, &findings);
-                    json!({"uid": uid, "allowed": false, "warnings": warnings, "status": status})
-                }
+            Self::Evaluated { name, findings } => {
+                response.warnings =
+                    Some(findings.warnings.iter().take(MAX_FINDINGS).map(ToString::to_string).collect());
+                response.status = (!findings.errors.is_empty()).then(|| denial(request, name, &findings));
             }
             Self::Unavailable(reason) => {
-                let status = Status::failure(&format!("{reason}; try again"), "ServiceUnavailable").with_code(503);
-                json!({"uid": uid, "allowed": false, "status": status})
+                response.status =
+                    Some(Status::failure(&format!("{reason}; try again"), "ServiceUnavailable").with_code(503));
             }
-        };
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        }
+        response.allowed = response.status.is_none();
+        json!({"apiVersion": META_API_VERSION_V1, "kind": META_KIND, "response": response})
     }
+}
+
+/// Not kube's `AdmissionResponse`, which writes a patch as a list of numbers where the API has base64.
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct WireResponse<'a> {
+    uid: &'a str,
+    allowed: bool,
+    patch_type: Option<&'static str>,
+    patch: Option<ByteString>,
+    warnings: Option<Vec<String>>,
+    status: Option<Status>,
 }
 
 /// Shaped like a built-in error, so that kubectl prints it as one.

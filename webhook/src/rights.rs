@@ -10,16 +10,19 @@ use k8s_openapi::api::{
 };
 use kube::{Api, ResourceExt};
 use tombolo_api::{
-    field::{ErrorKind, FieldError},
+    field::{ErrorKind, FieldError, Findings},
     grant::{Grants, Reference},
     hosted::OWNER_ANNOTATION,
     infra::Plan,
-    optional,
+    kind::{self, Kind},
     value::ObjectKey,
 };
-use tombolo_cluster::kinds::{self, Kind};
+use tombolo_runtime::cluster::{
+    Apis,
+    kinds::{self, ResourceKind},
+};
 
-use crate::cluster::Cluster;
+use crate::{cluster::Cluster, review::Request};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Right {
@@ -85,17 +88,39 @@ impl<'a> Requester<'a> {
         )
     }
 
-    /// The error, if the requester lacks a right that an optional kind asks for.
-    pub async fn lacks(&self, right: &optional::Right) -> Result<Option<FieldError>, kube::Error> {
-        let optional::Right { verb, on, path, because, .. } = right;
+    /// Checks the new ones among a kind's [`Kind::rights`]. `None` if its spec needs none at all.
+    pub async fn check_kind(
+        &self,
+        kind: &dyn Kind,
+        key: &ObjectKey,
+        request: &Request,
+        findings: &mut Findings,
+    ) -> kube::Result<Option<Checked>> {
+        let rights = request.object.as_ref().map(|new| kind.rights(key, &new["spec"])).unwrap_or_default();
+        let old = request.old_object.as_ref().filter(|_| !request.is_approval());
+        let known = old.map(|old| kind.grants(key, &old["spec"])).unwrap_or_default();
+        let (mut grants, mut asked) = (Grants::new(), BTreeSet::new());
+        for right in rights.iter().filter(|right| !known.contains(&right.grant())) {
+            if asked.insert((right.verb, right.on.kind, &right.on.key)) {
+                findings.errors.extend(self.lacks(right).await?);
+            }
+            grants.insert(right.grant());
+        }
+        Ok((!rights.is_empty()).then(|| Checked { has_new: !grants.is_empty(), grants, errors: Vec::new() }))
+    }
+
+    async fn lacks(
+        &self,
+        kind::Right { verb, on, path, because, .. }: &kind::Right,
+    ) -> kube::Result<Option<FieldError>> {
         let [namespace, name] = [&on.key.namespace, &on.key.name].map(|it| (!it.is_empty()).then_some(it.as_str()));
-        if self.may(verb, kinds::kind(on.api_version, on.kind, on.plural), namespace, name, None).await? {
+        if self.may(verb, on.kind, namespace, name, None).await? {
             return Ok(None);
         }
         let user = self.user.username.as_deref().unwrap_or_default();
         let named = name.map(|name| format!(" named {name:?}")).unwrap_or_default();
         let place = namespace.map(|namespace| format!(" in namespace {namespace:?}")).unwrap_or_default();
-        let detail = format!("user {user:?} needs the verb {verb:?} on {}{named}{place}: {because}", on.plural);
+        let detail = format!("user {user:?} needs the verb {verb:?} on {}{named}{place}: {because}", on.kind.plural);
         Ok(Some(FieldError::new(ErrorKind::Forbidden, path, detail)))
     }
 
@@ -216,7 +241,7 @@ impl<'a> Requester<'a> {
     async fn may(
         &self,
         verb: &str,
-        kind: Kind,
+        kind: ResourceKind,
         namespace: Option<&str>,
         name: Option<&str>,
         subresource: Option<&str>,

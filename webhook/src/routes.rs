@@ -14,15 +14,15 @@ use axum::{
 use futures::StreamExt;
 use serde_json::Value;
 use tokio::{sync::SemaphorePermit, time::timeout};
-use tombolo_api::optional::OptionalKind;
-use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA};
+use tombolo_api::kind::{Kind, Stage};
+use tombolo_runtime::cluster::kinds::HOSTED_CLUSTER;
 
 use crate::{
+    admit,
     cluster::Cluster,
-    guard, hosted, infra,
+    guard, hosted,
     metrics::Metrics,
-    optional,
-    review::{Phase, Request, Review, Verdict},
+    review::{Request, Response, Review},
     uploads::{Budget, Upload},
 };
 
@@ -41,19 +41,19 @@ type Refusal = (StatusCode, String);
 pub struct Webhook {
     pub cluster: Option<Cluster>,
     pub metrics: Metrics,
-    pub optional_kinds: &'static [OptionalKind],
+    pub kinds: Vec<&'static dyn Kind>,
     pub budget: Budget,
 }
 
 pub fn router(webhook: Arc<Webhook>) -> Router {
-    let route = |phase| {
+    let route = |stage| {
         post(
             async move |State(webhook): State<Arc<Webhook>>, ConnectInfo(peer): ConnectInfo<SocketAddr>, body: Body| {
-                webhook.answer(phase, peer, body).await
+                webhook.answer(stage, peer, body).await
             },
         )
     };
-    Router::new().route("/mutate", route(Phase::Mutate)).route("/validate", route(Phase::Validate)).with_state(webhook)
+    Router::new().route("/mutate", route(Stage::Mutate)).route("/validate", route(Stage::Validate)).with_state(webhook)
 }
 
 impl Webhook {
@@ -61,44 +61,42 @@ impl Webhook {
         self.cluster.as_ref().map_or(Ok(()), Cluster::readiness)
     }
 
-    async fn answer(&self, phase: Phase, peer: SocketAddr, body: Body) -> Result<Json<Value>, Refusal> {
-        let (mut request, _room) = read(body, &self.budget).await?;
-        request.peer = Some(peer.ip());
+    async fn answer(&self, stage: Stage, peer: SocketAddr, body: Body) -> Result<Json<Value>, Refusal> {
+        let (review, _room) = read(body, &self.budget).await?;
+        let request = Request::new(review, peer.ip());
+        let kind = self.kinds.iter().copied().find(|kind| request.is_about(kind.resource()));
         let started = Instant::now();
-        let late = |_| Verdict::Unavailable("the API server was too slow to answer the webhook's questions".to_owned());
-        let verdict = timeout(CHECK_TIMEOUT, self.judge(phase, &request)).await.unwrap_or_else(late);
-        self.metrics.record(phase, &request, &verdict, started.elapsed());
-        Ok(Json(verdict.into_review(&request)))
+        let late =
+            |_| Response::Unavailable("the API server was too slow to answer the webhook's questions".to_owned());
+        let response = timeout(CHECK_TIMEOUT, self.evaluate(kind, stage, &request)).await.unwrap_or_else(late);
+        self.metrics.record(stage, &request, &response, started.elapsed());
+        Ok(Json(response.into_review(&request)))
     }
 
-    async fn judge(&self, phase: Phase, request: &Request) -> Verdict {
+    async fn evaluate(&self, kind: Option<&dyn Kind>, stage: Stage, request: &Request) -> Response {
         let cluster = self.cluster.as_ref();
         if let Some(cluster) = cluster.filter(|cluster| cluster.readiness().is_ok()) {
-            match timeout(GUARD_TIMEOUT, guard::review(request, cluster, self.optional_kinds)).await {
+            match timeout(GUARD_TIMEOUT, guard::review(request, cluster, kind)).await {
                 Ok(Ok(Some(denial))) => return denial,
                 Ok(Ok(None)) => {}
                 _ => tracing::warn!("cannot tell whether an Infra is in use, so its deletion is allowed"),
             }
         }
-        let infra = request.reviewed(phase).filter(|_| request.is_about(INFRA));
         let hosted = request.new_annotations().filter(|_| request.is_about(HOSTED_CLUSTER)).zip(cluster);
-        let optional =
-            self.optional_kinds.iter().find(|kind| request.is_about_optional(kind)).zip(request.reviewed(phase));
-        let verdict = match (infra, hosted, optional, self.readiness()) {
-            (None, None, None, _) => Ok(Verdict::allowed()),
-            (.., Err(reason)) => Ok(Verdict::Unavailable(reason)),
-            (Some(object), ..) => infra::review(phase, request, object, cluster).await,
-            (_, Some((object, cluster)), ..) => hosted::review(request, object, cluster).await,
-            (.., Some((kind, object)), _) => optional::review(kind, phase, request, object, cluster).await,
+        let response = match (kind.zip(request.reviewed(stage)), hosted, self.readiness()) {
+            (None, None, _) => Ok(Response::allowed()),
+            (.., Err(reason)) => Ok(Response::Unavailable(reason)),
+            (Some((kind, object)), ..) => admit::review(kind, stage, request, object, cluster).await,
+            (_, Some((object, cluster)), _) => hosted::review(request, object, cluster).await,
         };
-        verdict.unwrap_or_else(|error| {
+        response.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot check a request against the cluster");
-            Verdict::Unavailable(format!("the webhook cannot check this against the cluster: {error}"))
+            Response::Unavailable(format!("the webhook cannot check this against the cluster: {error}"))
         })
     }
 }
 
-async fn read(body: Body, budget: &Budget) -> Result<(Request, Option<SemaphorePermit<'_>>), Refusal> {
+async fn read(body: Body, budget: &Budget) -> Result<(Review, Option<SemaphorePermit<'_>>), Refusal> {
     let upload = budget.begin();
     let received = async {
         let too_slow = |_| (StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {BODY_TIMEOUT:?}\n"));
@@ -119,7 +117,7 @@ async fn read(body: Body, budget: &Budget) -> Result<(Request, Option<SemaphoreP
         received = received => received,
     }?;
     match serde_json::from_slice::<Review>(&bytes) {
-        Ok(review) => Ok((review.request, room)),
+        Ok(review) => Ok((review, room)),
         Err(error) => Err((StatusCode::BAD_REQUEST, format!("not an AdmissionReview: {error}\n"))),
     }
 }

@@ -10,10 +10,10 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
 /// For bodies as they arrive, and until they are decoded.
 const BUFFERED_BYTES: usize = 48 << 20;
-/// For decoded reviews, which are copied a few times as they are judged.
+/// For decoded reviews, which are copied a few times as they are evaluated.
 const DECODED_BYTES: usize = 64 << 20;
-/// What a value takes once decoded, beyond its text.
-const BYTES_PER_VALUE: usize = 100;
+/// What a value takes while it is decoded, beyond its text.
+const BYTES_PER_VALUE: usize = 140;
 /// A review of this size or less, as nearly all are, never waits behind a larger one.
 const SMALL: usize = 256 << 10;
 const SMALL_DECODED_BYTES: usize = 16 << 20;

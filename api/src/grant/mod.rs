@@ -6,13 +6,13 @@
 
 mod record;
 
-pub use record::{GrantRecord, Proofs};
-
 use std::{collections::BTreeSet, fmt, net::SocketAddr};
+
+pub use record::{GrantRecord, Proofs};
 
 use crate::{
     field::FieldPath,
-    hosted::{HostedCluster, Wish},
+    hosted::{HostedCluster, InfraRequest},
     infra::{AttachmentName, Candidate, FALLBACK_NAMESPACE, InfraSpec, Plan, paths},
     value::{ObjectKey, Target},
 };
@@ -115,11 +115,11 @@ pub fn provisioning(cluster: &ObjectKey, spec: &InfraSpec) -> String {
 
 impl HostedCluster {
     /// The grant without which its annotations are not followed.
-    pub fn wish_grant(&self) -> Option<String> {
-        match &self.wish {
-            Wish::Provision(manifest) => Some(provisioning(&self.key, &Candidate::read(manifest, "").spec)),
-            Wish::Attach(infra) => Some(membership(&self.key, infra)),
-            Wish::Unclear => None,
+    pub fn request_grant(&self) -> Option<String> {
+        match &self.request {
+            InfraRequest::Provision(manifest) => Some(provisioning(&self.key, &Candidate::read(manifest, "").spec)),
+            InfraRequest::Attach(infra) => Some(membership(&self.key, infra)),
+            InfraRequest::Unclear => None,
         }
     }
 

@@ -26,7 +26,7 @@ const KNOWN: [&str; 9] =
     [CIDR, GATEWAY, ATTACHMENT, DNS_SERVERS, INFRA, APPS_ADDRESS, APPS_PORTS, PERMITS[0], PERMITS[1]];
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Wish {
+pub enum InfraRequest {
     /// An Infra of its own: this manifest, which is yet to be checked.
     Provision(Value),
     Attach(ObjectKey),
@@ -73,7 +73,7 @@ pub fn named_infra(annotations: &Value, home: &str) -> Option<ObjectKey> {
 }
 
 pub(super) struct Read {
-    pub wish: Wish,
+    pub request: InfraRequest,
     pub apps_address: Option<Ipv4Addr>,
     pub apps_ports: Option<RouterPorts>,
     pub faults: Vec<FieldError>,
@@ -91,7 +91,7 @@ pub(super) fn read(cluster: &ObjectKey, annotations: &Value, dns: &Value, domain
     let apps_address = given(APPS_ADDRESS).and_then(|text| found.parse(&path(APPS_ADDRESS), text, parse_ipv4));
     let apps_ports = given(APPS_PORTS).and_then(|text| found.parse(&path(APPS_PORTS), text, RouterPorts::parse));
 
-    let wish = if [CIDR, GATEWAY, ATTACHMENT].into_iter().any(|name| text(name).is_some()) {
+    let request = if [CIDR, GATEWAY, ATTACHMENT].into_iter().any(|name| text(name).is_some()) {
         if let Some(infra) = text(INFRA) {
             found.invalid(
                 &path(INFRA),
@@ -102,16 +102,16 @@ pub(super) fn read(cluster: &ObjectKey, annotations: &Value, dns: &Value, domain
         let (name, base) = domain.and_then(|domain| domain.as_str().split_once('.')).unzip();
         // With passthrough HyperShift fills in the base domain later, and a change of name then would be unsafe.
         let prefix = dns["baseDomainPrefix"].as_str().and_then(|it| it.split('.').next()).filter(|it| !it.is_empty());
-        Wish::Provision(manifest(cluster, name.or(prefix), base, text))
+        InfraRequest::Provision(manifest(cluster, name.or(prefix), base, text))
     } else if let Some(infra) = text(INFRA) {
         found
             .parse(&path(INFRA), infra, |text| parse_infra(text, &cluster.namespace))
-            .map_or(Wish::Unclear, Wish::Attach)
+            .map_or(InfraRequest::Unclear, InfraRequest::Attach)
     } else {
         found.required(&path(INFRA), format!("name an Infra, or set {CIDR}, {GATEWAY} and {ATTACHMENT} to get one"));
-        Wish::Unclear
+        InfraRequest::Unclear
     };
-    Some(Read { wish, apps_address, apps_ports, faults: found.errors })
+    Some(Read { request, apps_address, apps_ports, faults: found.errors })
 }
 
 fn parse_infra(text: &str, home: &str) -> Result<ObjectKey, Malformed> {

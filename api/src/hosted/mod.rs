@@ -8,6 +8,12 @@ mod join;
 mod review;
 mod warnings;
 
+pub use annotations::InfraRequest;
+pub use departure::{check_deletion, check_departure};
+pub use endpoints::{Endpoint, Published, Role};
+pub use ingress::{Ingress, PortSource, RouterPorts};
+pub use join::{IngressRoute, Joined, Obstacle, join};
+pub use review::ProvisionedInfra;
 use serde_json::Value;
 
 use crate::{
@@ -15,12 +21,6 @@ use crate::{
     grant::Proofs,
     value::{DnsName, ObjectKey},
 };
-pub use annotations::Wish;
-pub use departure::{check_deletion, check_departure};
-pub use endpoints::{Endpoint, Published, Role};
-pub use ingress::{Ingress, PortSource, RouterPorts};
-pub use join::{IngressRoute, Joined, Obstacle, join};
-pub use review::ProvisionedInfra;
 
 /// HyperShift sets this on a HostedControlPlane, to `namespace/name` of its HostedCluster.
 pub const OWNER_ANNOTATION: &str = "hypershift.openshift.io/cluster";
@@ -39,7 +39,7 @@ pub struct HostedCluster {
     pub infra_id: Option<String>,
     /// Where its VMs are, if not beside its control plane.
     external_namespace: Option<String>,
-    pub wish: Wish,
+    pub request: InfraRequest,
     pub ingress: Ingress,
     /// What is wrong with the annotations, short of the Infra's own rules.
     pub faults: Vec<FieldError>,
@@ -54,7 +54,7 @@ impl HostedCluster {
         let text = |value: &Value| value.as_str().map(str::to_owned);
         let spec = &object["spec"];
         let domain = domain(&key, &spec["dns"]);
-        let annotations::Read { wish, apps_address, apps_ports, faults } =
+        let annotations::Read { request, apps_address, apps_ports, faults } =
             annotations::read(&key, &object["metadata"]["annotations"], &spec["dns"], domain.as_ref())?;
         let stated = |value| text(value).filter(|text: &String| !text.is_empty());
         Some(Self {
@@ -67,7 +67,7 @@ impl HostedCluster {
             endpoints: endpoints::read(object),
             api_alias: stated(&spec["kubeAPIServerDNSName"]).and_then(|name| name.parse().ok()),
             key,
-            wish,
+            request,
             faults,
         })
     }
@@ -91,10 +91,10 @@ impl HostedCluster {
 
     /// The Infra that should serve it.
     pub fn infra(&self) -> Option<&ObjectKey> {
-        match &self.wish {
-            Wish::Provision(_) => Some(&self.key),
-            Wish::Attach(infra) => Some(infra),
-            Wish::Unclear => None,
+        match &self.request {
+            InfraRequest::Provision(_) => Some(&self.key),
+            InfraRequest::Attach(infra) => Some(infra),
+            InfraRequest::Unclear => None,
         }
     }
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     field::{ErrorKind, FieldError, Findings},
-    infra::{Admission, AttachmentsOf, Authorship, Candidate, Claim, Surroundings, admit, paths},
+    infra::{Admission, AttachmentsOf, Authorship, Candidate, Claim, Lookup, admit, paths},
 };
 
 impl HostedCluster {
@@ -58,8 +58,8 @@ impl ProvisionedInfra {
 
     /// With the stored values taken for earlier defaults, and then for someone's choice: which they are is not known.
     /// Neighbours come and go, and a component that they left no room for would not be checked, so they are left out.
-    pub fn admit(&self, surroundings: &impl Surroundings) -> [Admission; 2] {
-        [&self.asked, &Authorship::All].map(|it| admit(&self.new, self.old.as_ref(), it, &AttachmentsOf(surroundings)))
+    pub fn admit(&self, lookup: &dyn Lookup) -> [Admission; 2] {
+        [&self.asked, &Authorship::All].map(|it| admit(&self.new, self.old.as_ref(), it, &AttachmentsOf(lookup)))
     }
 
     /// Tells the cluster's author of its errors, by the annotation behind each.

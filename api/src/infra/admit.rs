@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// What can be seen beyond the object itself.
-pub trait Surroundings {
+pub trait Lookup {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>>;
 
     /// The Infras on `network`. They may include the one being admitted.
@@ -60,7 +60,7 @@ pub trait Surroundings {
 /// Sees nothing.
 pub struct Offline;
 
-impl Surroundings for Offline {
+impl Lookup for Offline {
     fn attachment(&self, _: &ObjectKey) -> Option<Arc<Attachment>> {
         None
     }
@@ -93,25 +93,20 @@ impl Admission {
 }
 
 /// Judges a create, or an update of `old`, whose defaults are yet to be written.
-pub fn admit(
-    new: &Candidate,
-    old: Option<&Candidate>,
-    authorship: &Authorship,
-    surroundings: &impl Surroundings,
-) -> Admission {
+pub fn admit(new: &Candidate, old: Option<&Candidate>, authorship: &Authorship, lookup: &dyn Lookup) -> Admission {
     let mut admission = match old {
-        Some(old) => update(new, old, authorship, surroundings),
-        None => assess(new, None, surroundings),
+        Some(old) => update(new, old, authorship, lookup),
+        None => assess(new, None, lookup),
     };
     size::check(&mut admission, old.and_then(|old| old.applied.as_ref()), &new.key, 0);
-    check_in_place(admission, &new.key, surroundings)
+    check_in_place(admission, &new.key, lookup)
 }
 
-fn update(new: &Candidate, old: &Candidate, authorship: &Authorship, surroundings: &impl Surroundings) -> Admission {
-    let before = reassess(old, &AttachmentsOf(surroundings));
+fn update(new: &Candidate, old: &Candidate, authorship: &Authorship, lookup: &dyn Lookup) -> Admission {
+    let before = reassess(old, &AttachmentsOf(lookup));
     let applied = old.applied.as_ref();
     let earlier = Earlier { spec: &old.spec, errors: &before.findings.errors, applied, authorship };
-    let mut admission = assess(new, Some(&earlier), surroundings);
+    let mut admission = assess(new, Some(&earlier), lookup);
     if let Some(applied) = applied {
         let unsafe_changes = change::check(applied, &admission.spec, &admission.spec, new);
         admission.findings.errors.extend(unsafe_changes);
@@ -119,15 +114,15 @@ fn update(new: &Candidate, old: &Candidate, authorship: &Authorship, surrounding
     if let (Some(leased), Some(dhcp)) = (old.leased, admission.draft.as_ref().and_then(|plan| plan.dhcp.as_ref())) {
         change::warn_of_stranded_leases(leased, dhcp.range, &mut admission.findings);
     }
-    excuse_old_conflicts(&mut admission, before.draft.as_ref(), &new.key, surroundings);
+    excuse_old_conflicts(&mut admission, before.draft.as_ref(), &new.key, lookup);
     Admission { old_draft: before.draft, ..admission }
 }
 
 /// Someone else may edit the attachment or add a node at any time. That must not lock an Infra that is there already.
-fn check_in_place(mut admission: Admission, key: &ObjectKey, surroundings: &impl Surroundings) -> Admission {
+fn check_in_place(mut admission: Admission, key: &ObjectKey, lookup: &dyn Lookup) -> Admission {
     let subnet = |plan: &Option<Plan>| plan.as_ref().filter(|plan| plan.serves()).map(|plan| plan.subnet);
     let (new, old) = (subnet(&admission.draft), subnet(&admission.old_draft));
-    if let Some(fault) = new.and_then(|subnet| surroundings.misrouting(subnet)) {
+    if let Some(fault) = new.and_then(|subnet| lookup.misrouting(subnet)) {
         admission.findings.warnings.retain(|warning| warning.path != paths::CIDR);
         match new == old {
             true => admission.findings.warn(&paths::CIDR, fault),
@@ -136,9 +131,9 @@ fn check_in_place(mut admission: Admission, key: &ObjectKey, surroundings: &impl
     }
     let wanted = |plan: &Option<Plan>| Some(plan.as_ref().filter(|plan| plan.serves())?.attachment.key(&key.namespace));
     let (new, old) = (wanted(&admission.draft), wanted(&admission.old_draft));
-    let attachment = new.as_ref().and_then(|key| surroundings.attachment(key));
+    let attachment = new.as_ref().and_then(|key| lookup.attachment(key));
     let written = &admission.spec.network_config.network_attachment_definition;
-    match attachment.filter(|it| !it.is_derived).and_then(|it| surroundings.unsuitable(&it)) {
+    match attachment.filter(|it| !it.is_derived).and_then(|it| lookup.unsuitable(&it)) {
         Some(fault) if new == old => admission.findings.warn(&paths::ATTACHMENT, fault),
         Some(fault) => admission.findings.invalid(&paths::ATTACHMENT, written, fault),
         None => {}
@@ -147,8 +142,8 @@ fn check_in_place(mut admission: Admission, key: &ObjectKey, surroundings: &impl
 }
 
 /// Judges an object as it is stored, which it may have been without the webhook.
-pub fn readmit(stored: &Candidate, surroundings: &impl Surroundings) -> Admission {
-    let mut admission = reassess(stored, surroundings);
+pub fn readmit(stored: &Candidate, lookup: &dyn Lookup) -> Admission {
+    let mut admission = reassess(stored, lookup);
     size::check(&mut admission, stored.applied.as_ref(), &stored.key, size::LATE_DEFAULTS);
     if let Some(applied) = &stored.applied {
         let unsafe_changes = change::check(applied, &admission.spec, &stored.spec, stored);
@@ -158,29 +153,29 @@ pub fn readmit(stored: &Candidate, surroundings: &impl Surroundings) -> Admissio
 }
 
 /// What a stored object omits is carried from what was applied.
-fn reassess(stored: &Candidate, surroundings: &impl Surroundings) -> Admission {
+fn reassess(stored: &Candidate, lookup: &dyn Lookup) -> Admission {
     let applied = stored.applied.as_ref();
     let earlier = applied.map(|spec| Earlier { spec, errors: &[], applied, authorship: &Authorship::All });
-    assess(stored, earlier.as_ref(), surroundings)
+    assess(stored, earlier.as_ref(), lookup)
 }
 
-fn assess(candidate: &Candidate, earlier: Option<&Earlier<'_>>, surroundings: &impl Surroundings) -> Admission {
+fn assess(candidate: &Candidate, earlier: Option<&Earlier<'_>>, lookup: &dyn Lookup) -> Admission {
     let key = &candidate.key;
     let mut spec = candidate.spec.clone();
     let keep_mtu = earlier.is_some_and(|earlier| carry_forward(&mut spec, key, earlier));
-    fill_attachment(&mut spec, &key.namespace, keep_mtu, surroundings);
+    fill_attachment(&mut spec, &key.namespace, keep_mtu, lookup);
 
     let (namespace, name) = spec.network_config.attachment();
     let attachment = ObjectKey::new(namespace.unwrap_or(&key.namespace), name);
-    let network = surroundings.network(&attachment);
-    let neighbours = surroundings.occupancy(&network, key);
+    let network = lookup.network(&attachment);
+    let neighbours = lookup.occupancy(&network, key);
     fill_components(&mut spec, key, &neighbours);
 
     let mut findings = Findings::default();
     earlier.into_iter().for_each(|earlier| grow_range(&mut spec, &candidate.spec, earlier, &neighbours, &mut findings));
     let draft = validate(&spec, key, &neighbours, &mut findings);
     // Deriving from one would get round the right to its original, and an Infra that derived from its own would never settle.
-    if surroundings.attachment(&attachment).is_some_and(|found| found.is_derived) {
+    if lookup.attachment(&attachment).is_some_and(|found| found.is_derived) {
         let detail = "tombolo made this attachment for a data plane; name the one that the VMs use";
         findings.invalid(&paths::ATTACHMENT, &spec.network_config.network_attachment_definition, detail);
     }
@@ -200,7 +195,7 @@ fn assess(candidate: &Candidate, earlier: Option<&Earlier<'_>>, surroundings: &i
 }
 
 /// After a race both Infras are stored and the controller serves one. The loser must not block the winner's edits.
-fn excuse_old_conflicts(admission: &mut Admission, old: Option<&Plan>, key: &ObjectKey, view: &impl Surroundings) {
+fn excuse_old_conflicts(admission: &mut Admission, old: Option<&Plan>, key: &ObjectKey, view: &dyn Lookup) {
     let (Some(old), Some(new), false) = (old, &admission.draft, admission.conflicts.is_empty()) else { return };
     let network = view.network(&new.attachment.key(&key.namespace));
     let (Some(old_claim), Some(new_claim)) = (Claim::of(old), Claim::of(new)) else { return };
@@ -220,9 +215,9 @@ fn excuse_old_conflicts(admission: &mut Admission, old: Option<&Plan>, key: &Obj
 }
 
 /// Hides the neighbours.
-pub struct AttachmentsOf<'a, S>(pub &'a S);
+pub struct AttachmentsOf<'a>(pub &'a dyn Lookup);
 
-impl<S: Surroundings> Surroundings for AttachmentsOf<'_, S> {
+impl Lookup for AttachmentsOf<'_> {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
         self.0.attachment(key)
     }

@@ -18,7 +18,7 @@ mod spec;
 mod status;
 mod validate;
 
-pub use admit::{Admission, AttachmentsOf, Offline, Surroundings, admit, readmit};
+pub use admit::{Admission, AttachmentsOf, Lookup, Offline, admit, readmit};
 pub use authorship::{Authorship, last_applied};
 pub use candidate::{Candidate, empty_blocks};
 pub use change::check_move;
@@ -34,5 +34,5 @@ pub use status::*;
 pub use crate::disruption::OVERRIDE_ANNOTATION;
 
 pub const GROUP: &str = "hostedcluster.densityops.com";
-pub const API_VERSION: &str = "hostedcluster.densityops.com/v1alpha1";
-pub const KIND: &str = "Infra";
+pub const API_VERSION: &str = crate::kinds::INFRA.api_version;
+pub const KIND: &str = crate::kinds::INFRA.name;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{FALLBACK_NAMESPACE, InternalProxy, Plan, Surroundings, paths};
+use super::{FALLBACK_NAMESPACE, InternalProxy, Lookup, Plan, paths};
 use crate::{
     field::Findings,
     value::{DnsName, ObjectKey, Target},
@@ -15,7 +15,7 @@ const TOP_LEVEL_DOMAINS: [&str; 18] = [
 ];
 
 /// The namespaces and Services that can be seen.
-pub trait Inventory: Surroundings {
+pub trait Inventory: Lookup {
     /// Whether what it lacks does not exist. Of a set of files, that cannot be said.
     const IS_COMPLETE: bool;
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    hash::{BuildHasher, RandomState},
     sync::Arc,
 };
 
@@ -9,23 +10,24 @@ use serde_json::Value;
 
 use super::Document;
 use crate::{
+    InfraKind,
     attachment::{Attachment, NetworkId},
     field::{FieldPath, Findings},
-    hosted::{HostedCluster, ProvisionedInfra, Wish},
-    infra::{
-        Admission, Authorship, Candidate, Claim, Inventory, KIND, Neighbour, Occupancy, PortState, Surroundings, admit,
-        readmit, warn_of_references,
-    },
+    hosted::{HostedCluster, InfraRequest, ProvisionedInfra},
+    infra::{Claim, Inventory, Lookup, Neighbour, Occupancy, PortState, warn_of_references},
+    kind::{Evaluation, Kind, Stage, Submission},
     value::ObjectKey,
 };
 
 /// A document, and the name of its file.
-type Input = (String, Document);
+pub type Input = (String, Document);
 
 pub struct Batch<'a> {
     namespace: &'a str,
     inputs: &'a [Input],
-    stored: BTreeMap<ObjectKey, (Candidate, &'a Value)>,
+    stored: &'a [Input],
+    /// The inputs, and then the stored ones.
+    objects: Vec<&'a Value>,
     attachments: HashMap<ObjectKey, Arc<Attachment>>,
     services: HashMap<ObjectKey, &'a Value>,
     namespaces: HashMap<String, &'a Value>,
@@ -45,18 +47,18 @@ pub struct Checked<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// An Infra of `inputs` that is also in `stored` is an update. `namespace` serves for objects that name none.
+    /// An object of `inputs` that is also in `stored` is an update. `namespace` serves for objects that name none.
     pub fn new(namespace: &'a str, inputs: &'a [Input], stored: &'a [Input]) -> Self {
         let all = |kind: &'static str| {
             let documents = stored.iter().chain(inputs).filter(move |(_, document)| document.kind() == kind);
             documents.map(move |(_, document)| (ObjectKey::of(&document.object, namespace), &document.object))
         };
         let read = |(key, object): (ObjectKey, _)| (key.clone(), Arc::new(Attachment::read(key, object)));
-        let stored_infras = stored.iter().filter_map(|(_, old)| Some((old.infra(namespace)?, &old.object)));
         Self {
             namespace,
             inputs,
-            stored: stored_infras.map(|infra| (infra.0.key.clone(), infra)).collect(),
+            stored,
+            objects: inputs.iter().chain(stored).map(|(_, document)| &document.object).collect(),
             attachments: all("NetworkAttachmentDefinition").map(read).collect(),
             services: all("Service").collect(),
             namespaces: all("Namespace").map(|(key, object)| (key.name, object)).collect(),
@@ -65,61 +67,55 @@ impl<'a> Batch<'a> {
         }
     }
 
-    pub fn has_stored(&self) -> bool {
-        !self.stored.is_empty()
-    }
-
-    pub fn check(&mut self) -> Vec<Checked<'a>> {
-        let mut places: HashMap<ObjectKey, String> = HashMap::new();
-        let mut all = BTreeMap::new();
-        let infras: Vec<_> = self
-            .inputs
-            .iter()
-            .filter_map(|(file, document)| Some((file, document, document.infra(self.namespace)?)))
-            .collect();
-        let replaced: HashSet<_> = infras.iter().map(|(.., infra)| &infra.key).collect();
-        for (staying, _) in self.stored.clone().values().filter(|(stored, _)| !replaced.contains(&stored.key)) {
-            self.settle(&staying.key, &readmit(staying, self));
-            places.insert(staying.key.clone(), "among the old objects".to_owned());
+    /// The inputs of one kind, in their order.
+    pub fn check(&mut self, kind: &dyn Kind) -> Vec<Checked<'a>> {
+        let (stored, namespace) = (self.stored_of(kind), self.namespace);
+        let inputs = self.inputs.iter().filter(|(_, document)| document.is_meant_as(kind));
+        let mut inputs = Vec::from_iter(inputs.map(|input| (kind.key(&input.1.object, namespace), input)).enumerate());
+        let replaced: HashSet<_> = inputs.iter().map(|(_, (key, _))| key).collect();
+        let mut places = HashMap::new();
+        for (key, object) in stored.iter().filter(|(key, _)| !replaced.contains(key)) {
+            self.settle(key, &self.admit(kind, key, object, Some(object)));
+            places.insert(key.clone(), "among the old objects".to_owned());
         }
         // Those that are stored have their addresses already, so a new one's defaults must keep clear of them.
-        let mut infras = Vec::from_iter(infras.into_iter().enumerate());
-        infras.sort_by_key(|(_, (.., infra))| !self.stored.contains_key(&infra.key));
-        for (position, (file, document, infra)) in infras {
-            let (mut findings, defaulted) = self.admit(&infra, document, &places);
-            let name = FieldPath::new("metadata.name");
-            let is_generated = document.object["metadata"]["name"].is_null();
-            match places.insert(infra.key.clone(), format!("{file}:{}", document.line(&FieldPath::ROOT))) {
+        inputs.sort_by_key(|(_, (key, _))| !stored.contains_key(key));
+        let mut all = BTreeMap::new();
+        for (position, (key, (file, document))) in inputs {
+            let old = stored.get(&key).copied();
+            let (mut findings, defaulted) = self.evaluate(kind, &key, document, old, &places);
+            let (name, is_generated) = (FieldPath::new("metadata.name"), document.object["metadata"]["name"].is_null());
+            match places.insert(key.clone(), format!("{file}:{}", document.line(&FieldPath::ROOT))) {
                 Some(first) if !is_generated => {
-                    findings.duplicate(&name, &infra.key.name, format!("also defined at {first}"))
+                    findings.duplicate(&name, &key.name, format!("also defined at {first}"))
                 }
-                _ if self.has_stored() && !self.stored.contains_key(&infra.key) => {
-                    findings
-                        .warn(&name, format!("{} is not among the old objects, so it is checked as new", infra.key));
+                _ if old.is_none() && !stored.is_empty() => {
+                    findings.warn(&name, format!("{key} is not among the old objects, so it is checked as new"));
                 }
                 _ => {}
             }
-            all.insert(position, Checked { file, document, kind: KIND, key: infra.key, findings, defaulted });
+            all.insert(position, Checked { file, document, kind: kind.resource().name, key, findings, defaulted });
         }
         all.into_values().collect()
     }
 
     /// The HostedClusters that have our annotations. Call [`Batch::check`] first, for the Infras that they join.
     pub fn check_clusters(&self) -> Vec<Checked<'a>> {
+        let infras = self.stored_of(&InfraKind);
         let check = |(file, document): &'a Input| {
             let (object, kind) = (&document.object, "HostedCluster");
             let is_cluster = document.kind() == kind && document.group() == "hypershift.openshift.io";
             let cluster = is_cluster.then(|| HostedCluster::read(ObjectKey::of(object, self.namespace), object))??;
             let mut findings = cluster.warnings(object);
-            let claim = match &cluster.wish {
-                Wish::Provision(manifest) => {
-                    let stored = self.stored.get(&cluster.key).map(|(_, stored)| *stored);
+            let claim = match &cluster.request {
+                InfraRequest::Provision(manifest) => {
+                    let stored = infras.get(&cluster.key).copied();
                     let [admission, _] = ProvisionedInfra::new(manifest, stored).admit(self);
                     ProvisionedInfra::warn(&admission.findings.errors, &mut findings);
                     admission.plan().and_then(Claim::of)
                 }
-                Wish::Attach(infra) => self.claims.get(infra).cloned(),
-                Wish::Unclear => None,
+                InfraRequest::Attach(infra) => self.claims.get(infra).cloned(),
+                InfraRequest::Unclear => None,
             };
             findings.errors.extend(claim.and_then(|claim| cluster.apps_address_error(&claim)));
             Some(Checked { file, document, kind, key: cluster.key, findings, defaulted: Value::Null })
@@ -127,42 +123,56 @@ impl<'a> Batch<'a> {
         self.inputs.iter().filter_map(check).collect()
     }
 
-    /// A valid Infra is a neighbour of those after it.
-    fn settle(&mut self, key: &ObjectKey, admission: &Admission) {
-        let Some(plan) = admission.plan() else { return };
+    fn stored_of(&self, kind: &dyn Kind) -> BTreeMap<ObjectKey, &'a Value> {
+        let documents = self.stored.iter().map(|(_, document)| document).filter(|it| it.is_meant_as(kind));
+        documents.map(|document| (kind.key(&document.object, self.namespace), &document.object)).collect()
+    }
+
+    fn admit(&self, kind: &dyn Kind, key: &ObjectKey, object: &Value, old: Option<&Value>) -> Evaluation {
+        let (others, seed) = (&self.objects, RandomState::new().hash_one(key));
+        kind.admit(&Submission { stage: Stage::File, key, object, old, others, networks: self, seed })
+    }
+
+    /// A valid object is a neighbour of those after it.
+    fn settle(&mut self, key: &ObjectKey, Evaluation { findings, network, .. }: &Evaluation) {
+        let valid = network.as_ref().filter(|network| findings.errors.is_empty() && network.conflicts.is_empty());
+        let Some(plan) = valid.and_then(|network| network.plan.as_ref()) else { return };
         let network = self.network(&plan.attachment.key(&key.namespace));
         let Some(claim) = Claim::of(plan) else { return };
         self.claims.insert(key.clone(), claim.clone());
         Arc::make_mut(self.admitted.entry(network).or_default()).add(Neighbour { key: key.clone(), claim });
     }
 
-    fn admit(
+    /// Returns the findings, and the object with its defaults. `places` says where each earlier object is.
+    fn evaluate(
         &mut self,
-        infra: &Candidate,
+        kind: &dyn Kind,
+        key: &ObjectKey,
         document: &Document,
+        old: Option<&Value>,
         places: &HashMap<ObjectKey, String>,
     ) -> (Findings, Value) {
-        let old = self.stored.get(&infra.key).map(|(old, _)| old);
-        let mut admission = admit(infra, old, &Authorship::of(&document.object), self);
-        if let Some(plan) = &admission.draft {
-            warn_of_references(plan, &infra.key.namespace, self, &mut admission.findings);
+        let mut evaluation = self.admit(kind, key, &document.object, old);
+        evaluation.findings.lead_with(document.check_envelope(kind).errors);
+        if let Some(plan) = evaluation.network.as_ref().and_then(|network| network.plan.as_ref()) {
+            warn_of_references(plan, &key.namespace, self, &mut evaluation.findings);
         }
-        let mut defaulted = document.object.clone();
-        self.settle(&infra.key, &admission);
-        if admission.plan().is_some()
-            && let Err(error) = json_patch::patch(&mut defaulted, &admission.patch(infra))
-        {
-            admission.findings.required(&FieldPath::new("spec"), format!("cannot write the defaults: {error}"));
-        }
-        for (other, collision) in &admission.conflicts {
+        self.settle(key, &evaluation);
+        let (Evaluation { mut findings, patch, network, .. }, mut defaulted) = (evaluation, document.object.clone());
+        for (other, collision) in network.iter().flat_map(|network| &network.conflicts) {
             let place = places.get(other).map_or("", String::as_str);
-            admission.findings.errors.push(collision.error(&format!("Infra {other} ({place})")));
+            findings.errors.push(collision.error(&format!("Infra {other} ({place})")));
         }
-        (admission.findings, defaulted)
+        if let Err(error) = json_patch::patch(&mut defaulted, &patch)
+            && findings.errors.is_empty()
+        {
+            findings.required(&FieldPath::new("spec"), format!("cannot write the defaults: {error}"));
+        }
+        (findings, defaulted)
     }
 }
 
-impl Surroundings for Batch<'_> {
+impl Lookup for Batch<'_> {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
         self.attachments.get(key).cloned()
     }

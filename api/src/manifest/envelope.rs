@@ -2,9 +2,10 @@
 
 use super::Document;
 use crate::{
+    InfraKind,
     field::{FieldPath, Findings, NEEDS_QUOTES},
-    infra::{API_VERSION, Candidate, GROUP, KIND},
-    optional::OptionalKind,
+    infra::Candidate,
+    kind::Kind,
     shape::unknown_field,
     value::{parse_label, parse_object_name},
 };
@@ -29,39 +30,31 @@ const METADATA_FIELDS: [&str; 15] = [
 ];
 
 impl Document {
-    /// The Infra that this is, or is plainly meant to be: a mistyped `kind` or `apiVersion` must not get it skipped.
-    /// `namespace` serves if it names none.
+    /// The Infra that this is, or is plainly meant to be. `namespace` serves if it names none.
     pub fn infra(&self, namespace: &str) -> Option<Candidate> {
-        let has = |field| self.object["spec"].get(field).is_some();
-        let our_kind = is_like(self.kind(), KIND);
-        let our_group = is_like(self.group(), GROUP);
-        // oooi has other kinds in this group, and they too have a `networkConfig`.
-        let meant = if our_kind {
-            our_group || has("networkConfig")
-        } else {
-            our_group && (self.kind().is_empty() || has("infraComponents"))
-        };
-        if !meant {
-            return None;
-        }
-        let mut candidate = Candidate::read(&self.object, namespace);
-        candidate.faults.splice(0..0, self.check_envelope(&[API_VERSION.to_owned()], KIND).errors);
+        let mut candidate = self.is_meant_as(&InfraKind).then(|| Candidate::read(&self.object, namespace))?;
+        candidate.faults.splice(0..0, self.check_envelope(&InfraKind).errors);
         Some(candidate)
     }
 
-    /// Whether this is of that kind, or is plainly meant to be.
-    pub fn is_meant_as(&self, kind: &OptionalKind) -> bool {
-        let (our_kind, our_group) = (is_like(self.kind(), kind.kind()), is_like(self.group(), kind.group()));
-        (our_kind && (our_group || !self.group().contains('.'))) || (our_group && self.kind().is_empty())
+    /// Whether this is of that kind, or is plainly meant to be: a mistyped `kind` or `apiVersion` must not get it skipped.
+    pub fn is_meant_as(&self, kind: &dyn Kind) -> bool {
+        let (resource, spec) = (kind.resource(), &self.object["spec"]);
+        let has_our_group = is_like(self.group(), resource.group());
+        if is_like(self.kind(), resource.name) {
+            has_our_group || !self.group().contains('.') || kind.resembles(spec, true)
+        } else {
+            has_our_group && (self.kind().is_empty() || kind.resembles(spec, false))
+        }
     }
 
     pub(super) fn group(&self) -> &str {
         self.object["apiVersion"].as_str().and_then(|text| text.split('/').next()).unwrap_or_default()
     }
 
-    pub(super) fn check_envelope(&self, api_versions: &[String], kind: &str) -> Findings {
-        let mut found = Findings::default();
-        for (name, wanted) in [("apiVersion", api_versions), ("kind", &[kind.to_owned()])] {
+    pub(super) fn check_envelope(&self, kind: &dyn Kind) -> Findings {
+        let (mut found, api_versions, kind) = (Findings::default(), kind.api_versions(), kind.resource().name);
+        for (name, wanted) in [("apiVersion", api_versions), ("kind", vec![kind.to_owned()])] {
             if wanted.iter().all(|wanted| self.object[name] != *wanted) {
                 let detail = format!("must be {}", wanted.join(" or "));
                 found.invalid(&FieldPath::ROOT.child(name), &self.object[name], detail);
@@ -92,5 +85,7 @@ impl Document {
 }
 
 fn is_like(text: &str, wanted: &str) -> bool {
-    strsim::damerau_levenshtein(&text.to_lowercase(), &wanted.to_lowercase()) <= 2
+    text == wanted
+        || text.len().abs_diff(wanted.len()) <= 8
+            && strsim::damerau_levenshtein(&text.to_lowercase(), &wanted.to_lowercase()) <= 2
 }

@@ -3,17 +3,15 @@
 mod batch;
 mod envelope;
 mod node;
-mod optional;
 mod text;
 
 use std::collections::HashMap;
 
+pub use batch::{Batch, Checked, Input};
+use node::Node;
 use serde_json::Value;
 
 use crate::field::FieldPath;
-pub use batch::{Batch, Checked};
-use node::Node;
-pub use optional::check_optional;
 
 /// The most that one input may hold.
 pub const MAX_BYTES: usize = 64 << 20;

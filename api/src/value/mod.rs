@@ -5,6 +5,7 @@ mod dns_name;
 mod duration;
 mod mac;
 mod object;
+mod quantity;
 mod range;
 mod target;
 
@@ -15,6 +16,7 @@ pub use mac::Mac;
 pub use object::{
     ObjectKey, ServiceName, parse_image, parse_label, parse_label_key, parse_label_value, parse_object_name,
 };
+pub use quantity::millis;
 pub use range::AddressRange;
 pub use target::{Target, looks_like_address};
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tombolo_api::{
     dataplane::{Backend, Selector},
-    hosted::{HostedCluster, Joined, Obstacle, PortSource, Wish, annotations, join},
+    hosted::{HostedCluster, InfraRequest, Joined, Obstacle, PortSource, annotations, join},
     infra::Plan,
     value::ObjectKey,
 };
@@ -140,7 +140,7 @@ fn a_bad_annotation_is_named() {
         json!({"cidr": "10.0.0.0/24", "network-attachment": "vlan", "dns-servers": "192.0.2.53, x"}),
         json!({}),
     );
-    let Wish::Provision(manifest) = cluster.unwrap().wish else { panic!() };
+    let InfraRequest::Provision(manifest) = cluster.unwrap().request else { panic!() };
     let errors = World::default().create(&manifest).findings.errors;
     let named: Vec<_> = errors.iter().map(|error| annotations::behind(&error.path)).collect();
     assert_eq!(named, ["gateway", "dns-servers"].map(annotations::path));

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tombolo_api::{
     attachment::{Attachment, NetworkId},
-    infra::{Admission, Authorship, Candidate, Neighbour, Surroundings, admit},
+    infra::{Admission, Authorship, Candidate, Lookup, Neighbour, admit},
     value::ObjectKey,
 };
 
@@ -72,7 +72,7 @@ impl World {
     }
 }
 
-impl Surroundings for World {
+impl Lookup for World {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
         self.attachments.iter().find(|attachment| attachment.key == *key).cloned()
     }

@@ -4,12 +4,12 @@ use std::{env, net::SocketAddr, os::unix::process::CommandExt, path::PathBuf, pr
 
 use anyhow::Context;
 use clap::Parser;
+use deployed::Deployed;
 use kube::Client;
 use tombolo_controller::{Ended, Options, SecureMetrics, TakeOver};
-use tombolo_process::Shutdown;
+use tombolo_runtime::process::Shutdown;
 
 use crate::{Cli, boundaries::Boundaries};
-use deployed::Deployed;
 
 #[derive(clap::Args)]
 pub struct Args {

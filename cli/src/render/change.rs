@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use similar::TextDiff;
-use tombolo_reconcile::children::HASH_ANNOTATION;
+use tombolo_runtime::reconcile::children::HASH_ANNOTATION;
 
 const ABSENT: &str = "/dev/null";
 

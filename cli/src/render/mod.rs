@@ -1,8 +1,7 @@
 //! `tombolo render`: what the controller would apply, or what an edit would change.
 
 mod change;
-mod infra;
-mod optional;
+mod objects;
 
 use std::{
     fs,
@@ -12,7 +11,6 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
-use serde_json::Value;
 use tombolo_api::value::parse_label;
 
 use crate::{
@@ -43,16 +41,6 @@ pub struct Args {
     settings: crate::settings::Args,
 }
 
-/// The objects for one manifest.
-pub struct Rendered {
-    before: Vec<Value>,
-    after: Vec<Value>,
-    is_safe: bool,
-}
-
-/// A manifest is invalid, and the reasons have been printed.
-pub struct Invalid;
-
 pub fn run(args: Args) -> ExitCode {
     match render(args) {
         Ok(true) => ExitCode::SUCCESS,
@@ -74,11 +62,9 @@ fn render(args: Args) -> anyhow::Result<bool> {
     let previous = (!args.previous.is_empty()).then_some(old.documents.as_slice());
     // A pipe from a command that failed is empty, and against nothing every edit would pass as new.
     ensure!(previous.is_none_or(|documents| !documents.is_empty()), "found nothing in --previous");
-    let Ok(mut all) = infra::render(&args.namespace, &new.documents, previous, &args.settings.into()) else {
+    let Ok(all) = objects::render(&args.namespace, &new.documents, previous, &args.settings.into()) else {
         return Ok(false);
     };
-    let Ok(optional) = optional::render(&args.namespace, &new.documents, previous) else { return Ok(false) };
-    all.extend(optional);
     if all.is_empty() {
         bail!("found no Infra, nor an optional kind, among {} objects", new.documents.len());
     }

@@ -4,7 +4,7 @@ use kube::Client;
 use regex_lite::Regex;
 use serde_json::Value;
 use tombolo_api::value::ObjectKey;
-use tombolo_cluster::{Digest, Watch, kinds};
+use tombolo_runtime::cluster::{Projection, Watch, kinds};
 
 use super::render::FORWARDING_SYSCTL;
 
@@ -24,9 +24,11 @@ impl Allowlist {
     }
 }
 
-impl Digest for Allowlist {
+impl Projection for Allowlist {
+    type Source = Value;
+
     /// Each line is a regular expression. The plugin gives up at the first that is malformed.
-    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
+    fn project(_: &ObjectKey, object: &Value) -> Option<Self> {
         let lines = object["data"]["allowlist.conf"].as_str()?.lines().map(str::trim).filter(|line| !line.is_empty());
         let mut patterns = lines.map_while(|line| Regex::new(line).ok());
         Some(Self { allows_forwarding: patterns.any(|pattern| pattern.is_match(FORWARDING_SYSCTL)) })

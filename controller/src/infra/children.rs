@@ -2,14 +2,14 @@
 
 use kube::Client;
 use tombolo_api::dataplane::UID_LABEL;
-use tombolo_cluster::{
+use tombolo_runtime::cluster::{
     PART_LABEL, Watch,
-    kinds::{self, Kind},
+    kinds::{self, ResourceKind},
 };
 
 use super::ledgers::Ledgers;
 
-const KINDS: [Kind; 7] = [
+const KINDS: [ResourceKind; 7] = [
     kinds::STATEFUL_SET,
     kinds::SERVICE,
     kinds::SERVICE_ACCOUNT,

@@ -20,20 +20,23 @@ use tombolo_api::{
     infra::{Claim, Neighbour},
     value::ObjectKey,
 };
-use tombolo_cluster::{
-    Cache, Counted, Digest, PART_LABEL, Watch,
-    kinds::{CONFIG_MAP, INFRA},
-};
-use tombolo_reconcile::{
-    metrics::Metrics,
-    owner::{MANAGED_BY_LABEL, MANAGER, Owner},
+use tombolo_runtime::{
+    cluster::{
+        Cache, Counted, PART_LABEL, Projection, Watch,
+        kinds::{CONFIG_MAP, INFRA},
+    },
+    reconcile::{
+        metrics::Metrics,
+        owner::{MANAGED_BY_LABEL, MANAGER, Owner},
+    },
 };
 
 use super::{
-    Context, ledgers,
+    Context,
+    dependency::{Dependency, Triggers},
+    ledgers,
+    problem::{Problem, Reason},
     stored::Stored,
-    topic::{Topic, Wakeups},
-    trouble::{Reason, Trouble},
 };
 
 const NETWORK_ANNOTATION: &str = "hostedcluster.densityops.com/network";
@@ -57,13 +60,15 @@ struct Register {
     leases_until: Option<Time>,
 }
 
-impl Digest for Register {
-    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
+impl Projection for Register {
+    type Source = Value;
+
+    fn project(_: &ObjectKey, object: &Value) -> Option<Self> {
         let leases_until = Bequest::of([&ledgers::stored_bytes(object)[..]], 0).expires();
         Some(Self { leases_until, ..Self::parse(&Deserialize::deserialize(&object["data"]).unwrap_or_default()) })
     }
 
-    fn groups(&self, _: &ObjectKey) -> Vec<String> {
+    fn index_keys(&self, _: &ObjectKey) -> Vec<String> {
         self.holdings.keys().chain(&self.damaged).cloned().collect()
     }
 }
@@ -106,17 +111,17 @@ pub struct Claims {
 }
 
 impl Claims {
-    pub fn watch(client: &Client, namespace: String, metrics: &Metrics, wakeups: &Wakeups) -> Self {
-        let wakeups = wakeups.clone();
+    pub fn watch(client: &Client, namespace: String, metrics: &Metrics, triggers: &Triggers) -> Self {
+        let triggers = triggers.clone();
         let watch = Watch::new(client, CONFIG_MAP).within(&namespace).labelled(&format!("{PART_LABEL}=claim"));
         // Those who wait hear of every change, but a holder only of its own: many may share a network.
         let cache = watch.start_comparing(move |key, [old, new]: [Option<&Register>; 2]| {
-            wakeups.changed(&Topic::Claim(key.name.clone()));
+            triggers.changed(&Dependency::Claim(key.name.clone()));
             for (one, other) in [(old, new), (new, old)] {
                 let holdings = one.into_iter().flat_map(|register| &register.holdings);
                 let changed =
                     holdings.filter(|(uid, holding)| other.and_then(|it| it.holdings.get(*uid)) != Some(holding));
-                changed.for_each(|(_, holding)| wakeups.wake(&holding.infra));
+                changed.for_each(|(_, holding)| triggers.wake(&holding.infra));
             }
         });
         let api = Api::namespaced(client.clone(), &namespace);
@@ -148,13 +153,13 @@ impl Claims {
         network: &NetworkId,
         claim: &Claim,
         context: &Context,
-    ) -> Result<Result<(), Trouble>, kube::Error> {
+    ) -> Result<Result<(), Problem>, kube::Error> {
         let owner = &infra.owner;
         let key = ObjectKey::new(&self.namespace, name(network));
         if self.cache.get(&key).is_some_and(|register| register.claims(&owner.uid).contains(claim)) {
             return Ok(Ok(()));
         }
-        context.wakeups.note(&owner.key, Topic::Claim(key.name.clone()));
+        context.triggers.depend_on(&owner.key, Dependency::Claim(key.name.clone()));
         let mut outcome = Ok(());
         let edit = |register: &Register| {
             let mut claims = register.claims(&owner.uid).to_vec();
@@ -175,7 +180,7 @@ impl Claims {
     }
 
     pub fn holds_any(&self, owner: &Owner) -> bool {
-        !self.cache.group(&owner.uid).is_empty()
+        !self.cache.by_index(&owner.uid).is_empty()
     }
 
     /// Gives up everything but `kept`. Unless the Infra `has_moved`, another register is its own link's, under a name
@@ -189,7 +194,7 @@ impl Claims {
     ) -> Result<(), kube::Error> {
         let serves_dhcp = |claims: &[Claim]| claims.iter().any(|claim| claim.range.is_some());
         let stays = !has_moved && kept.is_some_and(|(_, claim)| claim.range.is_some());
-        for (key, register) in self.cache.group(&owner.uid) {
+        for (key, register) in self.cache.by_index(&owner.uid) {
             let kept = kept.filter(|(network, _)| name(network) == key.name).map(|(_, claim)| claim);
             let edit = |register: &Register| {
                 register.claims(&owner.uid).iter().filter(|&claim| Some(claim) == kept).cloned().collect::<Vec<_>>()
@@ -320,9 +325,9 @@ fn unlisted(
         if listed.contains(key) {
             return Counted { wanted: false, applied: false };
         }
-        let has_pods = !context.pods.group(&key.to_string()).is_empty();
+        let has_pods = !context.pods.by_index(&key.to_string()).is_empty();
         let is_waiting = || context.infras.get(key).is_some_and(|other| other.is_in_conflict());
-        Counted { wanted: has_pods && !is_waiting(), applied: has_pods || !tenant.is_leaving }
+        Counted { wanted: has_pods && !is_waiting(), applied: has_pods || !tenant.is_terminating }
     })
 }
 
@@ -348,7 +353,7 @@ fn blank(name: &str, network: Option<&NetworkId>) -> ConfigMap {
 }
 
 /// Whoever reads the Infra's status may have no right to other namespaces, so a holder there is not named.
-fn conflict(owner: &Owner, claim: &Claim, others: &[Neighbour], register: &ObjectKey) -> Result<(), Trouble> {
+fn conflict(owner: &Owner, claim: &Claim, others: &[Neighbour], register: &ObjectKey) -> Result<(), Problem> {
     let first = others.iter().find_map(|other| Some((other, claim.collisions(&other.claim).into_iter().next()?)));
     let Some((other, collision)) = first else { return Ok(()) };
     let holder = if other.key.namespace == owner.key.namespace {
@@ -357,5 +362,5 @@ fn conflict(owner: &Owner, claim: &Claim, others: &[Neighbour], register: &Objec
         format!("an Infra in another namespace (see ConfigMap {register})")
     };
     let message = format!("{}; this one is served once the other is changed or deleted", collision.error(&holder));
-    Err(Trouble::new(Reason::Conflict, message))
+    Err(Problem::new(Reason::Conflict, message))
 }

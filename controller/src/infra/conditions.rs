@@ -3,7 +3,7 @@
 use std::fmt;
 
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
-use tombolo_cluster::Cache;
+use tombolo_runtime::cluster::Cache;
 
 use super::{Context, stored::Stored};
 use crate::WatchedNamespaces;
@@ -58,7 +58,7 @@ impl fmt::Debug for Conditions {
 mod tests {
     use serde_json::json;
     use tombolo_api::value::ObjectKey;
-    use tombolo_cluster::Digest;
+    use tombolo_runtime::cluster::Projection;
 
     use super::*;
 

@@ -12,18 +12,21 @@ use tombolo_api::{
     attachment::{Attachment, NetworkId},
     dataplane::UID_LABEL,
     hosted::HostedCluster,
-    infra::Surroundings,
+    infra::Lookup,
     value::ObjectKey,
 };
-use tombolo_cluster::{
-    Annotated, AttachmentEntry, Cache, Digest, EndpointPorts, GrantStore, Instance, ManualSlice, Networks, NicPolicy,
-    OwnRanges, Service, Watch, kinds,
+use tombolo_runtime::{
+    cluster::{
+        Annotated, AttachmentEntry, Cache, EndpointPorts, GrantStore, Instance, ManualSlice, Networks, NicPolicy,
+        OwnRanges, Projection, Service, Watch, kinds,
+    },
+    reconcile::{children::Children, metrics::Metrics, owner::MANAGER, writer::Writer},
 };
-use tombolo_reconcile::{children::Children, metrics::Metrics, owner::MANAGER, writer::Writer};
 
 use super::{
     allowlist::Allowlist,
     claims::Claims,
+    dependency::{Dependency, Triggers},
     grant_records::GrantRecords,
     hosted::{KONNECTIVITY_ROUTE, PlaneOwner, RouteHost},
     isolation::ClusterNetwork,
@@ -34,7 +37,6 @@ use super::{
     policies::Policy,
     reloads::Reloads,
     stored::Stored,
-    topic::{Topic, Wakeups},
 };
 use crate::{Options, Settings, WatchedNamespaces};
 
@@ -45,7 +47,7 @@ pub struct Context {
     pub(super) watched: WatchedNamespaces,
     pub(super) shared_attachment_namespaces: Vec<String>,
     pub(super) metrics: Metrics,
-    pub(super) wakeups: Wakeups,
+    pub(super) triggers: Triggers,
     pub(super) infras: Cache<Stored>,
     pub(super) writer: Writer,
     pub(super) children: Children,
@@ -83,15 +85,15 @@ impl Context {
     /// Starts the watches.
     pub fn watch(options: Options, metrics: Metrics) -> (Self, Changes) {
         let Options { client, namespace, settings, watched, ranges, shared_attachment_namespaces, .. } = options;
-        let (wakeups, woken) = Wakeups::new();
+        let (triggers, woken) = Triggers::new();
         let departures = Arc::new(Notify::new());
         let watch = |kind| Watch::new(&client, kind);
-        let (on_infra, on_pod, pod_wakeups) = (departures.clone(), departures.clone(), wakeups.clone());
-        let (provisioner, hosted_clusters) = Wakeups::new();
+        let (on_infra, on_pod, pod_triggers) = (departures.clone(), departures.clone(), triggers.clone());
+        let (provisioner, hosted_clusters) = Triggers::new();
         let (on_provisioned, on_hosted, on_attachment, on_instance) =
-            (provisioner.clone(), wakeups.clone(), wakeups.clone(), wakeups.clone());
-        let (on_grant, on_slice) = ([wakeups.clone(), provisioner.clone()], wakeups.clone());
-        let in_control_plane = |key: ObjectKey| Topic::ControlPlane(key.namespace);
+            (provisioner.clone(), triggers.clone(), triggers.clone(), triggers.clone());
+        let (on_grant, on_slice) = ([triggers.clone(), provisioner.clone()], triggers.clone());
+        let in_control_plane = |key: ObjectKey| Dependency::ControlPlane(key.namespace);
         let hosted = watch(kinds::HOSTED_CLUSTER).start_with(move |key, Annotated(cluster): &Annotated| {
             provisioner.wake(key);
             if let Some(infra) = cluster.infra() {
@@ -99,77 +101,82 @@ impl Context {
                 provisioner.wake(infra);
             }
         });
-        let (guests, on_oooi) = (hosted.clone(), wakeups.clone());
-        let (mut infra_watch, on_stored) = (watch(kinds::INFRA), wakeups.clone());
-        let (on_service, on_endpoints, on_nic) = (wakeups.clone(), wakeups.clone(), wakeups.clone());
-        let ((children, ledgers), on_ranges) = (super::children::watches(&client), wakeups.clone());
+        let (guests, on_oooi) = (hosted.clone(), triggers.clone());
+        let (mut infra_watch, on_stored) = (watch(kinds::INFRA), triggers.clone());
+        let (on_service, on_endpoints, on_nic) = (triggers.clone(), triggers.clone(), triggers.clone());
+        let ((children, ledgers), on_ranges) = (super::children::watches(&client), triggers.clone());
         let context = Self {
             ledgers,
             grant_records: GrantRecords::watch(GrantStore::new(&client, &namespace), &metrics, move |infra| {
                 on_grant.iter().for_each(|queue| queue.wake(infra));
             }),
             manual_slices: ManualSlice::watch(&client)
-                .start_with(move |_, slice: &ManualSlice| on_slice.changed(&Topic::Service(slice.0.clone()))),
-            ranges: OwnRanges::watch(&client, ranges, move || on_ranges.changed(&Topic::Ranges)),
-            cluster_network: topical(watch(kinds::NETWORK_OPERATOR).named("cluster"), &wakeups, |_| Topic::OpenShift),
+                .start_with(move |_, slice: &ManualSlice| on_slice.changed(&Dependency::Service(slice.0.clone()))),
+            ranges: OwnRanges::watch(&client, ranges, move || on_ranges.changed(&Dependency::Ranges)),
+            cluster_network: topical(watch(kinds::NETWORK_OPERATOR).named("cluster"), &triggers, |_| {
+                Dependency::OpenShift
+            }),
             infras: infra_watch.also_fill(move |key, _| on_stored.wake(key)),
             writer: Writer::new(&client, &metrics),
             hosted,
-            plane_owners: topical(watch(kinds::HOSTED_CONTROL_PLANE).metadata_only(), &wakeups, in_control_plane),
-            routes: topical(watch(kinds::ROUTE).named(KONNECTIVITY_ROUTE), &wakeups, in_control_plane),
+            plane_owners: topical(watch(kinds::HOSTED_CONTROL_PLANE).metadata_only(), &triggers, in_control_plane),
+            routes: topical(watch(kinds::ROUTE).named(KONNECTIVITY_ROUTE), &triggers, in_control_plane),
             instances: watch(kinds::VM_INSTANCE).start_with(move |key, instance: &Instance| {
-                on_instance.changed(&Topic::VirtualMachine(key.clone()));
-                on_instance.changed(&Topic::InstancesIn(key.namespace.clone()));
-                instance.cards.iter().for_each(|card| on_instance.changed(&Topic::Instances(card.attachment.clone())));
+                on_instance.changed(&Dependency::VirtualMachine(key.clone()));
+                on_instance.changed(&Dependency::InstancesIn(key.namespace.clone()));
+                instance
+                    .cards
+                    .iter()
+                    .for_each(|card| on_instance.changed(&Dependency::Instances(card.attachment.clone())));
             }),
-            virtual_machines: topical(watch(kinds::VM).metadata_only(), &wakeups, Topic::VirtualMachine),
+            virtual_machines: topical(watch(kinds::VM).metadata_only(), &triggers, Dependency::VirtualMachine),
             reloads: Reloads::default(),
             recorder: Recorder::new(client.clone(), MANAGER.into()),
-            children: Children::watch(kinds::INFRA, children, &client, &metrics, &wakeups),
-            claims: Claims::watch(&client, namespace, &metrics, &wakeups),
+            children: Children::watch(kinds::INFRA, children, &client, &metrics, &triggers),
+            claims: Claims::watch(&client, namespace, &metrics, &triggers),
             networks: Networks {
                 attachments: watch(kinds::ATTACHMENT).start_with(
                     move |key, AttachmentEntry(attachment): &AttachmentEntry| {
-                        on_attachment.changed(&Topic::Attachment(key.clone()));
+                        on_attachment.changed(&Dependency::Attachment(key.clone()));
                         // Each Infra derives one, which no VM uses.
                         if !attachment.is_derived {
-                            on_attachment.changed(&Topic::Network(attachment.network()));
+                            on_attachment.changed(&Dependency::Network(attachment.network()));
                         }
                     },
                 ),
                 nic_policies: watch(kinds::NIC_POLICY).start_with(move |_, policy: &NicPolicy| {
-                    on_nic.changed(&Topic::NicPolicies(policy.resource.clone()));
+                    on_nic.changed(&Dependency::NicPolicies(policy.resource.clone()));
                 }),
                 infras: infra_watch.start_with(move |key, _| {
                     on_infra.notify_one();
                     on_provisioned.wake(key);
-                    guests.group(&key.to_string()).iter().for_each(|(guest, _)| on_provisioned.wake(guest));
+                    guests.by_index(&key.to_string()).iter().for_each(|(guest, _)| on_provisioned.wake(guest));
                 }),
             },
             pods: watch(kinds::POD).labelled(UID_LABEL).start_with(move |_, pod: &Pod| {
-                pod_wakeups.wake(&pod.owner);
+                pod_triggers.wake(&pod.owner);
                 on_pod.notify_one();
             }),
             oooi: watch(kinds::POD).labelled(oooi::SELECTOR).start_with(move |_, server: &oooi::Server| {
                 server.infra.iter().for_each(|infra| on_oooi.wake(infra));
             }),
             services: watch(kinds::SERVICE).start_with(move |key, service: &Service| {
-                on_service.changed(&Topic::Service(key.clone()));
+                on_service.changed(&Dependency::Service(key.clone()));
                 if service.router_of.is_some() {
-                    on_service.changed(&Topic::ControlPlane(key.namespace.clone()));
+                    on_service.changed(&Dependency::ControlPlane(key.namespace.clone()));
                 }
             }),
             endpoints: watch(kinds::ENDPOINT_SLICE).start_with(move |key, ports: &EndpointPorts| {
-                on_endpoints.changed(&Topic::Endpoints(ObjectKey::new(&key.namespace, &*ports.service)));
+                on_endpoints.changed(&Dependency::Endpoints(ObjectKey::new(&key.namespace, &*ports.service)));
             }),
-            allowlist: topical(Allowlist::watch(&client), &wakeups, |_| Topic::OpenShift),
-            policies: topical(watch(kinds::NETWORK_POLICY), &wakeups, |key| Topic::Policies(key.namespace)),
+            allowlist: topical(Allowlist::watch(&client), &triggers, |_| Dependency::OpenShift),
+            policies: topical(watch(kinds::NETWORK_POLICY), &triggers, |key| Dependency::Policies(key.namespace)),
             client,
             settings,
             watched,
             shared_attachment_namespaces,
             metrics,
-            wakeups,
+            triggers,
             departures,
         };
         (context, Changes { infras: woken, hosted_clusters })
@@ -203,20 +210,20 @@ impl Context {
 
     /// Drops what is remembered of an Infra that has gone.
     pub(super) fn forget(&self, infra: &ObjectKey) {
-        self.wakeups.forget(infra);
+        self.triggers.forget(infra);
         self.writer.forget(infra);
     }
 
     /// Starts one Infra's reconcile afresh.
     pub(super) fn reader<'a>(&'a self, infra: &'a ObjectKey) -> Reader<'a> {
-        self.wakeups.forget(infra);
+        self.triggers.forget(infra);
         Reader { context: self, infra }
     }
 }
 
-fn topical<T: Digest>(watch: Watch, wakeups: &Wakeups, topic: fn(ObjectKey) -> Topic) -> Cache<T> {
-    let wakeups = wakeups.clone();
-    watch.start_with(move |key, _| wakeups.changed(&topic(key.clone())))
+fn topical<T: Projection>(watch: Watch, triggers: &Triggers, topic: fn(ObjectKey) -> Dependency) -> Cache<T> {
+    let triggers = triggers.clone();
+    watch.start_with(move |key, _| triggers.changed(&topic(key.clone())))
 }
 
 /// Reads other people's objects for one Infra, which is woken when one of them changes.
@@ -227,13 +234,13 @@ pub(super) struct Reader<'a> {
 
 impl Reader<'_> {
     pub fn service(&self, key: &ObjectKey) -> Option<Arc<Service>> {
-        self.context.wakeups.note(self.infra, Topic::Service(key.clone()));
+        self.context.triggers.depend_on(self.infra, Dependency::Service(key.clone()));
         self.context.services.get(key)
     }
 
     /// The Service that has this cluster IP.
     pub fn service_at(&self, address: IpAddr) -> Option<ObjectKey> {
-        self.context.services.group(&address.to_string()).pop().map(|(key, _)| key)
+        self.context.services.by_index(&address.to_string()).pop().map(|(key, _)| key)
     }
 
     pub fn has_manual_endpoints(&self, key: &ObjectKey) -> bool {
@@ -241,42 +248,51 @@ impl Reader<'_> {
     }
 
     pub fn is_in_cluster(&self, address: IpAddr) -> bool {
-        self.context.wakeups.note(self.infra, Topic::Ranges);
+        self.context.triggers.depend_on(self.infra, Dependency::Ranges);
         self.context.ranges.contain(address, &self.context.services)
     }
 
     /// The numbers that a Service's port of this name has on its pods.
     pub fn endpoint_ports(&self, service: &ObjectKey, name: &str) -> BTreeSet<u16> {
-        self.context.wakeups.note(self.infra, Topic::Endpoints(service.clone()));
-        self.context.endpoints.group(&service.to_string()).iter().filter_map(|(_, ports)| ports.number(name)).collect()
+        self.context.triggers.depend_on(self.infra, Dependency::Endpoints(service.clone()));
+        self.context
+            .endpoints
+            .by_index(&service.to_string())
+            .iter()
+            .filter_map(|(_, ports)| ports.number(name))
+            .collect()
     }
 
     /// The copy of a hosted cluster's router's LoadBalancer Service.
     pub fn router_mirror(&self, namespace: &str, infra_id: &str) -> Option<Arc<Service>> {
-        self.context.wakeups.note(self.infra, Topic::ControlPlane(namespace.to_owned()));
-        self.context.services.group(&Service::router_group(namespace, infra_id)).pop().map(|(_, service)| service)
+        self.context.triggers.depend_on(self.infra, Dependency::ControlPlane(namespace.to_owned()));
+        self.context
+            .services
+            .by_index(&Service::router_index_key(namespace, infra_id))
+            .pop()
+            .map(|(_, service)| service)
     }
 
     /// `None` unless this is OpenShift.
     pub fn allowlist(&self) -> Option<Arc<Allowlist>> {
-        self.context.wakeups.note(self.infra, Topic::OpenShift);
+        self.context.triggers.depend_on(self.infra, Dependency::OpenShift);
         self.context.allowlist.get(&Allowlist::key())
     }
 
     /// Whether OpenShift's configuration has its nodes forward packets.
     pub fn nodes_forward(&self) -> bool {
-        self.context.wakeups.note(self.infra, Topic::OpenShift);
+        self.context.triggers.depend_on(self.infra, Dependency::OpenShift);
         self.context.cluster_network.get(&ObjectKey::new("", "cluster")).is_some_and(|network| network.nodes_forward)
     }
 
     pub fn node_addresses(&self) -> Vec<Ipv4Addr> {
-        self.context.wakeups.note(self.infra, Topic::Ranges);
+        self.context.triggers.depend_on(self.infra, Dependency::Ranges);
         self.context.ranges.node_addresses()
     }
 
     /// Those that name this Infra, which wake it of their own accord.
     pub fn hosted_clusters(&self) -> Vec<HostedCluster> {
-        let guests = self.context.hosted.group(&self.infra.to_string()).into_iter();
+        let guests = self.context.hosted.by_index(&self.infra.to_string()).into_iter();
         guests
             .filter(|(key, _)| self.context.watched.contains(&key.namespace))
             .map(|(_, cluster)| cluster.0.clone())
@@ -284,60 +300,60 @@ impl Reader<'_> {
     }
 
     pub fn plane_owners(&self, namespace: &str) -> Vec<String> {
-        self.context.wakeups.note(self.infra, Topic::ControlPlane(namespace.to_owned()));
-        self.context.plane_owners.group(namespace).into_iter().map(|(_, owner)| owner.0.clone()).collect()
+        self.context.triggers.depend_on(self.infra, Dependency::ControlPlane(namespace.to_owned()));
+        self.context.plane_owners.by_index(namespace).into_iter().map(|(_, owner)| owner.0.clone()).collect()
     }
 
     pub fn route_host(&self, route: &ObjectKey) -> Option<String> {
-        self.context.wakeups.note(self.infra, Topic::ControlPlane(route.namespace.clone()));
+        self.context.triggers.depend_on(self.infra, Dependency::ControlPlane(route.namespace.clone()));
         self.context.routes.get(route).map(|host| host.0.clone())
     }
 
     pub fn attachments_on(&self, network: &NetworkId) -> BTreeSet<ObjectKey> {
-        self.context.wakeups.note(self.infra, Topic::Network(network.clone()));
+        self.context.triggers.depend_on(self.infra, Dependency::Network(network.clone()));
         self.context.networks.attachments_on(network)
     }
 
     pub fn instances_on(&self, attachment: &ObjectKey) -> Vec<(ObjectKey, Arc<Instance>)> {
-        self.context.wakeups.note(self.infra, Topic::Instances(attachment.clone()));
-        self.context.instances.group(&attachment.to_string())
+        self.context.triggers.depend_on(self.infra, Dependency::Instances(attachment.clone()));
+        self.context.instances.by_index(&attachment.to_string())
     }
 
     pub fn instances_in(&self, namespace: &str) -> Vec<(ObjectKey, Arc<Instance>)> {
-        self.context.wakeups.note(self.infra, Topic::InstancesIn(namespace.to_owned()));
-        self.context.instances.group(namespace)
+        self.context.triggers.depend_on(self.infra, Dependency::InstancesIn(namespace.to_owned()));
+        self.context.instances.by_index(namespace)
     }
 
     pub fn instance(&self, vm: &ObjectKey) -> Option<Arc<Instance>> {
-        self.context.wakeups.note(self.infra, Topic::VirtualMachine(vm.clone()));
+        self.context.triggers.depend_on(self.infra, Dependency::VirtualMachine(vm.clone()));
         self.context.instances.get(vm)
     }
 
     pub fn is_defined(&self, vm: &ObjectKey) -> bool {
-        self.context.wakeups.note(self.infra, Topic::VirtualMachine(vm.clone()));
+        self.context.triggers.depend_on(self.infra, Dependency::VirtualMachine(vm.clone()));
         self.context.virtual_machines.get(vm).is_some()
     }
 
     pub fn policies(&self, namespace: &str) -> Vec<Arc<Policy>> {
-        self.context.wakeups.note(self.infra, Topic::Policies(namespace.to_owned()));
-        self.context.policies.group(namespace).into_iter().map(|(_, policy)| policy).collect()
+        self.context.triggers.depend_on(self.infra, Dependency::Policies(namespace.to_owned()));
+        self.context.policies.by_index(namespace).into_iter().map(|(_, policy)| policy).collect()
     }
 }
 
 /// It shows no neighbours: the claim decides between them.
-impl Surroundings for Reader<'_> {
+impl Lookup for Reader<'_> {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
-        self.context.wakeups.note(self.infra, Topic::Attachment(key.clone()));
+        self.context.triggers.depend_on(self.infra, Dependency::Attachment(key.clone()));
         self.context.networks.attachment(key)
     }
 
     fn cluster_range_in(&self, subnet: Ipv4Net) -> Option<String> {
-        self.context.wakeups.note(self.infra, Topic::Ranges);
+        self.context.triggers.depend_on(self.infra, Dependency::Ranges);
         self.context.ranges.overlap(subnet, &self.context.services)
     }
 
     fn is_vfio(&self, resource: &str) -> bool {
-        self.context.wakeups.note(self.infra, Topic::NicPolicies(resource.to_owned()));
+        self.context.triggers.depend_on(self.infra, Dependency::NicPolicies(resource.to_owned()));
         self.context.networks.is_vfio(resource)
     }
 }

@@ -7,8 +7,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::runtime::events::{Event, EventType};
 use serde_json::Value;
 use tombolo_api::infra::InfraStatus;
-pub use tombolo_reconcile::events::event;
-use tombolo_reconcile::{
+pub use tombolo_runtime::reconcile::events::event;
+use tombolo_runtime::reconcile::{
     children::{ApplyError, Drift, Rendered},
     events,
     owner::Owner,
@@ -17,8 +17,8 @@ use tombolo_reconcile::{
 use super::{
     Context,
     outages::{NEARLY_FULL, SQUATTED},
+    problem::Reason,
     stored::Stored,
-    trouble::Reason,
 };
 
 pub async fn publish(owner: &Owner, news: impl IntoIterator<Item = Event>, context: &Context) {

@@ -10,13 +10,15 @@ use tombolo_api::{
     infra::{InternalProxy, Plan},
     value::ObjectKey,
 };
-use tombolo_cluster::kinds;
-use tombolo_reconcile::owner::Owner;
+use tombolo_runtime::{
+    cluster::{Apis, kinds},
+    reconcile::owner::Owner,
+};
 
 use super::{
     context::Reader,
     policies::{Isolated, isolated},
-    render::{self, Facts},
+    render::{self, RenderInputs},
     running::{REJECTION_RETRY, Running},
 };
 
@@ -27,8 +29,8 @@ pub async fn gather(
     withheld: BTreeMap<(ObjectKey, u16), String>,
     running: &Running,
     reader: &Reader<'_>,
-) -> Result<Facts, kube::Error> {
-    let mut facts = Facts {
+) -> Result<RenderInputs, kube::Error> {
+    let mut facts = RenderInputs {
         machines,
         withheld,
         nodes: reader.node_addresses(),
@@ -38,7 +40,7 @@ pub async fn gather(
             .rejection
             .as_ref()
             .map(|_| Timestamp::now().as_second().unsigned_abs() / REJECTION_RETRY.as_secs()),
-        ..Facts::default()
+        ..RenderInputs::default()
     };
     for (key, port) in plan.backends() {
         let named = reader.service(key).filter(|service| service.target_number(port).is_none());

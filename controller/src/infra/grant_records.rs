@@ -10,8 +10,10 @@ use tombolo_api::{
     grant::{GrantRecord, Grants, Proofs},
     value::ObjectKey,
 };
-use tombolo_cluster::{Cache, GrantStore, kinds::CONFIG_MAP};
-use tombolo_reconcile::metrics::Metrics;
+use tombolo_runtime::{
+    cluster::{Cache, GrantStore, kinds::CONFIG_MAP},
+    reconcile::metrics::Metrics,
+};
 
 use super::Context;
 
@@ -60,7 +62,7 @@ impl GrantRecords {
 
     /// Of the webhook's records it may lack some, so only their presence can be relied on.
     pub fn cached(&self, uid: &str, proofs: &Proofs) -> Resolved {
-        Resolved::of(proofs, self.cache.group(uid).iter().map(|(key, record)| (key, record.as_ref())))
+        Resolved::of(proofs, self.cache.by_index(uid).iter().map(|(key, record)| (key, record.as_ref())))
     }
 
     /// For each object, by its UID and proofs.
@@ -79,7 +81,7 @@ impl GrantRecords {
 
     /// Removes the records of an object that is known to be gone.
     pub async fn remove_all(&self, uid: &str) -> kube::Result<()> {
-        for (key, _) in self.cache.group(uid) {
+        for (key, _) in self.cache.by_index(uid) {
             self.remove(&key).await?;
         }
         Ok(())
@@ -98,7 +100,7 @@ pub async fn sweep_forever(context: &Context) {
     loop {
         sleep(SWEEP_PERIOD).await;
         let clusters = context.hosted.all();
-        let wishes: HashMap<_, _> = clusters.iter().map(|(_, it)| (&it.0.uid, it.0.wish_grant())).collect();
+        let wishes: HashMap<_, _> = clusters.iter().map(|(_, it)| (&it.0.uid, it.0.request_grant())).collect();
         let is_needed = |record: &GrantRecord| {
             wishes.get(&record.uid).is_some_and(|wish| wish.as_ref().is_none_or(|wish| record.grants.contains(wish)))
         };

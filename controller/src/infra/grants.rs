@@ -7,20 +7,20 @@ use serde_json::json;
 use tombolo_api::{
     dataplane::{Backend, CONFIG_KEY},
     grant::{self, GrantRecord, Grants, Reference},
-    hosted::{HostedCluster, Wish},
+    hosted::{HostedCluster, InfraRequest},
     infra::{Candidate, Plan, readmit},
     value::{ObjectKey, Target},
 };
-use tombolo_cluster::kinds::CONFIG_MAP;
+use tombolo_runtime::cluster::{Apis, kinds::CONFIG_MAP};
 
 use super::{
     context::Reader,
     grant_records::Resolved,
     hosted::Guest,
+    problem::{Problem, Reason},
     render,
     running::Running,
     stored::Stored,
-    trouble::{Reason, Trouble},
 };
 
 /// An Infra's grants, set against the cluster as it is.
@@ -85,7 +85,7 @@ impl<'a> Permissions<'a> {
     }
 
     /// Fails on a reference without which the Infra cannot be served at all.
-    pub fn check(&self, plan: &Plan) -> Result<(), Trouble> {
+    pub fn check(&self, plan: &Plan) -> Result<(), Problem> {
         let is_backend = |it: &Reference| matches!(it, Reference::Service(..) | Reference::ManualEndpoints(_));
         let references = Reference::all(plan, &self.infra.namespace).into_iter().map(|(_, reference)| reference);
         let missing: Vec<_> =
@@ -93,7 +93,7 @@ impl<'a> Permissions<'a> {
         missing.is_empty().then_some(()).ok_or_else(|| refused(&missing, "infra", self.infra))
     }
 
-    pub fn check_cluster(&self, cluster: &HostedCluster) -> Result<(), Trouble> {
+    pub fn check_cluster(&self, cluster: &HostedCluster) -> Result<(), Problem> {
         match self.grants.contains(&grant::membership(&cluster.key, self.infra)) {
             true => Ok(()),
             false => Err(refused(&[format!("Infra {}", self.infra)], "hostedcluster", &cluster.key)),
@@ -152,19 +152,19 @@ impl<'a> Permissions<'a> {
 
     fn held_by(&self, cluster: &HostedCluster) -> impl Iterator<Item = String> {
         let all = [grant::membership(&cluster.key, self.infra), cluster.namespace_grant(), cluster.endpoints_grant()];
-        all.into_iter().chain(cluster.wish_grant()).filter(|grant| self.grants.contains(grant))
+        all.into_iter().chain(cluster.request_grant()).filter(|grant| self.grants.contains(grant))
     }
 
     /// A cluster's grants must outlast its Infra, so they get a record of the controller's own.
     async fn record_clusters(&self, clusters: &[HostedCluster], resolved: &[Resolved]) -> Result<(), kube::Error> {
         for (cluster, Resolved { grants, lasting, .. }) in clusters.iter().zip(resolved) {
-            let Some(wish) = cluster.wish_grant().filter(|wish| self.grants.contains(wish)) else { continue };
+            let Some(wish) = cluster.request_grant().filter(|wish| self.grants.contains(wish)) else { continue };
             if lasting.contains(&wish) && grants.is_subset(lasting) {
                 continue;
             }
             // After an upgrade or a new installation, only the status has them.
             let is_its_infras =
-                |grant: &&String| matches!(cluster.wish, Wish::Provision(_)) && grant::is_of_network(grant);
+                |grant: &&String| matches!(cluster.request, InfraRequest::Provision(_)) && grant::is_of_network(grant);
             let of_infra = self.grants.iter().filter(is_its_infras).cloned();
             let grants = grants.iter().cloned().chain(self.held_by(cluster)).chain(of_infra).collect();
             let (uid, object) = (cluster.uid.clone(), self.infra.clone());
@@ -236,6 +236,6 @@ impl<'a> Permissions<'a> {
     }
 }
 
-fn refused(missing: &[String], resource: &str, key: &ObjectKey) -> Trouble {
-    Trouble::new(Reason::RefNotPermitted, grant::refusal(missing, resource, key))
+fn refused(missing: &[String], resource: &str, key: &ObjectKey) -> Problem {
+    Problem::new(Reason::RefNotPermitted, grant::refusal(missing, resource, key))
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use tombolo_api::infra::Availability;
 
 use super::{
+    problem::{Problem, Reason},
     render::Rendering,
     running::{Member, Running},
-    trouble::{Reason, Trouble},
 };
 
 pub struct Health {
-    pub ready: Result<(), Trouble>,
+    pub ready: Result<(), Problem>,
     /// Whether the spec is in force, even if with a fault.
     pub is_in_force: bool,
     /// The hash that the holder serves, if loading the current configuration is all that it lacks.
@@ -19,27 +19,27 @@ pub struct Health {
     /// What the holder reports of the clusters' routers.
     pub routers: BTreeMap<String, bool>,
     /// Whether a second pod could take over. `None` for `Single`.
-    pub redundant: Option<Result<(), Trouble>>,
+    pub redundant: Option<Result<(), Problem>>,
 }
 
 pub fn judge(rendering: &Rendering, availability: Availability, running: &Running) -> Health {
-    let states: Vec<(&Member, Result<(), Trouble>)> =
+    let states: Vec<(&Member, Result<(), Problem>)> =
         running.pods.iter().map(|member| (member, state(member, rendering))).collect();
     let is_active = |member: &Member| member.report.as_ref().is_some_and(|report| report.active);
     let is_in_force = |member: &Member| is_active(member) && member.pod.is_ready && is_current(member, rendering);
     // A cause that an admin can act on comes before a pod that is merely slow.
-    let troubles = states.iter().filter_map(|(_, state)| state.clone().err());
-    let trouble =
-        troubles.chain(missing_pod(running, availability)).min_by_key(|trouble| trouble.reason == Reason::Progressing);
+    let problems = states.iter().filter_map(|(_, state)| state.clone().err());
+    let problem =
+        problems.chain(missing_pod(running, availability)).min_by_key(|problem| problem.reason == Reason::Progressing);
 
     let ready = match states.iter().find(|(member, _)| is_in_force(member)) {
         Some((_, state)) => state.clone(),
         None => {
-            Err(trouble.clone().unwrap_or_else(|| Trouble::new(Reason::Progressing, "the pods are electing a holder")))
+            Err(problem.clone().unwrap_or_else(|| Problem::new(Reason::Progressing, "the pods are electing a holder")))
         }
     };
     let is_well = |member: &&Member| {
-        is_active(member) && member.pod.is_ready && !member.pod.is_leaving && member.pod.link == rendering.link
+        is_active(member) && member.pod.is_ready && !member.pod.is_terminating && member.pod.link == rendering.link
     };
     let holder = running.pods.iter().find(is_well).and_then(|member| member.report.as_ref());
     let outdated = holder.filter(|report| report.faults.is_empty() && report.config_hash != rendering.config_hash);
@@ -48,7 +48,7 @@ pub fn judge(rendering: &Rendering, availability: Availability, running: &Runnin
         routers: holder.map(|report| report.outages.routers.clone()).unwrap_or_default(),
         ready,
         is_in_force: running.pods.iter().any(is_in_force),
-        redundant: (availability == Availability::ActiveStandby).then(|| trouble.map_or(Ok(()), Err)),
+        redundant: (availability == Availability::ActiveStandby).then(|| problem.map_or(Ok(()), Err)),
     }
 }
 
@@ -57,20 +57,20 @@ fn is_current(member: &Member, rendering: &Rendering) -> bool {
     has_config
         && member.pod.owner_uid == rendering.owner_uid
         && member.pod.link == rendering.link
-        && !member.pod.is_leaving
+        && !member.pod.is_terminating
 }
 
-fn state(member: &Member, rendering: &Rendering) -> Result<(), Trouble> {
+fn state(member: &Member, rendering: &Rendering) -> Result<(), Problem> {
     let (pod, name) = (&member.pod, &member.key.name);
-    let waiting = |what: &str| Err(Trouble::new(Reason::Progressing, format!("waiting for pod {name} to {what}")));
-    if pod.is_leaving || pod.link != rendering.link {
+    let waiting = |what: &str| Err(Problem::new(Reason::Progressing, format!("waiting for pod {name} to {what}")));
+    if pod.is_terminating || pod.link != rendering.link {
         return waiting("end; on a lost node that takes until the node is deleted or fenced");
     }
     if pod.owner_uid != rendering.owner_uid {
         return waiting("be replaced, since it was made for an earlier Infra of this name");
     }
-    if let Some(trouble) = &pod.trouble {
-        return Err(trouble.clone());
+    if let Some(problem) = &pod.problem {
+        return Err(problem.clone());
     }
     if let Some(error) = &member.sandbox_error {
         // The start is kubelet's, and names a new sandbox at each try.
@@ -80,11 +80,11 @@ fn state(member: &Member, rendering: &Rendering) -> Result<(), Trouble> {
             .map_or(error.as_str(), |(_, cause)| cause);
         let message =
             format!("pod {name} cannot get its address on the VLAN; check the attachment and the node: {cause}");
-        return Err(Trouble::new(Reason::NetworkSetupFailed, message));
+        return Err(Problem::new(Reason::NetworkSetupFailed, message));
     }
     let Some(report) = &member.report else { return waiting("start") };
     if let Some(fault) = report.faults.first() {
-        return Err(Trouble::new(Reason::Reported(fault.reason), format!("pod {name}: {}", fault.message)));
+        return Err(Problem::new(Reason::Reported(fault.reason), format!("pod {name}: {}", fault.message)));
     }
     if !is_current(member, rendering) {
         return waiting("load the current configuration");
@@ -92,20 +92,20 @@ fn state(member: &Member, rendering: &Rendering) -> Result<(), Trouble> {
     if pod.is_ready { Ok(()) } else { waiting("become ready") }
 }
 
-fn missing_pod(running: &Running, availability: Availability) -> Option<Trouble> {
+fn missing_pod(running: &Running, availability: Availability) -> Option<Problem> {
     if running.pods.len() >= usize::from(super::render::replicas(availability)) {
         return None;
     }
     Some(match &running.rejection {
         Some(why) if why.contains("PodSecurity") && availability == Availability::ActiveStandby => {
             let remedy = "ActiveStandby needs the label pod-security.kubernetes.io/enforce=privileged on the namespace";
-            Trouble::new(Reason::PodRejected, format!("{remedy}: {why}"))
+            Problem::new(Reason::PodRejected, format!("{remedy}: {why}"))
         }
         Some(why) if why.contains("security context constraint") && availability == Availability::ActiveStandby => {
             let remedy = "ActiveStandby needs its own SCC: add the namespace to the chart's openshift.scc.namespaces";
-            Trouble::new(Reason::PodRejected, format!("{remedy}: {why}"))
+            Problem::new(Reason::PodRejected, format!("{remedy}: {why}"))
         }
-        Some(why) => Trouble::new(Reason::PodRejected, format!("the API server refuses the data plane's pod: {why}")),
-        None => Trouble::new(Reason::Progressing, "waiting for a pod to be created"),
+        Some(why) => Problem::new(Reason::PodRejected, format!("the API server refuses the data plane's pod: {why}")),
+        None => Problem::new(Reason::Progressing, "waiting for a pod to be created"),
     })
 }

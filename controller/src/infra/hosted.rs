@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use tombolo_api::{
     hosted::{
-        HostedCluster, Joined, OWNER_ANNOTATION, PortSource, Published, RouterPorts, Wish, control_plane_namespace,
-        join,
+        HostedCluster, InfraRequest, Joined, OWNER_ANNOTATION, PortSource, Published, RouterPorts,
+        control_plane_namespace, join,
     },
     infra::{
         Plan,
@@ -14,13 +14,13 @@ use tombolo_api::{
     },
     value::{ObjectKey, Target},
 };
-use tombolo_cluster::{Digest, Service};
+use tombolo_runtime::cluster::{Projection, Service};
 
 use super::{
     context::Reader,
     grants::Permissions,
+    problem::{Problem, Reason},
     stored::Stored,
-    trouble::{Reason, Trouble},
 };
 
 /// The name of the Route in a control-plane namespace.
@@ -30,12 +30,14 @@ pub const KONNECTIVITY_ROUTE: &str = "konnectivity-server";
 #[derive(PartialEq)]
 pub struct PlaneOwner(pub String);
 
-impl Digest for PlaneOwner {
-    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
+impl Projection for PlaneOwner {
+    type Source = Value;
+
+    fn project(_: &ObjectKey, object: &Value) -> Option<Self> {
         Some(Self(object["metadata"]["annotations"][OWNER_ANNOTATION].as_str()?.to_owned()))
     }
 
-    fn groups(&self, key: &ObjectKey) -> Vec<String> {
+    fn index_keys(&self, key: &ObjectKey) -> Vec<String> {
         vec![key.namespace.clone()]
     }
 }
@@ -43,15 +45,17 @@ impl Digest for PlaneOwner {
 #[derive(PartialEq)]
 pub struct RouteHost(pub String);
 
-impl Digest for RouteHost {
-    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
+impl Projection for RouteHost {
+    type Source = Value;
+
+    fn project(_: &ObjectKey, object: &Value) -> Option<Self> {
         Some(Self(object["spec"]["host"].as_str().or(object["status"]["ingress"][0]["host"].as_str())?.to_owned()))
     }
 }
 
 pub struct Guest {
     pub cluster: HostedCluster,
-    pub joined: Result<Joined, Trouble>,
+    pub joined: Result<Joined, Problem>,
 }
 
 /// The plan with the clusters' names and routes in it.
@@ -63,13 +67,13 @@ pub fn admit_guests(
     reader: &Reader<'_>,
 ) -> (Plan, Vec<Guest>) {
     // A cluster that asked for an Infra of its own has no right to someone else's of that name.
-    candidates.retain(|cluster| infra.is_provisioned || matches!(cluster.wish, Wish::Attach(_)));
+    candidates.retain(|cluster| infra.is_provisioned || matches!(cluster.request, InfraRequest::Attach(_)));
     candidates.sort_by(|a, b| (&a.created, &a.key).cmp(&(&b.created, &b.key)));
     let (mut clusters, mut refused) = (Vec::new(), Vec::new());
     for cluster in candidates {
         match permissions.check_cluster(&cluster).and_then(|()| check_namespace(&cluster, reader)) {
             Ok(()) => clusters.push(cluster),
-            Err(trouble) => refused.push(Guest { cluster, joined: Err(trouble) }),
+            Err(problem) => refused.push(Guest { cluster, joined: Err(problem) }),
         }
     }
     clusters.iter_mut().for_each(|cluster| complete(cluster, reader));
@@ -90,13 +94,13 @@ pub fn admit_guests(
 }
 
 /// The clusters `a/b-c` and `a-b/c` would share a control-plane namespace.
-fn check_namespace(cluster: &HostedCluster, reader: &Reader<'_>) -> Result<(), Trouble> {
+fn check_namespace(cluster: &HostedCluster, reader: &Reader<'_>) -> Result<(), Problem> {
     let namespace = cluster.control_plane_namespace();
     if reader.plane_owners(&namespace).iter().all(|owner| *owner == cluster.key.to_string()) {
         return Ok(());
     }
     let message = format!("namespace {namespace} holds the control plane of another HostedCluster; rename this one");
-    Err(Trouble::new(Reason::ForeignControlPlane, message))
+    Err(Problem::new(Reason::ForeignControlPlane, message))
 }
 
 /// Adds what the HostedCluster does not say, from the objects that HyperShift has made for it.

@@ -2,15 +2,15 @@
 
 use serde_json::Value;
 use tombolo_api::{infra::Plan, value::ObjectKey};
-use tombolo_cluster::Digest;
+use tombolo_runtime::cluster::Projection;
 
 use super::{
     allowlist::Allowlist,
     context::Reader,
+    problem::{Problem, Reason},
     render::{self, FORWARDING_SYSCTL, Tuning},
     running::Running,
     stored::Stored,
-    trouble::{Reason, Trouble},
 };
 
 const FORWARDS: &str = "forwards IP packets, so a VM that routes through it can send packets into the cluster";
@@ -22,8 +22,10 @@ pub struct ClusterNetwork {
     pub nodes_forward: bool,
 }
 
-impl Digest for ClusterNetwork {
-    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
+impl Projection for ClusterNetwork {
+    type Source = Value;
+
+    fn project(_: &ObjectKey, object: &Value) -> Option<Self> {
         let network = &object["spec"]["defaultNetwork"];
         let is_global = network["ovnKubernetesConfig"]["gatewayConfig"]["ipForwarding"] == "Global";
         Some(Self { nodes_forward: is_global || network["type"].as_str().is_some_and(|it| it != "OVNKubernetes") })
@@ -32,7 +34,7 @@ impl Digest for ClusterNetwork {
 
 /// Whether the pods get the `tuning` plugin, or why none may start. A pod that serves is left running: only an admin
 /// takes a VLAN down.
-pub fn tuning(plan: &Plan, infra: &Stored, running: &Running, reader: &Reader<'_>) -> Result<Tuning, Trouble> {
+pub fn tuning(plan: &Plan, infra: &Stored, running: &Running, reader: &Reader<'_>) -> Result<Tuning, Problem> {
     let allowlist = reader.allowlist();
     let wanted = match allowlist.as_deref() {
         Some(Allowlist { allows_forwarding: false }) => Tuning::Forbidden,
@@ -48,7 +50,7 @@ pub fn tuning(plan: &Plan, infra: &Stored, running: &Running, reader: &Reader<'_
     match wanted {
         _ if plan.allow_unisolated => Ok(wanted),
         Tuning::Forbidden if running.forwards() || (was_forwarding && running.pods.is_empty()) => {
-            Err(Trouble::new(Reason::ForwardingOn, format!("the data plane's pod {FORWARDS}; {}", allow())))
+            Err(Problem::new(Reason::ForwardingOn, format!("the data plane's pod {FORWARDS}; {}", allow())))
         }
         Tuning::Forbidden if reader.nodes_forward() => Err(untuned(&allow())),
         Tuning::Chained | Tuning::ForwardingOnly if running.serves_untuned() => {
@@ -66,39 +68,39 @@ pub fn must_stop(infra: &Stored, running: &Running) -> bool {
 }
 
 /// `None` until a pod has probed the VLAN.
-pub fn judge(tuning: Option<Tuning>, running: &Running) -> Option<Result<(), Trouble>> {
+pub fn judge(tuning: Option<Tuning>, running: &Running) -> Option<Result<(), Problem>> {
     let mut leaks = running.pods.iter().filter_map(|member| member.report.as_ref()?.leaks.as_ref()).peekable();
     let is_probed = leaks.peek().is_some();
     let leak = leaks.flatten().next();
-    let trouble = if running.forwards() {
+    let problem = if running.forwards() {
         let remedy = match tuning {
             Some(Tuning::Forbidden) => allow(),
             _ => format!("{}, and then delete its StatefulSet", install()),
         };
-        Trouble::new(Reason::ForwardingOn, format!("the data plane's pod {FORWARDS}; {remedy}"))
+        Problem::new(Reason::ForwardingOn, format!("the data plane's pod {FORWARDS}; {remedy}"))
     } else if let Some((node, mac)) = leak {
         let message = format!(
             "node {node} answers on the VLAN, from {mac}, so VMs can send packets to it and through it; on each node \
              set net.ipv4.conf.LINK.forwarding=0 and net.ipv4.conf.LINK.rp_filter=1, where LINK is its bridge or \
              interface on the VLAN, and give that no address"
         );
-        Trouble::new(Reason::NodeReachable, message)
+        Problem::new(Reason::NodeReachable, message)
     } else if tuning.is_some_and(Tuning::is_chained) && !is_probed && running.fails_at_tuning() {
         untuned(&install())
     } else {
         return is_probed.then_some(Ok(()));
     };
-    Some(Err(trouble))
+    Some(Err(problem))
 }
 
 /// What `Ready` says of a VLAN that is not isolated.
-pub fn unready(isolation: &Trouble) -> Trouble {
-    Trouble::new(Reason::NotIsolated, format!("{}, {ACCEPT}", isolation.message))
+pub fn unready(isolation: &Problem) -> Problem {
+    Problem::new(Reason::NotIsolated, format!("{}, {ACCEPT}", isolation.message))
 }
 
-fn untuned(remedy: &str) -> Trouble {
+fn untuned(remedy: &str) -> Problem {
     let cause = "a pod that cannot turn forwarding off lets VMs send packets into the cluster, so no new one starts";
-    Trouble::new(Reason::TuningUnavailable, format!("{cause}; {remedy}"))
+    Problem::new(Reason::TuningUnavailable, format!("{cause}; {remedy}"))
 }
 
 fn allow() -> String {

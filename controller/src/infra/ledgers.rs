@@ -17,11 +17,13 @@ use tombolo_api::{
     dataplane::{Bequest, LEDGER_KEY, lease::Time},
     value::ObjectKey,
 };
-use tombolo_cluster::{
-    Cache, Digest, Watch,
-    kinds::{CONFIG_MAP, INFRA},
+use tombolo_runtime::{
+    cluster::{
+        Cache, Projection, Watch,
+        kinds::{CONFIG_MAP, INFRA},
+    },
+    reconcile::{children::Rendered, owner::Owner},
 };
-use tombolo_reconcile::{children::Rendered, owner::Owner};
 
 use super::{
     Context,
@@ -37,16 +39,18 @@ struct Shard {
     bytes: Arc<[u8]>,
 }
 
-impl Digest for Shard {
-    fn read(key: &ObjectKey, object: &Value) -> Option<Self> {
-        let owner = Owner::of(INFRA, object).filter(|owner| owner.key.namespace == key.namespace)?;
+impl Projection for Shard {
+    type Source = Value;
+
+    fn project(key: &ObjectKey, object: &Value) -> Option<Self> {
+        let owner = Owner::legacy_of(INFRA, object).filter(|owner| owner.key.namespace == key.namespace)?;
         let names = render::names(&owner.key);
         (0..MAX_SHARDS)
             .any(|shard| names.ledger(shard) == key.name)
             .then(|| Self { owner, bytes: stored_bytes(object).into() })
     }
 
-    fn groups(&self, _: &ObjectKey) -> Vec<String> {
+    fn index_keys(&self, _: &ObjectKey) -> Vec<String> {
         vec![self.owner.uid.clone()]
     }
 }
@@ -99,7 +103,7 @@ impl Ledgers {
     pub async fn bequest(&self, owner: &Owner, context: &Context) -> Result<Bequest, kube::Error> {
         let api = Api::<ConfigMap>::namespaced(context.client.clone(), &owner.key.namespace);
         let mut shards = Vec::new();
-        for (key, cached) in self.live.group(&owner.uid).into_iter().filter(|(_, shard)| shard.owner == *owner) {
+        for (key, cached) in self.live.by_index(&owner.uid).into_iter().filter(|(_, shard)| shard.owner == *owner) {
             // The cache may lack a pod's last write.
             shards.push(api.get_opt(&key.name).await?.map_or(cached.bytes.clone(), |map| bytes_of(&map).into()));
         }

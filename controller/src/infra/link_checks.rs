@@ -4,7 +4,7 @@ use tombolo_api::dataplane::{Config, DhcpConfig, LinkReport};
 
 use super::{
     outages::Verdict,
-    trouble::{Reason, Trouble},
+    problem::{Problem, Reason},
 };
 
 pub const ADDRESSES: &str = "AddressesUnique";
@@ -29,7 +29,7 @@ fn addresses(link: &LinkReport) -> Option<Verdict> {
          among the VMs, and give the host another address",
         taken.join(", ")
     );
-    let state = if taken.is_empty() { Ok(()) } else { Err(Trouble::new(Reason::AddressConflict, message)) };
+    let state = if taken.is_empty() { Ok(()) } else { Err(Problem::new(Reason::AddressConflict, message)) };
     Some((ADDRESSES, state, "NoConflict", "no other host has answered for the data plane's addresses".to_owned()))
 }
 
@@ -40,7 +40,7 @@ fn dhcp_servers(dhcp: &DhcpConfig, link: &LinkReport) -> Verdict {
             false => (Reason::OtherDHCPServer, "turn it off, or set dhcp.enabled to false"),
         };
         let fact = format!("DHCP server {server} also offers leases on the VLAN, so VMs may get the wrong DNS server");
-        Err(Trouble::new(reason, format!("{fact}; {remedy}")))
+        Err(Problem::new(reason, format!("{fact}; {remedy}")))
     });
     ("DHCPExclusive", state, "NoOtherServer", "no other DHCP server has offered a lease".to_owned())
 }
@@ -52,10 +52,10 @@ fn neighbours(config: &Config, link: &LinkReport) -> Option<Verdict> {
         Ok(())
     } else if config.machines.iter().any(|machine| machine.mac.is_some()) {
         let fact = "the data plane hears no one on the VLAN, not even the gateway, although VMs run on it";
-        Err(Trouble::new(Reason::VMsNotHeard, format!("{fact}; {remedy}")))
+        Err(Problem::new(Reason::VMsNotHeard, format!("{fact}; {remedy}")))
     } else {
         let fact = "the data plane hears no one on the VLAN, not even the gateway";
-        Err(Trouble::new(Reason::NoOneHeard, format!("{fact}; unless the VLAN is still empty, {remedy}")))
+        Err(Problem::new(Reason::NoOneHeard, format!("{fact}; unless the VLAN is still empty, {remedy}")))
     };
     Some(("NeighborsReachable", state, "HostsAnswer", "a host answers on the VLAN".to_owned()))
 }
@@ -66,7 +66,7 @@ fn mtu(dhcp: &DhcpConfig, link: &LinkReport) -> Option<Verdict> {
         "DHCP hands out an MTU of {offered}, but the link's is {actual}, so large packets are lost; lower \
          networkConfig.mtu to {actual}, or raise the MTU of the attachment and of the nodes' interfaces"
     );
-    let state = if actual < offered { Err(Trouble::new(Reason::MTUTooSmall, message)) } else { Ok(()) };
+    let state = if actual < offered { Err(Problem::new(Reason::MTUTooSmall, message)) } else { Ok(()) };
     Some(("MTUFits", state, "Fits", "the link carries the MTU that DHCP hands out".to_owned()))
 }
 

@@ -13,13 +13,13 @@ use tombolo_api::{
     infra::Plan,
     value::{DnsName, ObjectKey},
 };
-use tombolo_cluster::{Card, Digest};
+use tombolo_runtime::cluster::{Card, Projection};
 
 use super::{
     context::Reader,
     hosted::Guest,
+    problem::{Problem, Reason},
     running::Running,
-    trouble::{Reason, Trouble},
 };
 
 /// How many VMs a condition names.
@@ -32,8 +32,10 @@ const CONFIG_BYTES: usize = (1024 - 16) << 10;
 #[derive(PartialEq)]
 pub struct Defined;
 
-impl Digest for Defined {
-    fn read(_: &ObjectKey, _: &Value) -> Option<Self> {
+impl Projection for Defined {
+    type Source = Value;
+
+    fn project(_: &ObjectKey, _: &Value) -> Option<Self> {
         Some(Self)
     }
 }
@@ -105,7 +107,7 @@ pub fn check_attached(
     machines: &[Machine],
     guests: &[Guest],
     reader: &Reader<'_>,
-) -> Result<(), Trouble> {
+) -> Result<(), Problem> {
     let here = reader.attachments_on(network);
     let listed: HashSet<_> = machines.iter().filter(|it| it.mac.is_some()).map(|it| &it.vm).collect();
     let mut elsewhere = BTreeMap::new();
@@ -132,7 +134,7 @@ pub fn check_attached(
          NodePool's additionalNetworks and in networkConfig.networkAttachmentDefinition",
         named.join(", ")
     );
-    Err(Trouble::new(Reason::VMsElsewhere, message))
+    Err(Problem::new(Reason::VMsElsewhere, message))
 }
 
 /// The bytes that the rest of the configuration leaves, whatever addresses its Services get.

@@ -5,6 +5,7 @@ mod children;
 mod claims;
 mod conditions;
 mod context;
+mod dependency;
 mod events;
 mod facts;
 mod grant_records;
@@ -21,6 +22,7 @@ mod outages;
 mod pod;
 mod policies;
 mod preview;
+mod problem;
 mod provision;
 mod reconcile;
 mod reloads;
@@ -29,22 +31,19 @@ mod running;
 mod status;
 mod stored;
 mod teardown;
-mod topic;
-mod trouble;
 mod upkeep;
 mod watched;
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
-use tombolo_api::value::ObjectKey;
-use tombolo_cluster::kinds::INFRA;
-use tombolo_process::Shutdown;
-use tombolo_reconcile::queue::{self, Again, ERROR_RETRY};
-
 pub use context::Context;
-pub use preview::{Preview, Scenery};
+use tokio::time::Instant;
+use tombolo_api::value::ObjectKey;
+use tombolo_runtime::{
+    cluster::kinds::INFRA,
+    process::Shutdown,
+    reconcile::queue::{self, Action, ERROR_RETRY},
+};
 pub use watched::WatchedNamespaces;
 
 pub async fn run(context: Arc<Context>, changes: context::Changes, shutdown: Shutdown) {
@@ -61,7 +60,7 @@ pub async fn run(context: Arc<Context>, changes: context::Changes, shutdown: Shu
 }
 
 #[tracing::instrument(name = "reconcile", skip_all, fields(namespace = key.namespace, name = key.name))]
-async fn measured(key: ObjectKey, context: Arc<Context>) -> Again {
+async fn measured(key: ObjectKey, context: Arc<Context>) -> Action {
     let Some(infra) = context.infras.get(&key) else {
         context.forget(&key);
         return None;

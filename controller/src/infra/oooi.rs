@@ -6,14 +6,14 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use tombolo_api::{dataplane::Component, infra::InfraStatus, value::ObjectKey};
-use tombolo_cluster::Digest;
-pub use tombolo_reconcile::owner::Owner;
+use tombolo_runtime::cluster::Projection;
+pub use tombolo_runtime::reconcile::owner::Owner;
 
 use super::{
     Context,
+    problem::{Problem, Reason},
     running::Running,
     stored::Stored,
-    trouble::{Reason, Trouble},
 };
 
 /// Selects oooi's Deployments and their pods.
@@ -71,8 +71,10 @@ pub struct Server {
     pub infra: Option<ObjectKey>,
 }
 
-impl Digest for Server {
-    fn read(key: &ObjectKey, object: &Value) -> Option<Self> {
+impl Projection for Server {
+    type Source = Value;
+
+    fn project(key: &ObjectKey, object: &Value) -> Option<Self> {
         let labels = &object["metadata"]["labels"];
         let (component, suffix) = match labels["app"].as_str()? {
             "dhcp-server" => (Component::Dhcp, "-dhcp"),
@@ -85,7 +87,7 @@ impl Digest for Server {
         (!has_ended).then(|| Self { component, infra: infra.map(|name| ObjectKey::new(&key.namespace, name)) })
     }
 
-    fn groups(&self, _: &ObjectKey) -> Vec<String> {
+    fn index_keys(&self, _: &ObjectKey) -> Vec<String> {
         self.infra.iter().map(ToString::to_string).collect()
     }
 }
@@ -102,9 +104,9 @@ pub(super) async fn give_way(
     infra: &Stored,
     running: &Running,
     context: &Context,
-) -> Result<Result<(), Trouble>, kube::Error> {
+) -> Result<Result<(), Problem>, kube::Error> {
     let key @ ObjectKey { namespace, name } = &infra.owner.key;
-    let mut pods: Vec<_> = context.oooi.group(&key.to_string()).into_iter().map(|(pod, _)| pod.name).collect();
+    let mut pods: Vec<_> = context.oooi.by_index(&key.to_string()).into_iter().map(|(pod, _)| pod.name).collect();
     if ServedBy::judge(infra.served_by, &infra.status, !pods.is_empty()) == ServedBy::Tombolo {
         return Ok(Ok(()));
     }
@@ -116,7 +118,7 @@ pub(super) async fn give_way(
         format!("oooi serves this Infra, from {}", pods.join(", "))
     };
     let remedy = format!("tombolo starts no pod until you run: tombolo migrate {name} --namespace {namespace}");
-    Ok(Err(Trouble::new(Reason::AwaitingMigration, format!("{cause}; {remedy}"))))
+    Ok(Err(Problem::new(Reason::AwaitingMigration, format!("{cause}; {remedy}"))))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use tombolo_api::{
     infra::{InfraStatus, PoolStatus},
 };
 
-use super::trouble::{Reason, Trouble};
+use super::problem::{Problem, Reason};
 
 pub const POOL: &str = "PoolAvailable";
 pub const NEARLY_FULL: &str = "NearlyFull";
@@ -14,7 +14,7 @@ pub const SQUATTED: &str = "AddressesInUse";
 const ROOMY_PERCENT: i64 = 80;
 
 /// A condition's type, its state, and its reason and message if it is true.
-pub type Verdict = (&'static str, Result<(), Trouble>, &'static str, String);
+pub type Verdict = (&'static str, Result<(), Problem>, &'static str, String);
 
 pub fn judge(config: &Config, outages: &Outages, pool: Option<&PoolStatus>, before: &InfraStatus) -> Vec<Verdict> {
     let pool = pool.filter(|_| config.dhcp.is_some()).map(|pool| self::pool(pool, outages, before));
@@ -30,7 +30,7 @@ fn pool(pool: &PoolStatus, outages: &Outages, before: &InfraStatus) -> Verdict {
     });
     let full = "no address is left, so new VMs get none; widen dhcp.rangeStart to rangeEnd, or shorten dhcp.leaseTime";
     let full = Vec::from_iter([full].into_iter().chain(squatted.as_deref())).join("; ");
-    let state = if outages.pool_exhausted { Err(Trouble::new(Reason::PoolExhausted, full)) } else { Ok(()) };
+    let state = if outages.pool_exhausted { Err(Problem::new(Reason::PoolExhausted, full)) } else { Ok(()) };
     let was_tight = before.condition(POOL).is_some_and(|old| old.status == "False" || old.reason == NEARLY_FULL);
     if let Some(squatted) = squatted {
         (POOL, state, SQUATTED, squatted)
@@ -44,14 +44,14 @@ fn pool(pool: &PoolStatus, outages: &Outages, before: &InfraStatus) -> Verdict {
 fn upstreams(config: &Config, outages: &Outages) -> Option<Verdict> {
     let all = &config.dns.as_ref().filter(|dns| !dns.upstreams.is_empty())?.upstreams;
     let dead: Vec<_> = all.iter().filter(|it| outages.upstreams.contains(it)).map(ToString::to_string).collect();
-    let trouble = |reason, effect| {
+    let problem = |reason, effect| {
         let remedy = "check the server and the pod's way to it, or change networkConfig.dnsServers";
-        Err(Trouble::new(reason, format!("no answer from upstream {}, {effect}; {remedy}", dead.join(", "))))
+        Err(Problem::new(reason, format!("no answer from upstream {}, {effect}; {remedy}", dead.join(", "))))
     };
     let state = match dead.len() {
         0 => Ok(()),
-        count if count == all.len() => trouble(Reason::AllUpstreamsDown, "so VMs cannot resolve outside names"),
-        _ => trouble(Reason::UpstreamDown, "so the others take every query"),
+        count if count == all.len() => problem(Reason::AllUpstreamsDown, "so VMs cannot resolve outside names"),
+        _ => problem(Reason::UpstreamDown, "so the others take every query"),
     };
     Some(("UpstreamsReachable", state, "Answering", "no upstream DNS server has stopped answering".to_owned()))
 }
@@ -71,8 +71,8 @@ fn backends(proxy: &ProxyConfig, outages: &Outages) -> Verdict {
         true => "check that name and its server; a Service is written NAME.NAMESPACE.svc",
         false => "check the pods or the server behind it, and any NetworkPolicy on the way",
     };
-    let trouble = Trouble::new(Reason::BackendDown, format!("{}; {remedy}", dead.join("; ")));
-    let state = if dead.is_empty() { Ok(()) } else { Err(trouble) };
+    let problem = Problem::new(Reason::BackendDown, format!("{}; {remedy}", dead.join("; ")));
+    let state = if dead.is_empty() { Ok(()) } else { Err(problem) };
     ("BackendsReachable", state, "NoFailures", "no backend is failing the proxy's connections".to_owned())
 }
 

@@ -8,10 +8,10 @@ use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
 use tombolo_api::value::ObjectKey;
-use tombolo_cluster::Digest;
-use tombolo_reconcile::owner::Owner;
-
-use tombolo_cluster::kinds::INFRA;
+use tombolo_runtime::{
+    cluster::{Projection, kinds::INFRA},
+    reconcile::owner::Owner,
+};
 
 type Labels = BTreeMap<String, String>;
 
@@ -19,15 +19,17 @@ type Labels = BTreeMap<String, String>;
 #[derive(Debug, PartialEq)]
 pub struct Policy(pub LabelSelector);
 
-impl Digest for Policy {
-    fn read(_: &ObjectKey, object: &Value) -> Option<Self> {
+impl Projection for Policy {
+    type Source = Value;
+
+    fn project(_: &ObjectKey, object: &Value) -> Option<Self> {
         let spec = &object["spec"];
         let is_ingress = spec["policyTypes"].as_array()?.iter().any(|kind| kind == "Ingress");
         let selector = Option::<LabelSelector>::deserialize(&spec["podSelector"]).ok()?.unwrap_or_default();
-        (is_ingress && Owner::of(INFRA, object).is_none()).then_some(Self(selector))
+        (is_ingress && Owner::legacy_of(INFRA, object).is_none()).then_some(Self(selector))
     }
 
-    fn groups(&self, key: &ObjectKey) -> Vec<String> {
+    fn index_keys(&self, key: &ObjectKey) -> Vec<String> {
         vec![key.namespace.clone()]
     }
 }

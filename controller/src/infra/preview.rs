@@ -13,58 +13,41 @@ use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tombolo_api::{
+    InfraKind,
     attachment::Attachment,
-    infra::{Candidate, Claim, Plan, Surroundings, readmit},
+    infra::{Candidate, Claim, Lookup, Plan, readmit},
     value::ObjectKey,
 };
-use tombolo_cluster::{
-    Digest, PART_LABEL, Ranges, Service,
-    kinds::{self, Kind},
+use tombolo_runtime::{
+    cluster::{PART_LABEL, Projection, Ranges, Service, kinds},
+    reconcile::owner::Owner,
 };
-use tombolo_reconcile::owner::Owner;
 
 use super::{
     allowlist::Allowlist,
     policies::{Isolated, Policy, isolated},
-    render::{self, Facts, Link, Tuning},
+    render::{self, Link, RenderInputs, Tuning},
 };
-use crate::Settings;
+use crate::{
+    Settings,
+    preview::{Around, Manifests, Preview, Render},
+};
 
-/// The objects around an Infra. Of two with one name, the later counts.
-pub struct Scenery<'a>(BTreeMap<(&'a str, ObjectKey), &'a Value>);
-
-#[derive(Default)]
-pub struct Preview {
-    /// In the order in which they are applied.
-    pub objects: Vec<Value>,
-    /// What the manifests leave open.
-    pub warnings: Vec<String>,
+impl Render for InfraKind {
+    fn render(&self, infra: &Value, Around { manifests, before, settings }: &Around<'_>) -> Result<Preview, String> {
+        let preview = manifests.preview(infra, before, settings)?;
+        let replaces_pods = before.pod_template().is_some_and(|old| Some(old) != preview.pod_template());
+        Ok(Preview { replaces_pods: Some(replaces_pods), ..preview })
+    }
 }
 
-impl<'a> Scenery<'a> {
-    /// `namespace` serves for objects that name none.
-    pub fn new(namespace: &str, objects: impl IntoIterator<Item = &'a Value>) -> Self {
-        let entry = |object: &'a Value| {
-            let metadata = &object["metadata"];
-            let key = ObjectKey::new(metadata["namespace"].as_str().unwrap_or(namespace), metadata["name"].as_str()?);
-            Some(((object["kind"].as_str()?, key), object))
-        };
-        Self(objects.into_iter().filter_map(entry).collect())
-    }
-
-    /// The objects for a valid Infra, or why it can have none. `before` is what an earlier spec left.
-    pub fn preview(
-        &self,
-        infra: &Value,
-        namespace: &str,
-        before: &Preview,
-        settings: &Settings,
-    ) -> Result<Preview, String> {
-        let candidate = Candidate { applied: None, ..Candidate::read(infra, namespace) };
+impl Manifests<'_> {
+    fn preview(&self, infra: &Value, before: &Preview, settings: &Settings) -> Result<Preview, String> {
+        let candidate = Candidate { applied: None, ..Candidate::read(infra, "") };
         let admission = readmit(&candidate, self);
         let plan = admission.plan().ok_or_else(|| admission.findings.summary(1))?;
         if Claim::of(plan).is_none() {
-            return Ok(Preview { objects: before.ledger().cloned().collect(), warnings: Vec::new() });
+            return Ok(Vec::from_iter(before.ledger().cloned()).into());
         }
         let owner = Owner::offline(kinds::INFRA, candidate.key, infra);
         let key = plan.attachment.key(&owner.key.namespace);
@@ -74,7 +57,7 @@ impl<'a> Scenery<'a> {
         self.unsuitable(&attachment).map_or(Ok(()), Err)?;
         let link = Link::new(&owner, plan, &attachment, self.tuning())
             .map_err(|why| format!("attachment {key} cannot be used: {why}"))?;
-        let facts = Facts { ledger_shards: before.ledger().count() as u32, ..self.facts(&owner, plan) };
+        let facts = RenderInputs { ledger_shards: before.ledger().count() as u32, ..self.facts(&owner, plan) };
         let rendering = render::render(&owner, plan, &link, &facts, settings);
 
         let mut warnings = Vec::new();
@@ -96,16 +79,16 @@ impl<'a> Scenery<'a> {
         }
         let all = rendering.objects.into_iter().chain(rendering.backend_policies);
         let objects = all.filter(|it| known.is_some() || it.kind != kinds::ATTACHMENT).map(|it| it.object).collect();
-        Ok(Preview { objects, warnings })
+        Ok(Preview { objects, warnings, replaces_pods: None })
     }
 
-    fn facts(&self, owner: &Owner, plan: &Plan) -> Facts {
-        let services = self.all(kinds::SERVICE).filter_map(|(key, object)| {
-            Some((key.clone(), Arc::new(Service::read(key, &with_service_defaults(object))?)))
-        });
+    fn facts(&self, owner: &Owner, plan: &Plan) -> RenderInputs {
+        let services = self
+            .all(kinds::SERVICE)
+            .filter_map(|(key, object)| Some((key.clone(), Arc::new(Service::read(key, object)?))));
         let nodes: Vec<_> = self.all(kinds::NODE).filter_map(|(key, node)| Ranges::read(key, node)).collect();
         let nodes = nodes.iter().flat_map(Ranges::node_addresses).collect();
-        let mut facts = Facts { services: services.collect(), nodes, ..Facts::default() };
+        let mut facts = RenderInputs { services: services.collect(), nodes, ..RenderInputs::default() };
         for (key, port) in plan.backends() {
             let is_backend =
                 |service: &&Arc<Service>| !service.selector.is_empty() && *key != render::base_key(&owner.key);
@@ -132,7 +115,7 @@ impl<'a> Scenery<'a> {
 
     fn tuning(&self) -> Tuning {
         let key = Allowlist::key();
-        let list = self.0.get(&(kinds::CONFIG_MAP.name, key.clone())).and_then(|list| Allowlist::read(&key, list));
+        let list = self.get(kinds::CONFIG_MAP, &key).and_then(|list| Allowlist::read(&key, list));
         list.map_or(
             Tuning::Chained,
             |list| if list.allows_forwarding { Tuning::ForwardingOnly } else { Tuning::Forbidden },
@@ -154,25 +137,16 @@ impl<'a> Scenery<'a> {
         };
         candidates.into_iter().filter(selects_a_pod).collect()
     }
-
-    fn all(&self, kind: Kind) -> impl Iterator<Item = (&ObjectKey, &Value)> {
-        self.0.iter().filter(move |((name, _), _)| *name == kind.name).map(|((_, key), object)| (key, *object))
-    }
 }
 
-impl Surroundings for Scenery<'_> {
+impl Lookup for Manifests<'_> {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
-        let object = self.0.get(&(kinds::ATTACHMENT.name, key.clone()))?;
+        let object = self.get(kinds::ATTACHMENT, key)?;
         Some(Arc::new(Attachment::read(key.clone(), object)))
     }
 }
 
 impl Preview {
-    /// Whether going from `before` to this replaces the pods.
-    pub fn replaces_pods_of(&self, before: &Self) -> bool {
-        before.pod_template().is_some_and(|old| Some(old) != self.pod_template())
-    }
-
     fn pod_template(&self) -> Option<&Value> {
         self.objects
             .iter()
@@ -186,18 +160,6 @@ impl Preview {
 }
 
 /// A manifest lacks what the API server fills in.
-fn with_service_defaults(service: &Value) -> Value {
-    let spec = &service["spec"];
-    let port = |port: &Value| {
-        let mut filled = json!({"protocol": "TCP", "targetPort": port["port"]});
-        json_patch::merge(&mut filled, port);
-        filled
-    };
-    let ports: Vec<_> = spec["ports"].as_array().into_iter().flatten().map(port).collect();
-    let addresses = spec.get("clusterIPs").cloned().unwrap_or_else(|| json!([spec["clusterIP"]]));
-    json!({"spec": {"selector": spec["selector"], "ports": ports, "clusterIPs": addresses}})
-}
-
 fn with_policy_defaults(policy: &Value) -> Value {
     let mut filled = json!({"spec": {"policyTypes": ["Ingress"]}});
     json_patch::merge(&mut filled, policy);

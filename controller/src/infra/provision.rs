@@ -15,14 +15,19 @@ use tokio::time::{Instant, timeout_at};
 use tombolo_api::{
     field::{FieldError, FieldPath},
     grant,
-    hosted::{HostedCluster, PROVISIONED_LABEL, Wish, annotations, check_departure},
+    hosted::{HostedCluster, InfraRequest, PROVISIONED_LABEL, annotations, check_departure},
     infra::{Authorship, Candidate, OVERRIDE_ANNOTATION, Offline, admit},
     value::ObjectKey,
 };
-use tombolo_cluster::kinds::{HOSTED_CLUSTER, INFRA};
-use tombolo_reconcile::{
-    children::{Rendered, explain, is_refusal},
-    owner::MANAGER,
+use tombolo_runtime::{
+    cluster::{
+        Apis,
+        kinds::{HOSTED_CLUSTER, INFRA},
+    },
+    reconcile::{
+        children::{Rendered, explain, is_refusal},
+        owner::MANAGER,
+    },
 };
 
 use super::{Context, events};
@@ -87,17 +92,17 @@ async fn settle(
     context: &Context,
 ) -> Result<Option<Complaint>, kube::Error> {
     let Some(cluster) = cluster else { return remove(key, context).await };
-    let complaint = match &cluster.wish {
-        Wish::Provision(manifest) => provide(cluster, manifest, context).await?,
-        Wish::Attach(infra) if infra != key && context.networks.infras.get(infra).is_some() => {
+    let complaint = match &cluster.request {
+        InfraRequest::Provision(manifest) => provide(cluster, manifest, context).await?,
+        InfraRequest::Attach(infra) if infra != key && context.networks.infras.get(infra).is_some() => {
             remove(key, context).await?
         }
-        Wish::Attach(infra) if context.networks.infras.get(infra).is_none() => Some(Complaint(
+        InfraRequest::Attach(infra) if context.networks.infras.get(infra).is_none() => Some(Complaint(
             "InfraNotFound",
             format!("{}: Infra {infra} does not exist", annotations::path(annotations::INFRA)),
         )),
         // Nothing is taken away for a wish that cannot be met.
-        Wish::Attach(_) | Wish::Unclear => None,
+        InfraRequest::Attach(_) | InfraRequest::Unclear => None,
     };
     Ok(complaint.or_else(|| invalid(cluster.faults.iter().map(ToString::to_string))))
 }
@@ -122,7 +127,7 @@ async fn provide(
             format!("Infra {key} exists and was not made for this cluster; {remedy}"),
         )));
     }
-    let wanted = Rendered::standing_alone(INFRA, key.clone(), manifest.clone());
+    let wanted = Rendered::legacy_whole(INFRA, key.clone(), manifest.clone());
     if wanted.is_met_by(&live) {
         return Ok(None);
     }
@@ -132,7 +137,7 @@ async fn provide(
     if let Some(complaint) = invalid(errors.into_iter().map(by_annotation)) {
         return Ok(Some(complaint));
     }
-    if let Some(wish) = cluster.wish_grant()
+    if let Some(wish) = cluster.request_grant()
         && !context.grant_records.store.granted(&cluster.uid, &cluster.proofs).await?.contains(&wish)
     {
         return Ok(Some(Complaint("RefNotPermitted", grant::refusal(&[wish], "hostedcluster", key))));
@@ -159,7 +164,7 @@ async fn remove(key: &ObjectKey, context: &Context) -> Result<Option<Complaint>,
     let Some(infra) = context.networks.infras.get(key).filter(|infra| infra.provisioned.is_some()) else {
         return Ok(None);
     };
-    if context.hosted.group(&key.to_string()).iter().any(|(guest, _)| guest != key) {
+    if context.hosted.by_index(&key.to_string()).iter().any(|(guest, _)| guest != key) {
         return Ok(None);
     }
     let live = match HOSTED_CLUSTER.within(&context.client, &key.namespace).get(&key.name).await {

@@ -6,12 +6,14 @@ use jiff::Timestamp;
 use tombolo_api::{
     attachment::{Attachment, NetworkId},
     hosted::HostedCluster,
-    infra::{Admission, Claim, InfraSpec, Plan, Surroundings, check_move, readmit},
+    infra::{Admission, Claim, InfraSpec, Lookup, Plan, check_move, readmit},
 };
-use tombolo_cluster::{Digest, Service, kinds};
-use tombolo_reconcile::{
-    children::{ApplyError, explain, is_refusal},
-    queue::Again,
+use tombolo_runtime::{
+    cluster::{Projection, Service, kinds},
+    reconcile::{
+        children::{ApplyError, explain, is_refusal},
+        queue::Action,
+    },
 };
 
 use super::{
@@ -22,14 +24,14 @@ use super::{
     guests,
     health::{self, Health},
     hosted::{self, Guest},
-    isolation, ledgers, machines, oooi, reloads,
-    render::{self, Facts, Link, Rendering, Tuning},
+    isolation, ledgers, machines, oooi,
+    problem::{Problem, Reason},
+    reloads,
+    render::{self, Link, RenderInputs, Rendering, Tuning},
     running::Running,
     status::{self, Progress},
     stored::Stored,
-    teardown,
-    trouble::{Reason, Trouble},
-    upkeep,
+    teardown, upkeep,
 };
 
 /// For a state that may end with no event that we watch.
@@ -41,18 +43,18 @@ const NAMED_FAULTS: usize = 8;
 /// Why a reconcile stops short. Whatever is running is left as it is.
 enum Stop {
     /// The Infra's status says why.
-    Blocked(Trouble),
+    Blocked(Problem),
     Api(kube::Error),
 }
 
-pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, kube::Error> {
+pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Action, kube::Error> {
     let key = infra.owner.key.clone();
     let reader = context.reader(&key);
     let running = Running::observe(&infra.owner, context).await?;
     if !context.watched.contains(&key.namespace) {
         return super::watched::leave_alone(&mut infra, &running, context).await.map(|()| None);
     }
-    if infra.is_leaving {
+    if infra.is_terminating {
         return teardown::finalize(&mut infra, &running, context).await;
     }
     if let Some(pause) = oooi::truce(&infra, &running, Timestamp::now()) {
@@ -79,15 +81,15 @@ pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Again, ku
     let mut is_refused = false;
     let progress = match outcome {
         Ok(progress) => progress,
-        Err(Stop::Blocked(mut trouble)) => {
+        Err(Stop::Blocked(mut problem)) => {
             match upkeep::withdraw_unbacked_policies(&infra.owner, &reader).await {
                 Err(error) if is_refusal(&error) => {
                     is_refused = true;
-                    trouble.message += &format!("; and a NetworkPolicy cannot be withdrawn: {}", explain(&error));
+                    problem.message += &format!("; and a NetworkPolicy cannot be withdrawn: {}", explain(&error));
                 }
                 outcome => outcome?,
             }
-            Progress::Blocked(trouble)
+            Progress::Blocked(problem)
         }
         Err(Stop::Api(error)) => return Err(error),
     };
@@ -109,7 +111,7 @@ async fn converge(
 ) -> Result<Progress, Stop> {
     let context = reader.context;
     oooi::give_way(infra, running, context).await??;
-    let plan = admission.plan().ok_or_else(|| Trouble::refused(&admission.findings))?;
+    let plan = admission.plan().ok_or_else(|| super::problem::refused(&admission.findings))?;
     let Some(claim) = Claim::of(plan) else {
         teardown::retire(&infra.owner, running, context, |kind, key| running.is_ledger(kind, key)).await?;
         infra.set_finalizer(infra.has_finalizer() && !running.pods.is_empty(), context).await?;
@@ -118,7 +120,7 @@ async fn converge(
     permissions.check(plan)?;
     // One that serves goes on, since only then does its proxy stop dialling into the overlap.
     let misrouting =
-        reader.misrouting(plan.subnet).map(|why| Trouble::new(Reason::RangeOverlap, format!("{} {why}", plan.subnet)));
+        reader.misrouting(plan.subnet).map(|why| Problem::new(Reason::RangeOverlap, format!("{} {why}", plan.subnet)));
     let is_served =
         infra.candidate.applied.as_ref().is_some_and(|it| it.network_config.cidr == admission.spec.network_config.cidr);
     misrouting.clone().filter(|_| !is_served).map_or(Ok(()), Err)?;
@@ -130,17 +132,17 @@ async fn converge(
     if let Some(served) = served.as_ref().filter(|_| infra.candidate.applied.as_ref().is_some_and(is_same_attachment))
         && let Some(error) = check_move(served, &network, &infra.candidate)
     {
-        return Err(Trouble::new(Reason::UnsafeChange, error.to_string()).into());
+        return Err(Problem::new(Reason::UnsafeChange, error.to_string()).into());
     }
     infra.set_finalizer(true, context).await?;
     context.claims.acquire(infra, &network, &claim, context).await??;
-    if let Err(trouble) = tuning {
+    if let Err(problem) = tuning {
         if isolation::must_stop(infra, running) {
             running.stop(&infra.owner, context).await?;
         } else if reader.nodes_forward() {
             running.orphan_pods(&infra.owner, context).await?;
         }
-        return Ok(Progress::Unisolated(trouble));
+        return Ok(Progress::Unisolated(problem));
     }
 
     let (plan, guests) = &hosted::admit_guests(infra, plan, clusters, permissions, reader);
@@ -161,8 +163,8 @@ async fn converge(
     }
     let isolated = isolation::judge(Some(link.tuning), running);
     let leak = isolated.as_ref().and_then(|it| it.as_ref().err()).filter(|_| !plan.allow_unisolated);
-    if let Some(trouble) = misrouting.or(leak.map(isolation::unready)) {
-        (health.ready, health.outdated) = (Err(trouble), None);
+    if let Some(problem) = misrouting.or(leak.map(isolation::unready)) {
+        (health.ready, health.outdated) = (Err(problem), None);
     }
     Ok(progress(infra, (guests, attached), (is_settled.then_some(&network), isolated), applied, health, context))
 }
@@ -171,7 +173,7 @@ async fn converge(
 fn served_network(infra: &Stored, context: &Context) -> Option<String> {
     infra.status.network.clone().or_else(|| {
         let key = render::base_key(&infra.owner.key);
-        let derived = context.children.get(kinds::ATTACHMENT, &key);
+        let derived = context.children.legacy_get(kinds::ATTACHMENT, &key);
         let network = Attachment::read(key, &derived).network();
         matches!(network, NetworkId::Link { .. }).then(|| network.to_string())
     })
@@ -179,8 +181,8 @@ fn served_network(infra: &Stored, context: &Context) -> Option<String> {
 
 fn progress(
     infra: &Stored,
-    (guests, attached): (&[Guest], Result<(), Trouble>),
-    (network, isolation): (Option<&NetworkId>, Option<Result<(), Trouble>>),
+    (guests, attached): (&[Guest], Result<(), Problem>),
+    (network, isolation): (Option<&NetworkId>, Option<Result<(), Problem>>),
     applied: Applied,
     mut health: Health,
     context: &Context,
@@ -202,7 +204,7 @@ fn progress(
     Progress::Applied {
         health: Box::new(health),
         guests: guests.map(Box::new),
-        backends: faults.is_empty().then_some(()).ok_or_else(|| Trouble::new(reason, faults.join("; "))),
+        backends: faults.is_empty().then_some(()).ok_or_else(|| Problem::new(reason, faults.join("; "))),
         attached,
         network: network.map(ToString::to_string),
         isolation,
@@ -210,20 +212,24 @@ fn progress(
     }
 }
 
-fn link(plan: &Plan, infra: &Stored, tuning: Tuning, reader: &Reader<'_>) -> Result<(NetworkId, Link), Trouble> {
+fn link(plan: &Plan, infra: &Stored, tuning: Tuning, reader: &Reader<'_>) -> Result<(NetworkId, Link), Problem> {
     let home = &infra.owner.key.namespace;
     let Some(attachment) = reader.attachment(&plan.attachment.key(home)) else {
-        return Err(Trouble::no_attachment(&plan.attachment, home, reader.context.networks.attachments.is_absent()));
+        return Err(super::problem::no_attachment(
+            &plan.attachment,
+            home,
+            reader.context.networks.attachments.is_absent(),
+        ));
     };
-    reader.unsuitable(&attachment).map_or(Ok(()), |why| Err(Trouble::new(Reason::AttachmentUnusable, why)))?;
+    reader.unsuitable(&attachment).map_or(Ok(()), |why| Err(Problem::new(Reason::AttachmentUnusable, why)))?;
     let link = Link::new(&infra.owner, plan, &attachment, tuning).map_err(|why| {
-        Trouble::new(Reason::AttachmentUnusable, format!("attachment {} cannot be used: {why}", attachment.key))
+        Problem::new(Reason::AttachmentUnusable, format!("attachment {} cannot be used: {why}", attachment.key))
     })?;
     Ok((attachment.network(), link))
 }
 
 struct Applied {
-    facts: Facts,
+    facts: RenderInputs,
     rendering: Rendering,
     /// By namespace, why a backend's NetworkPolicy could not be applied. That namespace is someone else's and may be on
     /// its way out, which must not hold up the data plane.
@@ -234,7 +240,7 @@ async fn apply(
     infra: &Stored,
     plan: &Plan,
     (network, link): (&NetworkId, &Link),
-    mut facts: Facts,
+    mut facts: RenderInputs,
     running: &Running,
     context: &Context,
 ) -> Result<Applied, Stop> {
@@ -279,16 +285,16 @@ async fn apply(
     Ok(Applied { facts, rendering, refused })
 }
 
-impl From<Trouble> for Stop {
-    fn from(trouble: Trouble) -> Self {
-        Self::Blocked(trouble)
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        Self::Blocked(problem)
     }
 }
 
 impl From<kube::Error> for Stop {
     fn from(error: kube::Error) -> Self {
         if is_refusal(&error) {
-            Self::Blocked(Trouble::new(Reason::ApplyFailed, explain(&error)))
+            Self::Blocked(Problem::new(Reason::ApplyFailed, explain(&error)))
         } else {
             Self::Api(error)
         }
@@ -299,6 +305,6 @@ impl From<ApplyError> for Stop {
     fn from(error: ApplyError) -> Self {
         let reason =
             if matches!(error, ApplyError::NameTaken { .. }) { Reason::NameTaken } else { Reason::ApplyFailed };
-        error.into_refusal().map_or_else(Self::Api, |message| Self::Blocked(Trouble::new(reason, message)))
+        error.into_refusal().map_or_else(Self::Api, |message| Self::Blocked(Problem::new(reason, message)))
     }
 }

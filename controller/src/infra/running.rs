@@ -9,8 +9,13 @@ use tombolo_api::{
     dataplane::{CONFIG_KEY, Config, FaultReason, ObjectNames, PROBE_INTERFACE, Report},
     value::ObjectKey,
 };
-use tombolo_cluster::kinds::{self, Kind};
-use tombolo_reconcile::{children::is_refusal, owner::Owner};
+use tombolo_runtime::{
+    cluster::{
+        Apis,
+        kinds::{self, ResourceKind},
+    },
+    reconcile::{children::is_refusal, owner::Owner},
+};
 
 use super::{
     Context,
@@ -73,7 +78,9 @@ impl Running {
         let names = render::names(&owner.key);
         let key = |name: String| ObjectKey::new(&owner.key.namespace, name);
         let child = |kind, name| {
-            Some(context.children.get(kind, &key(name))).filter(|child| owner.made(child)).unwrap_or_default()
+            Some(context.children.legacy_get(kind, &key(name)))
+                .filter(|child| owner.legacy_made(child))
+                .unwrap_or_default()
         };
         let reports = child(kinds::CONFIG_MAP, names.status());
         let config: Option<Config> = parse(&child(kinds::CONFIG_MAP, names.config())["data"][CONFIG_KEY]);
@@ -91,13 +98,13 @@ impl Running {
             config,
             ..Self::default()
         };
-        for (key, pod) in context.pods.group(&owner.key.to_string()) {
+        for (key, pod) in context.pods.by_index(&owner.key.to_string()) {
             if !is_member(&key, &names) {
                 continue;
             }
             let is_slow = !pod.has_started
-                && !pod.is_leaving
-                && pod.trouble.is_none()
+                && !pod.is_terminating
+                && pod.problem.is_none()
                 && age(pod.created, Timestamp::now()) >= USUAL_START;
             let sandbox_error = if is_slow {
                 last_event(&key.namespace, &pod.uid, "FailedCreatePodSandBox", context).await?
@@ -119,7 +126,7 @@ impl Running {
         !self.workload["status"]["observedGeneration"].is_null() && (self.pods.len() as u64) < wanted
     }
 
-    pub fn is_ledger(&self, kind: Kind, key: &ObjectKey) -> bool {
+    pub fn is_ledger(&self, kind: ResourceKind, key: &ObjectKey) -> bool {
         kind == kinds::CONFIG_MAP && self.ledger.contains(key)
     }
 
@@ -150,7 +157,7 @@ impl Running {
     }
 
     pub fn serves_untuned(&self) -> bool {
-        self.is_untuned() && self.pods.iter().any(|member| member.pod.has_started && !member.pod.is_leaving)
+        self.is_untuned() && self.pods.iter().any(|member| member.pod.has_started && !member.pod.is_terminating)
     }
 
     fn is_untuned(&self) -> bool {
@@ -190,7 +197,7 @@ impl Running {
     }
 
     pub async fn end_pods(&self, context: &Context) -> Result<(), kube::Error> {
-        for member in self.pods.iter().filter(|member| !member.pod.is_leaving) {
+        for member in self.pods.iter().filter(|member| !member.pod.is_terminating) {
             context.children.delete(kinds::POD, &member.key, &member.pod.uid).await?;
         }
         Ok(())

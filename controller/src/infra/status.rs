@@ -5,35 +5,35 @@ use tombolo_api::{
     dataplane::{Component, Config, FaultReason, Report},
     infra::{AddressStatus, ClusterStatus, ComponentStatus, HolderStatus, InfraSpec, InfraStatus, PoolStatus},
 };
-use tombolo_reconcile::conditions::Conditions;
+use tombolo_runtime::reconcile::conditions::Conditions;
 
 use super::{
     guests::GuestBook,
     health::Health,
     isolation, link_checks, outages,
+    problem::{Problem, Reason},
     running::{Member, Running},
     stored::Stored,
-    trouble::{Reason, Trouble},
 };
 
 /// How far a reconcile got.
 pub enum Progress {
-    Blocked(Trouble),
+    Blocked(Problem),
     /// No new pod may start, since it would forward packets.
-    Unisolated(Trouble),
+    Unisolated(Problem),
     /// No component is on.
     Idle,
     Applied {
         health: Box<Health>,
         guests: Option<Box<GuestBook>>,
         /// Whether every Service that the proxy relays to can be used.
-        backends: Result<(), Trouble>,
+        backends: Result<(), Problem>,
         /// Whether the VMs of its HostedClusters are on its network.
-        attached: Result<(), Trouble>,
+        attached: Result<(), Problem>,
         /// `None` while it still holds claims from before, which a move to another link must first give up.
         network: Option<String>,
         /// `None` until a pod has probed the VLAN.
-        isolation: Option<Result<(), Trouble>>,
+        isolation: Option<Result<(), Problem>>,
         is_unwatched: bool,
     },
 }
@@ -42,9 +42,9 @@ impl Progress {
     /// Whether the result may change with no event that the controller watches.
     pub fn is_unwatched(&self) -> bool {
         match self {
-            Self::Blocked(trouble) => {
+            Self::Blocked(problem) => {
                 matches!(
-                    trouble.reason,
+                    problem.reason,
                     Reason::AttachmentNotFound | Reason::Conflict | Reason::NameTaken | Reason::ApplyFailed
                 )
             }
@@ -62,15 +62,15 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
     let (mut clusters, mut network) = (None, infra.status.network.clone());
     let isolated = match progress {
         Progress::Applied { isolation, .. } => isolation.clone(),
-        Progress::Unisolated(trouble) => Some(Err(trouble.clone())),
+        Progress::Unisolated(problem) => Some(Err(problem.clone())),
         Progress::Blocked(_) | Progress::Idle => isolation::judge(None, running),
     };
     match progress {
-        Progress::Blocked(trouble) | Progress::Unisolated(trouble) => {
-            let trouble =
-                &if matches!(progress, Progress::Blocked(_)) { trouble.clone() } else { isolation::unready(trouble) };
-            conditions.set("Ready", Err(trouble.clone()), "", "");
-            let (reason, message) = (trouble.reason.to_string(), "as last seen; see Ready".to_owned());
+        Progress::Blocked(problem) | Progress::Unisolated(problem) => {
+            let problem =
+                &if matches!(progress, Progress::Blocked(_)) { problem.clone() } else { isolation::unready(problem) };
+            conditions.set("Ready", Err(problem.clone()), "", "");
+            let (reason, message) = (problem.reason.to_string(), "as last seen; see Ready".to_owned());
             let stale = |line: &ClusterStatus| ClusterStatus {
                 ready: false,
                 reason: reason.clone(),
@@ -81,12 +81,12 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
         }
         Progress::Idle if running.pods.is_empty() => {
             (applied, addresses, last_holder, network) = (None, None, None, None);
-            conditions.set("Ready", Ok(()), "NoComponents", "no component is enabled, so nothing runs");
+            conditions.set("Ready", Ok::<_, Problem>(()), "NoComponents", "no component is enabled, so nothing runs");
         }
         Progress::Idle => {
             conditions.set(
                 "Ready",
-                Err(Trouble::new(Reason::Progressing, "waiting for the data plane to end")),
+                Err(Problem::new(Reason::Progressing, "waiting for the data plane to end")),
                 "",
                 "",
             );
@@ -159,7 +159,7 @@ pub fn next(infra: &Stored, spec: &InfraSpec, progress: &Progress, running: &Run
 
 /// A pod that died leaves its report behind, so for a moment two may seem to be active. The last holder then stays.
 fn holder<'a>(running: &'a Running, last: Option<&HolderStatus>) -> Option<&'a Member> {
-    let serving = running.pods.iter().filter(|member| member.pod.is_ready && !member.pod.is_leaving);
+    let serving = running.pods.iter().filter(|member| member.pod.is_ready && !member.pod.is_terminating);
     let active = serving.filter(|member| member.report.as_ref().is_some_and(|report| report.active));
     active.min_by_key(|member| last.is_none_or(|last| last.uid != member.pod.uid))
 }
@@ -184,19 +184,5 @@ fn components(report: &Report, running: &Running) -> ComponentStatus {
         dhcp_ready: config.dhcp.is_some() && works(Component::Dhcp),
         dns_ready: config.dns.is_some() && works(Component::Dns),
         proxy_ready: config.proxy.is_some() && works(Component::Proxy),
-    }
-}
-
-trait SetCondition {
-    /// `reason` and `message` are for the true condition.
-    fn set(&mut self, name: &str, state: Result<(), Trouble>, reason: &str, message: &str);
-}
-
-impl SetCondition for Conditions<'_> {
-    fn set(&mut self, name: &str, state: Result<(), Trouble>, reason: &str, message: &str) {
-        match state {
-            Ok(()) => self.add(name, true, reason, message),
-            Err(trouble) => self.add(name, false, &trouble.reason.to_string(), &trouble.message),
-        }
     }
 }

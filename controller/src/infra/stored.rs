@@ -4,12 +4,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tombolo_api::{
     grant::{Grants, Proofs},
-    hosted::{HostedCluster, PROVISIONED_LABEL, Wish},
+    hosted::{HostedCluster, InfraRequest, PROVISIONED_LABEL},
     infra::{Candidate, InfraStatus},
     value::ObjectKey,
 };
-use tombolo_cluster::{Digest, kinds::INFRA};
-use tombolo_reconcile::{owner::Owner, writer::Revision};
+use tombolo_runtime::{
+    cluster::{Projection, kinds::INFRA},
+    reconcile::{owner::Owner, writer::Revision},
+};
 
 use super::{
     Context, events,
@@ -24,7 +26,7 @@ pub struct Stored {
     pub owner: Owner,
     pub candidate: Candidate,
     pub generation: Option<i64>,
-    pub is_leaving: bool,
+    pub is_terminating: bool,
     pub is_provisioned: bool,
     pub has_met_its_cluster: bool,
     pub proofs: Proofs,
@@ -36,8 +38,10 @@ pub struct Stored {
     pub revision: Revision,
 }
 
-impl Digest for Stored {
-    fn read(key: &ObjectKey, object: &Value) -> Option<Self> {
+impl Projection for Stored {
+    type Source = Value;
+
+    fn project(key: &ObjectKey, object: &Value) -> Option<Self> {
         let metadata = &object["metadata"];
         Some(Self {
             owner: Owner::new(INFRA, key.clone(), metadata["uid"].as_str().unwrap_or_default()),
@@ -45,12 +49,12 @@ impl Digest for Stored {
             generation: metadata["generation"].as_i64(),
             is_provisioned: metadata["labels"][PROVISIONED_LABEL] == "true",
             has_met_its_cluster: object["status"]["provisioned"] == true,
-            is_leaving: !metadata["deletionTimestamp"].is_null(),
+            is_terminating: !metadata["deletionTimestamp"].is_null(),
             proofs: Proofs::of(object),
             grants: None,
             served_by: ServedBy::stated(metadata["annotations"][SERVED_BY_ANNOTATION].as_str()),
             status: InfraStatus::deserialize(&object["status"]).unwrap_or_default(),
-            revision: Revision::of(object),
+            revision: Revision::of(&tombolo_api::meta::of(object)),
         })
     }
 }
@@ -59,7 +63,7 @@ impl Stored {
     /// Notes for the next status that the cluster which this Infra was made for exists.
     pub fn meet(&mut self, clusters: &[HostedCluster]) {
         self.has_met_its_cluster |=
-            self.is_provisioned && clusters.iter().any(|it| matches!(it.wish, Wish::Provision(_)));
+            self.is_provisioned && clusters.iter().any(|it| matches!(it.request, InfraRequest::Provision(_)));
     }
 
     /// Whether the status already says that this very spec is served.

@@ -6,20 +6,25 @@ use std::{collections::HashMap, time::Duration};
 use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 use tombolo_api::{dataplane::lease::Time, value::ObjectKey};
-use tombolo_cluster::kinds::{self, Kind};
-use tombolo_reconcile::{
-    children::{explain, is_refusal},
-    owner::Owner,
-    queue::Again,
+use tombolo_runtime::{
+    cluster::{
+        Apis,
+        kinds::{self, ResourceKind},
+    },
+    reconcile::{
+        children::{explain, is_refusal},
+        owner::Owner,
+        queue::Action,
+    },
 };
 
 use super::{
     Context, ledgers,
+    problem::{Problem, Reason},
     reconcile::RECHECK,
     running::Running,
     status::{self, Progress},
     stored::Stored,
-    trouble::{Reason, Trouble},
 };
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
@@ -30,7 +35,7 @@ pub async fn retire(
     owner: &Owner,
     running: &Running,
     context: &Context,
-    keep: impl Fn(Kind, &ObjectKey) -> bool,
+    keep: impl Fn(ResourceKind, &ObjectKey) -> bool,
 ) -> Result<bool, kube::Error> {
     if !running.workload.is_null() || !running.pods.is_empty() {
         running.stop(owner, context).await?;
@@ -42,23 +47,23 @@ pub async fn retire(
     Ok(true)
 }
 
-pub async fn finalize(infra: &mut Stored, running: &Running, context: &Context) -> Result<Again, kube::Error> {
+pub async fn finalize(infra: &mut Stored, running: &Running, context: &Context) -> Result<Action, kube::Error> {
     if !infra.has_finalizer() {
         return Ok(None);
     }
-    let (trouble, again) = match remove_all(infra, running, context).await {
+    let (problem, again) = match remove_all(infra, running, context).await {
         Ok(true) => return Ok(None),
         Ok(false) => {
             let waiting = "waiting for the data plane's pods to end; a pod on a lost node ends when the node is deleted or fenced";
-            (Trouble::new(Reason::Deleting, waiting), None)
+            (Problem::new(Reason::Deleting, waiting), None)
         }
         Err(error) if is_refusal(&error) => {
             let message = format!("the deletion waits until the API server allows this: {}", explain(&error));
-            (Trouble::new(Reason::DeleteFailed, message), Some(RECHECK))
+            (Problem::new(Reason::DeleteFailed, message), Some(RECHECK))
         }
         Err(error) => return Err(error),
     };
-    let status = status::next(infra, &infra.candidate.spec, &Progress::Blocked(trouble), running, Timestamp::now());
+    let status = status::next(infra, &infra.candidate.spec, &Progress::Blocked(problem), running, Timestamp::now());
     infra.set_status(&status, context).await.map(|()| again)
 }
 
@@ -105,7 +110,7 @@ async fn sweep(orphans: &mut HashMap<String, Time>, context: &Context) -> Result
     for owner in owners {
         // The cache may only be behind.
         let live = kinds::INFRA.metadata_within(&context.client, &owner.key.namespace).get_opt(&owner.key.name).await?;
-        let has_pods = context.pods.group(&owner.key.to_string()).iter().any(|(_, pod)| pod.owner_uid == owner.uid);
+        let has_pods = context.pods.by_index(&owner.key.to_string()).iter().any(|(_, pod)| pod.owner_uid == owner.uid);
         if live.as_ref().is_some_and(|infra| infra.metadata.uid.as_ref() == Some(&owner.uid)) || has_pods {
             continue;
         }

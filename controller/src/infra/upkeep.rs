@@ -9,8 +9,13 @@ use tombolo_api::{
     infra::Availability,
     value::ObjectKey,
 };
-use tombolo_cluster::kinds::{self, NETWORK_POLICY};
-use tombolo_reconcile::{children::ApplyError, owner::Owner};
+use tombolo_runtime::{
+    cluster::{
+        Apis,
+        kinds::{self, NETWORK_POLICY},
+    },
+    reconcile::{children::ApplyError, owner::Owner},
+};
 
 use super::{
     Context,
@@ -33,7 +38,7 @@ pub async fn replace_stuck(
     let workload = &running.workload;
     let is_current = workload["status"]["observedGeneration"] == workload["metadata"]["generation"];
     let revision = workload["status"]["updateRevision"].as_str().filter(|_| is_current);
-    for member in running.pods.iter().filter(|member| !member.pod.is_leaving) {
+    for member in running.pods.iter().filter(|member| !member.pod.is_terminating) {
         let is_outdated = !member.pod.is_ready && revision.is_some_and(|revision| revision != member.pod.revision);
         let lacks_addresses = availability == Availability::Single
             && member.has_fault(FaultReason::AddressMissing)
@@ -75,7 +80,9 @@ pub async fn ensure_election_key(
     }
     let failed = |error| ApplyError::Api { kind: kinds::SECRET, key: key.clone(), source: Box::new(error) };
     let secret = Secret {
-        metadata: serde_json::from_value(owner.metadata(key)).map_err(kube::Error::SerdeError).map_err(failed)?,
+        metadata: serde_json::from_value(owner.legacy_metadata(key))
+            .map_err(kube::Error::SerdeError)
+            .map_err(failed)?,
         data: Some([(ELECTION_KEY.to_owned(), ByteString(rand::random::<[u8; 32]>().to_vec()))].into()),
         ..Default::default()
     };
@@ -102,8 +109,8 @@ pub async fn withdraw_unbacked_policies(owner: &Owner, reader: &Reader<'_>) -> R
     let children = &reader.context.children;
     let own = render::base_key(&owner.key);
     let is_backed = |key: &ObjectKey| {
-        let ours =
-            LabelSelector::deserialize(&children.get(NETWORK_POLICY, key)["spec"]["podSelector"]).unwrap_or_default();
+        let ours = LabelSelector::deserialize(&children.legacy_get(NETWORK_POLICY, key)["spec"]["podSelector"])
+            .unwrap_or_default();
         match isolated(&ours.match_labels.clone().unwrap_or_default(), &reader.policies(&key.namespace)) {
             Isolated::All => true,
             Isolated::Only(selectors) => selectors.contains(&ours),

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 
 use super::{
     Context,
+    problem::{Problem, Reason},
     running::Running,
     status::{self, Progress},
     stored::Stored,
-    trouble::{Reason, Trouble},
 };
 
 /// Empty means every namespace.
@@ -38,7 +38,7 @@ pub(super) async fn leave_alone(infra: &mut Stored, running: &Running, context: 
             "the controller no longer serves namespace {namespace}, so the data plane is left as it is, and edits and \
              deletion wait; add the namespace to the chart's watchNamespaces"
         );
-        let progress = Progress::Blocked(Trouble::new(Reason::NotWatched, message));
+        let progress = Progress::Blocked(Problem::new(Reason::NotWatched, message));
         let status = status::next(infra, &infra.candidate.spec, &progress, running, Timestamp::now());
         infra.set_status(&status, context).await?;
     }

@@ -11,7 +11,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub image: String,
     pub pull_policy: String,

@@ -5,8 +5,7 @@ use std::{collections::BTreeMap, str::FromStr};
 use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tombolo_api::value::parse_object_name;
-use tombolo_reconcile::quantity::millis;
+use tombolo_api::value::{millis, parse_object_name};
 
 use super::{NodeSelector, PodAffinity, PodAnnotations, PodLabels, Resources, Strings, Tolerations};
 

@@ -15,8 +15,8 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 use tombolo_api::balancer::Check;
-use tombolo_process::{Trust, client_tls};
 use tombolo_proxy::{Dropped, dial_directly};
+use tombolo_runtime::process::{Trust, client_tls};
 
 /// Long enough for one lost SYN to be sent again.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -13,7 +13,7 @@ use prometheus_client::{
 };
 use tokio::{net::TcpListener, time::sleep};
 use tombolo_api::{balancer::Config, dataplane::short_hash};
-use tombolo_process::{Limits, Shutdown, probes, serve};
+use tombolo_runtime::process::{Limits, Shutdown, probes, serve};
 
 use crate::Balancer;
 

@@ -7,7 +7,7 @@ use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metri
 use socket2::{Domain, Socket, Type};
 use tokio::{net::TcpListener, sync::watch};
 use tombolo_api::dataplane::FaultReason;
-use tombolo_process::{Limits, Shutdown, probes};
+use tombolo_runtime::process::{Limits, Shutdown, probes};
 
 use crate::health::Health;
 
@@ -35,7 +35,7 @@ pub async fn serve(listener: TcpListener, mut registry: Registry, health: watch:
     registry.register_collector(Box::new(Gauges(health.clone())));
     let app = probes(registry, move || health.borrow().readiness());
     let limits = Limits { connections: CONNECTIONS, ..Limits::default() };
-    tombolo_process::serve(listener, None, app, limits, Shutdown::new()).await;
+    tombolo_runtime::process::serve(listener, None, app, limits, Shutdown::new()).await;
 }
 
 #[derive(Debug)]

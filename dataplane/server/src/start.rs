@@ -13,7 +13,7 @@ use tokio::{sync::watch, task::JoinSet};
 use tombolo_api::dataplane::{ObjectNames, Outages};
 use tombolo_dhcp::Storage;
 use tombolo_dns::Devices;
-use tombolo_process::Shutdown;
+use tombolo_runtime::process::Shutdown;
 
 use crate::{
     cluster::{self, ConfigCache, Ledger},

@@ -8,7 +8,7 @@ use tokio::{
 };
 use tombolo_api::dataplane::{Fault, FaultReason};
 use tombolo_dhcp::Status;
-use tombolo_process::Shutdown;
+use tombolo_runtime::process::Shutdown;
 
 use crate::{
     desired::Desired,

@@ -5,7 +5,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 use tombolo_api::infra::{GROUP, KIND};
-use tombolo_process::{Limits, Shutdown, serve};
+use tombolo_runtime::process::{Limits, Shutdown, serve};
 
 use super::*;
 use crate::ClusterOptions;
@@ -16,7 +16,7 @@ async fn start(cluster: Option<Cluster>, limits: Limits) -> SocketAddr {
     let webhook = Webhook {
         cluster,
         metrics: Metrics::new(&mut Default::default(), &[]),
-        optional_kinds: &[],
+        kinds: vec![&tombolo_api::InfraKind],
         budget: Budget::default(),
     };
     tokio::spawn(serve(listener, None, router(Arc::new(webhook)), limits, Shutdown::new()));
@@ -40,6 +40,7 @@ async fn review(address: SocketAddr, path: &str, object: &Value, old: Option<&Va
     let request = json!({
         "uid": "7",
         "kind": {"group": GROUP, "version": "v1alpha1", "kind": KIND},
+        "resource": {"group": GROUP, "version": "v1alpha1", "resource": "infras"},
         "operation": if old.is_some() { "UPDATE" } else { "CREATE" },
         "namespace": "clusters",
         "userInfo": {"username": "someone", "addedInALaterRelease": 1},

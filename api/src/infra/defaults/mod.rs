@@ -4,7 +4,7 @@ mod carry;
 
 pub(super) use carry::{Earlier, carry_forward, grow_range};
 
-use super::{InfraSpec, Occupancy, Surroundings, control_plane::API_SERVICE, space::Space, validate};
+use super::{InfraSpec, Lookup, Occupancy, control_plane::API_SERVICE, space::Space, validate};
 use crate::{field::given, value::ObjectKey};
 
 const AVAILABILITY: &str = "Single";
@@ -15,10 +15,10 @@ const LEASE_TIME: &str = "1h";
 pub const FALLBACK_NAMESPACE: &str = "default";
 
 /// Fills in the attachment's namespace and, unless `keep_mtu`, its MTU. Both stay unset while it cannot be seen.
-pub(super) fn fill_attachment(spec: &mut InfraSpec, home: &str, keep_mtu: bool, surroundings: &impl Surroundings) {
+pub(super) fn fill_attachment(spec: &mut InfraSpec, home: &str, keep_mtu: bool, lookup: &dyn Lookup) {
     let network = &mut spec.network_config;
     let (stated, name) = network.attachment();
-    let look_in = |namespace: &str| surroundings.attachment(&ObjectKey::new(namespace, name));
+    let look_in = |namespace: &str| lookup.attachment(&ObjectKey::new(namespace, name));
     let found = match stated {
         Some(namespace) => look_in(namespace),
         None => look_in(home).or_else(|| look_in(FALLBACK_NAMESPACE)),

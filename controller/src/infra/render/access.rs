@@ -1,8 +1,7 @@
 //! The data plane's rights: its own configuration, status and ledger, each by name.
 
 use serde_json::json;
-use tombolo_cluster::kinds;
-use tombolo_reconcile::children::Rendered;
+use tombolo_runtime::{cluster::kinds, reconcile::children::Rendered};
 
 use super::Scope;
 

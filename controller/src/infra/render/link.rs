@@ -11,7 +11,7 @@ use tombolo_api::{
     infra::{Availability, Claim, Plan},
     value::ObjectKey,
 };
-use tombolo_reconcile::owner::Owner;
+use tombolo_runtime::reconcile::owner::Owner;
 
 pub(super) const INTERFACE: &str = "vlan0";
 /// It holds for every interface that the pod will have.
@@ -81,7 +81,7 @@ pub struct Link {
 }
 
 impl Link {
-    /// For an attachment that [`tombolo_api::infra::Surroundings::unsuitable`] passes.
+    /// For an attachment that [`tombolo_api::infra::Lookup::unsuitable`] passes.
     pub fn new(owner: &Owner, plan: &Plan, attachment: &Attachment, tuning: Tuning) -> Result<Self, String> {
         let is_floating = plan.availability == Availability::ActiveStandby;
         let own = super::base_key(&owner.key);

@@ -15,6 +15,7 @@ use std::{
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+pub use link::{FORWARDING_SYSCTL, Link, Tuning};
 use serde_json::{Value, json};
 use tombolo_api::{
     dataplane::{
@@ -23,15 +24,16 @@ use tombolo_api::{
     infra::{Availability, InternalProxy, Plan},
     value::{ObjectKey, Target},
 };
-use tombolo_cluster::{
-    PART_LABEL, Service,
-    kinds::{self, Kind},
+use tombolo_runtime::{
+    cluster::{
+        PART_LABEL, Service,
+        kinds::{self, ResourceKind},
+    },
+    reconcile::{children::Rendered, owner::Owner},
 };
-use tombolo_reconcile::{children::Rendered, owner::Owner};
+pub use workload::{CONTAINER, LINK_ANNOTATION, TUNING_ANNOTATION, replicas};
 
 use crate::Settings;
-pub use link::{FORWARDING_SYSCTL, Link, Tuning};
-pub use workload::{CONTAINER, LINK_ANNOTATION, TUNING_ANNOTATION, replicas};
 
 pub const MAX_SHARDS: u32 = MAX_LEASES.div_ceil(LEASES_PER_SHARD);
 /// How many nodes a data plane probes, besides its own.
@@ -40,7 +42,7 @@ const METRICS_PORT: u16 = 9090;
 
 /// What rendering needs to know of the cluster. The default is a cluster with nothing in it.
 #[derive(Default)]
-pub struct Facts {
+pub struct RenderInputs {
     /// The Services that the plan refers to, and the data plane's own, as far as they exist.
     pub services: BTreeMap<ObjectKey, Arc<Service>>,
     /// The backends that nobody is known to have the right to, each with the cause and the remedy.
@@ -78,7 +80,7 @@ pub struct Rendering {
 }
 
 impl Rendering {
-    pub fn contains(&self, kind: Kind, key: &ObjectKey) -> bool {
+    pub fn contains(&self, kind: ResourceKind, key: &ObjectKey) -> bool {
         self.objects.iter().chain(&self.backend_policies).any(|object| object.kind == kind && object.key == *key)
     }
 }
@@ -104,11 +106,11 @@ impl Scope<'_> {
         ObjectKey::new(&self.owner.key.namespace, name)
     }
 
-    fn named(&self, kind: Kind, name: &str, content: &Value) -> Rendered {
-        Rendered::new(kind, self.key(name), self.owner, content)
+    fn named(&self, kind: ResourceKind, name: &str, content: &Value) -> Rendered {
+        Rendered::legacy(kind, self.key(name), self.owner, content)
     }
 
-    fn object(&self, kind: Kind, content: &Value) -> Rendered {
+    fn object(&self, kind: ResourceKind, content: &Value) -> Rendered {
         self.named(kind, &self.names.base, content)
     }
 
@@ -118,7 +120,7 @@ impl Scope<'_> {
     }
 }
 
-pub fn render(owner: &Owner, plan: &Plan, link: &Link, facts: &Facts, settings: &Settings) -> Rendering {
+pub fn render(owner: &Owner, plan: &Plan, link: &Link, facts: &RenderInputs, settings: &Settings) -> Rendering {
     let scope = Scope { owner, plan, names: names(&owner.key) };
     let shards = facts.ledger_shards.max(shards_needed(plan));
     let locate = |key: &ObjectKey, port| {
@@ -183,7 +185,7 @@ fn shards_needed(plan: &Plan) -> u32 {
 }
 
 /// The address of the control plane's names on the pod network. The error is a fault to report, if it is the user's.
-fn pod_network_proxy(scope: &Scope<'_>, facts: &Facts) -> Result<Ipv4Addr, Option<String>> {
+fn pod_network_proxy(scope: &Scope<'_>, facts: &RenderInputs) -> Result<Ipv4Addr, Option<String>> {
     let address = |key: &ObjectKey| {
         facts.services.get(key)?.cluster_ips.iter().find_map(|address| match address {
             IpAddr::V4(address) => Some(*address),

@@ -8,10 +8,9 @@ use tombolo_api::{
     infra::control_plane::{API_PORT, HTTPS_PORT},
     value::ObjectKey,
 };
-use tombolo_cluster::kinds;
-use tombolo_reconcile::children::Rendered;
+use tombolo_runtime::{cluster::kinds, reconcile::children::Rendered};
 
-use super::{Facts, METRICS_PORT, Scope};
+use super::{METRICS_PORT, RenderInputs, Scope};
 use crate::Settings;
 
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
@@ -59,7 +58,7 @@ pub(super) fn ingress_policy(scope: &Scope<'_>, settings: &Settings) -> Rendered
 /// Admits the data plane to the pods behind each backend Service, on the pod ports that it is relayed to.
 ///
 /// Ports are numbers. OVN-Kubernetes reads a name as 0: alone it opens every port, and beside a number it is dropped.
-pub(super) fn backend_policies(scope: &Scope<'_>, facts: &Facts) -> Vec<Rendered> {
+pub(super) fn backend_policies(scope: &Scope<'_>, facts: &RenderInputs) -> Vec<Rendered> {
     // A Service with no known port gets no entry, since a rule with no ports would open them all.
     let mut pod_ports: BTreeMap<&ObjectKey, BTreeSet<u16>> = BTreeMap::new();
     let is_served = |(service, port): &(&ObjectKey, u16)| !facts.withheld.contains_key(&((*service).clone(), *port));
@@ -80,7 +79,7 @@ pub(super) fn backend_policies(scope: &Scope<'_>, facts: &Facts) -> Vec<Rendered
             let hash = short_hash(json!([infra, selector]).to_string().as_bytes());
             let key = ObjectKey::new(&service.namespace, format!("tombolo-{}-{hash}", service.name));
             let spec = json!({"podSelector": selector, "policyTypes": ["Ingress"], "ingress": [{"from": from, "ports": ports}]});
-            policies.push(Rendered::new(kinds::NETWORK_POLICY, key, scope.owner, &json!({"spec": spec})));
+            policies.push(Rendered::legacy(kinds::NETWORK_POLICY, key, scope.owner, &json!({"spec": spec})));
         }
     }
     policies

@@ -3,7 +3,7 @@ use tombolo_api::{
     attachment::Attachment,
     infra::{Candidate, Offline, readmit},
 };
-use tombolo_cluster::Digest;
+use tombolo_runtime::cluster::Projection;
 
 use super::*;
 use crate::settings::PodSettings;
@@ -29,11 +29,11 @@ fn link(plan: &Plan, config: &str, tuning: Tuning) -> Result<Link, String> {
 
 const BRIDGE: &str = r#"{"cniVersion": "0.4.0", "name": "vms", "type": "bridge", "bridge": "br0", "vlan": 100}"#;
 
-fn rendered(plan: &Plan, facts: &Facts) -> Rendering {
+fn rendered(plan: &Plan, facts: &RenderInputs) -> Rendering {
     rendered_with(plan, facts, PodSettings::default())
 }
 
-fn rendered_with(plan: &Plan, facts: &Facts, pod: PodSettings) -> Rendering {
+fn rendered_with(plan: &Plan, facts: &RenderInputs, pod: PodSettings) -> Rendering {
     let settings = Settings {
         image: "tombolo:test".to_owned(),
         pull_policy: "IfNotPresent".to_owned(),
@@ -43,7 +43,7 @@ fn rendered_with(plan: &Plan, facts: &Facts, pod: PodSettings) -> Rendering {
     render(&owner(), plan, &link(plan, BRIDGE, Tuning::Chained).unwrap(), facts, &settings)
 }
 
-fn find(rendering: &Rendering, kind: Kind) -> &Value {
+fn find(rendering: &Rendering, kind: ResourceKind) -> &Value {
     &rendering.objects.iter().find(|object| object.kind == kind).unwrap().object
 }
 
@@ -53,10 +53,10 @@ fn a_single_data_plane_with_one_isolated_backend() {
     let ports = json!([{"port": 443, "targetPort": 8443, "protocol": "TCP"}]);
     let service = json!({"spec": {"clusterIPs": ["10.96.0.7"], "selector": {"app": "ignition"}, "ports": ports}});
     let selector = LabelSelector::deserialize(json!({"matchLabels": {"app": "ignition"}})).unwrap();
-    let facts = Facts {
+    let facts = RenderInputs {
         services: [(key.clone(), Arc::new(Service::read(&key, &service).unwrap()))].into(),
         isolated: [(key, vec![selector])].into(),
-        ..Facts::default()
+        ..RenderInputs::default()
     };
     let rendering = rendered(&plan(json!({})), &facts);
     assert_eq!(rendering.backend_faults.len(), 3, "{:?}", rendering.backend_faults);
@@ -66,13 +66,13 @@ fn a_single_data_plane_with_one_isolated_backend() {
 
 #[test]
 fn an_active_standby_pair() {
-    let rendering = rendered(&plan(json!({"availability": "ActiveStandby"})), &Facts::default());
+    let rendering = rendered(&plan(json!({"availability": "ActiveStandby"})), &RenderInputs::default());
     insta::assert_yaml_snapshot!([kinds::ATTACHMENT, kinds::STATEFUL_SET].map(|kind| &find(&rendering, kind)["spec"]));
 }
 
 #[test]
 fn only_a_change_of_address_changes_the_pod() {
-    let workload = |changes| find(&rendered(&plan(changes), &Facts::default()), kinds::STATEFUL_SET).clone();
+    let workload = |changes| find(&rendered(&plan(changes), &RenderInputs::default()), kinds::STATEFUL_SET).clone();
     let routes = json!([{"port": 80, "target": "web:80"}]);
     let live = json!({"infraComponents": {"dhcp": {"leaseTime": "2h"}, "proxy": {"routes": routes}}});
     assert_eq!(workload(live), workload(json!({})));
@@ -89,7 +89,7 @@ fn the_admins_pod_settings_add_to_what_a_pair_needs() {
         affinity: affinity.to_string().parse().unwrap(),
         ..PodSettings::default()
     };
-    let rendering = rendered_with(&plan(json!({"availability": "ActiveStandby"})), &Facts::default(), settings);
+    let rendering = rendered_with(&plan(json!({"availability": "ActiveStandby"})), &RenderInputs::default(), settings);
     let pod = &find(&rendering, kinds::STATEFUL_SET)["spec"]["template"]["spec"];
     assert_eq!(pod["containers"][0]["resources"]["requests"], json!({"cpu": "0.05", "memory": "32Mi"}));
     assert_eq!(pod["nodeSelector"], json!({"kubernetes.io/os": "linux", "vlans": ""}));
@@ -105,7 +105,7 @@ fn the_memory_limit_is_the_admins_or_else_covers_the_budgets_and_the_request() {
         (r#"{"limits": {"memory": "128Mi"}}"#, "128Mi"),
     ] {
         let settings = PodSettings { resources: resources.parse().unwrap(), ..PodSettings::default() };
-        let rendering = rendered_with(&plan(json!({})), &Facts::default(), settings);
+        let rendering = rendered_with(&plan(json!({})), &RenderInputs::default(), settings);
         let pod = &find(&rendering, kinds::STATEFUL_SET)["spec"]["template"]["spec"];
         assert_eq!(pod["containers"][0]["resources"]["limits"], json!({"memory": limit}));
     }
@@ -113,14 +113,14 @@ fn the_memory_limit_is_the_admins_or_else_covers_the_budgets_and_the_request() {
 
 #[test]
 fn no_pod_starts_while_one_on_another_link_is_left() {
-    let facts = Facts { links: vec!["another".to_owned()], ..Facts::default() };
+    let facts = RenderInputs { links: vec!["another".to_owned()], ..RenderInputs::default() };
     assert_eq!(find(&rendered(&plan(json!({})), &facts), kinds::STATEFUL_SET)["spec"]["replicas"], 0);
 }
 
 #[test]
 fn the_ledger_grows_with_the_pool_and_never_shrinks() {
     let shards = |changes, ledger_shards| {
-        let rendering = rendered(&plan(changes), &Facts { ledger_shards, ..Facts::default() });
+        let rendering = rendered(&plan(changes), &RenderInputs { ledger_shards, ..RenderInputs::default() });
         rendering.objects.iter().filter(|object| object.key.name.contains("ledger")).count()
     };
     let no_dhcp = json!({"infraComponents": {"dhcp": null}});
@@ -130,7 +130,8 @@ fn the_ledger_grows_with_the_pool_and_never_shrinks() {
 
 #[test]
 fn no_rule_is_left_without_names_or_sources_since_it_would_allow_everything() {
-    let rendering = rendered(&plan(json!({"infraComponents": {"dhcp": null, "proxy": null}})), &Facts::default());
+    let rendering =
+        rendered(&plan(json!({"infraComponents": {"dhcp": null, "proxy": null}})), &RenderInputs::default());
     let rules = find(&rendering, kinds::ROLE)["rules"].as_array().unwrap();
     assert!(rules.len() == 2 && rules.iter().all(|rule| rule["resourceNames"][0].is_string()));
     let ingress = &find(&rendering, kinds::NETWORK_POLICY)["spec"]["ingress"];
@@ -224,11 +225,11 @@ fn a_named_target_port_opens_its_numbers_and_with_none_known_opens_nothing() {
     let ports = json!([{"port": 6443, "targetPort": "client", "protocol": "TCP"}]);
     let service = json!({"spec": {"clusterIPs": ["10.96.0.7"], "selector": {"app": "api"}, "ports": ports}});
     let opened = |numbers: &[u16]| {
-        let facts = Facts {
+        let facts = RenderInputs {
             services: [(key.clone(), Arc::new(Service::read(&key, &service).unwrap()))].into(),
             named_ports: [((key.clone(), 6443), numbers.iter().copied().collect())].into(),
             isolated: [(key.clone(), vec![LabelSelector::default()])].into(),
-            ..Facts::default()
+            ..RenderInputs::default()
         };
         let policies = rendered(&plan(json!({})), &facts).backend_policies;
         policies.iter().map(|policy| policy.object["spec"]["ingress"][0]["ports"].clone()).collect::<Value>()
@@ -252,7 +253,7 @@ fn every_infra_name_gives_a_distinct_name_that_suits_a_service() {
 #[test]
 fn the_data_planes_own_service_is_no_backend() {
     let proxy = json!({"controlPlaneNamespace": "clusters", "apiServerService": "tenant-dataplane"});
-    let rendering = rendered(&plan(json!({"infraComponents": {"proxy": proxy}})), &Facts::default());
+    let rendering = rendered(&plan(json!({"infraComponents": {"proxy": proxy}})), &RenderInputs::default());
     assert!(rendering.backend_faults[0].contains("would loop"), "{:?}", rendering.backend_faults);
 }
 
@@ -261,8 +262,10 @@ fn a_service_whose_address_is_on_the_vlan_is_never_dialled() {
     let key = ObjectKey::new("clusters-tenant", "kube-apiserver");
     let ports = json!([{"port": 6443, "targetPort": 6443, "protocol": "TCP"}]);
     let service = Service::read(&key, &json!({"spec": {"clusterIPs": ["192.168.100.200"], "ports": ports}})).unwrap();
-    let rendering =
-        rendered(&plan(json!({})), &Facts { services: [(key, Arc::new(service))].into(), ..Facts::default() });
+    let rendering = rendered(
+        &plan(json!({})),
+        &RenderInputs { services: [(key, Arc::new(service))].into(), ..RenderInputs::default() },
+    );
     assert!(rendering.backend_faults[0].contains("a VM would get its connections"), "{:?}", rendering.backend_faults);
     assert!(rendering.objects.iter().all(|it| !it.object.to_string().contains("192.168.100.200")));
 }

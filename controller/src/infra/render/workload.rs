@@ -1,11 +1,14 @@
 //! The pods. They are a StatefulSet because a Deployment starts the new pod while the old one still holds the addresses.
 
 use serde_json::{Value, json};
-use tombolo_api::{dataplane::ELECTION_KEY, infra::Availability, value::ObjectKey};
-use tombolo_cluster::kinds;
-use tombolo_reconcile::{children::Rendered, quantity::millis};
+use tombolo_api::{
+    dataplane::ELECTION_KEY,
+    infra::Availability,
+    value::{ObjectKey, millis},
+};
+use tombolo_runtime::{cluster::kinds, reconcile::children::Rendered};
 
-use super::{Facts, Link, METRICS_PORT, Scope, link::INTERFACE, network::METRICS};
+use super::{Link, METRICS_PORT, RenderInputs, Scope, link::INTERFACE, network::METRICS};
 use crate::{Settings, settings::Resources};
 
 /// On a pod: [`super::Rendering::link`].
@@ -32,12 +35,12 @@ pub(super) fn stateful_set(
     scope: &Scope<'_>,
     link: &Link,
     election: Option<&ObjectKey>,
-    facts: &Facts,
+    facts: &RenderInputs,
     settings: &Settings,
 ) -> Rendered {
     // A pod on another link takes no part in the new pods' election, so it must be gone before they start.
     let is_clear = facts.links.iter().all(|running| *running == link.hash);
-    let mut metadata = scope.owner.marks();
+    let mut metadata = scope.owner.legacy_marks();
     let annotations = json!({LINK_ANNOTATION: link.hash, NETWORKS_ANNOTATION: link.selection});
     json_patch::merge(&mut metadata, &json!({"labels": scope.pod_labels(), "annotations": annotations}));
     json_patch::merge(

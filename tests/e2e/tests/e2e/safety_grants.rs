@@ -49,7 +49,8 @@ fn forge(stored: &Value, change: &Value) -> Result<()> {
     poll("a forged record", || {
         let request = json!({
             "uid": "1",
-            "kind": {"group": "hostedcluster.densityops.com", "kind": "Infra"},
+            "kind": {"group": "hostedcluster.densityops.com", "version": "v1alpha1", "kind": "Infra"},
+            "resource": {"group": "hostedcluster.densityops.com", "version": "v1alpha1", "resource": "infras"},
             "operation": "UPDATE",
             "namespace": stored["metadata"]["namespace"],
             "userInfo": {"username": "admin", "groups": ["system:masters"]},

@@ -1,0 +1,156 @@
+//! HostedClusters whose annotations are refused. Such a cluster may have no Infra, and so no status to tell of that.
+
+use futures::future::join_all;
+use serde_json::Value;
+use tombolo_api::{
+    field::Findings,
+    hosted::{HostedCluster, InfraRequest, PROVISIONED_LABEL, ProvisionedInfra, annotations},
+    infra::Offline,
+    value::ObjectKey,
+};
+use tombolo_runtime::cluster::kinds::{HOSTED_CLUSTER, INFRA};
+
+use crate::diagnosis::{
+    read::{Reader, key_of},
+    verdict::{Diagnosis, Finding, Link, State},
+};
+
+pub struct Refusal {
+    pub cluster: ObjectKey,
+    /// The Infra that it asks for.
+    pub infra: Option<ObjectKey>,
+    pub finding: Finding,
+}
+
+/// Those of a namespace, or of all. Someone who may not list HostedClusters learns of none.
+pub async fn refusals(reader: &Reader, namespace: Option<&str>, infras: &[Value]) -> Vec<Refusal> {
+    check_all(reader, list(reader, namespace).await.unwrap_or_default(), infras).await
+}
+
+/// Those of the clusters that ask for this Infra, or have its name.
+pub async fn refusals_for(reader: &Reader, key: &ObjectKey, infras: &[Value]) -> Vec<Refusal> {
+    let mut clusters = match list(reader, None).await {
+        Some(everywhere) => everywhere,
+        None => list(reader, Some(&key.namespace)).await.unwrap_or_default(),
+    };
+    clusters.retain(|cluster| cluster.key == *key || cluster.infra() == Some(key));
+    check_all(reader, clusters, infras).await
+}
+
+/// For a name that no Infra has: why, if a HostedCluster has that name or asks for it.
+pub async fn without_infra(reader: &Reader, name: &str) -> Option<Diagnosis> {
+    let key = ObjectKey::new(reader.namespace(), name);
+    let parts: Vec<_> = refusals_for(reader, &key, &[]).await.into_iter().map(|refusal| refusal.finding).collect();
+    let link = (!parts.is_empty()).then(|| Link::new("spec", parts))?;
+    let (ObjectKey { namespace, name }, state) = (key, link.finding.state);
+    Some(Diagnosis { namespace, name, state, stale: None, cause: Some(link.clone()), network: None, links: vec![link] })
+}
+
+async fn list(reader: &Reader, namespace: Option<&str>) -> Option<Vec<HostedCluster>> {
+    let objects = reader.list(HOSTED_CLUSTER, namespace, "").await.ok()?.unwrap_or_default();
+    Some(objects.iter().filter_map(|object| HostedCluster::read(key_of(object), object)).collect())
+}
+
+/// `infras` have been read already.
+async fn check_all(reader: &Reader, clusters: Vec<HostedCluster>, infras: &[Value]) -> Vec<Refusal> {
+    let refusal = async |cluster: HostedCluster| {
+        let wanted = cluster.infra().cloned();
+        let infra = match (&wanted, infras.iter().find(|infra| Some(key_of(infra)) == wanted)) {
+            (Some(key), None) => reader.get(INFRA, key).await.ok(),
+            (_, known) => Some(known.cloned()),
+        };
+        let finding = match &infra {
+            Some(infra) => check(&cluster, infra.as_ref()),
+            None => invalid(&cluster, Vec::new(), State::Warning),
+        };
+        Some(Refusal { finding: finding?, infra: wanted, cluster: cluster.key })
+    };
+    join_all(clusters.into_iter().map(refusal)).await.into_iter().flatten().collect()
+}
+
+/// An Infra that exists goes on serving its last spec, so then a refusal is only a warning.
+pub fn check(cluster: &HostedCluster, infra: Option<&Value>) -> Option<Finding> {
+    let state = if infra.is_some() { State::Warning } else { State::Broken };
+    let (key, join) = (&cluster.key, annotations::path(annotations::INFRA));
+    let amiss = |state, reason, what: String| Finding::amiss(state, reason, format!("HostedCluster {key}: {what}"));
+    match &cluster.request {
+        InfraRequest::Attach(wanted) if infra.is_none() => Some(
+            amiss(state, "InfraNotFound", format!("{join}: Infra {wanted} does not exist"))
+                .fix("create it, or correct the annotation"),
+        ),
+        InfraRequest::Provision(_) if infra.is_some_and(|it| it["metadata"]["labels"][PROVISIONED_LABEL] != "true") => {
+            Some(
+                amiss(State::Broken, "NameTaken", format!("Infra {key} exists and was not made for this cluster"))
+                    .fix(format!("delete it, or join it with {join}")),
+            )
+        }
+        InfraRequest::Provision(manifest) if infra.is_none_or(|infra| !includes(&infra["spec"], &manifest["spec"])) => {
+            let (mut found, [admission, _]) =
+                (Findings::default(), ProvisionedInfra::new(manifest, infra).admit(&Offline));
+            ProvisionedInfra::warn(&admission.findings.errors, &mut found);
+            // A conflict or a missing right shows only in the cluster, so the controller's Event has to tell.
+            let what =
+                if infra.is_some() { "its Infra does not follow its annotations" } else { "it has got no Infra" };
+            let events = format!("see why: kubectl events -n {} --for hostedcluster/{}", key.namespace, key.name);
+            invalid(cluster, found.warnings.iter().map(ToString::to_string).collect(), state)
+                .or_else(|| Some(amiss(state, "InfraRefused", what.to_owned()).fix(events)))
+        }
+        _ => invalid(cluster, Vec::new(), state),
+    }
+}
+
+fn invalid(cluster: &HostedCluster, mut errors: Vec<String>, state: State) -> Option<Finding> {
+    errors.extend(cluster.faults.iter().map(ToString::to_string));
+    let key = &cluster.key;
+    let finding = Finding::amiss(state, "InvalidAnnotation", format!("HostedCluster {key}: {}", errors.join("; ")));
+    (!errors.is_empty()).then(|| finding.fix(format!("kubectl edit -n {} hostedcluster/{}", key.namespace, key.name)))
+}
+
+/// Whether `live` has every value of `wanted`.
+fn includes(live: &Value, wanted: &Value) -> bool {
+    match wanted.as_object() {
+        Some(fields) => live.is_object() && fields.iter().all(|(name, value)| includes(&live[name], value)),
+        None => live == wanted,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Map, json};
+
+    use super::*;
+
+    fn cluster(annotations: &[(&str, &str)]) -> HostedCluster {
+        let full = |(name, value): &(&str, &str)| (format!("hostedcluster.densityops.com/{name}"), json!(value));
+        let metadata = json!({"annotations": Map::from_iter(annotations.iter().map(full))});
+        let object = json!({"metadata": metadata, "spec": {"dns": {"baseDomain": "example.com"}}});
+        HostedCluster::read(ObjectKey::new("home", "a"), &object).unwrap()
+    }
+
+    fn own(gateway: &str) -> HostedCluster {
+        cluster(&[("cidr", "10.1.0.0/24"), ("gateway", gateway), ("network-attachment", "vlan")])
+    }
+
+    #[test]
+    fn each_refusal_has_its_reason_and_is_a_warning_while_the_cluster_is_served() {
+        let InfraRequest::Provision(infra) = own("10.1.0.1").request else { panic!() };
+        let foreign = json!({"spec": infra["spec"]});
+        for (cluster, infra, expected) in [
+            (own("10.1.0.1"), Some(&infra), ""),
+            (own("10.1.0.1"), None, "Broken InfraRefused"),
+            (own("10.1.0.9"), Some(&infra), "Warning InfraRefused"),
+            (own("10.2.0.1"), None, "Broken InvalidAnnotation"),
+            (own("10.2.0.1"), Some(&infra), "Warning InvalidAnnotation"),
+            (own("10.1.0.1"), Some(&foreign), "Broken NameTaken"),
+            (cluster(&[("infra", "b")]), Some(&foreign), ""),
+            (cluster(&[("infra", "b")]), None, "Broken InfraNotFound"),
+            (cluster(&[("infra", "b"), ("apps-address", "x")]), Some(&foreign), "Warning InvalidAnnotation"),
+            (cluster(&[("cdir", "10.1.0.0/24")]), None, "Broken InvalidAnnotation"),
+        ] {
+            let found = check(&cluster, infra).map(|it| format!("{:?} {}", it.state, it.reason.unwrap()));
+            assert_eq!(found.unwrap_or_default(), expected, "{:?}", cluster.request);
+        }
+        let message = check(&own("10.2.0.1"), None).unwrap().message;
+        assert!(message.contains("hostedcluster.densityops.com/gateway"), "{message}");
+    }
+}

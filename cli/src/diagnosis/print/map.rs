@@ -1,0 +1,144 @@
+//! The subnet as one bar. To scale, a /16 would hide every server, so each part gets a cell and the rest is shared out.
+
+use std::net::Ipv4Addr;
+
+use super::text::{Palette, WIDTH};
+use crate::diagnosis::verdict::Network;
+
+/// Leaves room for the indent and the brackets.
+const CELLS: u64 = WIDTH as u64 - 6;
+const RANGE: char = '-';
+const LEASED: char = '#';
+const UNUSED: char = '.';
+
+pub fn draw(network: &Network, palette: Palette) -> Vec<String> {
+    let paint = |symbol: char, count: u64| {
+        let code = match symbol {
+            UNUSED => 2,
+            RANGE => 32,
+            LEASED => 33,
+            _ => 36,
+        };
+        if count == 0 { String::new() } else { palette.paint(code, &symbol.to_string().repeat(count as usize)) }
+    };
+    let bar: String = bar(network).into_iter().map(|(symbol, cells)| paint(symbol, cells)).collect();
+    let note = if network.in_force { "" } else { " (not in force yet)" };
+    let mut lines = vec![format!("  {}{note}", palette.bold(&network.cidr.to_string())), format!("  [{bar}]")];
+    for (address, symbol, title) in landmarks(network) {
+        lines.push(format!("  {}   {title:<8} {address}", paint(symbol, 1)));
+    }
+    if let Some(range) = network.range {
+        let leased = network.pool.as_ref().map(|pool| format!(", {} of {} leased", pool.used, pool.size));
+        let symbols = paint(LEASED, 1) + &paint(RANGE, 1);
+        lines.push(format!("  {symbols}  range    {range}{}", leased.unwrap_or_default()));
+    }
+    lines.extend((network.reservations > 0).then(|| format!("      reserved {}", network.reservations)));
+    lines
+}
+
+fn landmarks(network: &Network) -> Vec<(Ipv4Addr, char, &'static str)> {
+    let all = [
+        (Some(network.gateway), 'G', "gateway"),
+        (network.dhcp, 'D', "DHCP"),
+        (network.dns, 'N', "DNS"),
+        (network.proxy, 'P', "proxy"),
+    ];
+    let mut present: Vec<_> = all.into_iter().filter_map(|(at, symbol, title)| Some((at?, symbol, title))).collect();
+    present.sort();
+    present
+}
+
+/// Each symbol with its number of cells. The leased share of the range is drawn from its start.
+fn bar(network: &Network) -> Vec<(char, u64)> {
+    let mut stretches = stretches(network);
+    // One address is one cell, unless there is nothing else to fill the bar with.
+    if stretches.iter().any(|(symbol, _)| [UNUSED, RANGE].contains(symbol)) {
+        stretches.iter_mut().filter(|(symbol, _)| symbol.is_alphabetic()).for_each(|(_, size)| *size = 0);
+    }
+    let total: u64 = stretches.iter().map(|(_, size)| size).sum();
+    // The range needs two cells to show that it is partly used.
+    let least = |symbol| if symbol == RANGE { 2 } else { 1 };
+    let spare = CELLS - stretches.iter().map(|(symbol, _)| least(*symbol)).sum::<u64>();
+    let (mut bar, mut passed) = (Vec::new(), 0);
+    for (symbol, size) in stretches {
+        // Rounding the running total makes the shares add up.
+        let cells = least(symbol) + spare * (passed + size) / total - spare * passed / total;
+        passed += size;
+        let leased = match network.pool.as_ref().filter(|pool| symbol == RANGE && pool.used > 0) {
+            None => 0,
+            Some(pool) if pool.used >= pool.size => cells,
+            Some(pool) => ((i128::from(cells) * i128::from(pool.used) / i128::from(pool.size)) as u64).max(1),
+        };
+        bar.extend([(LEASED, leased), (symbol, cells - leased)]);
+    }
+    bar
+}
+
+/// The subnet from end to end, as symbols with their number of addresses. An invalid spec may have parts that overlap
+/// or lie outside: those are cut.
+fn stretches(network: &Network) -> Vec<(char, u64)> {
+    let number = |address: Ipv4Addr| u64::from(address.to_bits());
+    let mut parts: Vec<_> = landmarks(network).into_iter().map(|(at, symbol, _)| (at, at, symbol)).collect();
+    parts.extend(network.range.map(|range| (range.start, range.end, RANGE)));
+    parts.sort();
+    let (mut next, end) = (number(network.cidr.network()), number(network.cidr.broadcast()) + 1);
+    let mut stretches = Vec::new();
+    for (first, last, symbol) in parts {
+        let from = number(first).clamp(next, end);
+        let to = (number(last) + 1).clamp(from, end);
+        stretches.extend([(UNUSED, from - next), (symbol, to - from)]);
+        next = to;
+    }
+    stretches.push((UNUSED, end - next));
+    stretches.retain(|(_, size)| *size > 0);
+    stretches
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+    use tombolo_api::{infra::PoolStatus, value::AddressRange};
+
+    use super::*;
+
+    /// `offsets` are those of the gateway, the three servers, and the ends of the range.
+    fn network(prefix: u8, offsets: [u32; 6], used: i64) -> Network {
+        let cidr = ipnet::Ipv4Net::new([192, 168, 100, 200].into(), prefix).unwrap().trunc();
+        let [gateway, dhcp, dns, proxy, start, end] =
+            offsets.map(|offset| Ipv4Addr::from_bits(cidr.network().to_bits().wrapping_add(offset)));
+        let range = AddressRange { start, end };
+        let pool = Some(PoolStatus { size: range.size().min(10_000) as i64, used, ..Default::default() });
+        let (dhcp, dns, proxy, range) = (Some(dhcp), Some(dns), Some(proxy), Some(range));
+        Network { cidr, in_force: true, gateway, dhcp, dns, proxy, range, reservations: 0, pool }
+    }
+
+    fn plain(network: &Network) -> Vec<String> {
+        draw(network, Palette { colour: false })
+    }
+
+    #[test]
+    fn every_server_and_a_single_lease_show_in_a_subnet_of_any_size() {
+        for prefix in 0..=29 {
+            let mut bar = plain(&network(prefix, [1, 2, 3, 4, 5, 6], 1))[1].trim().chars().collect::<Vec<_>>();
+            bar.dedup_by(|a, b| a == b && !a.is_alphabetic());
+            assert_eq!(String::from_iter(bar), "[.GDNP#-.]", "/{prefix}");
+        }
+    }
+
+    #[test]
+    fn the_range_looks_full_only_when_it_is() {
+        let free = |used| plain(&network(24, [1, 2, 3, 4, 128, 254], used))[1].matches(RANGE).count();
+        assert_eq!([0, 126, 127].map(free), [35, 1, 0]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), ..ProptestConfig::default() })]
+
+        #[test]
+        fn even_nonsense_fits_the_width(prefix in 0..=32u8, shift in 0..32u32, offsets: [u32; 6], used in -1..20_000i64) {
+            let lines = plain(&network(prefix, offsets.map(|offset| offset >> shift), used));
+            prop_assert_eq!(lines[1].len(), WIDTH - 2);
+            prop_assert!(lines.iter().all(|line| line.len() <= WIDTH));
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! From tombolo to oooi's servers, whose Deployments and lease volume a move leaves in place.
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tombolo_api::{dataplane::Component, infra::Candidate};
+use tombolo_controller::oooi::ServedBy;
+
+use crate::migrate::{scene::DEPLOYMENT, site::Site, stores};
+
+/// Says what going back would do, and returns the Deployments to start, if there is anything to do.
+pub async fn prepare(site: &Site<'_>, force: bool) -> Result<Option<Vec<String>>> {
+    let key = &site.owner.key;
+    if site.stated().is_none() {
+        site.tell("was not moved, or oooi has been removed since");
+        return Ok(None);
+    }
+    let deployments = enabled(site.infra, site.servers(DEPLOYMENT).await?);
+    ensure!(
+        !deployments.is_empty(),
+        "{key}: no enabled component has a Deployment of oooi's, so there is nothing to go back to"
+    );
+    if site.stated() == Some(ServedBy::Tombolo) && !force {
+        let (known, held) = (stores::read_note(site).await?, stores::read_ledger(site).await?.holders);
+        let newer = held.iter().filter(|(address, mac)| known.get(address) != Some(mac));
+        let newer: Vec<_> = newer.map(|(address, mac)| format!("{address} ({mac})")).collect();
+        ensure!(
+            newer.is_empty(),
+            "{key}: oooi may give away addresses that were leased since the move: {}. Stop those VMs and add --force",
+            newer.join(", ")
+        );
+    }
+    site.tell(format_args!("will stop the data plane, then scale to 1: {}", deployments.join(", ")));
+    Ok(Some(deployments))
+}
+
+/// oooi keeps the Deployment of a component that was turned off, and another server may have its place by now.
+fn enabled(infra: &Value, deployments: Vec<(String, Component)>) -> Vec<String> {
+    let spec = Candidate::from_cluster(infra, "").spec;
+    deployments.into_iter().filter(|(_, serves)| spec.server_ip(*serves).is_some()).map(|(name, _)| name).collect()
+}
+
+pub async fn run(site: &Site<'_>, deployments: &[String]) -> Result<()> {
+    site.assign(ServedBy::Oooi, json!({}), false).await?;
+    site.wait_until_tombolo_stands_aside().await?;
+    site.scale(deployments, 1).await?;
+    site.wait(async || {
+        for name in deployments {
+            let deployment = site.get(DEPLOYMENT, name).await?;
+            ensure!(deployment["status"]["readyReplicas"] == 1, "Deployment {name} has no ready pod");
+        }
+        Ok(())
+    })
+    .await?;
+    site.tell("served by oooi");
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_component_that_is_off_is_not_started_again() {
+        let infra = json!({"metadata": {"namespace": "ns", "name": "a"}, "spec": {
+            "networkConfig": {"cidr": "10.0.0.0/24", "gateway": "10.0.0.1", "networkAttachmentDefinition": "vlan"},
+            "infraComponents": {"dhcp": {"enabled": false}, "dns": {"baseDomain": "example.com"}},
+        }});
+        let deployments = Component::ALL.map(|component| (component.to_string(), component));
+        assert_eq!(enabled(&infra, deployments.into()), ["DNS"]);
+    }
+}

@@ -1,0 +1,80 @@
+//! What a false condition says.
+
+use std::fmt;
+
+use tombolo_api::{
+    dataplane::FaultReason,
+    field::{ErrorKind, Findings},
+    hosted::Obstacle,
+    infra::{AttachmentName, FALLBACK_NAMESPACE},
+};
+
+/// The reason of a false condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    InvalidSpec,
+    UnsafeChange,
+    RefNotPermitted,
+    Conflict,
+    AttachmentNotFound,
+    AttachmentUnusable,
+    NameTaken,
+    ApplyFailed,
+    PodRejected,
+    Unschedulable,
+    ImageUnavailable,
+    NetworkSetupFailed,
+    PodFailing,
+    AwaitingMigration,
+    Progressing,
+    Deleting,
+    DeleteFailed,
+    NotWatched,
+    RangeOverlap,
+    NotIsolated,
+    ForwardingOn,
+    TuningUnavailable,
+    NodeReachable,
+    BackendUnavailable,
+    BackendDown,
+    PoolExhausted,
+    UpstreamDown,
+    AllUpstreamsDown,
+    AddressConflict,
+    OtherDHCPServer,
+    SharedWithOtherServer,
+    NoOneHeard,
+    VMsNotHeard,
+    MTUTooSmall,
+    VMsElsewhere,
+    ForeignControlPlane,
+    Unjoined(Obstacle),
+    Reported(FaultReason),
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Reported(reason) => write!(f, "{reason:?}"),
+            Self::Unjoined(obstacle) => write!(f, "{obstacle:?}"),
+            own => write!(f, "{own:?}"),
+        }
+    }
+}
+
+pub type Problem = tombolo_api::condition::Problem<Reason>;
+
+pub fn refused(findings: &Findings) -> Problem {
+    let is_only_unsafe = findings.errors.iter().all(|error| error.kind == ErrorKind::Unsafe);
+    Problem::new(if is_only_unsafe { Reason::UnsafeChange } else { Reason::InvalidSpec }, findings.summary(10))
+}
+
+pub fn no_attachment(attachment: &AttachmentName, home: &str, is_crd_absent: bool) -> Problem {
+    let place = match &attachment.namespace {
+        None if home != FALLBACK_NAMESPACE => format!("{home} or {FALLBACK_NAMESPACE}"),
+        stated => stated.as_deref().unwrap_or(home).to_owned(),
+    };
+    let remedy = if is_crd_absent { "the cluster lacks that kind, so install Multus first" } else { "create it" };
+    let message = format!("no NetworkAttachmentDefinition {} in namespace {place}; {remedy}", attachment.name);
+    Problem::new(Reason::AttachmentNotFound, message)
+}

@@ -1,0 +1,112 @@
+//! Waits for the Secrets, the attachments and the database. One reconcile looks at all of them, so it names all that lack.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::json;
+use tombolo_runtime::reconcile::children::ApplyError;
+
+use super::pass::{Halt, Pass, random};
+use crate::placement::{
+    ini::Line,
+    inputs::{Admin, CA, CA_BUNDLE_KEY, Certificates, Database, Identity, Inputs, Secret},
+    keystone::Access,
+    kinds,
+    plan::{Mode, Plan},
+    render::{Renderer, SALT_SECRET},
+    status::{Progress, Step, fault},
+};
+
+pub struct Gathered {
+    pub inputs: Inputs,
+    /// In direct mode.
+    pub access: Option<Access>,
+}
+
+impl Pass<'_> {
+    pub async fn gather(&self, render: Renderer<'_>, progress: &mut Progress) -> kube::Result<Option<Gathered>> {
+        let plan = render.plan;
+        let logins = progress.record(Step::Input, self.passwords(plan).await)?;
+        let tls = progress.record(Step::Tls, self.certificates(plan).await)?;
+        let attached = progress.record(Step::Attachments, self.attachments(plan).await)?;
+        let database = progress.record(Step::Database, self.database(render).await)?;
+        let identity = match (&plan.mode, &logins) {
+            (Mode::Operators { .. }, _) => Identity::of_operator(&self.list(kinds::KEYSTONE_API, "").await?),
+            (_, Some((_, Some(admin)))) => Ok(Identity::of_admin(admin)),
+            _ => return Ok(None),
+        };
+        let identity = identity.and_then(|identity| match identity.internal.is_tls && plan.ca_bundle.is_none() {
+            true => Err(fault(
+                "CABundleMissing",
+                "Keystone's URL is https, so spec.tls.caBundleSecretName must hold its CA",
+            )),
+            false => Ok(identity),
+        });
+        let identity = identity.map_err(|fault| progress.note::<()>(Step::Config, Err(fault))).ok();
+        let (Some((password, admin)), Some((certificates, ca_bundle)), Some(()), Some(database), Some(identity)) =
+            (logins, tls, attached, database, identity)
+        else {
+            return Ok(None);
+        };
+        let Some(salt) = progress.record(Step::Config, self.salt(render).await)? else { return Ok(None) };
+        let access = admin.map(|admin| self.access(admin, ca_bundle));
+        Ok(Some(Gathered { inputs: Inputs { password, database, identity, certificates, salt }, access }))
+    }
+
+    /// The service user's password and, in direct mode, the admin's login.
+    async fn passwords(&self, plan: &Plan) -> Result<(Line, Option<Admin>), Halt> {
+        let password = self.secret(&plan.secret).await?.line(&plan.password_key)?;
+        let Mode::Direct { keystone_secret, .. } = &plan.mode else { return Ok((password, None)) };
+        Ok((password, Some(self.secret(keystone_secret).await?.admin()?)))
+    }
+
+    /// All of them, and the CA bundle's text.
+    async fn certificates(&self, plan: &Plan) -> Result<(Certificates, Option<String>), Halt> {
+        let (mut all, mut ca_bundle) = (Certificates::new(), None);
+        for (purpose, name) in plan.tls_secrets() {
+            let secret = self.secret(name).await?;
+            if purpose == CA {
+                ca_bundle = Some(secret.pem(CA_BUNDLE_KEY, "CERTIFICATE")?);
+            } else {
+                secret.pem("tls.crt", "CERTIFICATE").and(secret.pem("tls.key", "PRIVATE KEY"))?;
+            }
+            all.insert(purpose, secret.data);
+        }
+        Ok((all, ca_bundle))
+    }
+
+    pub async fn ca_bundle(&self, secret: Option<&str>) -> Result<Option<String>, Halt> {
+        let Some(name) = secret else { return Ok(None) };
+        Ok(Some(self.secret(name).await?.pem(CA_BUNDLE_KEY, "CERTIFICATE")?))
+    }
+
+    async fn attachments(&self, plan: &Plan) -> Result<(), Halt> {
+        let mut missing = Vec::new();
+        for name in &plan.attachments {
+            if self.read(kinds::ATTACHMENT, name).await?.is_none() {
+                missing.push(name.as_str());
+            }
+        }
+        let message = format!("waiting for the NetworkAttachmentDefinition {}", missing.join(", "));
+        if missing.is_empty() { Ok(()) } else { Err(fault("AttachmentMissing", message).into()) }
+    }
+
+    async fn database(&self, render: Renderer<'_>) -> Result<Database, Halt> {
+        let database = match &render.plan.mode {
+            Mode::Operators { instance, account } => self.mariadb(render, instance, account).await?,
+            Mode::Direct { database_secret, .. } => self.secret(database_secret).await?.database()?,
+        };
+        if database.is_tls && render.plan.ca_bundle.is_none() {
+            let message = "the database needs TLS, so spec.tls.caBundleSecretName must hold its CA";
+            return Err(fault("CABundleMissing", message).into());
+        }
+        Ok(database)
+    }
+
+    async fn salt(&self, render: Renderer<'_>) -> Result<String, Halt> {
+        let new = render.secret(SALT_SECRET, &json!({"salt": BASE64_STANDARD.encode(random())}));
+        let live = self.read_or_create(&new).await?;
+        if !self.owner.legacy_made(&live) {
+            return Err(ApplyError::NameTaken { owner: kinds::PLACEMENT_API.name, kind: new.kind, key: new.key }.into());
+        }
+        Ok(Secret::new(&new.key.name, Some(live))?.line("salt")?.as_str().to_owned())
+    }
+}

@@ -1,0 +1,210 @@
+//! A BareMetalHost, and the labels that say whose it is. They are the only record of that.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tombolo_api::value::ObjectKey;
+use tombolo_runtime::reconcile::legacy_health::text;
+
+use crate::sip::plan::{Duty, Role};
+
+const NAMESPACE_LABEL: &str = "sip.airshipit.org/cluster-namespace";
+const NAME_LABEL: &str = "sip.airshipit.org/cluster-name";
+const ROLE_LABEL: &str = "sip.airshipit.org/node-type";
+/// The early form, whose value is `NAMESPACE_NAME`, or earlier still some name.
+const EARLY_LABEL: &str = "sip.airshipit.org/cluster";
+/// The earliest, which is `true` on a host that is taken.
+const SCHEDULED_LABEL: &str = "sip.airshipit.org/scheduled";
+/// Metal3 then leaves the host as it is, often because another installation manages it.
+pub const DETACHED_ANNOTATION: &str = "baremetalhost.metal3.io/detached";
+pub const DUTY_ANNOTATION: &str = "hostedcluster.densityops.com/sip-duty";
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub key: ObjectKey,
+    /// A write is made only to the host as it was read.
+    pub version: String,
+    pub labels: BTreeMap<String, String>,
+    pub duty: Option<Duty>,
+    pub is_terminating: bool,
+    /// Whether a machine has been made of it.
+    pub is_consumed: bool,
+    /// What else shows that something runs on it, or is being put there.
+    pub sign_of_use: Option<String>,
+    pub network_data: Option<ObjectKey>,
+    pub bmc: Option<Bmc>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Bmc {
+    pub address: String,
+    pub disable_certificate_verification: bool,
+    pub credentials: ObjectKey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    Free,
+    Ours,
+    /// Also a label that is incomplete or names nobody: the host may well be running something.
+    Others,
+}
+
+impl Host {
+    pub fn read(key: ObjectKey, object: &Value) -> Self {
+        let (metadata, spec) = (&object["metadata"], &object["spec"]);
+        let named = |name: &Value| name.as_str().filter(|name| !name.is_empty()).map(str::to_owned);
+        let (data, bmc) = (&spec["networkData"], &spec["bmc"]);
+        let data_namespace = named(&data["namespace"]).unwrap_or_else(|| key.namespace.clone());
+        Self {
+            version: text(&metadata["resourceVersion"]).to_owned(),
+            labels: Deserialize::deserialize(&metadata["labels"]).unwrap_or_default(),
+            duty: Deserialize::deserialize(&metadata["annotations"][DUTY_ANNOTATION]).ok(),
+            is_terminating: !metadata["deletionTimestamp"].is_null(),
+            is_consumed: spec["consumerRef"].is_object(),
+            sign_of_use: sign_of_use(object),
+            network_data: named(&data["name"]).map(|name| ObjectKey::new(data_namespace, name)),
+            bmc: named(&bmc["credentialsName"]).map(|name| Bmc {
+                address: text(&bmc["address"]).to_owned(),
+                disable_certificate_verification: bmc["disableCertificateVerification"] == true,
+                credentials: ObjectKey::new(&key.namespace, name),
+            }),
+            key,
+        }
+    }
+
+    /// A member that can no longer be read.
+    pub fn remembered(key: ObjectKey, cluster: &ObjectKey, role: Role, duty: Duty) -> Self {
+        let labels =
+            json!({NAMESPACE_LABEL: cluster.namespace, NAME_LABEL: cluster.name, ROLE_LABEL: role.to_string()});
+        Self::read(key, &json!({"metadata": {"labels": labels, "annotations": {DUTY_ANNOTATION: duty}}}))
+    }
+
+    /// At most one cluster is told `Ours`: today's labels overrule the early one.
+    pub fn claim(&self, cluster: &ObjectKey) -> Claim {
+        match (self.label(NAMESPACE_LABEL), self.label(NAME_LABEL), self.label(EARLY_LABEL)) {
+            (Some(namespace), Some(name), _) if namespace == cluster.namespace && name == cluster.name => Claim::Ours,
+            (None, None, Some(early)) if early == early_name(cluster) => Claim::Ours,
+            (None, None, None) if self.label(SCHEDULED_LABEL) != Some("true") => Claim::Free,
+            _ => Claim::Others,
+        }
+    }
+
+    /// The original once wrote `master` and `worker`.
+    pub fn role(&self) -> Option<Role> {
+        match self.label(ROLE_LABEL)?.to_lowercase().as_str() {
+            "controlplane" | "master" => Some(Role::ControlPlane),
+            "worker" => Some(Role::Worker),
+            _ => None,
+        }
+    }
+
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.labels.get(name).map(String::as_str)
+    }
+
+    /// The merge patch that gives it to `cluster`, unless it is marked just so.
+    pub fn taking(&self, cluster: &ObjectKey, role: Role, duty: Duty) -> Option<Value> {
+        let labels =
+            [(NAMESPACE_LABEL, &cluster.namespace), (NAME_LABEL, &cluster.name), (ROLE_LABEL, &role.to_string())];
+        let is_marked = self.duty == Some(duty) && labels.iter().all(|(name, value)| self.label(name) == Some(value));
+        (!is_marked).then(|| self.patch(json!(BTreeMap::from(labels)), json!(duty)))
+    }
+
+    /// The merge patch that frees it. An early label that names another cluster stays, and the host is then that one's.
+    pub fn releasing(&self, cluster: &ObjectKey) -> Value {
+        let mut labels = json!({NAMESPACE_LABEL: null, NAME_LABEL: null});
+        if self.label(EARLY_LABEL).is_none_or(|early| early == early_name(cluster)) {
+            for name in [ROLE_LABEL, EARLY_LABEL, SCHEDULED_LABEL] {
+                labels[name] = Value::Null;
+            }
+        }
+        self.patch(labels, Value::Null)
+    }
+
+    fn patch(&self, labels: Value, duty: Value) -> Value {
+        json!({"metadata": {"resourceVersion": self.version, "labels": labels, "annotations": {DUTY_ANNOTATION: duty}}})
+    }
+}
+
+fn sign_of_use(host: &Value) -> Option<String> {
+    const STATES: [&str; 6] = [
+        "provisioning",
+        "provisioned",
+        "externally provisioned",
+        "deprovisioning",
+        "powering off before delete",
+        "deleting",
+    ];
+    let (spec, state) = (&host["spec"], text(&host["status"]["provisioning"]["state"]));
+    let signs = [
+        (spec["externallyProvisioned"] == true, "spec.externallyProvisioned"),
+        (!text(&spec["image"]["url"]).is_empty(), "a spec.image"),
+        (!text(&spec["customDeploy"]["method"]).is_empty(), "a spec.customDeploy"),
+        (STATES.contains(&state), &format!("the state {state:?}")),
+        (
+            host["metadata"]["annotations"].get(DETACHED_ANNOTATION).is_some(),
+            &format!("the annotation {DETACHED_ANNOTATION}"),
+        ),
+    ];
+    signs.into_iter().find(|(is_there, _)| *is_there).map(|(_, sign)| sign.to_owned())
+}
+
+/// Neither part can hold an underscore.
+fn early_name(cluster: &ObjectKey) -> String {
+    format!("{}_{}", cluster.namespace, cluster.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn labelled(labels: &Value) -> Host {
+        Host::read(ObjectKey::new("a", "h"), &json!({"metadata": {"labels": labels, "resourceVersion": "7"}}))
+    }
+
+    #[test]
+    fn a_host_with_any_form_of_the_labels_is_not_free_and_has_one_owner_at_most() {
+        let (one, two) = (ObjectKey::new("a", "one"), ObjectKey::new("a", "two"));
+        for (labels, expected) in [
+            (json!({ROLE_LABEL: "Worker", SCHEDULED_LABEL: "false"}), [Claim::Free; 2]),
+            (json!({NAMESPACE_LABEL: "a", NAME_LABEL: "one"}), [Claim::Ours, Claim::Others]),
+            (json!({NAMESPACE_LABEL: "b", NAME_LABEL: "one"}), [Claim::Others; 2]),
+            (json!({NAME_LABEL: "one"}), [Claim::Others; 2]),
+            (json!({EARLY_LABEL: "a_one"}), [Claim::Ours, Claim::Others]),
+            (json!({EARLY_LABEL: "one"}), [Claim::Others; 2]),
+            (json!({SCHEDULED_LABEL: "true"}), [Claim::Others; 2]),
+            (json!({EARLY_LABEL: "a_one", NAMESPACE_LABEL: "a", NAME_LABEL: "two"}), [Claim::Others, Claim::Ours]),
+        ] {
+            assert_eq!([&one, &two].map(|cluster| labelled(&labels).claim(cluster)), expected, "{labels}");
+        }
+    }
+
+    #[test]
+    fn a_host_is_in_use_by_its_spec_its_state_or_its_detachment() {
+        for (host, is_in_use) in [
+            (json!({"spec": {"externallyProvisioned": true}}), true),
+            (json!({"spec": {"image": {"url": "http://a/b"}}}), true),
+            (json!({"spec": {"customDeploy": {"method": "a"}}}), true),
+            (json!({"status": {"provisioning": {"state": "deprovisioning"}}}), true),
+            (json!({"metadata": {"annotations": {DETACHED_ANNOTATION: ""}}}), true),
+            (json!({"spec": {"externallyProvisioned": false, "image": {"url": ""}, "online": true}}), false),
+            (json!({"status": {"provisioning": {"state": "available"}}}), false),
+        ] {
+            assert_eq!(Host::read(ObjectKey::new("a", "h"), &host).sign_of_use.is_some(), is_in_use, "{host}");
+        }
+    }
+
+    #[test]
+    fn a_release_frees_a_host_unless_an_early_label_names_another_cluster() {
+        let one = ObjectKey::new("a", "one");
+        for (early, expected) in [("a_one", Claim::Free), ("a_two", Claim::Others)] {
+            let mut labels = json!({EARLY_LABEL: early, NAMESPACE_LABEL: "a", NAME_LABEL: "one", "rack": "1"});
+            let patch = labelled(&labels).releasing(&one);
+            json_patch::merge(&mut labels, &patch["metadata"]["labels"]);
+            assert_eq!((labelled(&labels).claim(&one), &patch["metadata"]["resourceVersion"]), (expected, &json!("7")));
+            assert_eq!(labels["rack"], "1");
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! `tombolo render`: the BareMetalHosts and Secrets among the manifests stand in for the cluster.
+
+use std::sync::Arc;
+
+use clap::Parser;
+use serde_json::{Value, json};
+use tombolo_api::value::ObjectKey;
+use tombolo_runtime::{cluster::kinds::ResourceKind, reconcile::owner::Owner};
+
+use crate::sip::{
+    Settings,
+    admit::admit,
+    extract::{Secret, Secrets},
+    host::Host,
+    host_key::HostKey,
+    kinds,
+    render::{self, RenderInputs},
+    roster::Scene,
+    status::Status,
+};
+
+/// With the settings that the controller's variables give. The output is for reviews and logs, so it has no password.
+pub fn render(cluster: &Value, others: &[&Value]) -> Result<Vec<Value>, String> {
+    let settings = Settings::try_parse_from(["sip-cluster"]).map_err(|error| error.to_string())?;
+    let key = ObjectKey::of(cluster, "default");
+    let admission = admit(&key, &cluster["spec"]);
+    let plan = admission.plan.ok_or_else(|| admission.findings.summary(1))?;
+    // Of two with one name, the earlier counts.
+    let manifests = |kind: ResourceKind| {
+        let of_kind =
+            others.iter().rev().filter(move |it| it["kind"] == kind.name && it["apiVersion"] == kind.api_version);
+        of_kind
+            .map(|object| (ObjectKey::of(object, &key.namespace), *object))
+            .collect::<std::collections::BTreeMap<_, _>>()
+    };
+    let (namespaces, all) = (settings.namespaces(&key.namespace), manifests(kinds::BARE_METAL_HOST));
+    let within = namespaces.iter().flat_map(|namespace| all.iter().filter(move |(key, _)| key.namespace == *namespace));
+    let hosts: Vec<_> = within.map(|(key, object)| Host::read(key.clone(), object)).collect();
+    let secrets: Secrets =
+        manifests(kinds::SECRET).into_iter().map(|(key, it)| (key, Arc::new(Secret::read(it)))).collect();
+
+    let scene = Scene { cluster: &key, plan: &plan, hosts: &hosts, namespaces: &namespaces };
+    let mut roster = scene.roster(&secrets, &Status::default());
+    // With no host among the manifests, only the services are asked about.
+    if !hosts.is_empty() && !roster.shortfalls.is_empty() {
+        return Err(format!("Unschedulable among these manifests: {}", roster.shortfalls.join("; ")));
+    }
+    roster.kept.append(&mut roster.chosen);
+    for bmc in roster.kept.iter_mut().filter_map(|member| member.bmc.as_mut()) {
+        bmc.password = "(not shown)".to_owned();
+    }
+    let labelled = roster.kept.iter().map(|member| {
+        let mut unmarked = member.seat.host.clone();
+        unmarked.duty = None;
+        let patch = unmarked.taking(&key, member.seat.role, member.seat.duty).unwrap_or_default();
+        let (ObjectKey { namespace, name }, marks) = (unmarked.key, &patch["metadata"]);
+        let metadata = json!({"name": name, "namespace": namespace, "labels": marks["labels"], "annotations": marks["annotations"]});
+        json!({"apiVersion": kinds::BARE_METAL_HOST.api_version, "kind": kinds::BARE_METAL_HOST.name, "metadata": metadata})
+    });
+    let facts = RenderInputs { members: &roster.kept, secrets: &secrets, host_key: Some(&HostKey::placeholder()) };
+    let parts = render::render(&Owner::offline(kinds::SIP_CLUSTER, key.clone(), cluster), &plan, &facts, &settings);
+    Ok(labelled.chain(parts.into_iter().flat_map(|part| part.children).map(|child| child.object)).collect())
+}

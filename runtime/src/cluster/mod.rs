@@ -1,0 +1,25 @@
+//! Watch caches that the webhook and the controller share. A cache keeps a small projection of each object, not the object.
+
+mod cache;
+mod endpoints;
+mod grants;
+mod networks;
+mod object;
+mod ranges;
+mod service;
+mod users;
+mod watch;
+
+pub use cache::{Cache, Projection};
+pub use endpoints::{EndpointPorts, ManualSlice};
+pub use grants::GrantStore;
+pub use networks::{AttachmentEntry, Counted, InfraClaims, Networks, NicPolicy};
+pub use object::{Apis, Metadata, Object, get, list};
+pub use ranges::{OwnRanges, Ranges};
+pub use service::{Service, ServicePort};
+pub use tombolo_api::kinds;
+pub use users::{Annotated, Card, Instance};
+pub use watch::Watch;
+
+/// Marks the ConfigMaps that are watched apart from the others: `ledger`, `claim` and `grant`.
+pub const PART_LABEL: &str = "hostedcluster.densityops.com/part";

@@ -1,0 +1,148 @@
+//! The management cluster's own addresses. An upstream among them would let VMs ask the cluster's DNS, and a VLAN that
+//! overlaps them would draw the cluster's traffic.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use ipnet::{IpNet, Ipv4Net};
+use k8s_openapi::api::core::v1::NodeAddress;
+use kube::Client;
+use serde::Deserialize;
+use tombolo_api::value::ObjectKey;
+
+use crate::cluster::{Cache, Projection, Service, Watch, kinds};
+
+pub struct OwnRanges {
+    configured: Vec<IpNet>,
+    sources: [Cache<Ranges>; 3],
+}
+
+/// The ranges that a Node, a ServiceCIDR or OpenShift's Network states.
+#[derive(PartialEq)]
+pub struct Ranges(Vec<(IpNet, Role)>);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Services,
+    Pods,
+    Node,
+    /// An address by which a node is known outside. No traffic of the cluster uses it.
+    Outside,
+}
+
+/// The fields of all three kinds that hold addresses.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct RangeSource {
+    spec: RangeSpec,
+    status: RangeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct RangeSpec {
+    cidrs: Vec<String>,
+    service_network: Vec<String>,
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<String>,
+    cluster_network: Vec<ClusterNetwork>,
+}
+
+#[derive(Deserialize)]
+struct ClusterNetwork {
+    cidr: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RangeStatus {
+    addresses: Vec<NodeAddress>,
+}
+
+impl Projection for Ranges {
+    type Source = RangeSource;
+
+    fn project(_: &ObjectKey, RangeSource { spec, status }: &RangeSource) -> Option<Self> {
+        let services = spec.cidrs.iter().chain(&spec.service_network).map(|it| (it, Role::Services));
+        let pods = spec.pod_cidrs.iter().chain(spec.cluster_network.iter().flat_map(|entry| &entry.cidr));
+        let role = |entry: &NodeAddress| if entry.type_ == "InternalIP" { Role::Node } else { Role::Outside };
+        let nodes = status.addresses.iter().map(|entry| (&entry.address, role(entry)));
+        let parse = |text: &str| text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
+        let all = services.chain(pods.map(|it| (it, Role::Pods))).chain(nodes);
+        Some(Self(all.filter_map(|(text, role)| Some((parse(text)?, role))).collect()))
+    }
+
+    fn index_keys(&self, _: &ObjectKey) -> Vec<String> {
+        vec![String::new()]
+    }
+}
+
+impl Ranges {
+    /// A Node's own IPv4 addresses.
+    pub fn node_addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.0.iter().filter_map(|entry| match entry {
+            (IpNet::V4(address), Role::Node) => Some(address.addr()),
+            _ => None,
+        })
+    }
+}
+
+impl OwnRanges {
+    pub fn watch(client: &Client, configured: Vec<IpNet>, changed: impl Fn() + Clone + Send + Sync + 'static) -> Self {
+        let start = |kind| {
+            let changed = changed.clone();
+            Watch::new(client, kind).start_with(move |_, _| changed())
+        };
+        Self { configured, sources: [kinds::SERVICE_CIDR, kinds::OPENSHIFT_NETWORK, kinds::NODE].map(start) }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.sources.iter().all(Cache::is_synced)
+    }
+
+    /// In the order of the nodes' names.
+    pub fn node_addresses(&self) -> Vec<Ipv4Addr> {
+        let [.., nodes] = &self.sources;
+        nodes.by_index("").iter().flat_map(|(_, node)| node.node_addresses()).collect()
+    }
+
+    /// Loopback is the data plane's own pod, and link-local is where node-local DNS and metadata services listen.
+    /// Before Kubernetes 1.33 the API does not show the Service range, so the Services' own addresses count too.
+    pub fn contain(&self, address: IpAddr, services: &Cache<Service>) -> bool {
+        let is_link_local = match address {
+            IpAddr::V4(v4) => v4.is_link_local(),
+            IpAddr::V6(v6) => v6.is_unicast_link_local(),
+        };
+        address.is_loopback()
+            || is_link_local
+            || self
+                .configured
+                .iter()
+                .chain(self.stated().iter().map(|(range, _)| range))
+                .any(|it| it.contains(&address))
+            || !services.by_index(&address.to_string()).is_empty()
+    }
+
+    /// The first of the cluster's ranges or addresses that `subnet` overlaps, in words.
+    pub fn overlap(&self, subnet: Ipv4Net, services: &Cache<Service>) -> Option<String> {
+        let (subnet, stated) = (IpNet::from(subnet), self.stated());
+        let overlaps = |range: &IpNet| range.contains(&subnet) || subnet.contains(range);
+        let found = stated.iter().filter(|(range, _)| overlaps(range)).find_map(|(range, role)| match role {
+            Role::Services => Some(format!("the cluster's Service range {range}")),
+            Role::Pods => Some(format!("the cluster's pod range {range}")),
+            Role::Node => Some(format!("the address of a node, {}", range.addr())),
+            Role::Outside => None,
+        });
+        let configured =
+            || self.configured.iter().find(|it| overlaps(it)).map(|it| format!("the cluster's range {it}"));
+        let of_a_service = || {
+            let all = stated.iter().all(|(_, role)| *role != Role::Services).then(|| services.all())?;
+            let address = all.iter().flat_map(|(_, it)| &it.cluster_ips).filter(|it| subnet.contains(*it)).min()?;
+            Some(format!("the cluster IP of a Service, {address}"))
+        };
+        found.or_else(configured).or_else(of_a_service)
+    }
+
+    fn stated(&self) -> Vec<(IpNet, Role)> {
+        self.sources.iter().flat_map(|source| source.by_index("")).flat_map(|(_, ranges)| ranges.0.clone()).collect()
+    }
+}

@@ -1,0 +1,124 @@
+//! Those who use an Infra: HostedClusters and KubeVirt VMs.
+
+use std::net::Ipv4Addr;
+
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+use serde_json::Value;
+use tombolo_api::{
+    dataplane::short_hash,
+    hosted::{HostedCluster, INFRA_ID_LABEL},
+    meta::Meta,
+    value::{Mac, ObjectKey},
+};
+
+use crate::cluster::Projection;
+
+/// HyperShift puts a whole attachment's name into a card's, at any length.
+const MAX_CARD_NAME: usize = 63;
+
+/// A VirtualMachineInstance with a Multus network.
+#[derive(Debug, PartialEq)]
+pub struct Instance {
+    pub infra_id: Option<String>,
+    pub created: String,
+    pub cards: Vec<Card>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Card {
+    pub name: String,
+    pub attachment: ObjectKey,
+    /// Only from the status, which KubeVirt writes once the card really is on that network.
+    pub mac: Option<Mac>,
+    pub address: Option<Ipv4Addr>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct VirtualMachineInstance {
+    metadata: ObjectMeta,
+    spec: InstanceSpec,
+    status: InstanceStatus,
+}
+
+#[derive(Default, Deserialize)]
+struct InstanceSpec {
+    networks: Option<Vec<Network>>,
+}
+
+#[derive(Deserialize)]
+struct Network {
+    name: Option<String>,
+    multus: Option<Multus>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Multus {
+    network_name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct InstanceStatus {
+    phase: Option<String>,
+    interfaces: Option<Vec<Interface>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Interface {
+    /// The guest agent adds entries with none.
+    name: Option<String>,
+    mac: Option<String>,
+    ip_address: Option<String>,
+}
+
+impl Projection for Instance {
+    type Source = VirtualMachineInstance;
+
+    fn project(key: &ObjectKey, VirtualMachineInstance { metadata, spec, status }: &Self::Source) -> Option<Self> {
+        let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
+        let card = |network: &Network| {
+            let (name, attachment) = (network.name.as_ref()?, network.multus.as_ref()?.network_name.as_ref()?);
+            let (namespace, attachment) = attachment.split_once('/').unwrap_or((&key.namespace, attachment));
+            let interface = status.interfaces.iter().flatten().find(|it| it.name == network.name && !has_ended);
+            Some(Card {
+                name: if name.len() <= MAX_CARD_NAME { name.clone() } else { short_hash(name.as_bytes()) },
+                attachment: ObjectKey::new(namespace, attachment),
+                mac: interface.and_then(|it| it.mac.as_ref()?.parse().ok()),
+                address: interface.and_then(|it| it.ip_address.as_ref()?.parse().ok()),
+            })
+        };
+        let cards: Vec<_> = spec.networks.as_ref()?.iter().filter_map(card).collect();
+        let created = metadata.creation_timestamp.as_ref()?.0.to_string();
+        (!cards.is_empty()).then(|| Self { infra_id: metadata.label(INFRA_ID_LABEL).map(Into::into), created, cards })
+    }
+
+    /// Its attachments, and its namespace, which unlike them has no slash.
+    fn index_keys(&self, key: &ObjectKey) -> Vec<String> {
+        self.cards.iter().map(|card| card.attachment.to_string()).chain([key.namespace.clone()]).collect()
+    }
+}
+
+impl Instance {
+    pub fn runs_on(&self, attachment: &ObjectKey) -> bool {
+        self.cards.iter().any(|card| card.attachment == *attachment && card.mac.is_some())
+    }
+}
+
+/// A HostedCluster that has one of our annotations.
+#[derive(PartialEq)]
+pub struct Annotated(pub HostedCluster);
+
+impl Projection for Annotated {
+    type Source = Value;
+
+    fn project(key: &ObjectKey, object: &Value) -> Option<Self> {
+        HostedCluster::read(key.clone(), object).map(Self)
+    }
+
+    fn index_keys(&self, _: &ObjectKey) -> Vec<String> {
+        self.0.infra().map(ToString::to_string).into_iter().collect()
+    }
+}

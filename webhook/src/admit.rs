@@ -1,0 +1,62 @@
+//! The review of an object of one of our kinds.
+
+use std::hash::{BuildHasher, RandomState};
+
+use serde_json::Value;
+use tombolo_api::{
+    field::Findings,
+    infra::{Lookup, Offline},
+    kind::{Kind, Stage, Submission},
+};
+
+use crate::{
+    cluster::Cluster,
+    network,
+    records::Outcome,
+    review::{Request, Response},
+    rights::{Checked, Requester},
+};
+
+pub async fn review(
+    kind: &dyn Kind,
+    stage: Stage,
+    request: &Request,
+    object: &Value,
+    cluster: Option<&Cluster>,
+) -> kube::Result<Response> {
+    let key = kind.key(object, request.namespace.as_deref().unwrap_or("default"));
+    let view = match cluster {
+        Some(cluster) => Some(cluster.view(kind.lookups(&key, object)).await?),
+        None => None,
+    };
+    let mut evaluation = kind.admit(&Submission {
+        stage,
+        key: &key,
+        object,
+        old: request.old_object.as_ref(),
+        others: view.as_ref().and_then(|view| view.found.as_ref()).as_slice(),
+        networks: view.as_ref().map_or(&Offline as &dyn Lookup, |view| view),
+        seed: RandomState::new().hash_one(&request.uid),
+    });
+    // A patch would drop an unknown field, and the schema would refuse a wrong type without our other findings.
+    if stage == Stage::Mutate && evaluation.is_decoded {
+        return Ok(Response::Patch(evaluation.patch));
+    }
+    let findings = &mut evaluation.findings;
+    if request.new_spec().is_none() {
+        // Like any annotation, an approval can be set on an invalid object.
+        *findings = Findings::default();
+        evaluation.network.iter_mut().for_each(|network| network.conflicts.clear());
+    }
+    if let Some(view) = &view {
+        let checked = match &evaluation.network {
+            Some(network) => Some(network::check(&key, network, findings, request, view).await?),
+            None => Requester::new(view.cluster, &request.user_info).check_kind(kind, &key, request, findings).await?,
+        };
+        if let Some(Checked { grants, has_new, .. }) = checked.filter(|_| findings.errors.is_empty()) {
+            let outcome = Outcome { object: key.clone(), grants, has_new };
+            view.cluster.recorder.record(kind.resource(), request, outcome).await?;
+        }
+    }
+    Ok(Response::Evaluated { name: key.name, findings: evaluation.findings })
+}
