@@ -7,20 +7,24 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::{
     Api, Client,
-    api::{DeleteParams, Patch, PatchParams, Preconditions},
+    api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout, timeout_at},
 };
-use tombolo_api::value::ObjectKey;
-use tombolo_runtime::cluster::{Apis, Cache, Object, Projection, Watch, kinds::ResourceKind};
+use tombolo_api::{
+    kinds::{ResourceKind, kind},
+    meta::Meta,
+    value::ObjectKey,
+};
+use tombolo_runtime::cluster::{Cache, Projection, Watch};
 
-const LEASE: ResourceKind =
-    ResourceKind { api_version: "coordination.k8s.io/v1", name: "Lease", plural: "leases", optional: false };
+const LEASE: ResourceKind = kind("coordination.k8s.io/v1", "Lease", "leases");
 const NAME: &str = "tombolo-take-over";
 /// Set by the deployed controller once it writes no more.
 const YIELDED_ANNOTATION: &str = "hostedcluster.densityops.com/yielded";
@@ -31,30 +35,35 @@ const DURATION: Duration = Duration::from_secs(10);
 const YIELD_WITHIN: Duration = Duration::from_secs(45);
 
 #[derive(PartialEq)]
-struct Lease {
+struct LeaseState {
     holder: String,
     version: String,
     has_yielded: bool,
 }
 
-impl Projection for Lease {
-    type Source = Value;
+impl Projection for LeaseState {
+    type Source = Lease;
 
-    fn project(_: &ObjectKey, object: &Value) -> Option<Self> {
-        Some(Self {
-            holder: object["spec"]["holderIdentity"].as_str().unwrap_or_default().to_owned(),
-            version: object["metadata"]["resourceVersion"].as_str()?.to_owned(),
-            has_yielded: !object["metadata"]["annotations"][YIELDED_ANNOTATION].is_null(),
-        })
+    fn project(_: &ObjectKey, lease: &Lease) -> Option<Self> {
+        let version = lease.metadata.resource_version.clone()?;
+        Some(Self { holder: holder_of(lease).unwrap_or_default(), version, has_yielded: has_yielded(lease) })
     }
+}
+
+fn holder_of(lease: &Lease) -> Option<String> {
+    lease.spec.as_ref()?.holder_identity.clone()
+}
+
+fn has_yielded(lease: &Lease) -> bool {
+    lease.metadata.annotation(YIELDED_ANNOTATION).is_some()
 }
 
 /// The deployed controller's side.
 #[derive(Clone)]
 pub(crate) struct Turn {
-    api: Api<Object>,
+    api: Api<Lease>,
     key: ObjectKey,
-    cache: Cache<Lease>,
+    cache: Cache<LeaseState>,
     changed: Arc<Notify>,
 }
 
@@ -64,7 +73,7 @@ impl Turn {
         let on_change = changed.clone();
         let cache =
             Watch::new(client, LEASE).within(namespace).named(NAME).start_with(move |_, _| on_change.notify_one());
-        Self { api: LEASE.within(client, namespace), key: ObjectKey::new(namespace, NAME), cache, changed }
+        Self { api: Api::namespaced(client.clone(), namespace), key: ObjectKey::new(namespace, NAME), cache, changed }
     }
 
     /// Without the right to read the Lease, the controller never starts, and must not pass for ready.
@@ -106,27 +115,28 @@ impl Turn {
 
 /// The local controller's side.
 pub struct TakeOver {
-    api: Api<Object>,
+    api: Api<Lease>,
     uid: Option<String>,
 }
 
 impl TakeOver {
     pub async fn ask(client: &Client, namespace: &str, holder: &str) -> anyhow::Result<Self> {
-        let api = LEASE.within(client, namespace);
-        let lease = serde_json::from_value(json!({
-            "apiVersion": LEASE.api_version,
-            "kind": LEASE.name,
-            "metadata": {"name": NAME},
-            "spec": {"holderIdentity": holder, "leaseDurationSeconds": DURATION.as_secs()},
-        }))?;
+        let api = Api::namespaced(client.clone(), namespace);
+        let spec = LeaseSpec {
+            holder_identity: Some(holder.to_owned()),
+            lease_duration_seconds: Some(DURATION.as_secs() as i32),
+            ..LeaseSpec::default()
+        };
+        let lease =
+            Lease { metadata: ObjectMeta { name: Some(NAME.to_owned()), ..Default::default() }, spec: Some(spec) };
         match api.create(&Default::default(), &lease).await {
             Ok(created) => Ok(Self { api, uid: created.metadata.uid }),
             Err(kube::Error::Api(status)) if status.is_already_exists() => {
-                let other = api.get(NAME).await.map(|lease| lease.data["spec"]["holderIdentity"].clone());
+                let other = api.get(NAME).await.ok().as_ref().and_then(holder_of);
                 bail!(
-                    "{} has taken over already. If it has died, the deployed controller ends that within {DURATION:?}; \
+                    "{:?} has taken over already. If it has died, the deployed controller ends that within {DURATION:?}; \
                      so does: kubectl delete lease --namespace {namespace} {NAME}",
-                    other.unwrap_or_else(|_| "another controller".into())
+                    other.as_deref().unwrap_or("another controller")
                 )
             }
             Err(error) => Err(error).with_context(|| format!("cannot create Lease {namespace}/{NAME}")),
@@ -136,8 +146,7 @@ impl TakeOver {
     /// Returns once the deployed controller has stopped.
     pub async fn granted(&self) -> anyhow::Result<()> {
         let yielded = async {
-            while !self.renew().await.is_ok_and(|lease| !lease["metadata"]["annotations"][YIELDED_ANNOTATION].is_null())
-            {
+            while !self.renew().await.is_ok_and(|lease| has_yielded(&lease)) {
                 sleep(RENEW_EVERY / 4).await;
             }
         };
@@ -162,9 +171,9 @@ impl TakeOver {
     }
 
     /// The UID keeps this from renewing a successor's Lease.
-    async fn renew(&self) -> Result<Value, kube::Error> {
+    async fn renew(&self) -> kube::Result<Lease> {
         let renewal = json!({"metadata": {"uid": self.uid}, "spec": {"renewTime": format!("{:.6}", Timestamp::now())}});
-        self.api.patch(NAME, &PatchParams::default(), &Patch::Merge(renewal)).await.map(|lease| json!(lease))
+        self.api.patch(NAME, &PatchParams::default(), &Patch::Merge(renewal)).await
     }
 
     pub async fn hand_back(self) {

@@ -1,4 +1,4 @@
-//! The controller: pure rendering, then a thin shell that makes the cluster match it.
+//! The controllers, one for each kind. Each renders its objects with pure code, and then makes the cluster match them.
 
 #![allow(clippy::indexing_slicing, reason = "a missing key of a `serde_json::Value` reads as null")]
 
@@ -7,40 +7,23 @@ mod infra;
 mod monitor;
 pub mod network_addons;
 pub mod optional;
+mod options;
 pub mod placement;
 pub mod preview;
 mod scrapers;
 pub mod settings;
 pub mod sip;
 
-use std::{net::SocketAddr, sync::Arc};
-
 pub use handover::TakeOver;
-pub use infra::{WatchedNamespaces, oooi};
-pub use monitor::SecureMetrics;
+pub use infra::oooi;
+pub use options::{Options, SecureMetrics, WatchedNamespaces};
 use prometheus_client::registry::Registry;
 pub use settings::Settings;
-use tombolo_runtime::{process::Shutdown, reconcile::metrics::Metrics};
+use tombolo_runtime::process::Shutdown;
 
 /// Every kind that tombolo serves.
 pub const KINDS: [&dyn preview::Render; 4] =
     [&tombolo_api::InfraKind, &network_addons::NetworkAddonsKind, &placement::PlacementKind, &sip::SipKind];
-
-pub struct Options {
-    pub client: kube::Client,
-    /// Where the claims on networks and the grants are kept.
-    pub namespace: String,
-    pub watched: WatchedNamespaces,
-    /// The cluster's own ranges, beyond those that its API shows.
-    pub ranges: Vec<ipnet::IpNet>,
-    /// Anyone may use the attachments in these.
-    pub shared_attachment_namespaces: Vec<String>,
-    /// Whether this process holds a [`TakeOver`]. If not, it gives way to one that does.
-    pub has_taken_over: bool,
-    pub metrics_listen: SocketAddr,
-    pub secure_metrics: Option<SecureMetrics>,
-    pub settings: Settings,
-}
 
 pub enum Ended {
     Stopped,
@@ -48,26 +31,25 @@ pub enum Ended {
     Displaced,
 }
 
+/// Runs the controller of Infras.
 pub async fn run(options: Options, signalled: Shutdown) -> anyhow::Result<Ended> {
     options.settings.pod.check_priority_class(&options.client).await?;
     let shutdown = signalled.child_token();
     let turn = (!options.has_taken_over).then(|| handover::Turn::watch(&options.client, &options.namespace));
     let mut registry = Registry::default();
     let monitor = monitor::Monitor::listen(&options, &mut registry).await?;
-    let (context, changes) = infra::Context::watch(options, Metrics::new(&mut registry));
-    registry.register_collector(context.conditions());
-    let context = Arc::new(context);
-    let (watched, asked) = (context.clone(), turn.clone());
+    let (driver, triggered) = infra::watch(options, &mut registry);
+    let (watched, asked) = (driver.clone(), turn.clone());
     let readiness = move || watched.readiness().and_then(|()| asked.as_ref().map_or(Ok(()), handover::Turn::readiness));
     let monitor = monitor.serve(registry, readiness, shutdown.clone());
     let reconcile = async {
-        let Some(turn) = turn else { return infra::run(context, changes, shutdown.clone()).await };
+        let Some(turn) = turn else { return infra::run(&driver, triggered, &shutdown).await };
         if shutdown.run_until_cancelled(turn.begins()).await.is_some() {
             let give_way = async {
                 shutdown.run_until_cancelled(turn.ends()).await;
                 shutdown.cancel();
             };
-            tokio::join!(infra::run(context, changes, shutdown.clone()), give_way);
+            tokio::join!(infra::run(&driver, triggered, &shutdown), give_way);
         }
     };
     tokio::join!(monitor, reconcile);

@@ -1,23 +1,15 @@
 //! The controller's probes and `/metrics`.
 
-use std::{net::SocketAddr, path::PathBuf};
-
 use anyhow::{Context, Result};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tombolo_certs::Source;
 use tombolo_runtime::process::{Limits, Shutdown, health, metrics, probes, serve};
 
-use crate::scrapers;
-
-/// Where `/metrics` is served over TLS, to those who have the right. The probes stay where the kubelet reaches them.
-#[derive(Clone, Debug)]
-pub struct SecureMetrics {
-    pub listen: SocketAddr,
-    /// PEM files, which are reloaded when they change.
-    pub cert: PathBuf,
-    pub key: PathBuf,
-}
+use crate::{
+    options::{Options, SecureMetrics},
+    scrapers,
+};
 
 pub struct Monitor {
     open: TcpListener,
@@ -26,7 +18,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub async fn listen(options: &crate::Options, registry: &mut Registry) -> Result<Self> {
+    pub async fn listen(options: &Options, registry: &mut Registry) -> Result<Self> {
         let bind =
             async |address| TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
         let secure = match options.secure_metrics.clone() {

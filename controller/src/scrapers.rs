@@ -88,11 +88,11 @@ impl Scrapers {
             Ok(answer) => answer.map_err(|error| error.to_string()),
             Err(_) => Err(format!("no answer within {REVIEW_TIMEOUT:?}")),
         };
-        let verdict = answer.unwrap_or_else(|error| {
+        let outcome = answer.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot review a scraper's token");
             Err(Refusal::Unreviewed)
         });
-        self.admitted.lock().settle(hash, verdict, Instant::now())
+        self.admitted.lock().record(hash, outcome, Instant::now())
     }
 
     async fn review(&self, token: &str) -> Result<Result<(), Refusal>, kube::Error> {
@@ -135,16 +135,16 @@ impl Admitted {
     }
 
     /// Takes note of a review, and says whether the token gets in.
-    fn settle(&mut self, token: TokenHash, verdict: Result<(), Refusal>, now: Instant) -> Result<(), Refusal> {
+    fn record(&mut self, token: TokenHash, outcome: Result<(), Refusal>, now: Instant) -> Result<(), Refusal> {
         self.0.retain(|_, passed| now.duration_since(*passed) < STALE);
-        if verdict == Err(Refusal::Unreviewed) && self.0.contains_key(&token) {
+        if outcome == Err(Refusal::Unreviewed) && self.0.contains_key(&token) {
             return Ok(());
         }
         self.0.remove(&token);
-        if verdict.is_ok() && self.0.len() < MAX_REMEMBERED {
+        if outcome.is_ok() && self.0.len() < MAX_REMEMBERED {
             self.0.insert(token, now);
         }
-        verdict
+        outcome
     }
 }
 
@@ -171,15 +171,15 @@ mod tests {
     fn a_token_outlasts_an_outage_for_a_while_but_never_a_refusal() {
         let (mut admitted, start, token) = (Admitted::default(), Instant::now(), [1; 32]);
         let outage = || Err(Refusal::Unreviewed);
-        assert_eq!(admitted.settle(token, outage(), start), outage());
-        assert_eq!(admitted.settle(token, Ok(()), start), Ok(()));
+        assert_eq!(admitted.record(token, outage(), start), outage());
+        assert_eq!(admitted.record(token, Ok(()), start), Ok(()));
         assert!(admitted.holds(&token, FRESH, start + FRESH / 2) && !admitted.holds(&token, FRESH, start + FRESH));
-        assert_eq!(admitted.settle(token, outage(), start + STALE / 2), Ok(()));
-        assert_eq!(admitted.settle(token, outage(), start + STALE), outage());
+        assert_eq!(admitted.record(token, outage(), start + STALE / 2), Ok(()));
+        assert_eq!(admitted.record(token, outage(), start + STALE), outage());
 
         let now = start + STALE;
-        assert_eq!(admitted.settle(token, Ok(()), now), Ok(()));
-        assert_eq!(admitted.settle(token, Err(Refusal::Unauthenticated), now), Err(Refusal::Unauthenticated));
-        assert_eq!(admitted.settle(token, outage(), now), outage());
+        assert_eq!(admitted.record(token, Ok(()), now), Ok(()));
+        assert_eq!(admitted.record(token, Err(Refusal::Unauthenticated), now), Err(Refusal::Unauthenticated));
+        assert_eq!(admitted.record(token, outage(), now), outage());
     }
 }

@@ -51,7 +51,7 @@ struct Pool {
 pub async fn prepare(site: &Site<'_>, scene: &Scene, hold: bool) -> Result<Outlook> {
     let (key, status) = (&site.owner.key, status_of(site.infra));
     let pods: Vec<_> = scene.pods.iter().filter(|pod| pod.server.infra.as_ref() == Some(key)).collect();
-    if ServedBy::judge(site.stated(), &status, !pods.is_empty()) == ServedBy::Tombolo {
+    if ServedBy::decide(site.stated(), &status, !pods.is_empty()) == ServedBy::Tombolo {
         let reason = status.condition("Ready").map_or("no status yet", |ready| &ready.reason);
         site.tell(format_args!("is tombolo's already ({})", reason.escape_debug()));
         return Ok(Outlook::Done);

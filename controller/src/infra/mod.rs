@@ -1,76 +1,50 @@
-//! The controller of the `Infra` kind.
+//! The controller of the `Infra` kind. Start at [`reconcile`].
+//!
+//! Each of these uses only those before it: `render`, `observe`, `store`, `controller`, `hosted`, `check`, `apply`,
+//! `status`, `reconcile`.
 
-mod allowlist;
-mod children;
-mod claims;
-mod conditions;
-mod context;
-mod dependency;
-mod events;
-mod facts;
-mod grant_records;
-mod grants;
-mod guests;
-mod health;
+mod apply;
+mod check;
+mod controller;
 mod hosted;
-mod isolation;
-mod ledgers;
-mod link_checks;
-mod machines;
+mod observe;
 pub mod oooi;
-mod outages;
-mod pod;
-mod policies;
 mod preview;
 mod problem;
-mod provision;
 mod reconcile;
-mod reloads;
 mod render;
-mod running;
 mod status;
-mod stored;
-mod teardown;
-mod upkeep;
-mod watched;
+mod store;
 
 use std::sync::Arc;
 
-pub use context::Context;
-use tokio::time::Instant;
-use tombolo_api::value::ObjectKey;
+use controller::InfraController;
+use observe::{Queues, Triggered};
+use prometheus_client::registry::Registry;
 use tombolo_runtime::{
-    cluster::kinds::INFRA,
     process::Shutdown,
-    reconcile::queue::{self, Action, ERROR_RETRY},
+    reconcile::{driver::Driver, metrics::Metrics},
 };
-pub use watched::WatchedNamespaces;
 
-pub async fn run(context: Arc<Context>, changes: context::Changes, shutdown: Shutdown) {
-    context.metrics.will_reconcile(INFRA);
-    if !queue::wait_until(|| context.readiness().is_ok(), &shutdown).await {
-        return;
-    }
-    tokio::join!(
-        queue::run(changes.infras, &shutdown, |key| measured(key, context.clone())),
-        shutdown.run_until_cancelled(teardown::sweep_forever(&context)),
-        shutdown.run_until_cancelled(grant_records::sweep_forever(&context)),
-        shutdown.run_until_cancelled(provision::run(&context, changes.hosted_clusters))
-    );
+use crate::options::Options;
+
+/// Starts the watches.
+pub fn watch(options: Options, registry: &mut Registry) -> (Arc<Driver<InfraController>>, Triggered) {
+    let (queues, triggered) = Queues::new();
+    let controller = InfraController::watch(options, Metrics::new(registry), queues);
+    registry.register_collector(Box::new(status::ConditionMetric::new(&controller)));
+    let infras = controller.infras.clone();
+    (Driver::new(controller, infras), triggered)
 }
 
-#[tracing::instrument(name = "reconcile", skip_all, fields(namespace = key.namespace, name = key.name))]
-async fn measured(key: ObjectKey, context: Arc<Context>) -> Action {
-    let Some(infra) = context.infras.get(&key) else {
-        context.forget(&key);
-        return None;
-    };
-    // The cache is behind. The newer object is on its way and causes another reconcile.
-    if context.writer.has_overwritten(&key, &infra.revision) {
-        return Some(ERROR_RETRY);
+pub async fn run(driver: &Arc<Driver<InfraController>>, triggered: Triggered, shutdown: &Shutdown) {
+    let controller = &driver.controller;
+    if driver.wait_for_caches(shutdown).await {
+        tokio::join!(
+            driver.run(triggered.infras, shutdown),
+            shutdown.run_until_cancelled(apply::teardown::sweep_forever(controller)),
+            shutdown.run_until_cancelled(controller.grant_records.sweep_forever(&controller.caches.hosted)),
+            shutdown.run_until_cancelled(hosted::provision::run(controller, triggered.hosted_clusters))
+        );
     }
-    let started = Instant::now();
-    let again = queue::measured(INFRA, &context.metrics, reconcile::reconcile(infra.as_ref().clone(), &context)).await;
-    tracing::debug!(took = ?started.elapsed(), "reconciled");
-    again
 }

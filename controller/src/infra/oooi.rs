@@ -4,17 +4,13 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
-use tombolo_api::{dataplane::Component, infra::InfraStatus, value::ObjectKey};
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+use tombolo_api::{dataplane::Component, infra::InfraStatus, meta::Meta, value::ObjectKey};
 use tombolo_runtime::cluster::Projection;
 pub use tombolo_runtime::reconcile::owner::Owner;
 
-use super::{
-    Context,
-    problem::{Problem, Reason},
-    running::Running,
-    stored::Stored,
-};
+use super::problem::{Problem, Reason};
 
 /// Selects oooi's Deployments and their pods.
 pub const SELECTOR: &str = "hostedcluster.densityops.com,app in (dhcp-server,dns-server,proxy-server)";
@@ -24,7 +20,7 @@ pub const SERVED_BY_ANNOTATION: &str = "hostedcluster.densityops.com/served-by";
 /// The only reason that oooi ever gives `Ready`.
 const OOOI_REASON: &str = "ReconciliationSucceeded";
 /// oooi's operator answers each write of a status with its own. This keeps that from becoming a tight loop.
-const TRUCE: SignedDuration = SignedDuration::from_secs(10);
+const GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ServedBy {
@@ -46,7 +42,7 @@ impl ServedBy {
     }
 
     /// With no annotation, the status remembers that oooi served the Infra: VMs keep its leases while it has no pod.
-    pub fn judge(stated: Option<Self>, status: &InfraStatus, has_oooi_pods: bool) -> Self {
+    pub fn decide(stated: Option<Self>, status: &InfraStatus, has_oooi_pods: bool) -> Self {
         let was_ooois = is_awaited(status) || status.condition("Ready").is_some_and(|it| it.reason == OOOI_REASON);
         match stated {
             // Whoever may run a pod can give it oooi's labels, so that stops no data plane of an Infra that never moved.
@@ -71,19 +67,31 @@ pub struct Server {
     pub infra: Option<ObjectKey>,
 }
 
-impl Projection for Server {
-    type Source = Value;
+/// The fields that a Deployment and a Pod are read by.
+#[derive(Deserialize)]
+pub struct ServerSource {
+    #[serde(default)]
+    metadata: ObjectMeta,
+    status: Option<ServerStatus>,
+}
 
-    fn project(key: &ObjectKey, object: &Value) -> Option<Self> {
-        let labels = &object["metadata"]["labels"];
-        let (component, suffix) = match labels["app"].as_str()? {
+#[derive(Deserialize)]
+struct ServerStatus {
+    phase: Option<String>,
+}
+
+impl Projection for Server {
+    type Source = ServerSource;
+
+    fn project(key: &ObjectKey, ServerSource { metadata, status }: &ServerSource) -> Option<Self> {
+        let (component, suffix) = match metadata.label("app")? {
             "dhcp-server" => (Component::Dhcp, "-dhcp"),
             "dns-server" => (Component::Dns, "-dns"),
             "proxy-server" => (Component::Proxy, "-proxy"),
             _ => return None,
         };
-        let infra = labels["hostedcluster.densityops.com"].as_str()?.strip_suffix(suffix);
-        let has_ended = matches!(object["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+        let infra = metadata.label("hostedcluster.densityops.com")?.strip_suffix(suffix);
+        let has_ended = matches!(status.as_ref().and_then(|it| it.phase.as_deref()), Some("Succeeded" | "Failed"));
         (!has_ended).then(|| Self { component, infra: infra.map(|name| ObjectKey::new(&key.namespace, name)) })
     }
 
@@ -92,33 +100,22 @@ impl Projection for Server {
     }
 }
 
-/// How long to leave an Infra alone whose status oooi has just written, and that has no data plane to stop.
-pub(super) fn truce(infra: &Stored, running: &Running, now: Timestamp) -> Option<Duration> {
-    let ready = infra.status.condition("Ready").filter(|it| it.reason == OOOI_REASON && running.workload.is_null())?;
+/// How long to leave an Infra alone whose status oooi has just written.
+pub(super) fn grace_period(status: &InfraStatus, now: Timestamp) -> Option<Duration> {
+    let ready = status.condition("Ready").filter(|it| it.reason == OOOI_REASON)?;
     let age = now.duration_since(ready.last_transition_time.0);
-    (age.abs() < TRUCE).then(|| (TRUCE - age).unsigned_abs())
+    (age.abs() < GRACE).then(|| (GRACE - age).unsigned_abs())
 }
 
-/// Says so if oooi serves the Infra. A data plane that runs is then stopped, and its ledger stays.
-pub(super) async fn give_way(
-    infra: &Stored,
-    running: &Running,
-    context: &Context,
-) -> Result<Result<(), Problem>, kube::Error> {
-    let key @ ObjectKey { namespace, name } = &infra.owner.key;
-    let mut pods: Vec<_> = context.oooi.by_index(&key.to_string()).into_iter().map(|(pod, _)| pod.name).collect();
-    if ServedBy::judge(infra.served_by, &infra.status, !pods.is_empty()) == ServedBy::Tombolo {
-        return Ok(Ok(()));
-    }
-    running.stop(&infra.owner, context).await?;
-    pods.sort();
+/// What `Ready` says of an Infra that oooi serves, from the pods of these names.
+pub(super) fn awaiting_migration(ObjectKey { namespace, name }: &ObjectKey, pods: &[String]) -> Problem {
     let cause = if pods.is_empty() {
         "oooi served this Infra, and VMs may still hold its leases".to_owned()
     } else {
         format!("oooi serves this Infra, from {}", pods.join(", "))
     };
     let remedy = format!("tombolo starts no pod until you run: tombolo migrate {name} --namespace {namespace}");
-    Ok(Err(Problem::new(Reason::AwaitingMigration, format!("{cause}; {remedy}"))))
+    Problem::new(Reason::AwaitingMigration, format!("{cause}; {remedy}"))
 }
 
 #[cfg(test)]
@@ -141,8 +138,8 @@ mod tests {
         ] {
             let ready = json!({"type": "Ready", "status": "True", "reason": reason, "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
             let status = serde_json::from_value(json!({"conditions": [ready]})).unwrap();
-            let judged = ServedBy::judge(ServedBy::stated(annotation), &status, has_pods);
-            assert_eq!(judged, expected, "{annotation:?} {reason} {has_pods}");
+            let decided = ServedBy::decide(ServedBy::stated(annotation), &status, has_pods);
+            assert_eq!(decided, expected, "{annotation:?} {reason} {has_pods}");
         }
     }
 

@@ -24,8 +24,7 @@ use tombolo_runtime::{
 };
 
 use super::{
-    allowlist::Allowlist,
-    policies::{Isolated, Policy, isolated},
+    observe::{Allowlist, Isolated, Policy, isolated},
     render::{self, Link, RenderInputs, Tuning},
 };
 use crate::{

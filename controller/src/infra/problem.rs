@@ -1,4 +1,4 @@
-//! What a false condition says.
+//! What a false condition says, and why a reconcile stops short.
 
 use std::fmt;
 
@@ -8,6 +8,7 @@ use tombolo_api::{
     hosted::Obstacle,
     infra::{AttachmentName, FALLBACK_NAMESPACE},
 };
+use tombolo_runtime::reconcile::children::{ApplyError, explain, is_refusal};
 
 /// The reason of a false condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,4 +78,32 @@ pub fn no_attachment(attachment: &AttachmentName, home: &str, is_crd_absent: boo
     let remedy = if is_crd_absent { "the cluster lacks that kind, so install Multus first" } else { "create it" };
     let message = format!("no NetworkAttachmentDefinition {} in namespace {place}; {remedy}", attachment.name);
     Problem::new(Reason::AttachmentNotFound, message)
+}
+
+/// Why a reconcile stops short. Whatever is running is left as it is.
+pub enum Stop {
+    /// The Infra's status says why.
+    Blocked(Problem),
+    /// A transient error.
+    Api(kube::Error),
+}
+
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        Self::Blocked(problem)
+    }
+}
+
+impl From<kube::Error> for Stop {
+    fn from(error: kube::Error) -> Self {
+        if is_refusal(&error) { Problem::new(Reason::ApplyFailed, explain(&error)).into() } else { Self::Api(error) }
+    }
+}
+
+impl From<ApplyError> for Stop {
+    fn from(error: ApplyError) -> Self {
+        let reason =
+            if matches!(error, ApplyError::NameTaken { .. }) { Reason::NameTaken } else { Reason::ApplyFailed };
+        error.into_refusal().map_or_else(Self::Api, |message| Problem::new(reason, message).into())
+    }
 }

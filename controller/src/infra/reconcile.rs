@@ -1,310 +1,208 @@
-//! default, validate, check the change, claim, render, apply, prune, status.
+//! One reconcile: observe, default and validate, check the change, render, apply, report.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
+use kube::runtime::events::Event;
+use serde_json::Value;
 use tombolo_api::{
-    attachment::{Attachment, NetworkId},
-    hosted::HostedCluster,
-    infra::{Admission, Claim, InfraSpec, Lookup, Plan, check_move, readmit},
+    condition,
+    grant::Proofs,
+    hosted::{InfraRequest, PROVISIONED_LABEL},
+    infra::{Candidate, Claim, InfraStatus, readmit},
+    kinds::{INFRA, ResourceKind},
+    meta::{self, Meta},
+    value::ObjectKey,
 };
-use tombolo_runtime::{
-    cluster::{Projection, Service, kinds},
-    reconcile::{
-        children::{ApplyError, explain, is_refusal},
-        queue::Action,
-    },
+use tombolo_runtime::reconcile::{
+    children::{explain, is_refusal},
+    driver::{Context, Controller, Report},
+    queue::Action,
 };
 
 use super::{
-    Context,
-    context::Reader,
-    events, facts,
-    grants::Permissions,
-    guests,
-    health::{self, Health},
-    hosted::{self, Guest},
-    isolation, ledgers, machines, oooi,
-    problem::{Problem, Reason},
-    reloads,
-    render::{self, Link, RenderInputs, Rendering, Tuning},
-    running::Running,
-    status::{self, Progress},
-    stored::Stored,
-    teardown, upkeep,
+    apply::{self, pods, restrict, teardown},
+    check::{self, Change, grants::Permissions},
+    controller::{Infra, InfraController, InfraObject, Scope},
+    hosted::{join, machines},
+    observe::{self, Reloads},
+    oooi::{self, SERVED_BY_ANNOTATION, ServedBy},
+    problem::{self, Problem, Reason, Stop},
+    render::{self, RenderInputs},
+    status::{self, Progress, health},
 };
 
-/// For a state that may end with no event that we watch.
-pub const RECHECK: Duration = reloads::GRACE;
+impl Controller for InfraController {
+    const KIND: ResourceKind = INFRA;
+    const FINALIZER: &str = "hostedcluster.densityops.com/cleanup";
+    const RECHECK: Duration = Reloads::GRACE;
 
-/// How many backends a condition names. The status must stay small enough to be stored.
-const NAMED_FAULTS: usize = 8;
+    type Object = InfraObject;
+    type Status = InfraStatus;
 
-/// Why a reconcile stops short. Whatever is running is left as it is.
-enum Stop {
-    /// The Infra's status says why.
-    Blocked(Problem),
-    Api(kube::Error),
+    fn decode(key: &ObjectKey, object: &Value) -> InfraObject {
+        let metadata = meta::of(object);
+        InfraObject {
+            candidate: Candidate::from_cluster(object, &key.namespace),
+            proofs: Proofs::of(object),
+            served_by: ServedBy::stated(metadata.annotation(SERVED_BY_ANNOTATION)),
+            is_provisioned: metadata.label(PROVISIONED_LABEL) == Some("true"),
+            // The rest of the status may not decode.
+            has_seen_cluster: object["status"]["provisioned"] == true,
+            grants: None,
+            adopted_records: Vec::new(),
+        }
+    }
+
+    fn context(&self) -> &Context {
+        &self.context
+    }
+
+    fn is_synced(&self) -> bool {
+        self.children.is_synced()
+            && self.caches.is_synced()
+            && self.claims.is_synced()
+            && self.grant_records.is_synced()
+    }
+
+    fn forget(&self, key: &ObjectKey) {
+        self.caches.queues.infras.forget(key);
+    }
+
+    fn events(before: &InfraStatus, now: &InfraStatus) -> Vec<Event> {
+        status::events::between(before, now)
+    }
+
+    async fn finalize(&self, infra: &mut Infra) -> kube::Result<Option<Report<Self>>> {
+        let scope = self.observe(&infra.owner).await?;
+        if let Some(report) = unwatched(infra, &scope) {
+            return Ok(Some(report));
+        }
+        let is_gone = teardown::remove_all(&infra.owner, &scope).await?;
+        let waiting =
+            "waiting for the data plane's pods to end; a pod on a lost node ends when the node is deleted or fenced";
+        Ok((!is_gone).then(|| report(infra, Progress::Blocked(Problem::new(Reason::Deleting, waiting)), None, &scope)))
+    }
+
+    async fn blocked(&self, infra: &Infra, why: condition::Problem) -> kube::Result<InfraStatus> {
+        let problem = if infra.is_terminating {
+            let message = format!("the deletion waits until the API server allows this: {}", why.message);
+            Problem::new(Reason::DeleteFailed, message)
+        } else {
+            Problem::new(Reason::ApplyFailed, why.message)
+        };
+        let scope = self.observe(&infra.owner).await?;
+        Ok(report(infra, Progress::Blocked(problem), None, &scope).status)
+    }
+
+    async fn reported(&self, infra: &mut Infra) -> kube::Result<()> {
+        for record in &infra.object.adopted_records {
+            self.grant_records.remove(record).await?;
+        }
+        Ok(())
+    }
+
+    async fn reconcile(&self, infra: &mut Infra) -> kube::Result<Report<Self>> {
+        // Observe.
+        let scope = self.observe(&infra.owner).await?;
+        if let Some(report) = unwatched(infra, &scope).or_else(|| paused_for_oooi(infra, &scope)) {
+            return Ok(report);
+        }
+        let mut progress = match converge(infra, &scope).await {
+            Ok(progress) => progress,
+            Err(Stop::Blocked(problem)) => Progress::Blocked(problem),
+            Err(Stop::Api(error)) => return Err(error),
+        };
+        let is_refused = fail_closed(infra, &mut progress, &scope).await?;
+
+        // Report.
+        let recheck = (is_refused || progress.needs_recheck()).then_some(Self::RECHECK);
+        Ok(report(infra, progress, scope.observed.next_poll(Timestamp::now()).or(recheck), &scope))
+    }
 }
 
-pub async fn reconcile(mut infra: Stored, context: &Context) -> Result<Action, kube::Error> {
-    let key = infra.owner.key.clone();
-    let reader = context.reader(&key);
-    let running = Running::observe(&infra.owner, context).await?;
-    if !context.watched.contains(&key.namespace) {
-        return super::watched::leave_alone(&mut infra, &running, context).await.map(|()| None);
-    }
-    if infra.is_terminating {
-        return teardown::finalize(&mut infra, &running, context).await;
-    }
-    if let Some(pause) = oooi::truce(&infra, &running, Timestamp::now()) {
-        return Ok(Some(pause));
-    }
-    let clusters = reader.hosted_clusters();
-    infra.meet(&clusters);
-    let admission = readmit(&infra.candidate, &reader);
-    let mut adopted = Vec::new();
-    let outcome = match Permissions::gather(&mut infra, admission.draft.as_ref(), &clusters, &reader).await {
-        Ok(permissions) => {
-            let outcome = converge(&mut infra, &admission, (clusters, &permissions), &running, &reader).await;
-            if matches!(outcome, Err(Stop::Blocked(_)) | Ok(Progress::Unisolated(_))) {
-                permissions
-                    .close_ungranted(&running)
-                    .await
-                    .or_else(|it| if is_refusal(&it) { Ok(()) } else { Err(it) })?;
-            }
-            adopted = permissions.adopted;
-            outcome
-        }
-        Err(error) => Err(error.into()),
-    };
-    let mut is_refused = false;
-    let progress = match outcome {
-        Ok(progress) => progress,
-        Err(Stop::Blocked(mut problem)) => {
-            match upkeep::withdraw_unbacked_policies(&infra.owner, &reader).await {
-                Err(error) if is_refusal(&error) => {
-                    is_refused = true;
-                    problem.message += &format!("; and a NetworkPolicy cannot be withdrawn: {}", explain(&error));
-                }
-                outcome => outcome?,
-            }
-            Progress::Blocked(problem)
-        }
-        Err(Stop::Api(error)) => return Err(error),
-    };
-    infra.set_status(&status::next(&infra, &admission.spec, &progress, &running, Timestamp::now()), context).await?;
-    for record in &adopted {
-        context.grant_records.remove(record).await?;
-    }
+async fn converge(infra: &mut Infra, scope: &Scope<'_>) -> Result<Progress, Stop> {
+    let Scope { controller, lookup, observed, clusters } = scope;
+    let is_requested = clusters.iter().any(|it| matches!(it.request, InfraRequest::Provision(_)));
+    infra.object.has_seen_cluster |= infra.object.is_provisioned && is_requested;
 
-    let recheck = (is_refused || progress.is_unwatched()).then_some(RECHECK);
-    Ok(running.next_look(Timestamp::now()).or(recheck))
-}
-
-async fn converge(
-    infra: &mut Stored,
-    admission: &Admission,
-    (clusters, permissions): (Vec<HostedCluster>, &Permissions<'_>),
-    running: &Running,
-    reader: &Reader<'_>,
-) -> Result<Progress, Stop> {
-    let context = reader.context;
-    oooi::give_way(infra, running, context).await??;
-    let plan = admission.plan().ok_or_else(|| super::problem::refused(&admission.findings))?;
+    // Default and validate.
+    let admission = readmit(&infra.object.candidate, lookup);
+    let permissions = Permissions::gather(infra, admission.draft.as_ref(), scope).await?;
+    pods::yield_to_oooi(infra, scope).await?;
+    let plan = admission.plan().ok_or_else(|| problem::refused(&admission.findings))?;
     let Some(claim) = Claim::of(plan) else {
-        teardown::retire(&infra.owner, running, context, |kind, key| running.is_ledger(kind, key)).await?;
-        infra.set_finalizer(infra.has_finalizer() && !running.pods.is_empty(), context).await?;
+        teardown::idle(infra, scope).await?;
         return Ok(Progress::Idle);
     };
+
+    // Check the change.
     permissions.check(plan)?;
-    // One that serves goes on, since only then does its proxy stop dialling into the overlap.
-    let misrouting =
-        reader.misrouting(plan.subnet).map(|why| Problem::new(Reason::RangeOverlap, format!("{} {why}", plan.subnet)));
-    let is_served =
-        infra.candidate.applied.as_ref().is_some_and(|it| it.network_config.cidr == admission.spec.network_config.cidr);
-    misrouting.clone().filter(|_| !is_served).map_or(Ok(()), Err)?;
-    let tuning = isolation::tuning(plan, infra, running, reader);
-    let (network, link) = link(plan, infra, *tuning.as_ref().unwrap_or(&Tuning::Chained), reader)?;
-    let served = served_network(infra, context);
-    let is_same_attachment =
-        |applied: &InfraSpec| applied.network_config.attachment() == admission.spec.network_config.attachment();
-    if let Some(served) = served.as_ref().filter(|_| infra.candidate.applied.as_ref().is_some_and(is_same_attachment))
-        && let Some(error) = check_move(served, &network, &infra.candidate)
-    {
-        return Err(Problem::new(Reason::UnsafeChange, error.to_string()).into());
-    }
-    infra.set_finalizer(true, context).await?;
-    context.claims.acquire(infra, &network, &claim, context).await??;
-    if let Err(problem) = tuning {
-        if isolation::must_stop(infra, running) {
-            running.stop(&infra.owner, context).await?;
-        } else if reader.nodes_forward() {
-            running.orphan_pods(&infra.owner, context).await?;
-        }
+    let change = Change::check(infra, &admission.spec, plan, scope)?;
+    infra.set_finalizer(true, &controller.context).await?;
+    check::acquire(&infra.owner, &change.network, &claim, controller).await?;
+    if let Some(problem) = change.unisolated {
+        pods::hold_back(infra, scope).await?;
         return Ok(Progress::Unisolated(problem));
     }
 
-    let (plan, guests) = &hosted::admit_guests(infra, plan, clusters, permissions, reader);
-    let machines = machines::on_network(&network, plan, guests, running, reader);
-    let attached = machines::check_attached(&network, &machines, guests, reader);
-    let facts =
-        facts::gather(&infra.owner, plan, machines, permissions.withheld(plan, guests), running, reader).await?;
-    let applied = apply(infra, plan, (&network, &link), facts, running, context).await?;
-    context.children.prune(&infra.owner, |kind, key| applied.rendering.contains(kind, key)).await?;
-    upkeep::replace_stuck(running, plan.availability, context).await?;
+    // Render.
+    let (plan, hosted) = &join::clusters(infra, plan, |cluster| permissions.check_cluster(cluster), scope);
+    let machines = machines::on_network(&change.network, plan, hosted, observed, lookup);
+    let attached = machines::check_attached(&change.network, &machines, hosted, lookup);
+    let withheld = permissions.withheld(plan, hosted);
+    let inputs = RenderInputs { machines, withheld, ..observe::render_inputs(plan, observed, lookup).await? };
+    let render = |inputs: &RenderInputs| render::render(&infra.owner, plan, &change.link, inputs, &controller.settings);
 
-    let mut health = health::judge(&applied.rendering, plan.availability, running);
-    // Until then, an earlier pod may still hold what an earlier spec claimed.
-    let is_settled = health.ready.is_ok() || !running.may_hold_addresses();
-    if is_settled {
-        let has_moved = served.is_some_and(|served| served != network.to_string());
-        context.claims.narrow(&infra.owner, Some((&network, &claim)), has_moved, context).await?;
+    // Apply.
+    let applied = apply::objects(infra, plan, &change.network, inputs, render, scope).await?;
+    let health = health::evaluate(&applied.rendering, plan.availability, observed);
+    if health.is_settled {
+        controller.claims.release(&infra.owner, Some((&change.network, &claim)), change.has_moved).await?;
     }
-    let isolated = isolation::judge(Some(link.tuning), running);
-    let leak = isolated.as_ref().and_then(|it| it.as_ref().err()).filter(|_| !plan.allow_unisolated);
-    if let Some(problem) = misrouting.or(leak.map(isolation::unready)) {
-        (health.ready, health.outdated) = (Err(problem), None);
-    }
-    Ok(progress(infra, (guests, attached), (is_settled.then_some(&network), isolated), applied, health, context))
+    Ok(Progress::applied(infra, change, hosted, attached, applied, health, scope))
 }
 
-/// A status with no record of it leaves the derived attachment to tell.
-fn served_network(infra: &Stored, context: &Context) -> Option<String> {
-    infra.status.network.clone().or_else(|| {
-        let key = render::base_key(&infra.owner.key);
-        let derived = context.children.legacy_get(kinds::ATTACHMENT, &key);
-        let network = Attachment::read(key, &derived).network();
-        matches!(network, NetworkId::Link { .. }).then(|| network.to_string())
-    })
-}
-
-fn progress(
-    infra: &Stored,
-    (guests, attached): (&[Guest], Result<(), Problem>),
-    (network, isolation): (Option<&NetworkId>, Option<Result<(), Problem>>),
-    applied: Applied,
-    mut health: Health,
-    context: &Context,
-) -> Progress {
-    let Applied { facts, rendering, refused } = applied;
-    let is_reloading = context.reloads.is_in_time(&infra.owner.uid, health.outdated.as_deref()) && infra.was_ready();
-    if is_reloading {
-        health.ready = Ok(());
+/// An Infra that cannot be served keeps what it has, but for what has become unsafe. Returns whether the API server
+/// refuses to withdraw a policy.
+async fn fail_closed(infra: &Infra, progress: &mut Progress, scope: &Scope<'_>) -> kube::Result<bool> {
+    if let (Progress::Blocked(_) | Progress::Unisolated(_), Some(grants)) = (&*progress, &infra.object.grants) {
+        let closed = restrict::close_ungranted_backends(&infra.owner, grants, scope).await;
+        closed.or_else(|error| if is_refusal(&error) { Ok(()) } else { Err(error) })?;
     }
-    let is_unwatched = is_reloading || facts.depends_on_pods || refused.values().any(|error| !error.is_final());
-    let refused = refused.into_iter().map(|(namespace, error)| (namespace, error.to_string())).collect();
-    let guests = guests::judge(guests, &facts, &refused, &health, infra.status.clusters.as_deref().unwrap_or_default());
-    let mut faults: Vec<_> = rendering.backend_faults.into_iter().chain(refused.into_values()).collect();
-    if faults.len() > NAMED_FAULTS {
-        let more = faults.drain(NAMED_FAULTS..).count();
-        faults.push(format!("and {more} more"));
-    }
-    let reason = if facts.withheld.is_empty() { Reason::BackendUnavailable } else { Reason::RefNotPermitted };
-    Progress::Applied {
-        health: Box::new(health),
-        guests: guests.map(Box::new),
-        backends: faults.is_empty().then_some(()).ok_or_else(|| Problem::new(reason, faults.join("; "))),
-        attached,
-        network: network.map(ToString::to_string),
-        isolation,
-        is_unwatched,
-    }
-}
-
-fn link(plan: &Plan, infra: &Stored, tuning: Tuning, reader: &Reader<'_>) -> Result<(NetworkId, Link), Problem> {
-    let home = &infra.owner.key.namespace;
-    let Some(attachment) = reader.attachment(&plan.attachment.key(home)) else {
-        return Err(super::problem::no_attachment(
-            &plan.attachment,
-            home,
-            reader.context.networks.attachments.is_absent(),
-        ));
-    };
-    reader.unsuitable(&attachment).map_or(Ok(()), |why| Err(Problem::new(Reason::AttachmentUnusable, why)))?;
-    let link = Link::new(&infra.owner, plan, &attachment, tuning).map_err(|why| {
-        Problem::new(Reason::AttachmentUnusable, format!("attachment {} cannot be used: {why}", attachment.key))
-    })?;
-    Ok((attachment.network(), link))
-}
-
-struct Applied {
-    facts: RenderInputs,
-    rendering: Rendering,
-    /// By namespace, why a backend's NetworkPolicy could not be applied. That namespace is someone else's and may be on
-    /// its way out, which must not hold up the data plane.
-    refused: BTreeMap<String, ApplyError>,
-}
-
-async fn apply(
-    infra: &Stored,
-    plan: &Plan,
-    (network, link): (&NetworkId, &Link),
-    mut facts: RenderInputs,
-    running: &Running,
-    context: &Context,
-) -> Result<Applied, Stop> {
-    let (owner, children) = (&infra.owner, &context.children);
-    let mut bequest = match plan.dhcp {
-        Some(_) => context.claims.bequest(network, owner).await?,
-        None => None,
-    };
-    facts.ledger_shards = facts.ledger_shards.max(bequest.as_ref().map_or(0, |(leases, _)| leases.shards()));
-    let mut rendering = render::render(owner, plan, link, &facts, &context.settings);
-    // The configuration holds the Service's address. Learning that first spares it a second write.
-    if let Some(service) = rendering.objects.iter().find(|object| object.kind == kinds::SERVICE) {
-        let live = events::apply(infra, service, context).await?;
-        if !facts.services.contains_key(&service.key) {
-            facts.services.extend(Service::read(&service.key, &live).map(|live| (service.key.clone(), live.into())));
-            rendering = render::render(owner, plan, link, &facts, &context.settings);
+    let Progress::Blocked(problem) = progress else { return Ok(false) };
+    match restrict::withdraw_unbacked_policies(&infra.owner, scope).await {
+        Err(error) if is_refusal(&error) => {
+            problem.message += &format!("; and a NetworkPolicy cannot be withdrawn: {}", explain(&error));
+            Ok(true)
         }
-    }
-    if let Some(secret) = &rendering.election_secret {
-        upkeep::ensure_election_key(owner, secret, &rendering, running, context).await?;
-    }
-    for object in rendering.objects.iter().filter(|object| object.kind != kinds::SERVICE) {
-        if object.kind == kinds::SERVICE_ACCOUNT {
-            upkeep::end_pods_with_no_account(&object.key, running, context).await?;
-        }
-        let is_ledger = object.kind == kinds::CONFIG_MAP && rendering.ledger.contains(&object.key);
-        if is_ledger {
-            context.ledgers.restore(owner, object, context).await?;
-        }
-        events::apply(infra, object, context).await?;
-        // The configuration that turns DHCP on comes after the ledger.
-        if let Some((leases, register)) = bequest.take_if(|_| is_ledger && rendering.ledger.last() == Some(&object.key))
-            && ledgers::inherit(&leases, &rendering.ledger, context).await?
-        {
-            context.claims.drop_bequest(register).await?;
-        }
-    }
-    let mut refused = BTreeMap::new();
-    for policy in &rendering.backend_policies {
-        refused.extend(children.apply(owner, policy).await.err().map(|error| (policy.key.namespace.clone(), error)));
-    }
-    Ok(Applied { facts, rendering, refused })
-}
-
-impl From<Problem> for Stop {
-    fn from(problem: Problem) -> Self {
-        Self::Blocked(problem)
+        outcome => outcome.map(|()| false),
     }
 }
 
-impl From<kube::Error> for Stop {
-    fn from(error: kube::Error) -> Self {
-        if is_refusal(&error) {
-            Self::Blocked(Problem::new(Reason::ApplyFailed, explain(&error)))
-        } else {
-            Self::Api(error)
-        }
+/// Outside the watched namespaces, only an Infra that was served before is told so: its status would otherwise stay
+/// `Ready` whatever became of it. Any other may be another operator's.
+fn unwatched(infra: &Infra, scope: &Scope<'_>) -> Option<Report<InfraController>> {
+    let namespace = &infra.owner.key.namespace;
+    if scope.controller.caches.watched.contains(namespace) {
+        return None;
     }
+    if !infra.has_finalizer() {
+        return Some(Report { status: infra.status.clone(), action: None });
+    }
+    let message = format!(
+        "the controller no longer serves namespace {namespace}, so the data plane is left as it is, and edits and \
+         deletion wait; add the namespace to the chart's watchNamespaces"
+    );
+    Some(report(infra, Progress::Blocked(Problem::new(Reason::NotWatched, message)), None, scope))
 }
 
-impl From<ApplyError> for Stop {
-    fn from(error: ApplyError) -> Self {
-        let reason =
-            if matches!(error, ApplyError::NameTaken { .. }) { Reason::NameTaken } else { Reason::ApplyFailed };
-        error.into_refusal().map_or_else(Self::Api, |message| Self::Blocked(Problem::new(reason, message)))
-    }
+/// Reports the stored status, so that none is written. A data plane that has to be stopped does not wait.
+fn paused_for_oooi(infra: &Infra, scope: &Scope<'_>) -> Option<Report<InfraController>> {
+    let pause = oooi::grace_period(&infra.status, Timestamp::now()).filter(|_| scope.observed.workload.is_none())?;
+    Some(Report { status: infra.status.clone(), action: Some(pause) })
+}
+
+fn report(infra: &Infra, progress: Progress, action: Action, scope: &Scope<'_>) -> Report<InfraController> {
+    Report { status: status::next(infra, progress, &scope.observed, Timestamp::now()), action }
 }

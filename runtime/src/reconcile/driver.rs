@@ -41,6 +41,8 @@ pub trait Controller: Sized + Send + Sync + 'static {
     const KIND: ResourceKind;
     /// The one that [`Stored::set_finalizer`] adds, for a kind that has more to clean up than its children.
     const FINALIZER: &str = "";
+    /// When to try again what the API server has refused.
+    const RECHECK: Duration = RECHECK;
 
     /// What is kept of an object, besides its status.
     type Object: Clone + PartialEq + Send + Sync;
@@ -242,7 +244,7 @@ impl<C: Controller> Driver<C> {
             Err(error) if is_refusal(&error) => {
                 let reason = if stored.is_terminating { "DeleteFailed" } else { "ApplyFailed" };
                 let status = controller.blocked(&stored, Problem::new(reason, explain(&error))).await?;
-                stored.set_status(status, context).await.map(|()| Some(RECHECK))
+                stored.set_status(status, context).await.map(|()| Some(C::RECHECK))
             }
             Err(error) => Err(error),
         }

@@ -1,0 +1,105 @@
+//! Whether a valid spec may be served in the cluster as it is: its attachment, its link, its claim, its grants and its
+//! isolation.
+
+pub mod grants;
+pub mod isolation;
+
+use tombolo_api::{
+    attachment::NetworkId,
+    infra::{Claim, InfraSpec, Lookup, Plan, check_move},
+    kinds,
+};
+use tombolo_runtime::{cluster::Counted, reconcile::owner::Owner};
+
+use super::{
+    controller::{Infra, InfraController, Scope},
+    problem::{self, Problem, Reason, Stop},
+    render::{self, Link, Tuning},
+};
+
+/// A spec that may be served, and where.
+pub struct Change<'a> {
+    /// With every default.
+    pub spec: &'a InfraSpec,
+    pub plan: &'a Plan,
+    pub network: NetworkId,
+    pub link: Link,
+    /// Whether it was last served on another link.
+    pub has_moved: bool,
+    /// That the subnet overlaps the cluster's own addresses.
+    pub misrouting: Option<Problem>,
+    /// Why no new pod may start.
+    pub unisolated: Option<Problem>,
+}
+
+impl<'a> Change<'a> {
+    pub fn check(infra: &Infra, spec: &'a InfraSpec, plan: &'a Plan, scope: &Scope<'_>) -> Result<Self, Problem> {
+        let (candidate, wanted) = (&infra.object.candidate, &spec.network_config);
+        let applied = candidate.applied.as_ref().map(|applied| &applied.network_config);
+        let misrouting = scope.lookup.misrouting(plan.subnet);
+        let misrouting = misrouting.map(|why| Problem::new(Reason::RangeOverlap, format!("{} {why}", plan.subnet)));
+        // One that serves goes on, since only then does its proxy stop dialling into the overlap.
+        misrouting.clone().filter(|_| applied.is_none_or(|it| it.cidr != wanted.cidr)).map_or(Ok(()), Err)?;
+        let tuning = isolation::tuning(plan, infra, &scope.observed, &scope.lookup);
+        let (network, link) = link(&infra.owner, plan, *tuning.as_ref().unwrap_or(&Tuning::Chained), scope)?;
+        let served = served_network(infra, scope.controller);
+        if let Some(served) = &served
+            && applied.is_some_and(|it| it.attachment() == wanted.attachment())
+            && let Some(error) = check_move(served, &network, candidate)
+        {
+            return Err(Problem::new(Reason::UnsafeChange, error.to_string()));
+        }
+        let has_moved = served.is_some_and(|served| served != network.to_string());
+        Ok(Self { spec, plan, network, link, has_moved, misrouting, unisolated: tuning.err() })
+    }
+}
+
+fn link(owner: &Owner, plan: &Plan, tuning: Tuning, scope: &Scope<'_>) -> Result<(NetworkId, Link), Problem> {
+    let home = &owner.key.namespace;
+    let Some(attachment) = scope.lookup.attachment(&plan.attachment.key(home)) else {
+        let is_crd_absent = scope.controller.caches.networks.attachments.is_absent();
+        return Err(problem::no_attachment(&plan.attachment, home, is_crd_absent));
+    };
+    scope.lookup.unsuitable(&attachment).map_or(Ok(()), |why| Err(Problem::new(Reason::AttachmentUnusable, why)))?;
+    let link = Link::new(owner, plan, &attachment, tuning).map_err(|why| {
+        Problem::new(Reason::AttachmentUnusable, format!("attachment {} cannot be used: {why}", attachment.key))
+    })?;
+    Ok((attachment.network(), link))
+}
+
+/// A status with no record of it leaves the derived attachment to tell.
+fn served_network(infra: &Infra, controller: &InfraController) -> Option<String> {
+    infra.status.network.clone().or_else(|| {
+        let key = render::base_key(&infra.owner.key);
+        controller.children.find(kinds::ATTACHMENT, &key)?;
+        let network = controller.caches.networks.attachment(&key)?.network();
+        matches!(network, NetworkId::Link { .. }).then(|| network.to_string())
+    })
+}
+
+/// Claims the addresses on the network. Infras that its table does not list, as after the ConfigMap was lost, come
+/// before anyone who wants more than it has served.
+pub async fn acquire(
+    owner: &Owner,
+    network: &NetworkId,
+    claim: &Claim,
+    controller: &InfraController,
+) -> Result<(), Stop> {
+    let (networks, pods) = (&controller.caches.networks, &controller.caches.pods);
+    let is_in_conflict = |infra: &Infra| infra.status.condition("Ready").is_some_and(|it| it.reason == "Conflict");
+    let acquired = controller.claims.acquire(owner, network, claim, |listed| {
+        let own = networks.claims_on(network, |key, _| Counted { wanted: false, applied: *key == owner.key });
+        if own.iter().any(|served| served.claim == *claim) {
+            return Vec::new();
+        }
+        networks.claims_on(network, |key, other| {
+            if *key == owner.key || listed.contains(key) {
+                return Counted { wanted: false, applied: false };
+            }
+            let has_pods = !pods.by_index(&key.to_string()).is_empty();
+            let is_waiting = || controller.infras.get(key).is_some_and(|other| is_in_conflict(&other));
+            Counted { wanted: has_pods && !is_waiting(), applied: has_pods || !other.is_terminating }
+        })
+    });
+    Ok(acquired.await??)
+}

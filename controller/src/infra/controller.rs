@@ -1,0 +1,112 @@
+//! What the controller keeps, and what one reconcile works with.
+
+use tombolo_api::{
+    dataplane::UID_LABEL,
+    grant::{Grants, Proofs},
+    hosted::HostedCluster,
+    infra::Candidate,
+    kinds::{self, ResourceKind},
+    value::ObjectKey,
+};
+use tombolo_runtime::{
+    cluster::{Cache, GrantStore, PART_LABEL, Watch},
+    reconcile::{
+        children::Children,
+        driver::{Context, Stored},
+        metrics::Metrics,
+        owner::Owner,
+    },
+};
+
+use super::{
+    observe::{CachedLookup, Caches, ObservedState, Queues, Reloads},
+    oooi::ServedBy,
+    store::{claims::Claims, grant_records::GrantRecords, ledgers::Ledgers},
+};
+use crate::{options::Options, settings::Settings};
+
+/// What a data plane is made of, besides its ConfigMaps.
+const CHILD_KINDS: [ResourceKind; 7] = [
+    kinds::STATEFUL_SET,
+    kinds::SERVICE,
+    kinds::SERVICE_ACCOUNT,
+    kinds::ROLE,
+    kinds::ROLE_BINDING,
+    kinds::NETWORK_POLICY,
+    kinds::ATTACHMENT,
+];
+
+pub struct InfraController {
+    pub context: Context,
+    pub settings: Settings,
+    pub shared_attachment_namespaces: Vec<String>,
+    pub infras: Cache<Infra>,
+    pub children: Children,
+    pub caches: Caches,
+    pub claims: Claims,
+    pub ledgers: Ledgers,
+    pub grant_records: GrantRecords,
+    pub reloads: Reloads,
+}
+
+pub type Infra = Stored<InfraController>;
+
+/// What is kept of an Infra, besides its status.
+#[derive(Clone, PartialEq)]
+pub struct InfraObject {
+    pub candidate: Candidate,
+    pub proofs: Proofs,
+    pub served_by: Option<ServedBy>,
+    pub is_provisioned: bool,
+    /// Whether the HostedCluster that it was provisioned for has ever existed.
+    pub has_seen_cluster: bool,
+    /// Set by a reconcile, for the next status.
+    pub grants: Option<Grants>,
+    /// The webhook's records of those grants, which go once that status is written.
+    pub adopted_records: Vec<ObjectKey>,
+}
+
+/// What one reconcile sees.
+pub struct Scope<'a> {
+    pub controller: &'a InfraController,
+    pub lookup: CachedLookup<'a>,
+    pub observed: ObservedState,
+    /// The HostedClusters that name the Infra.
+    pub clusters: Vec<HostedCluster>,
+}
+
+impl InfraController {
+    pub fn watch(options: Options, metrics: Metrics, queues: Queues) -> Self {
+        let Options { client, namespace, settings, watched, ranges, shared_attachment_namespaces, .. } = options;
+        let labelled = |kind, labels: &str| Watch::new(&client, kind).labelled(&format!("{UID_LABEL}{labels}"));
+        let mut ledger_watch = labelled(kinds::CONFIG_MAP, &format!(",{PART_LABEL}=ledger"));
+        let ledgers = Ledgers::follow(&mut ledger_watch, &client, &metrics);
+        let mut children = Vec::from(CHILD_KINDS.map(|kind| labelled(kind, "")));
+        children.extend([labelled(kinds::CONFIG_MAP, &format!(",{PART_LABEL}!=ledger")), ledger_watch]);
+        let (mut infra_watch, triggers) = (Watch::new(&client, kinds::INFRA), queues.infras.clone());
+        Self {
+            infras: infra_watch.also_fill(move |key, _| triggers.wake(key)),
+            children: Children::watch(kinds::INFRA, children, &client, &metrics, &queues.infras),
+            grant_records: GrantRecords::watch(GrantStore::new(&client, &namespace), &metrics, queues.clone()),
+            claims: Claims::watch(&client, namespace, ledgers.clone(), &metrics, &queues.infras),
+            caches: Caches::watch(&client, infra_watch, watched, ranges, queues),
+            context: Context::new(client, metrics),
+            reloads: Reloads::default(),
+            ledgers,
+            settings,
+            shared_attachment_namespaces,
+        }
+    }
+
+    pub async fn observe(&self, infra: &Owner) -> kube::Result<Scope<'_>> {
+        let observed = ObservedState::read(infra, &self.children, &self.caches).await?;
+        let lookup = CachedLookup::new(&self.caches, infra.key.clone());
+        Ok(Scope { controller: self, clusters: lookup.hosted_clusters(), lookup, observed })
+    }
+}
+
+/// Whether the status already says that this very spec is served.
+pub fn was_ready(infra: &Infra) -> bool {
+    let mut conditions = infra.status.conditions.iter().flatten();
+    conditions.any(|it| it.type_ == "Ready" && it.status == "True" && it.observed_generation == infra.generation)
+}

@@ -1,0 +1,134 @@
+//! The KubeVirt VMs on an Infra's network.
+
+use std::{
+    cell::{Cell, LazyCell},
+    collections::{BTreeMap, HashSet, btree_map::Entry},
+    net::{Ipv4Addr, Ipv6Addr},
+};
+
+use serde::Serialize;
+use tombolo_api::{
+    attachment::NetworkId,
+    dataplane::{Backend, Machine},
+    infra::Plan,
+    value::DnsName,
+};
+use tombolo_runtime::cluster::Card;
+
+use super::join::Hosted;
+use crate::infra::{
+    observe::{CachedLookup, ObservedState},
+    problem::{Problem, Reason},
+};
+
+/// How many VMs a condition names.
+const NAMED_VMS: usize = 5;
+const MAX_MACHINES: usize = 2000;
+/// Of the configuration's ConfigMap, less what the nodes' addresses may take.
+const CONFIG_BYTES: usize = (1024 - 16) << 10;
+
+pub fn on_network(
+    network: &NetworkId,
+    plan: &Plan,
+    hosted: &[Hosted],
+    observed: &ObservedState,
+    lookup: &CachedLookup<'_>,
+) -> Vec<Machine> {
+    let attachments = lookup.attachments_on(network);
+    let mut instances: Vec<_> = attachments.iter().flat_map(|attachment| lookup.instances_on(attachment)).collect();
+    let known: BTreeMap<_, _> =
+        observed.config.iter().flat_map(|config| &config.machines).map(|it| ((&it.vm, &it.interface), it)).collect();
+    let known_vms: HashSet<_> = known.keys().map(|(vm, _)| *vm).collect();
+    instances.extend(known_vms.iter().filter_map(|&vm| Some((vm.clone(), lookup.instance(vm)?))));
+    // Room, and a MAC address that two VMs have, go to those that are listed already, and then to the older.
+    instances.sort_by_cached_key(|(key, instance)| (!known_vms.contains(key), instance.created.clone(), key.clone()));
+    instances.dedup_by(|(a, _), (b, _)| a == b);
+
+    let mut machines = BTreeMap::new();
+    let room = LazyCell::new(|| Cell::new(room_beside(plan)));
+    let mut add = |machine: Machine| {
+        let left = room.get().checked_sub(json_size(&machine) + 1);
+        if let Some(left) = left.filter(|_| machines.len() < MAX_MACHINES)
+            && let Entry::Vacant(entry) = machines.entry((machine.vm.clone(), machine.interface.clone()))
+        {
+            room.set(left);
+            entry.insert(machine);
+        }
+    };
+    let mut macs = HashSet::new();
+    for (vm, instance) in &instances {
+        // Any cluster can name an external namespace, so one whose own namespace it is comes first.
+        let joined = hosted.iter().filter(|entry| entry.joined.is_ok()).map(|entry| &entry.cluster);
+        let cluster = joined
+            .filter(|cluster| cluster.has_vm(&vm.namespace, instance.infra_id.as_deref()))
+            .min_by_key(|cluster| cluster.control_plane_namespace() != vm.namespace);
+        // Anyone can name an attachment, so a card counts only once it has had a MAC address. Deleting an attachment
+        // unplugs no VM.
+        let is_here = |card: &&Card| match known.get(&(vm, &card.name)) {
+            Some(known) => attachments.contains(&card.attachment) || (card.mac.is_some() && card.mac == known.mac),
+            None => attachments.contains(&card.attachment) && card.mac.is_some(),
+        };
+        for card in instance.cards.iter().filter(is_here) {
+            let machine = Machine {
+                vm: vm.clone(),
+                interface: card.name.clone(),
+                mac: card.mac.filter(|mac| macs.insert(*mac)),
+                hostname: vm.name.parse::<DnsName>().ok().filter(|name| name.labels().count() == 1),
+                cluster: cluster.map(|cluster| cluster.key.clone()),
+                // The VM's own agent says this, and the proxy dials it.
+                address: card.address.filter(|address| plan.dhcp.is_none() && plan.subnet.contains(address)),
+            };
+            add(machine);
+        }
+    }
+    // A restart deletes the instance and makes another. The VM keeps its lease in between.
+    for &known in known.values().filter(|known| lookup.vm_exists(&known.vm)) {
+        add(Machine { mac: None, address: None, ..known.clone() });
+    }
+    machines.into_values().collect()
+}
+
+/// Fails if VMs of the joined clusters run, and have no card on the network. `machines` are those that have.
+pub fn check_attached(
+    network: &NetworkId,
+    machines: &[Machine],
+    hosted: &[Hosted],
+    lookup: &CachedLookup<'_>,
+) -> Result<(), Problem> {
+    let here = lookup.attachments_on(network);
+    let listed: HashSet<_> = machines.iter().filter(|it| it.mac.is_some()).map(|it| &it.vm).collect();
+    let mut elsewhere = BTreeMap::new();
+    for cluster in hosted.iter().filter(|entry| entry.joined.is_ok()).map(|entry| &entry.cluster) {
+        for (vm, instance) in lookup.instances_in(&cluster.vm_namespace()) {
+            let is_here = listed.contains(&vm) || instance.cards.iter().any(|card| here.contains(&card.attachment));
+            let up = instance.cards.iter().find(|card| card.mac.is_some());
+            if let Some(card) = up.filter(|_| !is_here && cluster.has_vm(&vm.namespace, instance.infra_id.as_deref())) {
+                elsewhere.insert(vm, card.attachment.clone());
+            }
+        }
+    }
+    if elsewhere.is_empty() {
+        return Ok(());
+    }
+    let named: Vec<_> =
+        elsewhere.iter().take(NAMED_VMS).map(|(vm, attachment)| format!("{vm} (on {attachment})")).collect();
+    // With no count, since a pool that grows would cause a write for each VM.
+    let more = if elsewhere.len() > NAMED_VMS { " and more" } else { "" };
+    let message = format!(
+        "these VMs are not on this Infra's network, so it cannot serve them: {}{more}; name the same attachment in the \
+         NodePool's additionalNetworks and in networkConfig.networkAttachmentDefinition",
+        named.join(", ")
+    );
+    Err(Problem::new(Reason::VMsElsewhere, message))
+}
+
+/// The bytes that the rest of the configuration leaves, whatever addresses its Services get.
+fn room_beside(plan: &Plan) -> usize {
+    let longest = Backend::Address((Ipv6Addr::from_bits(u128::MAX), u16::MAX).into());
+    let config = plan.config(|_, _| longest.clone(), Some(Ipv4Addr::BROADCAST), u32::MAX);
+    CONFIG_BYTES.saturating_sub(json_size(&config))
+}
+
+fn json_size(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |json| json.len())
+}

@@ -1,0 +1,5 @@
+//! The HostedClusters that an Infra serves, and their VMs.
+
+pub mod join;
+pub mod machines;
+pub mod provision;

@@ -1,0 +1,212 @@
+//! The watches of others' objects, and whom a change to each one wakes.
+
+use std::sync::Arc;
+
+use futures::channel::mpsc::UnboundedReceiver;
+use ipnet::IpNet;
+use kube::Client;
+use tokio::sync::Notify;
+use tombolo_api::{attachment::NetworkId, dataplane::UID_LABEL, kinds, value::ObjectKey};
+use tombolo_runtime::cluster::{
+    Annotated, AttachmentEntry, Cache, EndpointPorts, Instance, ManualSlice, Networks, NicPolicy, OwnRanges,
+    Projection, Service, Watch,
+};
+
+use super::{
+    pod::Pod,
+    policies::Policy,
+    projections::{Allowlist, ClusterNetwork, ControlPlaneOwner, Exists, KONNECTIVITY_ROUTE, RouteHost},
+};
+use crate::{infra::oooi, options::WatchedNamespaces};
+
+pub type Triggers = tombolo_runtime::reconcile::triggers::Triggers<Dependency>;
+
+/// Something that a reconcile reads and does not own. It need not exist.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Dependency {
+    Attachment(ObjectKey),
+    Service(ObjectKey),
+    /// The EndpointSlices of a Service.
+    Endpoints(ObjectKey),
+    /// The SriovNetworkNodePolicies of a resource.
+    NicPolicies(String),
+    /// OpenShift's allow-list and network configuration.
+    OpenShift,
+    /// The cluster's own ranges, and its nodes' addresses.
+    Ranges,
+    /// The NetworkPolicies of a namespace.
+    Policies(String),
+    /// The attachments of a network.
+    Network(NetworkId),
+    /// The VirtualMachineInstances on an attachment.
+    Instances(ObjectKey),
+    /// The VirtualMachineInstances of a namespace.
+    InstancesIn(String),
+    VirtualMachine(ObjectKey),
+    /// The HostedControlPlanes, Routes and copies of routers' Services of a namespace.
+    ControlPlane(String),
+    /// By the name of its ConfigMap.
+    Claim(String),
+}
+
+/// What a change can wake.
+#[derive(Clone)]
+pub struct Queues {
+    pub infras: Triggers,
+    /// Takes the keys of HostedClusters, and of Infras that may be theirs.
+    pub provisioner: Triggers,
+    /// Signalled when an Infra or a pod may have gone.
+    pub sweeper: Arc<Notify>,
+}
+
+/// The receiving ends of [`Queues`].
+pub struct Triggered {
+    pub infras: UnboundedReceiver<ObjectKey>,
+    pub hosted_clusters: UnboundedReceiver<ObjectKey>,
+}
+
+impl Queues {
+    pub fn new() -> (Self, Triggered) {
+        let ((triggers, infras), (provisioner, hosted_clusters)) = (Triggers::new(), Triggers::new());
+        (Self { infras: triggers, provisioner, sweeper: Arc::default() }, Triggered { infras, hosted_clusters })
+    }
+
+    /// Wakes both the reconcile and the provisioner of an Infra.
+    pub fn wake(&self, infra: &ObjectKey) {
+        self.infras.wake(infra);
+        self.provisioner.wake(infra);
+    }
+
+    fn on_change<T: Projection>(
+        &self,
+        watch: Watch,
+        changed: impl Fn(&Self, &ObjectKey, &T) + Send + Sync + 'static,
+    ) -> Cache<T> {
+        let queues = self.clone();
+        watch.start_with(move |key, object| changed(&queues, key, object))
+    }
+
+    /// A change wakes the Infras that have read one of the dependencies that the object is `part_of`.
+    fn track<T: Projection, D: IntoIterator<Item = Dependency>>(
+        &self,
+        watch: Watch,
+        part_of: impl Fn(ObjectKey, &T) -> D + Send + Sync + 'static,
+    ) -> Cache<T> {
+        self.on_change(watch, move |queues, key, object| {
+            part_of(key.clone(), object).into_iter().for_each(|dependency| queues.infras.changed(&dependency));
+        })
+    }
+}
+
+/// A reconcile reads those that are not public through its [`super::CachedLookup`].
+pub struct Caches {
+    pub queues: Queues,
+    pub watched: WatchedNamespaces,
+    pub networks: Networks,
+    pub pods: Cache<Pod>,
+    pub oooi: Cache<oooi::Server>,
+    pub hosted: Cache<Annotated>,
+    pub(super) client: Client,
+    pub(super) services: Cache<Service>,
+    pub(super) endpoints: Cache<EndpointPorts>,
+    pub(super) manual_slices: Cache<ManualSlice>,
+    pub(super) allowlist: Cache<Allowlist>,
+    pub(super) cluster_network: Cache<ClusterNetwork>,
+    pub(super) ranges: OwnRanges,
+    pub(super) policies: Cache<Policy>,
+    pub(super) control_plane_owners: Cache<ControlPlaneOwner>,
+    pub(super) routes: Cache<RouteHost>,
+    pub(super) instances: Cache<Instance>,
+    pub(super) virtual_machines: Cache<Exists>,
+}
+
+impl Caches {
+    pub fn watch(
+        client: &Client,
+        infras: Watch,
+        watched: WatchedNamespaces,
+        ranges: Vec<IpNet>,
+        queues: Queues,
+    ) -> Self {
+        use Dependency::{ControlPlane, OpenShift};
+
+        let watch = |kind| Watch::new(client, kind);
+        let hosted = queues.on_change(watch(kinds::HOSTED_CLUSTER), |queues, key, Annotated(cluster): &Annotated| {
+            queues.provisioner.wake(key);
+            cluster.infra().into_iter().for_each(|infra| queues.wake(infra));
+        });
+        let (clusters, triggers, allowlist) = (hosted.clone(), queues.infras.clone(), Allowlist::key());
+        let networks = Networks {
+            attachments: queues.track(watch(kinds::ATTACHMENT), |key, AttachmentEntry(it): &AttachmentEntry| {
+                // Each Infra derives one, which no VM uses.
+                let network = (!it.is_derived).then(|| Dependency::Network(it.network()));
+                network.into_iter().chain([Dependency::Attachment(key)])
+            }),
+            nic_policies: queues
+                .track(watch(kinds::NIC_POLICY), |_, it: &NicPolicy| [Dependency::NicPolicies(it.resource.clone())]),
+            infras: queues.on_change(infras, move |queues, key, _| {
+                queues.sweeper.notify_one();
+                queues.provisioner.wake(key);
+                clusters.by_index(&key.to_string()).iter().for_each(|(cluster, _)| queues.provisioner.wake(cluster));
+            }),
+        };
+        let (control_planes, routes) = (watch(kinds::HOSTED_CONTROL_PLANE), watch(kinds::ROUTE));
+        let allowlist = watch(kinds::CONFIG_MAP).within(&allowlist.namespace).named(&allowlist.name);
+        Self {
+            pods: queues.on_change(watch(kinds::POD).labelled(UID_LABEL), |queues, _, pod: &Pod| {
+                queues.infras.wake(&pod.owner);
+                queues.sweeper.notify_one();
+            }),
+            oooi: queues.on_change(watch(kinds::POD).labelled(oooi::SELECTOR), |queues, _, server: &oooi::Server| {
+                server.infra.iter().for_each(|infra| queues.infras.wake(infra));
+            }),
+            services: queues.track(watch(kinds::SERVICE), |key, service: &Service| {
+                let router = service.router_of.is_some().then(|| ControlPlane(key.namespace.clone()));
+                router.into_iter().chain([Dependency::Service(key)])
+            }),
+            endpoints: queues.track(watch(kinds::ENDPOINT_SLICE), |key, ports: &EndpointPorts| {
+                [Dependency::Endpoints(ObjectKey::new(key.namespace, &*ports.service))]
+            }),
+            manual_slices: queues
+                .track(ManualSlice::watch(client), |_, slice: &ManualSlice| [Dependency::Service(slice.0.clone())]),
+            allowlist: queues.track(allowlist, |_, _| [OpenShift]),
+            cluster_network: queues.track(watch(kinds::NETWORK_OPERATOR).named("cluster"), |_, _| [OpenShift]),
+            ranges: OwnRanges::watch(client, ranges, move || triggers.changed(&Dependency::Ranges)),
+            policies: queues.track(watch(kinds::NETWORK_POLICY), |key, _| [Dependency::Policies(key.namespace)]),
+            control_plane_owners: queues.track(control_planes.metadata_only(), |key, _| [ControlPlane(key.namespace)]),
+            routes: queues.track(routes.named(KONNECTIVITY_ROUTE), |key, _| [ControlPlane(key.namespace)]),
+            instances: queues.track(watch(kinds::VM_INSTANCE), |key, instance: &Instance| {
+                let cards = instance.cards.iter().map(|card| Dependency::Instances(card.attachment.clone()));
+                let own = [Dependency::InstancesIn(key.namespace.clone()), Dependency::VirtualMachine(key)];
+                Vec::from_iter(cards.chain(own))
+            }),
+            virtual_machines: queues
+                .track(watch(kinds::VM).metadata_only(), |key, _| [Dependency::VirtualMachine(key)]),
+            client: client.clone(),
+            networks,
+            hosted,
+            watched,
+            queues,
+        }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.networks.attachments.is_synced()
+            && self.networks.infras.is_synced()
+            && self.networks.nic_policies.is_synced()
+            && self.pods.is_synced()
+            && self.oooi.is_synced()
+            && self.hosted.is_synced()
+            && self.services.is_synced()
+            && self.endpoints.is_synced()
+            && self.manual_slices.is_synced()
+            && self.allowlist.is_synced()
+            && self.cluster_network.is_synced()
+            && self.ranges.is_synced()
+            && self.policies.is_synced()
+            && self.control_plane_owners.is_synced()
+            && self.routes.is_synced()
+            && self.instances.is_synced()
+            && self.virtual_machines.is_synced()
+    }
+}

@@ -1,0 +1,201 @@
+//! The data plane as it is: its StatefulSet, pods, reports and Events.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    apps::v1::StatefulSet,
+    core::v1::{ConfigMap, Event},
+};
+use kube::{Client, api::ListParams};
+use serde::de::DeserializeOwned;
+use tombolo_api::{
+    dataplane::{CONFIG_KEY, Config, FaultReason, ObjectNames, PROBE_INTERFACE, Report},
+    kinds::{self, ResourceKind},
+    meta::Meta,
+    value::ObjectKey,
+};
+use tombolo_runtime::{
+    cluster::Apis,
+    reconcile::{
+        children::{Children, is_refusal},
+        owner::Owner,
+    },
+};
+
+use super::{caches::Caches, pod::Pod};
+use crate::infra::render::{self, MAX_SHARDS, TUNING_ANNOTATION, Tuning};
+
+/// A pod that takes longer than this to start may have an Event that says why.
+const USUAL_START: Duration = Duration::from_secs(2);
+
+pub const REJECTION_RETRY: Duration = Duration::from_secs(10);
+
+pub struct ObservedState {
+    pub workload: Option<StatefulSet>,
+    /// Why the StatefulSet cannot create a pod.
+    pub rejection: Option<String>,
+    pub pods: Vec<Member>,
+    /// What the configuration ConfigMap holds.
+    pub config: Option<Config>,
+    /// The ledger ConfigMaps, up to the last that exists or is in use.
+    pub ledger: Vec<ObjectKey>,
+}
+
+pub struct Member {
+    pub key: ObjectKey,
+    pub pod: Arc<Pod>,
+    pub report: Option<Report>,
+    /// Why its networks could not be set up.
+    pub sandbox_error: Option<String>,
+}
+
+impl Member {
+    pub fn has_fault(&self, reason: FaultReason) -> bool {
+        self.report.iter().flat_map(|report| &report.faults).any(|fault| fault.reason == reason)
+    }
+
+    /// A plugin is not on the node, or a list of allowed sysctls there refuses ours.
+    ///
+    /// One that OpenShift's own list has only just allowed is refused until that list reaches the node.
+    fn failed_at_tuning(&self, is_listed: bool) -> bool {
+        let error = self.sandbox_error.as_deref().unwrap_or_default().replace('\\', "");
+        ["tuning", "loopback"].iter().any(|plugin| error.contains(&format!(r#"failed to find plugin "{plugin}""#)))
+            || (!is_listed
+                && error.contains(r#""tuning""#)
+                && error.contains("is not allowed")
+                && !self.failed_at_probe())
+    }
+
+    /// The node refuses a sysctl of the probe interface, which the error names as a key or as a path.
+    fn failed_at_probe(&self) -> bool {
+        let error = self.sandbox_error.as_deref().unwrap_or_default().replace('/', ".");
+        ["conf", "neigh"].iter().any(|table| error.contains(&format!("ipv4.{table}.{PROBE_INTERFACE}.")))
+    }
+}
+
+impl ObservedState {
+    pub async fn read(owner: &Owner, children: &Children, caches: &Caches) -> kube::Result<Self> {
+        let names = render::names(&owner.key);
+        let key = |name: String| ObjectKey::new(&owner.key.namespace, name);
+        let config_map = |name| children.get::<ConfigMap>(&key(name)).filter(|it| owner.made(&it.metadata));
+        let reports = config_map(names.status());
+        let config: Option<Config> = parse(&config_map(names.config()), CONFIG_KEY);
+        // An apply that was cut short, or a deletion, may have left a gap.
+        let highest = (0..MAX_SHARDS).rfind(|&shard| {
+            children.find(kinds::CONFIG_MAP, &key(names.ledger(shard))).is_some_and(|child| child.owner == owner.key)
+        });
+        let in_use = config.as_ref().map_or(0, |config| config.ledger_shards.min(MAX_SHARDS));
+        let shards = in_use.max(highest.map_or(0, |shard| shard + 1));
+        let mut observed = Self {
+            workload: children.get::<StatefulSet>(&key(names.base.clone())).filter(|it| owner.made(&it.metadata)),
+            rejection: None,
+            pods: Vec::new(),
+            config,
+            ledger: (0..shards).map(|shard| key(names.ledger(shard))).collect(),
+        };
+        for (key, pod) in caches.pods.by_index(&owner.key.to_string()) {
+            if !is_member(&key, &names) {
+                continue;
+            }
+            let is_slow = !pod.has_started
+                && !pod.is_terminating
+                && pod.problem.is_none()
+                && age(pod.created, Timestamp::now()) >= USUAL_START;
+            let sandbox_error = match is_slow {
+                true => last_event(&key.namespace, &pod.uid, "FailedCreatePodSandBox", &caches.client).await?,
+                false => None,
+            };
+            let report = parse(&reports, &key.name).filter(|report: &Report| report.pod_uid == pod.uid);
+            observed.pods.push(Member { key, pod, report, sandbox_error });
+        }
+        if let Some(set) = observed.workload.as_ref().filter(|_| observed.lacks_pods()) {
+            let uid = set.metadata.uid();
+            observed.rejection = last_event(&owner.key.namespace, uid, "FailedCreate", &caches.client).await?;
+        }
+        Ok(observed)
+    }
+
+    /// Until Kubernetes has seen the StatefulSet, no Event can be about it, and its first status wakes the Infra.
+    fn lacks_pods(&self) -> bool {
+        let Some(StatefulSet { spec: Some(spec), status: Some(status), .. }) = &self.workload else { return false };
+        status.observed_generation.is_some() && (self.pods.len() as i32) < spec.replicas.unwrap_or_default()
+    }
+
+    /// The revision that the pods should have, once Kubernetes has seen the StatefulSet's spec.
+    pub fn update_revision(&self) -> Option<&str> {
+        let StatefulSet { metadata, status, .. } = self.workload.as_ref()?;
+        status.as_ref().filter(|it| it.observed_generation == metadata.generation)?.update_revision.as_deref()
+    }
+
+    pub fn is_ledger(&self, kind: ResourceKind, key: &ObjectKey) -> bool {
+        kind == kinds::CONFIG_MAP && self.ledger.contains(key)
+    }
+
+    pub fn may_hold_addresses(&self) -> bool {
+        self.pods.iter().any(|member| member.pod.has_started || member.sandbox_error.is_none())
+    }
+
+    pub fn forwards(&self) -> bool {
+        self.pods.iter().any(|member| member.report.as_ref().is_some_and(|report| report.forwarding))
+    }
+
+    pub fn fails_at_tuning(&self) -> bool {
+        self.pods.iter().any(|member| member.failed_at_tuning(false))
+    }
+
+    /// For an Infra that may do without. Tuning is tried first, and the StatefulSet remembers a failure.
+    pub fn gave_up_tuning(&self, is_listed: bool) -> bool {
+        // One node that lacks the plugin must not take down a pod that serves on another.
+        let works = |link: &String| self.pods.iter().any(|member| member.pod.has_started && member.pod.link == *link);
+        self.remembers(Tuning::Unavailable)
+            || self.pods.iter().any(|member| member.failed_at_tuning(is_listed) && !works(&member.pod.link))
+    }
+
+    /// A check must not keep the data plane from starting. The StatefulSet remembers the failure.
+    pub fn gave_up_probe(&self) -> bool {
+        self.remembers(Tuning::ForwardingOnly) || self.pods.iter().any(Member::failed_at_probe)
+    }
+
+    pub fn serves_untuned(&self) -> bool {
+        self.remembers(Tuning::Unavailable)
+            && self.pods.iter().any(|member| member.pod.has_started && !member.pod.is_terminating)
+    }
+
+    fn remembers(&self, tuning: Tuning) -> bool {
+        self.workload.as_ref().and_then(|set| set.metadata.annotation(TUNING_ANNOTATION)) == tuning.annotation()
+    }
+
+    /// Events are not watched, so a pod that is missing or slow to start is looked at again, less often as it ages.
+    pub fn next_poll(&self, now: Timestamp) -> Option<Duration> {
+        let is_waiting = |member: &&Member| !member.pod.has_started || member.has_fault(FaultReason::AddressMissing);
+        let pod = self.pods.iter().filter(is_waiting).map(|member| age(member.pod.created, now) / 4).min();
+        let missing =
+            self.lacks_pods().then(|| if self.rejection.is_some() { REJECTION_RETRY } else { Duration::ZERO });
+        pod.into_iter().chain(missing).min().map(|pause| pause.clamp(Duration::from_secs(1), Duration::from_secs(30)))
+    }
+}
+
+/// Anyone in the namespace can copy our labels to a pod, as `kubectl debug --copy-to` may.
+fn is_member(pod: &ObjectKey, names: &ObjectNames) -> bool {
+    matches!(pod.name.strip_prefix(&names.base), Some("-0" | "-1"))
+}
+
+fn parse<T: DeserializeOwned>(map: &Option<ConfigMap>, key: &str) -> Option<T> {
+    serde_json::from_str(map.as_ref()?.data.as_ref()?.get(key)?).ok()
+}
+
+fn age(created: Timestamp, now: Timestamp) -> Duration {
+    now.duration_since(created).try_into().unwrap_or_default()
+}
+
+async fn last_event(namespace: &str, uid: &str, reason: &str, client: &Client) -> kube::Result<Option<String>> {
+    let about = ListParams::default().fields(&format!("involvedObject.uid={uid},reason={reason}"));
+    let events = match kinds::EVENT.within(client, namespace).list(&about).await {
+        // An Event only adds a cause, so the status is written without it.
+        Err(error) if is_refusal(&error) => return Ok(None),
+        listed => listed?,
+    };
+    let events = events.into_iter().filter_map(|event| event.decode::<Event>().ok());
+    Ok(events.max_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0)).and_then(|event| event.message))
+}

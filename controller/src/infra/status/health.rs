@@ -1,0 +1,114 @@
+//! Whether the data plane serves, and if not, why not.
+
+use std::collections::BTreeMap;
+
+use tombolo_api::infra::Availability;
+
+use crate::infra::{
+    observe::{Member, ObservedState},
+    problem::{Problem, Reason},
+    render::{self, Rendering},
+};
+
+pub struct Health {
+    pub ready: Result<(), Problem>,
+    /// Whether the spec is in force, even if with a fault.
+    pub is_in_force: bool,
+    /// Whether no earlier pod can still hold what an earlier spec claimed.
+    pub is_settled: bool,
+    /// The hash that the holder serves, if loading the current configuration is all that it lacks.
+    pub outdated: Option<String>,
+    /// What the holder reports of the clusters' routers.
+    pub routers: BTreeMap<String, bool>,
+    /// Whether a second pod could take over. `None` for `Single`.
+    pub redundant: Option<Result<(), Problem>>,
+}
+
+pub fn evaluate(rendering: &Rendering, availability: Availability, observed: &ObservedState) -> Health {
+    let states: Vec<(&Member, Result<(), Problem>)> =
+        observed.pods.iter().map(|member| (member, state(member, rendering))).collect();
+    let is_active = |member: &Member| member.report.as_ref().is_some_and(|report| report.active);
+    let is_in_force = |member: &Member| is_active(member) && member.pod.is_ready && is_current(member, rendering);
+    // A cause that an admin can act on comes before a pod that is merely slow.
+    let problems = states.iter().filter_map(|(_, state)| state.clone().err());
+    let problem =
+        problems.chain(missing_pod(observed, availability)).min_by_key(|problem| problem.reason == Reason::Progressing);
+
+    let ready = match states.iter().find(|(member, _)| is_in_force(member)) {
+        Some((_, state)) => state.clone(),
+        None => {
+            Err(problem.clone().unwrap_or_else(|| Problem::new(Reason::Progressing, "the pods are electing a holder")))
+        }
+    };
+    let is_well = |member: &&Member| {
+        is_active(member) && member.pod.is_ready && !member.pod.is_terminating && member.pod.link == rendering.link
+    };
+    let holder = observed.pods.iter().find(is_well).and_then(|member| member.report.as_ref());
+    let outdated = holder.filter(|report| report.faults.is_empty() && report.config_hash != rendering.config_hash);
+    Health {
+        outdated: outdated.map(|report| report.config_hash.clone()),
+        routers: holder.map(|report| report.outages.routers.clone()).unwrap_or_default(),
+        is_settled: ready.is_ok() || !observed.may_hold_addresses(),
+        ready,
+        is_in_force: observed.pods.iter().any(is_in_force),
+        redundant: (availability == Availability::ActiveStandby).then(|| problem.map_or(Ok(()), Err)),
+    }
+}
+
+fn is_current(member: &Member, rendering: &Rendering) -> bool {
+    let has_config = member.report.as_ref().is_some_and(|report| report.config_hash == rendering.config_hash);
+    has_config
+        && member.pod.owner_uid == rendering.owner_uid
+        && member.pod.link == rendering.link
+        && !member.pod.is_terminating
+}
+
+fn state(member: &Member, rendering: &Rendering) -> Result<(), Problem> {
+    let (pod, name) = (&member.pod, &member.key.name);
+    let waiting = |what: &str| Err(Problem::new(Reason::Progressing, format!("waiting for pod {name} to {what}")));
+    if pod.is_terminating || pod.link != rendering.link {
+        return waiting("end; on a lost node that takes until the node is deleted or fenced");
+    }
+    if pod.owner_uid != rendering.owner_uid {
+        return waiting("be replaced, since it was made for an earlier Infra of this name");
+    }
+    if let Some(problem) = &pod.problem {
+        return Err(problem.clone());
+    }
+    if let Some(error) = &member.sandbox_error {
+        // The start is kubelet's, and names a new sandbox at each try.
+        let cause = error
+            .split_once("\": ")
+            .filter(|(start, _)| start.contains("sandbox \""))
+            .map_or(error.as_str(), |(_, cause)| cause);
+        let message =
+            format!("pod {name} cannot get its address on the VLAN; check the attachment and the node: {cause}");
+        return Err(Problem::new(Reason::NetworkSetupFailed, message));
+    }
+    let Some(report) = &member.report else { return waiting("start") };
+    if let Some(fault) = report.faults.first() {
+        return Err(Problem::new(Reason::Reported(fault.reason), format!("pod {name}: {}", fault.message)));
+    }
+    if !is_current(member, rendering) {
+        return waiting("load the current configuration");
+    }
+    if pod.is_ready { Ok(()) } else { waiting("become ready") }
+}
+
+fn missing_pod(observed: &ObservedState, availability: Availability) -> Option<Problem> {
+    if observed.pods.len() >= usize::from(render::replicas(availability)) {
+        return None;
+    }
+    Some(match &observed.rejection {
+        Some(why) if why.contains("PodSecurity") && availability == Availability::ActiveStandby => {
+            let remedy = "ActiveStandby needs the label pod-security.kubernetes.io/enforce=privileged on the namespace";
+            Problem::new(Reason::PodRejected, format!("{remedy}: {why}"))
+        }
+        Some(why) if why.contains("security context constraint") && availability == Availability::ActiveStandby => {
+            let remedy = "ActiveStandby needs its own SCC: add the namespace to the chart's openshift.scc.namespaces";
+            Problem::new(Reason::PodRejected, format!("{remedy}: {why}"))
+        }
+        Some(why) => Problem::new(Reason::PodRejected, format!("the API server refuses the data plane's pod: {why}")),
+        None => Problem::new(Reason::Progressing, "waiting for a pod to be created"),
+    })
+}

@@ -1,0 +1,130 @@
+//! From what a reconcile found to the Infra's status.
+
+mod clusters;
+pub mod events;
+pub mod health;
+mod link_checks;
+mod metric;
+mod outages;
+mod progress;
+
+use jiff::Timestamp;
+pub use metric::ConditionMetric;
+pub use progress::Progress;
+use tombolo_api::{
+    condition::Conditions,
+    dataplane::{Component, Config, FaultReason, Report},
+    infra::{AddressStatus, ClusterStatus, ComponentStatus, HolderStatus, InfraStatus, PoolStatus},
+};
+
+use super::{
+    check::isolation,
+    controller::Infra,
+    observe::{Member, ObservedState},
+    problem::Problem,
+};
+
+pub fn next(infra: &Infra, progress: Progress, observed: &ObservedState, now: Timestamp) -> InfraStatus {
+    let before = &infra.status;
+    let mut conditions = Conditions::after(&before.conditions, infra.generation, now);
+    let mut status = InfraStatus {
+        observed_generation: infra.generation,
+        provisioned: infra.object.has_seen_cluster.then_some(true),
+        addresses: before.addresses,
+        network: before.network.clone(),
+        holder: before.holder.clone(),
+        grants: infra.object.grants.clone().or_else(|| before.grants.clone()),
+        applied: infra.object.candidate.applied.clone(),
+        ..InfraStatus::default()
+    };
+    let isolated = match &progress {
+        Progress::Applied(served) => served.isolated.clone(),
+        Progress::Unisolated(problem) => Some(Err(problem.clone())),
+        Progress::Blocked(_) | Progress::Idle => isolation::evaluate(None, observed),
+    };
+    match progress {
+        Progress::Blocked(problem) => status.clusters = set_unready(&mut conditions, problem, before),
+        Progress::Unisolated(problem) => {
+            status.clusters = set_unready(&mut conditions, isolation::unready(&problem), before);
+        }
+        Progress::Idle if observed.pods.is_empty() => {
+            (status.applied, status.addresses, status.holder, status.network) = (None, None, None, None);
+            conditions.add("Ready", true, "NoComponents", "no component is enabled, so nothing runs");
+        }
+        Progress::Idle => conditions.add("Ready", false, "Progressing", "waiting for the data plane to end"),
+        Progress::Applied(served) => {
+            served.set_conditions(&mut conditions);
+            status.clusters = served.clusters.map(|clusters| clusters.statuses);
+            if served.health.is_in_force {
+                (status.applied, status.network) = (Some(served.spec), served.network.or(status.network));
+                status.addresses = observed.config.as_ref().map(addresses).or(status.addresses);
+            }
+        }
+    }
+    if let Some(state) = isolated {
+        let both = "the data plane forwards no IP packets from the VLAN, and no node answers there";
+        conditions.set("Isolated", state, "ForwardingOff", both);
+    }
+    let holder = holder(observed, status.holder.as_ref());
+    let report = holder.and_then(|member| member.report.as_ref());
+    // Leases outlast a pod.
+    let last_pool =
+        before.pool.clone().filter(|_| observed.config.as_ref().is_some_and(|config| config.dhcp.is_some()));
+    status.pool = report.and_then(|report| report.pool).map(PoolStatus::from).or(last_pool);
+    if let Some((config, report)) = observed.config.as_ref().zip(report) {
+        outages::set_conditions(&mut conditions, config, &report.outages, status.pool.as_ref(), before);
+        if let Some(link) = &report.outages.link {
+            link_checks::set_conditions(&mut conditions, config, link);
+        }
+    }
+    let holder = holder.map(|member| HolderStatus { name: member.key.name.clone(), uid: member.pod.uid.clone() });
+    InfraStatus {
+        conditions: Some(conditions.list),
+        component_status: Some(report.map(|report| components(report, observed)).unwrap_or_default()),
+        holder: holder.or(status.holder),
+        ..status
+    }
+}
+
+/// Returns the HostedClusters as last seen, none of them ready.
+fn set_unready(conditions: &mut Conditions<'_>, problem: Problem, before: &InfraStatus) -> Option<Vec<ClusterStatus>> {
+    let (reason, message) = (problem.reason.to_string(), "as last seen; see Ready");
+    conditions.add("Ready", false, &reason, &problem.message);
+    let stale = |old: &ClusterStatus| ClusterStatus {
+        ready: false,
+        reason: reason.clone(),
+        message: message.into(),
+        ..old.clone()
+    };
+    before.clusters.as_ref().map(|clusters| clusters.iter().map(stale).collect())
+}
+
+/// A pod that died leaves its report behind, so for a moment two may seem to be active. The last holder then stays.
+fn holder<'a>(observed: &'a ObservedState, last: Option<&HolderStatus>) -> Option<&'a Member> {
+    let serving = observed.pods.iter().filter(|member| member.pod.is_ready && !member.pod.is_terminating);
+    let active = serving.filter(|member| member.report.as_ref().is_some_and(|report| report.active));
+    active.min_by_key(|member| last.is_none_or(|last| last.uid != member.pod.uid))
+}
+
+fn addresses(config: &Config) -> AddressStatus {
+    let dhcp = config.dhcp.as_ref();
+    AddressStatus {
+        dhcp: dhcp.map(|dhcp| dhcp.server),
+        dns: config.dns.as_ref().map(|dns| dns.server),
+        proxy: config.proxy.as_ref().map(|proxy| proxy.server),
+        range_start: dhcp.map(|dhcp| dhcp.range.start),
+        range_end: dhcp.map(|dhcp| dhcp.range.end),
+    }
+}
+
+fn components(report: &Report, observed: &ObservedState) -> ComponentStatus {
+    let Some(config) = &observed.config else { return ComponentStatus::default() };
+    // With an unreadable configuration, the one before it is still served.
+    let faults = || report.faults.iter().filter(|fault| fault.reason != FaultReason::ConfigUnreadable);
+    let works = |component: Component| faults().all(|fault| fault.component.is_some_and(|at| at != component));
+    ComponentStatus {
+        dhcp_ready: config.dhcp.is_some() && works(Component::Dhcp),
+        dns_ready: config.dns.is_some() && works(Component::Dns),
+        proxy_ready: config.proxy.is_some() && works(Component::Proxy),
+    }
+}

@@ -1,0 +1,109 @@
+//! The conditions for what fails VMs although the data plane works. None of them bears on `Ready`.
+
+use tombolo_api::{
+    condition::Conditions,
+    dataplane::{Backend, Config, DnsConfig, Outages, ProxyConfig, Selector},
+    infra::{InfraStatus, PoolStatus},
+};
+
+use crate::infra::problem::{Problem, Reason};
+
+const POOL: &str = "PoolAvailable";
+pub const NEARLY_FULL: &str = "NearlyFull";
+pub const ADDRESSES_IN_USE: &str = "AddressesInUse";
+/// A pool that was nearly full is no longer so below this. The gap keeps one VM from causing Event after Event.
+const ROOMY_PERCENT: i64 = 80;
+
+pub fn set_conditions(
+    conditions: &mut Conditions<'_>,
+    config: &Config,
+    outages: &Outages,
+    pool: Option<&PoolStatus>,
+    before: &InfraStatus,
+) {
+    if let Some(pool) = pool.filter(|_| config.dhcp.is_some()) {
+        set_pool(conditions, pool, outages, before);
+    }
+    if let Some(dns) = config.dns.as_ref().filter(|dns| !dns.upstreams.is_empty()) {
+        let fine = "no upstream DNS server has stopped answering";
+        conditions.set("UpstreamsReachable", upstreams(dns, outages), "Answering", fine);
+    }
+    if let Some(proxy) = &config.proxy {
+        let fine = "no backend is failing the proxy's connections";
+        conditions.set("BackendsReachable", backends(proxy, outages), "NoFailures", fine);
+    }
+}
+
+fn set_pool(conditions: &mut Conditions<'_>, pool: &PoolStatus, outages: &Outages, before: &InfraStatus) {
+    let named: Vec<_> = outages.squatters.iter().map(|(address, mac)| format!("{address} ({mac})")).collect();
+    let in_use = (!named.is_empty()).then(|| {
+        let remedy = "move such hosts out of the range, or reserve their addresses";
+        format!("hosts with no lease answer for {}, so those are not offered; {remedy}", named.join(", "))
+    });
+    let full = "no address is left, so new VMs get none; widen dhcp.rangeStart to rangeEnd, or shorten dhcp.leaseTime";
+    let full = Vec::from_iter([full].into_iter().chain(in_use.as_deref())).join("; ");
+    let state = if outages.pool_exhausted { Err(Problem::new(Reason::PoolExhausted, full)) } else { Ok(()) };
+    let was_tight = before.condition(POOL).is_some_and(|old| old.status == "False" || old.reason == NEARLY_FULL);
+    if let Some(in_use) = in_use {
+        conditions.set(POOL, state, ADDRESSES_IN_USE, &in_use);
+    } else if pool.has_reached(if was_tight { ROOMY_PERCENT } else { PoolStatus::NEARLY_FULL_PERCENT }) {
+        conditions.set(POOL, state, NEARLY_FULL, "the DHCP pool is nearly full; widen dhcp.rangeStart to rangeEnd");
+    } else {
+        conditions.set(POOL, state, "AddressesFree", "a new VM can get an address");
+    }
+}
+
+fn upstreams(dns: &DnsConfig, outages: &Outages) -> Result<(), Problem> {
+    let all = &dns.upstreams;
+    let dead: Vec<_> = all.iter().filter(|it| outages.upstreams.contains(it)).map(ToString::to_string).collect();
+    let problem = |reason, effect| {
+        let remedy = "check the server and the pod's way to it, or change networkConfig.dnsServers";
+        Err(Problem::new(reason, format!("no answer from upstream {}, {effect}; {remedy}", dead.join(", "))))
+    };
+    match dead.len() {
+        0 => Ok(()),
+        count if count == all.len() => problem(Reason::AllUpstreamsDown, "so VMs cannot resolve outside names"),
+        _ => problem(Reason::UpstreamDown, "so the others take every query"),
+    }
+}
+
+fn backends(proxy: &ProxyConfig, outages: &Outages) -> Result<(), Problem> {
+    let describe = |(backend, symptom): (&String, &String)| {
+        let routes = proxy.listeners.iter().flat_map(|listener| listener.routes.iter().map(|it| (listener.port, it)));
+        let (port, route) = routes.into_iter().find(|(_, route)| route.backend.label().as_ref() == Some(backend))?;
+        let fault = match &route.selector {
+            Selector::Names(names) => format!("backend {backend}, for {}:{port}, {symptom}", names.first()?),
+            Selector::NoName | Selector::Rest => format!("backend {backend}, for port {port}, {symptom}"),
+        };
+        Some((fault, matches!(route.backend, Backend::Name { .. })))
+    };
+    let (dead, are_names): (Vec<_>, Vec<_>) = outages.backends.iter().filter_map(describe).unzip();
+    let remedy = match are_names.iter().all(|is_name| *is_name) {
+        true => "check that name and its server; a Service is written NAME.NAMESPACE.svc",
+        false => "check the pods or the server behind it, and any NetworkPolicy on the way",
+    };
+    let problem = Problem::new(Reason::BackendDown, format!("{}; {remedy}", dead.join("; ")));
+    if dead.is_empty() { Ok(()) } else { Err(problem) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pool_is_nearly_full_from_90_percent_until_it_is_below_80() {
+        let mut status = InfraStatus::default();
+        let reasons = [89, 90, 80, 79, 89].map(|used| {
+            let mut conditions = Conditions::after(&None, None, jiff::Timestamp::UNIX_EPOCH);
+            set_pool(
+                &mut conditions,
+                &PoolStatus { size: 100, used, ..Default::default() },
+                &Outages::default(),
+                &status,
+            );
+            status.conditions = Some(conditions.list);
+            status.condition(POOL).unwrap().reason == NEARLY_FULL
+        });
+        assert_eq!(reasons, [false, true, true, false, false]);
+    }
+}

@@ -1,0 +1,115 @@
+//! How far a reconcile got, and what it found if it got to the end.
+
+use tombolo_api::{condition::Conditions, infra::InfraSpec};
+
+use super::{
+    clusters::{self, ClusterStatuses},
+    health::Health,
+};
+use crate::infra::{
+    apply::Applied,
+    check::{Change, isolation},
+    controller::{Infra, Scope, was_ready},
+    hosted::join::Hosted,
+    problem::{Problem, Reason},
+};
+
+/// How many backends a condition names. The status must stay small enough to be stored.
+const NAMED_FAULTS: usize = 8;
+
+pub enum Progress {
+    Blocked(Problem),
+    /// No new pod may start, since it would forward packets.
+    Unisolated(Problem),
+    /// No component is on.
+    Idle,
+    Applied(Box<Served>),
+}
+
+pub struct Served {
+    /// With every default.
+    pub spec: InfraSpec,
+    pub health: Health,
+    pub clusters: Option<ClusterStatuses>,
+    /// `None` while it still holds claims from before, which a move to another link must first give up.
+    pub network: Option<String>,
+    /// `None` until a pod has probed the VLAN.
+    pub isolated: Option<Result<(), Problem>>,
+    /// Whether every Service that the proxy relays to can be used.
+    backends: Result<(), Problem>,
+    /// Whether the VMs of its HostedClusters are on its network.
+    attached: Result<(), Problem>,
+    needs_recheck: bool,
+}
+
+impl Progress {
+    pub fn applied(
+        infra: &Infra,
+        change: Change<'_>,
+        hosted: &[Hosted],
+        attached: Result<(), Problem>,
+        Applied { inputs, rendering, refused }: Applied,
+        mut health: Health,
+        scope: &Scope<'_>,
+    ) -> Self {
+        let isolated = isolation::evaluate(Some(change.link.tuning), &scope.observed);
+        let leak = isolated.as_ref().and_then(|it| it.as_ref().err()).filter(|_| !change.plan.allow_unisolated);
+        if let Some(problem) = change.misrouting.or(leak.map(isolation::unready)) {
+            (health.ready, health.outdated) = (Err(problem), None);
+        }
+        let is_reloading =
+            scope.controller.reloads.is_in_time(&infra.owner.uid, health.outdated.as_deref()) && was_ready(infra);
+        if is_reloading {
+            health.ready = Ok(());
+        }
+        let needs_recheck = is_reloading || inputs.depends_on_pods || refused.values().any(|error| !error.is_final());
+        let refused = refused.into_iter().map(|(namespace, error)| (namespace, error.to_string())).collect();
+        let before = infra.status.clusters.as_deref().unwrap_or_default();
+        let clusters = clusters::evaluate(hosted, &inputs, &refused, &health, before);
+        let mut faults: Vec<_> = rendering.backend_faults.into_iter().chain(refused.into_values()).collect();
+        if faults.len() > NAMED_FAULTS {
+            let more = faults.drain(NAMED_FAULTS..).count();
+            faults.push(format!("and {more} more"));
+        }
+        let reason = if inputs.withheld.is_empty() { Reason::BackendUnavailable } else { Reason::RefNotPermitted };
+        let backends = if faults.is_empty() { Ok(()) } else { Err(Problem::new(reason, faults.join("; "))) };
+        let (spec, network) = (change.spec.clone(), health.is_settled.then(|| change.network.to_string()));
+        Self::Applied(Box::new(Served { spec, health, clusters, network, isolated, backends, attached, needs_recheck }))
+    }
+
+    /// Whether the result may change with no event that the controller watches.
+    pub fn needs_recheck(&self) -> bool {
+        match self {
+            Self::Blocked(problem) => matches!(
+                problem.reason,
+                Reason::AttachmentNotFound | Reason::Conflict | Reason::NameTaken | Reason::ApplyFailed
+            ),
+            Self::Idle | Self::Unisolated(_) => false,
+            Self::Applied(served) => served.needs_recheck,
+        }
+    }
+}
+
+impl Served {
+    pub fn set_conditions(&self, conditions: &mut Conditions<'_>) {
+        let serving = "the data plane holds its addresses and serves the current spec";
+        conditions.set("Ready", self.health.ready.clone(), "Serving", serving);
+        if let Some(redundant) = self.health.redundant.clone() {
+            conditions.set("Redundant", redundant, "StandbyReady", "a second pod is ready to take over");
+        }
+        if let Some(clusters) = &self.clusters {
+            let all = "DNS leads to every service that the HostedClusters have published";
+            conditions.set("NamesRedirected", clusters.redirected.clone(), "Redirected", all);
+            let all = "no VM of its HostedClusters runs on another network instead";
+            conditions.set("VMsAttached", self.attached.clone(), "Attached", all);
+        }
+        if self.spec.proxy().is_some() {
+            let all = "every Service that the proxy relays to exists";
+            conditions.set("BackendsResolved", self.backends.clone(), "Resolved", all);
+        }
+        if let Some(ingress) = self.clusters.as_ref().and_then(|clusters| clusters.ingress.clone()) {
+            let all = "a router answers for each HostedCluster whose ingress is on the VLAN";
+            conditions.set("IngressReachable", ingress, "RouterAnswers", all);
+        }
+    }
+}

@@ -1,0 +1,338 @@
+//! Two Infras created at the same moment can both pass the webhook. A ConfigMap for each network, in the operator's
+//! namespace, lists who holds what there, and is changed only by compare-and-swap. An Infra that gives up the DHCP role
+//! leaves its leases there in the same write, so its successor cannot miss them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, RandomState},
+};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ObjectMeta, PostParams, Preconditions},
+};
+use serde::{Deserialize, Serialize};
+use tombolo_api::{
+    attachment::NetworkId,
+    dataplane::{Bequest, lease::Time, short_hash},
+    infra::{Claim, Neighbour},
+    kinds::{CONFIG_MAP, INFRA},
+    meta::Meta,
+    value::ObjectKey,
+};
+use tombolo_runtime::{
+    cluster::{Cache, PART_LABEL, Projection, Watch},
+    reconcile::{
+        metrics::Metrics,
+        owner::{MANAGED_BY_LABEL, MANAGER, Owner},
+    },
+};
+
+use super::ledgers::{self, Ledgers};
+use crate::infra::{
+    observe::{Dependency, Triggers},
+    problem::{Problem, Reason},
+};
+
+const NETWORK_ANNOTATION: &str = "hostedcluster.densityops.com/network";
+
+/// Stored as JSON under the Infra's UID.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Holding {
+    infra: ObjectKey,
+    /// Several during a change: the old pod keeps its addresses until the new one serves.
+    claims: Vec<Claim>,
+}
+
+/// One network's ConfigMap.
+#[derive(Default, PartialEq)]
+struct ClaimTable {
+    /// By UID.
+    holdings: BTreeMap<String, Holding>,
+    /// The UIDs whose entries cannot be read. They hold nothing, and go with the next write.
+    damaged: Vec<String>,
+    /// When the last of the leases that wait here ends.
+    leases_until: Option<Time>,
+}
+
+impl Projection for ClaimTable {
+    type Source = ConfigMap;
+
+    fn project(_: &ObjectKey, map: &ConfigMap) -> Option<Self> {
+        let leases_until = Bequest::of([ledgers::bytes_of(map)], 0).expires();
+        Some(Self { leases_until, ..map.data.as_ref().map(Self::parse).unwrap_or_default() })
+    }
+
+    fn index_keys(&self, _: &ObjectKey) -> Vec<String> {
+        self.holdings.keys().chain(&self.damaged).cloned().collect()
+    }
+}
+
+impl ClaimTable {
+    fn parse(data: &BTreeMap<String, String>) -> Self {
+        let holdings: BTreeMap<_, _> =
+            data.iter().filter_map(|(uid, text)| Some((uid.clone(), serde_json::from_str(text).ok()?))).collect();
+        Self {
+            damaged: data.keys().filter(|uid| !holdings.contains_key(*uid)).cloned().collect(),
+            holdings,
+            leases_until: None,
+        }
+    }
+
+    /// After a restore from backup an Infra meets itself under its old UID. The two share their pods' names, so they
+    /// cannot run side by side.
+    fn others(&self, infra: &ObjectKey) -> Vec<Neighbour> {
+        let holdings = self.holdings.values().filter(|holding| holding.infra != *infra);
+        holdings
+            .flat_map(|holding| {
+                holding.claims.iter().map(|claim| Neighbour { key: holding.infra.clone(), claim: claim.clone() })
+            })
+            .collect()
+    }
+
+    fn claims(&self, uid: &str) -> &[Claim] {
+        self.holdings.get(uid).map_or(&[], |holding| &holding.claims)
+    }
+}
+
+pub struct Claims {
+    api: Api<ConfigMap>,
+    namespace: String,
+    cache: Cache<ClaimTable>,
+    ledgers: Ledgers,
+    metrics: Metrics,
+    triggers: Triggers,
+    /// Spares this process from racing itself. Against another controller, the compare-and-swap decides.
+    locks: [tokio::sync::Mutex<()>; 256],
+    hasher: RandomState,
+}
+
+impl Claims {
+    pub fn watch(client: &Client, namespace: String, ledgers: Ledgers, metrics: &Metrics, triggers: &Triggers) -> Self {
+        let on_change = triggers.clone();
+        let watch = Watch::new(client, CONFIG_MAP).within(&namespace).labelled(&format!("{PART_LABEL}=claim"));
+        // Those who wait hear of every change, but a holder only of its own: many may share a network.
+        let cache = watch.start_comparing(move |key, [old, new]: [Option<&ClaimTable>; 2]| {
+            on_change.changed(&Dependency::Claim(key.name.clone()));
+            for (one, other) in [(old, new), (new, old)] {
+                let holdings = one.into_iter().flat_map(|table| &table.holdings);
+                let changed =
+                    holdings.filter(|(uid, holding)| other.and_then(|it| it.holdings.get(*uid)) != Some(holding));
+                changed.for_each(|(_, holding)| on_change.wake(&holding.infra));
+            }
+        });
+        let api = Api::namespaced(client.clone(), &namespace);
+        Self {
+            api,
+            namespace,
+            cache,
+            ledgers,
+            metrics: metrics.clone(),
+            triggers: triggers.clone(),
+            locks: std::array::from_fn(|_| Default::default()),
+            hasher: RandomState::new(),
+        }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.cache.is_synced()
+    }
+
+    pub fn holders(&self) -> Vec<Owner> {
+        let holders = |table: &ClaimTable| -> Vec<Owner> {
+            table.holdings.iter().map(|(uid, holding)| Owner::new(INFRA, holding.infra.clone(), uid)).collect()
+        };
+        self.cache.all().iter().flat_map(|(_, table)| holders(table)).collect()
+    }
+
+    /// Adds `claim` to what the Infra holds on `network`, or says with whom it collides. `unlisted` is given the Infras
+    /// that the table lists, and returns the claims of any others.
+    pub async fn acquire(
+        &self,
+        owner: &Owner,
+        network: &NetworkId,
+        claim: &Claim,
+        unlisted: impl Fn(BTreeSet<&ObjectKey>) -> Vec<Neighbour>,
+    ) -> kube::Result<Result<(), Problem>> {
+        let key = ObjectKey::new(&self.namespace, name(network));
+        if self.cache.get(&key).is_some_and(|table| table.claims(&owner.uid).contains(claim)) {
+            return Ok(Ok(()));
+        }
+        self.triggers.depend_on(&owner.key, Dependency::Claim(key.name.clone()));
+        let mut outcome = Ok(());
+        let edit = |table: &ClaimTable| {
+            let mut claims = table.claims(&owner.uid).to_vec();
+            let listed = table.holdings.values().map(|holding| &holding.infra).collect();
+            let others = [table.others(&owner.key), unlisted(listed)];
+            outcome = conflict(owner, claim, &others.concat(), &key);
+            if outcome.is_ok() && !claims.contains(claim) {
+                // The rest of a claim reloads live. Of many changes of address, the first may be what still runs.
+                claims.retain(|earlier| earlier.servers != claim.servers);
+                if claims.len() > 2 {
+                    claims.remove(1);
+                }
+                claims.push(claim.clone());
+            }
+            claims
+        };
+        self.update(&key.name, Some(network), owner, &Bequest::default(), edit).await?;
+        Ok(outcome)
+    }
+
+    pub fn holds_any(&self, owner: &Owner) -> bool {
+        !self.cache.by_index(&owner.uid).is_empty()
+    }
+
+    /// Gives up everything but `kept`. Unless the Infra `has_moved`, another table is its own link's, under a name
+    /// that an earlier spelling gave.
+    pub async fn release(
+        &self,
+        owner: &Owner,
+        kept: Option<(&NetworkId, &Claim)>,
+        has_moved: bool,
+    ) -> kube::Result<()> {
+        let serves_dhcp = |claims: &[Claim]| claims.iter().any(|claim| claim.range.is_some());
+        let stays = !has_moved && kept.is_some_and(|(_, claim)| claim.range.is_some());
+        for (key, table) in self.cache.by_index(&owner.uid) {
+            let kept = kept.filter(|(network, _)| name(network) == key.name).map(|(_, claim)| claim);
+            let edit = |table: &ClaimTable| {
+                table.claims(&owner.uid).iter().filter(|&claim| Some(claim) == kept).cloned().collect::<Vec<_>>()
+            };
+            let (before, after) = (table.claims(&owner.uid), edit(&table));
+            if after != before || !table.damaged.is_empty() {
+                let leases = match serves_dhcp(before) && !serves_dhcp(&after) && !stays {
+                    true => self.ledgers.leases_of(owner).await?,
+                    false => Bequest::default(),
+                };
+                self.update(&key.name, None, owner, &leases, edit).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The leases that wait for `successor`, which has acquired the network's DHCP role, and the table that has them.
+    pub async fn retained_leases(
+        &self,
+        network: &NetworkId,
+        successor: &Owner,
+    ) -> kube::Result<Option<(Bequest, ConfigMap)>> {
+        let cached = self.cache.get(&ObjectKey::new(&self.namespace, name(network)));
+        let serves_dhcp = |table: &ClaimTable| table.claims(&successor.uid).iter().any(|claim| claim.range.is_some());
+        if cached.is_some_and(|table| serves_dhcp(&table) && table.leases_until.is_none()) {
+            return Ok(None);
+        }
+        let live = self.api.get_opt(&name(network)).await?;
+        let found = live.map(|table| (leases_in(&table), table));
+        Ok(found.filter(|(leases, _)| leases.expires().is_some()))
+    }
+
+    pub async fn drop_retained_leases(&self, table: ConfigMap) -> kube::Result<()> {
+        self.write(ConfigMap { binary_data: None, ..table }).await
+    }
+
+    /// Drops each network's retained leases once they have all ended, and returns when the next network's will have.
+    pub async fn expire_retained_leases(&self) -> kube::Result<Option<Time>> {
+        let (all, now) = (self.cache.all(), ledgers::now());
+        for (key, _) in all.iter().filter(|(_, table)| table.leases_until.is_some_and(|until| until <= now)) {
+            let live = self.api.get_opt(&key.name).await?;
+            if let Some(table) = live.filter(|it| leases_in(it).expires().is_none()) {
+                self.drop_retained_leases(table).await?;
+            }
+        }
+        Ok(all.iter().filter_map(|(_, table)| table.leases_until).filter(|until| *until > now).min())
+    }
+
+    /// Sets the owner's claims to what `edit` makes of the live table.
+    async fn update(
+        &self,
+        name: &str,
+        network: Option<&NetworkId>,
+        owner: &Owner,
+        leases: &Bequest,
+        mut edit: impl FnMut(&ClaimTable) -> Vec<Claim>,
+    ) -> kube::Result<()> {
+        let _lock = self.locks[self.hasher.hash_one(name) as usize % self.locks.len()].lock().await;
+        // The first on a network need not read: if another was faster, creating fails.
+        if self.cache.get(&ObjectKey::new(&self.namespace, name)).is_none() && network.is_some() {
+            match self.swap(blank(name, network), owner, leases, &mut edit).await {
+                Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+                result => return result,
+            }
+        }
+        let live = self.api.get_opt(name).await?;
+        self.swap(live.unwrap_or_else(|| blank(name, network)), owner, leases, edit).await
+    }
+
+    async fn swap(
+        &self,
+        mut object: ConfigMap,
+        owner: &Owner,
+        leases: &Bequest,
+        edit: impl FnOnce(&ClaimTable) -> Vec<Claim>,
+    ) -> kube::Result<()> {
+        let data = object.data.get_or_insert_default();
+        let table = ClaimTable::parse(data);
+        let claims = edit(&table);
+        if claims == table.claims(&owner.uid) && table.damaged.is_empty() {
+            return Ok(());
+        }
+        data.retain(|uid, _| table.holdings.contains_key(uid));
+        if claims.is_empty() {
+            data.remove(&owner.uid);
+        } else {
+            let holding = serde_json::to_string(&Holding { infra: owner.key.clone(), claims });
+            data.insert(owner.uid.clone(), holding.map_err(kube::Error::SerdeError)?);
+        }
+        if leases.expires().is_some() {
+            let all = leases_in(&object).and(leases);
+            object = ledgers::with_leases(object, all.encode());
+        }
+        self.write(object).await
+    }
+
+    /// The ConfigMap goes with its last holder and lease.
+    async fn write(&self, object: ConfigMap) -> kube::Result<()> {
+        let name = &object.name_any();
+        let is_empty = object.data.as_ref().is_none_or(BTreeMap::is_empty) && ledgers::bytes_of(&object).is_empty();
+        self.metrics.writing(CONFIG_MAP, "claim");
+        let params = PostParams { field_manager: Some(MANAGER.to_owned()), ..Default::default() };
+        match object.metadata.resource_version.clone() {
+            None => self.api.create(&params, &object).await.map(drop),
+            resource_version if is_empty => {
+                let unchanged = DeleteParams::default().preconditions(Preconditions { resource_version, uid: None });
+                self.api.delete(name, &unchanged).await.map(drop)
+            }
+            Some(_) => self.api.replace(name, &params, &object).await.map(drop),
+        }
+    }
+}
+
+fn name(network: &NetworkId) -> String {
+    format!("tombolo-claim-{}", short_hash(network.to_string().as_bytes()))
+}
+
+/// The leases that wait in a table, and have yet to end.
+fn leases_in(table: &ConfigMap) -> Bequest {
+    Bequest::of([ledgers::bytes_of(table)], ledgers::now())
+}
+
+fn blank(name: &str, network: Option<&NetworkId>) -> ConfigMap {
+    let annotations = network.map(|network| [(NETWORK_ANNOTATION.to_owned(), network.to_string())].into());
+    let metadata = ObjectMeta { name: Some(name.to_owned()), annotations, ..Default::default() };
+    let labels = [(MANAGED_BY_LABEL, MANAGER), (PART_LABEL, "claim")];
+    ConfigMap { metadata: metadata.with_labels(labels), ..Default::default() }
+}
+
+/// Whoever reads the Infra's status may have no right to other namespaces, so a holder there is not named.
+fn conflict(owner: &Owner, claim: &Claim, others: &[Neighbour], table: &ObjectKey) -> Result<(), Problem> {
+    let first = others.iter().find_map(|other| Some((other, claim.collisions(&other.claim).into_iter().next()?)));
+    let Some((other, collision)) = first else { return Ok(()) };
+    let holder = if other.key.namespace == owner.key.namespace {
+        format!("Infra {}", other.key)
+    } else {
+        format!("an Infra in another namespace (see ConfigMap {table})")
+    };
+    let message = format!("{}; this one is served once the other is changed or deleted", collision.error(&holder));
+    Err(Problem::new(Reason::Conflict, message))
+}

@@ -1,0 +1,125 @@
+//! The webhook's records of grants: reading them, and removing those that have done their work.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use tokio::time::{Instant, sleep};
+use tombolo_api::{
+    grant::{GrantRecord, Grants, Proofs},
+    kinds::CONFIG_MAP,
+    value::ObjectKey,
+};
+use tombolo_runtime::{
+    cluster::{Annotated, Cache, GrantStore},
+    reconcile::metrics::Metrics,
+};
+
+use crate::infra::observe::Queues;
+
+const SWEEP_PERIOD: Duration = Duration::from_secs(60);
+/// How long a record is kept that nothing is seen to need. Its request may have failed, or it is another controller's.
+const GRACE: Duration = Duration::from_secs(3600);
+
+/// What the records of one object come to.
+#[derive(Default)]
+pub struct Resolved {
+    pub grants: Grants,
+    /// The part of them that is in the controller's own records.
+    pub lasting: Grants,
+    /// The webhook's records that counted, in the order in which to remove them: a forged one must not outlast its twin.
+    pub used: Vec<ObjectKey>,
+}
+
+impl Resolved {
+    fn of<'a>(proofs: &Proofs, records: impl Iterator<Item = (&'a ObjectKey, &'a GrantRecord)>) -> Self {
+        let mut records = Vec::from_iter(records);
+        records.sort_by_key(|(_, record)| std::cmp::Reverse(record.grants.len()));
+        let (grants, used) = proofs.resolve(&Vec::from_iter(records.iter().map(|(_, record)| *record)));
+        let lasting = records.iter().filter(|(_, record)| record.proof.is_none()).flat_map(|(_, it)| it.grants.clone());
+        let counted = records.iter().filter(|(_, it)| it.proof.as_deref().is_some_and(|proof| used.contains(proof)));
+        Self { grants, lasting: lasting.collect(), used: counted.map(|(key, _)| (*key).clone()).collect() }
+    }
+}
+
+pub struct GrantRecords {
+    pub store: GrantStore,
+    cache: Cache<GrantRecord>,
+    metrics: Metrics,
+}
+
+impl GrantRecords {
+    pub fn watch(store: GrantStore, metrics: &Metrics, queues: Queues) -> Self {
+        let cache = store.watch().start_comparing(move |_, [_, new]: [Option<&GrantRecord>; 2]| {
+            new.into_iter().for_each(|record| queues.wake(&record.object));
+        });
+        Self { store, cache, metrics: metrics.clone() }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.cache.is_synced()
+    }
+
+    /// Of the webhook's records it may lack some, so only their presence can be relied on.
+    pub fn cached(&self, uid: &str, proofs: &Proofs) -> Resolved {
+        Resolved::of(proofs, self.cache.by_index(uid).iter().map(|(key, record)| (key, record.as_ref())))
+    }
+
+    /// For each object, by its UID and proofs.
+    pub async fn read(&self, objects: &[(&str, &Proofs)]) -> kube::Result<Vec<Resolved>> {
+        let all = self.store.read(&Vec::from_iter(objects.iter().map(|(uid, _)| *uid))).await?;
+        let of = |&(uid, proofs): &(&str, _)| {
+            Resolved::of(proofs, all.iter().filter(|(_, record)| record.uid == uid).map(|(key, record)| (key, record)))
+        };
+        Ok(objects.iter().map(of).collect())
+    }
+
+    pub async fn write(&self, record: &GrantRecord) -> kube::Result<()> {
+        self.metrics.writing(CONFIG_MAP, "create");
+        self.store.write(record).await
+    }
+
+    /// Removes the records of an object that is known to be gone.
+    pub async fn remove_all(&self, uid: &str) -> kube::Result<()> {
+        for (key, _) in self.cache.by_index(uid) {
+            self.remove(&key).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn remove(&self, key: &ObjectKey) -> kube::Result<()> {
+        self.metrics.writing(CONFIG_MAP, "delete");
+        self.store.delete(key).await
+    }
+
+    /// A HostedCluster's records stay while they are for what the cluster asks.
+    pub async fn sweep_forever(&self, hosted: &Cache<Annotated>) {
+        let mut unneeded: HashMap<ObjectKey, Instant> = HashMap::new();
+        loop {
+            sleep(SWEEP_PERIOD).await;
+            let clusters = hosted.all();
+            let requests: HashMap<_, _> = clusters.iter().map(|(_, it)| (&it.0.uid, it.0.request_grant())).collect();
+            let is_needed = |record: &GrantRecord| {
+                requests
+                    .get(&record.uid)
+                    .is_some_and(|request| request.as_ref().is_none_or(|request| record.grants.contains(request)))
+            };
+            let waiting: HashSet<_> =
+                clusters.iter().flat_map(|(_, it)| self.cached(&it.0.uid, &it.0.proofs).used).collect();
+            let mut all = self.cache.all();
+            all.retain(
+                |(key, record)| if record.proof.is_some() { !waiting.contains(key) } else { !is_needed(record) },
+            );
+            let since =
+                |(key, _): (ObjectKey, _)| (key.clone(), unneeded.get(&key).copied().unwrap_or_else(Instant::now));
+            unneeded = all.into_iter().map(since).collect();
+            for (key, _) in unneeded.iter().filter(|(_, since)| since.elapsed() >= GRACE) {
+                if let Err(error) = self.remove(key).await {
+                    tracing::warn!(%error, "cannot remove a record of grants");
+                    break;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Keeps leases from being lost with a ConfigMap or with their Infra.
+//!
+//! A ledger has no owner reference, or a foreground deletion would take it while its pod still serves. A namespace's
+//! deletion takes it all the same, so what a deleted one last held is remembered.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::Timestamp;
+use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
+use kube::{Api, Client, api::PostParams};
+use parking_lot::Mutex;
+use tombolo_api::{
+    dataplane::{Bequest, LEDGER_KEY, lease::Time},
+    kinds::{CONFIG_MAP, INFRA},
+    value::ObjectKey,
+};
+use tombolo_runtime::{
+    cluster::{Cache, Projection, Watch},
+    reconcile::{children::Rendered, metrics::Metrics, owner::Owner},
+};
+
+use crate::infra::render::{self, MAX_SHARDS};
+
+/// Not the manager that applies the ConfigMap, whose next apply would remove the leases.
+const MANAGER: &str = "tombolo-leases";
+
+#[derive(Clone, PartialEq)]
+struct Shard {
+    owner: Owner,
+    bytes: Arc<[u8]>,
+}
+
+impl Projection for Shard {
+    type Source = ConfigMap;
+
+    fn project(key: &ObjectKey, map: &ConfigMap) -> Option<Self> {
+        let owner = Owner::of(INFRA, &map.metadata).filter(|owner| owner.key.namespace == key.namespace)?;
+        let names = render::names(&owner.key);
+        (0..MAX_SHARDS)
+            .any(|shard| names.ledger(shard) == key.name)
+            .then(|| Self { owner, bytes: bytes_of(map).into() })
+    }
+
+    fn index_keys(&self, _: &ObjectKey) -> Vec<String> {
+        vec![self.owner.uid.clone()]
+    }
+}
+
+#[derive(Clone)]
+pub struct Ledgers {
+    client: Client,
+    metrics: Metrics,
+    live: Cache<Shard>,
+    deleted: Arc<Mutex<HashMap<ObjectKey, Shard>>>,
+}
+
+pub fn now() -> Time {
+    Timestamp::now().as_second().unsigned_abs()
+}
+
+pub fn bytes_of(map: &ConfigMap) -> &[u8] {
+    map.binary_data.as_ref().and_then(|data| data.get(LEDGER_KEY)).map_or(&[], |bytes| &bytes.0)
+}
+
+impl Ledgers {
+    /// It fills before the children's cache of the same watch, which then wakes the owner.
+    pub fn follow(watch: &mut Watch, client: &Client, metrics: &Metrics) -> Self {
+        let deleted = Arc::<Mutex<HashMap<_, _>>>::default();
+        let noted = deleted.clone();
+        let live = watch.also_fill(move |key, [old, new]: [Option<&Shard>; 2]| match (old, new) {
+            (Some(old), None) if !old.bytes.is_empty() => drop(noted.lock().insert(key.clone(), old.clone())),
+            (_, Some(new)) if !new.bytes.is_empty() => drop(noted.lock().remove(key)),
+            _ => {}
+        });
+        Self { client: client.clone(), metrics: metrics.clone(), live, deleted }
+    }
+
+    fn api(&self, shard: &ObjectKey) -> Api<ConfigMap> {
+        Api::namespaced(self.client.clone(), &shard.namespace)
+    }
+
+    /// Whose ledgers exist or are remembered.
+    pub fn owners(&self) -> Vec<Owner> {
+        let remembered: Vec<_> = self.deleted.lock().values().map(|shard| shard.owner.clone()).collect();
+        self.live.all().iter().map(|(_, shard)| shard.owner.clone()).chain(remembered).collect()
+    }
+
+    pub fn forget(&self, owner: &Owner) {
+        self.deleted.lock().retain(|_, shard| shard.owner != *owner);
+    }
+
+    /// The leases of an Infra whose pods no longer grant any.
+    pub async fn leases_of(&self, owner: &Owner) -> kube::Result<Bequest> {
+        let mut shards = Vec::new();
+        for (key, cached) in self.live.by_index(&owner.uid).into_iter().filter(|(_, shard)| shard.owner == *owner) {
+            // The cache may lack a pod's last write.
+            let live = self.api(&key).get_opt(&key.name).await?;
+            shards.push(live.map_or(cached.bytes.clone(), |map| bytes_of(&map).into()));
+        }
+        shards.extend(self.deleted.lock().values().filter(|it| it.owner == *owner).map(|it| it.bytes.clone()));
+        Ok(Bequest::of(shards.iter().map(AsRef::as_ref), now()))
+    }
+
+    /// Makes a deleted shard again with what it held, in one write, so that no pod finds it empty.
+    pub async fn restore(&self, owner: &Owner, shard: &Rendered) -> kube::Result<()> {
+        let remembered = self.deleted.lock().get(&shard.key).filter(|it| it.owner == *owner).cloned();
+        let remembered = remembered.filter(|_| self.live.get(&shard.key).is_none());
+        let Some(map) = remembered.and_then(|it| Some(with_leases(shard.decode()?, it.bytes.to_vec()))) else {
+            return Ok(());
+        };
+        self.metrics.writing(CONFIG_MAP, "create");
+        match self.api(&shard.key).create(&params(), &map).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    /// Adds leases to a ledger whose pods do not serve DHCP on that network yet. Returns whether it could.
+    pub async fn inherit(&self, leases: &Bequest, ledger: &[ObjectKey]) -> kube::Result<bool> {
+        let mut maps = Vec::new();
+        for key in ledger {
+            maps.push(self.api(key).get(&key.name).await?);
+        }
+        let Some(merged) = leases.added_to(&Vec::from_iter(maps.iter().map(bytes_of)), now()) else { return Ok(false) };
+        for ((key, map), bytes) in ledger.iter().zip(maps).zip(merged) {
+            self.metrics.writing(CONFIG_MAP, "apply");
+            self.api(key).replace(&key.name, &params(), &with_leases(map, bytes)).await?;
+        }
+        Ok(true)
+    }
+}
+
+pub fn with_leases(mut map: ConfigMap, bytes: Vec<u8>) -> ConfigMap {
+    map.binary_data.get_or_insert_default().insert(LEDGER_KEY.to_owned(), ByteString(bytes));
+    map
+}
+
+fn params() -> PostParams {
+    PostParams { field_manager: Some(MANAGER.to_owned()), ..PostParams::default() }
+}
