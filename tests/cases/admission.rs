@@ -1,4 +1,5 @@
-//! Reads `admission.yaml`, and judges an outcome by it. The tests of `tombolo validate` and of the API server share it.
+//! Reads `admission.yaml`, and checks an outcome against it.
+//! The tests of `tombolo validate` and of the API server share it.
 
 use serde_json::{Value, json};
 
@@ -57,7 +58,7 @@ fn names(messages: &[&str], short: &Value) -> bool {
 
 impl Case {
     /// `stored` is the admitted object, or `None` if it was refused. `printed` is the errors and warnings.
-    pub fn judge(&self, stored: Option<&Value>, printed: &str) {
+    pub fn assert_outcome(&self, stored: Option<&Value>, printed: &str) {
         let name = &self.name;
         let listed = |key: &str| self.rules[key].as_array().cloned().unwrap_or_default();
         let (warnings, errors): (Vec<_>, Vec<_>) =

@@ -8,7 +8,9 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use serde_json::json;
 use tombolo_lab::host::{Form, Profile, Tools};
-use tombolo_lab::{Guest, GuestNode, HostedCluster, Lab, Localnet, Namespace, Publishing, SecondNode, Vlan, Worker};
+use tombolo_lab::{
+    HostedCluster, HostedNode, Lab, Localnet, Namespace, Publishing, RealControlPlane, SecondNode, Vlan, Worker,
+};
 
 use crate::{Product, become_lab, shell};
 
@@ -25,12 +27,12 @@ pub struct Options {
     #[command(flatten)]
     product: Product,
     #[command(flatten)]
-    scene: Scene,
+    setup: Setup,
 }
 
 /// What is set up once the cluster runs.
 #[derive(Args)]
-pub struct Scene {
+pub struct Setup {
     /// Run OVN, with VLAN 100 as the localnet attachment default/vlan100
     #[arg(long)]
     ovn: bool,
@@ -50,17 +52,17 @@ pub enum NodeAction {
 
 impl Options {
     pub fn run(self, launcher: &Path) -> Result<()> {
-        let Scene { ovn, worker, command } = self.scene;
+        let Setup { ovn, worker, command } = self.setup;
         let tools = Tools::ensure()?.with_prometheus()?.with_openstack()?.with_sip()?;
         let tools = if ovn { tools.with_ovn()? } else { tools };
         let flags = [ovn.then_some("--ovn"), worker.then_some("--worker")].into_iter().flatten();
-        let scene = ["xtask", "scene"].into_iter().chain(flags).chain(["--"]).map(str::to_owned);
+        let setup = ["xtask", "lab-setup"].into_iter().chain(flags).chain(["--"]).map(str::to_owned);
         let form = Form::Whole(Profile { second_node: self.second_node, openshift: self.openshift });
-        become_lab(form, launcher, &tools, &self.product, scene.chain(command).collect())
+        become_lab(form, launcher, &tools, &self.product, setup.chain(command).collect())
     }
 }
 
-impl Scene {
+impl Setup {
     /// The command takes this process's place, so nothing that was set up is dropped.
     pub fn run(self) -> Result<()> {
         let mut words = self.command.into_iter();
@@ -68,18 +70,18 @@ impl Scene {
         command.args(words);
         let _lab = if self.worker { Lab::shared() } else { Lab::without_chart() }?;
         let vlan = (self.worker && !self.ovn).then(|| Vlan::create("vlan100")).transpose()?;
-        vlan.iter().try_for_each(Vlan::close_nodes)?;
+        vlan.iter().try_for_each(Vlan::isolate_nodes)?;
         let localnet = self.ovn.then(|| Localnet::create(100)).transpose()?;
         if let Some(config) = vlan.as_ref().map(Vlan::bridge).or(localnet.map(|it| it.config(ATTACHMENT))) {
             tombolo_lab::put_attachment(ATTACHMENT, &config)?;
         }
         let joined = self.worker.then(join).transpose()?;
-        command.envs(joined.iter().map(|(guest, ..)| ("GUEST", &guest.kubeconfig)));
+        command.envs(joined.iter().map(|(hosted, ..)| ("GUEST", &hosted.kubeconfig)));
         Err(command.exec()).with_context(|| format!("starting {}", command.get_program().display()))
     }
 }
 
-fn join() -> Result<(Guest, GuestNode, Worker, HostedCluster, Namespace)> {
+fn join() -> Result<(RealControlPlane, HostedNode, Worker, HostedCluster, Namespace)> {
     eprintln!("lab: hosting clusters/my-cluster, and joining a worker to it");
     tombolo_lab::install_open_crds()?;
     let clusters = Namespace::create("clusters", "restricted")?;
@@ -87,11 +89,11 @@ fn join() -> Result<(Guest, GuestNode, Worker, HostedCluster, Namespace)> {
     cluster.attachment = ATTACHMENT.to_owned();
     cluster
         .create(&json!({"cidr": "192.168.100.0/24", "gateway": "192.168.100.1", "network-attachment": ATTACHMENT}))?;
-    let guest = cluster.start_guest()?;
+    let hosted = cluster.start_real_control_plane()?;
     let worker = Worker::create(&cluster, "worker")?;
-    let node = guest.join(&worker.vm, &worker.name, &worker.boot()?)?;
+    let node = hosted.join(&worker.vm, &worker.name, &worker.boot()?)?;
     eprintln!("lab: try `kubectl --kubeconfig $GUEST get nodes`, or `ip netns exec {} ...`", worker.vm.name());
-    Ok((guest, node, worker, cluster, clusters))
+    Ok((hosted, node, worker, cluster, clusters))
 }
 
 impl NodeAction {

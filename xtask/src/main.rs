@@ -34,14 +34,14 @@ enum Task {
     },
     /// The part of the demo that runs inside the lab
     #[command(hide = true)]
-    Story { shell: Option<String> },
+    DemoSteps { shell: Option<String> },
     /// Check formatting and lints, run the unit tests, then run the end-to-end tests in the lab
     Test(test::Options),
     /// Run a command in a fresh cluster that has the image loaded: by default one node, with nothing installed
     Lab(lab::Options),
     /// The part of `lab` that runs inside it
     #[command(hide = true)]
-    Scene(lab::Scene),
+    LabSetup(lab::Setup),
     /// Inside a lab with --second-node: lose that node, or bring it back
     Node { action: lab::NodeAction },
     /// Write the API reference, docs/api, from the CRDs, and the chart's table of values
@@ -108,13 +108,13 @@ fn run(task: Task) -> Result<()> {
     let launcher = env::current_exe()?;
     match task {
         Task::Demo { keep, product } => {
-            let story = ["xtask".to_owned(), "story".to_owned()].into_iter().chain(keep.then(shell));
-            become_lab(Form::PLAIN, &launcher, &Tools::ensure()?, &product, story.collect())
+            let steps = ["xtask".to_owned(), "demo-steps".to_owned()].into_iter().chain(keep.then(shell));
+            become_lab(Form::PLAIN, &launcher, &Tools::ensure()?, &product, steps.collect())
         }
-        Task::Story { shell } => demo::tell(shell),
+        Task::DemoSteps { shell } => demo::run(shell),
         Task::Test(options) => test::run(&launcher, &options),
         Task::Lab(options) => options.run(&launcher),
-        Task::Scene(scene) => scene.run(),
+        Task::LabSetup(setup) => setup.run(),
         Task::Node { action } => action.run(),
         Task::Reference => reference::write(),
         Task::Bench { args } => {

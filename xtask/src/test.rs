@@ -28,7 +28,7 @@ const DISTURBING: &[&str] = &[
     "monitoring_secure::",
     "oooi_",
     "safety_exclusive::",
-    "story_faults::",
+    "system_faults::",
 ];
 /// The options that bring large images.
 const OPTIONS: &[&str] = &["placement_", "sip_"];

@@ -83,7 +83,7 @@ impl Footprint {
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
-fn the_demo_tells_its_whole_story_and_leaves_nothing() -> Result<()> {
+fn the_demo_runs_to_its_end_and_leaves_nothing() -> Result<()> {
     let binary = env::var("LAB_BINARY").context("LAB_BINARY must name a tombolo binary")?;
     let output = Watched::start("demo", &binary, &[], "The VM joins its cluster")?.end(None)?;
     assert!(output.success() && output.stdout.contains("The same search now finds nothing."), "{output}");

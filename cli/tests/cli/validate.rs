@@ -34,7 +34,7 @@ fn every_admission_case_gives_its_result() {
             None => folder.run("validate -f new.json -o yaml"),
         };
         assert!(outcome.code < 2, "{}: {}", case.name, outcome.stderr);
-        case.judge((outcome.code == 0).then(|| as_json(&outcome.stdout)).as_ref(), &outcome.stderr);
+        case.assert_outcome((outcome.code == 0).then(|| as_json(&outcome.stdout)).as_ref(), &outcome.stderr);
     }
 }
 

@@ -1,10 +1,10 @@
 //! The specs that may be in force: each that was sent and not refused, until a later one is known to have replaced it.
 //!
-//! An answer is judged by the history from before its question together with that from after it.
+//! An answer is checked against the history from before its question together with that from after it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::cast::{Shape, Slot, Version};
+use crate::topology::{Shape, Slot, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Spec {

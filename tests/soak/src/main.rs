@@ -1,15 +1,15 @@
 //! What `cargo xtask soak` runs inside a lab. `docs/development.md` describes the method.
 
-mod act;
-mod cast;
+mod actions;
 mod checkpoint;
 mod checks;
+mod fixture;
 mod history;
 mod node;
 mod plan;
 mod record;
 mod run;
-mod scene;
+mod topology;
 mod traffic;
 
 use std::io::Write;
@@ -21,8 +21,8 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use tombolo_api::value::parse_duration;
 
+use crate::fixture::Fixture;
 use crate::plan::Plan;
-use crate::scene::Scene;
 
 #[derive(Parser)]
 #[command(about)]
@@ -60,16 +60,16 @@ fn soak(options: &Options) -> Result<()> {
         return Ok(());
     }
 
-    let scene = Scene::build()?;
-    scene.record.say(format!("seed {seed}: {} steps in {duration}", plan.steps.len()));
-    run::run(&scene, &plan, *seed)?;
+    let fixture = Fixture::build()?;
+    fixture.record.say(format!("seed {seed}: {} steps in {duration}", plan.steps.len()));
+    run::run(&fixture, &plan, *seed)?;
     if let Some(folder) = &options.logs {
         std::fs::create_dir_all(folder)?;
-        scene.node.logs().iter().try_for_each(|(pod, log)| std::fs::write(folder.join(format!("{pod}.log")), log))?;
+        fixture.node.logs().iter().try_for_each(|(pod, log)| std::fs::write(folder.join(format!("{pod}.log")), log))?;
     }
-    let findings = scene.record.findings();
+    let findings = fixture.record.findings();
     let again = format!("cargo xtask soak --seed {seed} --duration {duration} --logs target/soak");
     ensure!(findings.is_empty(), "the soak failed:\n{}\nTo run the same plan again: {again}", findings.join("\n"));
-    scene.record.say(format!("seed {seed} passed"));
+    fixture.record.say(format!("seed {seed} passed"));
     Ok(())
 }

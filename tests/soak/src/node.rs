@@ -1,5 +1,5 @@
 //! The product's processes as the node sees them, with no help from the API server: which run, how each ended, what
-//! they logged, and how large the witnesses are.
+//! they logged, and how large the long-lived ones are.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -14,8 +14,8 @@ use serde_json::Value;
 use tombolo_lab::api::text;
 use tombolo_lab::{Background, CHART_NAMESPACE, Cmd};
 
-use crate::cast::{HOME, Slot};
 use crate::checks::footprint::Sample;
+use crate::topology::{HOME, Slot};
 
 const BUNDLES: &str = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
 const POD_LOGS: &str = "/var/log/pods";
@@ -35,11 +35,11 @@ struct Seen {
     /// By container. Others than the product's have `None`.
     processes: BTreeMap<String, Option<Process>>,
     /// The pod that has, or had, each MAC address on a VLAN.
-    cards: BTreeMap<String, String>,
+    macs: BTreeMap<String, String>,
     /// Held open, since the kubelet removes a log with its pod.
     open_logs: BTreeMap<PathBuf, (String, File)>,
     logs: BTreeMap<String, Vec<u8>>,
-    witnesses: Vec<(Process, Vec<Sample>)>,
+    long_lived: Vec<(Process, Vec<Sample>)>,
 }
 
 impl Process {
@@ -89,16 +89,16 @@ impl Node {
         running
     }
 
-    /// Reads the logs, notes the pods' cards, and measures the witnesses.
+    /// Reads the logs, notes the pods' MAC addresses, and measures the long-lived processes.
     pub fn look(&self, now: Duration) {
         let running = self.running();
         let mut seen = self.0.lock();
         for process in running {
             if let Ok(mac) = fs::read_to_string(format!("/proc/{}/root/sys/class/net/vlan0/address", process.pid)) {
-                seen.cards.insert(mac.trim().to_owned(), process.pod);
+                seen.macs.insert(mac.trim().to_owned(), process.pod);
             }
         }
-        for (process, samples) in &mut seen.witnesses {
+        for (process, samples) in &mut seen.long_lived {
             samples.extend(process.sample(now));
         }
         seen.read_logs();
@@ -106,25 +106,25 @@ impl Node {
 
     /// From now on, no step may end this process.
     pub fn spare(&self, process: Process) {
-        self.0.lock().witnesses.push((process, Vec::new()));
+        self.0.lock().long_lived.push((process, Vec::new()));
     }
 
     pub fn is_spared(&self, process: &Process) -> bool {
-        self.0.lock().witnesses.iter().any(|(witness, _)| witness.pid == process.pid)
+        self.0.lock().long_lived.iter().any(|(spared, _)| spared.pid == process.pid)
     }
 
     /// Ends their watch. Each comes with whether it still runs.
-    pub fn release_witnesses(&self) -> Vec<(String, bool, Vec<Sample>)> {
-        let witnesses = std::mem::take(&mut self.0.lock().witnesses);
-        witnesses.into_iter().map(|(process, samples)| (process.pod.clone(), process.is_running(), samples)).collect()
+    pub fn release_long_lived(&self) -> Vec<(String, bool, Vec<Sample>)> {
+        let long_lived = std::mem::take(&mut self.0.lock().long_lived);
+        long_lived.into_iter().map(|(process, samples)| (process.pod.clone(), process.is_running(), samples)).collect()
     }
 
     pub fn pod_of_container(&self, container: &str) -> Option<String> {
         Some(self.0.lock().processes.get(container)?.as_ref()?.pod.clone())
     }
 
-    pub fn pod_of_card(&self, mac: &str) -> Option<String> {
-        self.0.lock().cards.get(mac).cloned()
+    pub fn pod_of_mac(&self, mac: &str) -> Option<String> {
+        self.0.lock().macs.get(mac).cloned()
     }
 
     /// By the pod's name, with all its namesakes and restarts.

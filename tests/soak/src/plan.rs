@@ -1,6 +1,6 @@
 //! From a seed and a duration to a list of steps. Nothing that happens during a run changes it.
 //!
-//! A run is a series of rounds. Each deals a whole deck of actions in a new order, and ends in a checkpoint.
+//! A run is a series of rounds. Each takes the whole set of actions in a new order, and ends in a checkpoint.
 
 use std::fmt;
 use std::time::Duration;
@@ -9,9 +9,10 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::act::{CHILDREN, Child, Damage, EDITS, Edit, LOSSES, Loss};
-use crate::cast::{
-    ALWAYS_IN_RANGE, CLUSTERS, RIVAL, SHARING, SOLO, STEADY, STEADY_PAIR, Seat, Settings, Shape, Slot, WITNESSES, host,
+use crate::actions::{CHILDREN, Child, Damage, EDITS, Edit, LOSSES, Loss};
+use crate::topology::{
+    ALWAYS_IN_RANGE, AddressBlock, CLUSTERS, LONG_LIVED, RIVAL, SHARING, SOLO, STEADY, STEADY_PAIR, Settings, Shape,
+    Slot, host,
 };
 
 const ROUND: Duration = Duration::from_secs(150);
@@ -30,14 +31,14 @@ impl Pick {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Victim {
+pub enum Target {
     Controller,
     Webhook,
     DataPlane(Pick),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wish {
+pub enum Request {
     Provision,
     Join(Slot),
     Nothing,
@@ -48,34 +49,34 @@ pub enum Action {
     /// Creates or changes an Infra, with the token if the change is unsafe.
     Put(Slot, Shape, Settings),
     /// The same while its attachment is missing, so that only the controller can see a conflict.
-    Sneak(Slot, Shape, Settings),
+    PutPastWebhook(Slot, Shape, Settings),
     /// Changes what reloads live, if the Infra exists.
-    Tune(Slot, Settings),
+    Reconfigure(Slot, Settings),
     /// Sends what the webhook must refuse.
-    Offend(Offence),
+    SendBad(BadSpec),
     Delete(Slot),
     /// Deletes an Infra, and takes away its finalizer.
-    Abandon(Slot),
-    Annotate(Slot, Wish),
+    ForceDelete(Slot),
+    Annotate(Slot, Request),
     DeleteCluster(Slot),
-    Kill(Victim),
-    Evict(Victim),
-    Freeze(Victim, Duration),
+    Kill(Target),
+    Evict(Target),
+    Freeze(Target, Duration),
     /// Kills these while it is down.
-    RestartApi(Vec<Victim>, Duration),
+    RestartApi(Vec<Target>, Duration),
     Remove(Child, Pick),
     Alter(Edit, Pick),
-    Spoil(Damage, Pick),
+    DamageLedger(Damage, Pick),
     /// Puts the ledger of [`SOLO`] back to what it was when this was last done, and replaces the pods that know better.
     Restore,
     Drop(Loss, Pick, Duration),
     Checkpoint,
-    /// From here on, the controller's process is a witness too.
+    /// From here on, the controller's process is long-lived too.
     SpareController,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Offence {
+pub enum BadSpec {
     Invalid,
     Unsafe,
     Conflict,
@@ -100,16 +101,16 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(seed: u64, duration: Duration) -> Self {
-        let mut dealer = Dealer(Xoshiro256PlusPlus::seed_from_u64(seed));
+        let mut generator = Generator(Xoshiro256PlusPlus::seed_from_u64(seed));
         let rounds = (duration.div_duration_f64(ROUND) as u32).max(1);
-        let (opening, mut steps) = (dealer.opening(), Vec::new());
+        let (opening, mut steps) = (generator.opening(), Vec::new());
         let spared_from = rounds - rounds / 2;
         for round in 0..rounds {
             if round == spared_from {
                 steps.push(Step { pause: Duration::ZERO, action: Action::SpareController });
             }
-            let deck = dealer.deck(round < spared_from, round % 2 == 0);
-            steps.extend(dealer.spread(deck, (duration / rounds).mul_f64(1.0 - SLACK)));
+            let round_actions = generator.round_actions(round < spared_from, round % 2 == 0);
+            steps.extend(generator.spread(round_actions, (duration / rounds).mul_f64(1.0 - SLACK)));
             steps.push(Step { pause: Duration::ZERO, action: Action::Checkpoint });
         }
         Self { opening, steps, rounds, allowance: (duration / rounds).mul_f64(SLACK) }
@@ -123,9 +124,9 @@ impl fmt::Display for Plan {
     }
 }
 
-struct Dealer(Xoshiro256PlusPlus);
+struct Generator(Xoshiro256PlusPlus);
 
-impl Dealer {
+impl Generator {
     fn opening(&mut self) -> Vec<Action> {
         let ([red, ..], [east, west]) = (SHARING, CLUSTERS);
         vec![
@@ -133,115 +134,126 @@ impl Dealer {
             Action::Put(STEADY_PAIR, Shape { is_pair: true, ..Shape::PLAIN }, self.settings(STEADY_PAIR)),
             Action::Put(SOLO, self.shape(SOLO), self.settings(SOLO)),
             Action::Put(red, Shape::PLAIN, self.settings(red)),
-            Action::Annotate(east, Wish::Provision),
-            Action::Annotate(west, Wish::Join(STEADY)),
+            Action::Annotate(east, Request::Provision),
+            Action::Annotate(west, Request::Join(STEADY)),
             Action::Checkpoint,
         ]
     }
 
-    /// The actions of one card stay together.
-    fn deck(&mut self, may_end_controller: bool, restarts_api: bool) -> Vec<Vec<Action>> {
-        let mut deck = [self.changes(), self.tampering(), self.failures()].concat();
+    /// The actions of one sequence stay together.
+    fn round_actions(&mut self, may_end_controller: bool, restarts_api: bool) -> Vec<Vec<Action>> {
+        let mut round_actions = [self.changes(), self.tampering(), self.failures()].concat();
         if may_end_controller {
-            deck.extend([Action::Kill, Action::Kill, Action::Evict].map(|end| vec![end(Victim::Controller)]));
+            round_actions.extend([Action::Kill, Action::Kill, Action::Evict].map(|end| vec![end(Target::Controller)]));
         }
         if restarts_api {
-            let mut victims = vec![self.data_plane(), self.data_plane(), Victim::Webhook, Victim::Controller];
-            victims.retain(|victim| self.0.random() && (may_end_controller || *victim != Victim::Controller));
-            deck.push(vec![Action::RestartApi(victims, self.seconds(1, 8))]);
+            let mut targets = vec![self.data_plane(), self.data_plane(), Target::Webhook, Target::Controller];
+            targets.retain(|target| self.0.random() && (may_end_controller || *target != Target::Controller));
+            round_actions.push(vec![Action::RestartApi(targets, self.seconds(1, 8))]);
         }
-        deck.shuffle(&mut self.0);
-        deck
+        round_actions.shuffle(&mut self.0);
+        round_actions
     }
 
     fn changes(&mut self) -> Vec<Vec<Action>> {
-        let mut cards = Vec::new();
+        let mut sequences = Vec::new();
         for slot in [STEADY, STEADY, STEADY_PAIR, STEADY_PAIR, SOLO, self.one_of(SHARING), self.one_of(SHARING)] {
-            cards.push(vec![Action::Tune(slot, self.settings(slot))]);
+            sequences.push(vec![Action::Reconfigure(slot, self.settings(slot))]);
         }
         for slot in [SOLO, self.one_of(SHARING), self.one_of(SHARING), self.one_of(SHARING)] {
-            cards.push(vec![Action::Put(slot, self.shape(slot), self.settings(slot))]);
+            sequences.push(vec![Action::Put(slot, self.shape(slot), self.settings(slot))]);
         }
-        let (sneaking, leaving) = (self.one_of(SHARING), self.one_of(SHARING));
-        let [first, second] = [(); 2].map(|()| self.one_of([Action::Delete, Action::Delete, Action::Abandon]));
+        let (unchecked, leaving) = (self.one_of(SHARING), self.one_of(SHARING));
+        let [first, second] = [(); 2].map(|()| self.one_of([Action::Delete, Action::Delete, Action::ForceDelete]));
         let rival = Shape { is_pair: self.0.random(), ..Shape::PLAIN };
-        cards.extend([
-            vec![Action::Sneak(sneaking, self.shape(sneaking), self.settings(sneaking))],
+        sequences.extend([
+            vec![Action::PutPastWebhook(unchecked, self.shape(unchecked), self.settings(unchecked))],
             vec![first(leaving)],
             vec![second(SOLO), Action::Put(SOLO, self.shape(SOLO), self.settings(SOLO))],
             vec![
                 Action::Delete(RIVAL),
-                Action::Offend(Offence::Conflict),
-                Action::Sneak(RIVAL, rival, self.settings(RIVAL)),
+                Action::SendBad(BadSpec::Conflict),
+                Action::PutPastWebhook(RIVAL, rival, self.settings(RIVAL)),
             ],
-            vec![Action::Offend(Offence::Invalid)],
-            vec![Action::Offend(Offence::Unsafe)],
+            vec![Action::SendBad(BadSpec::Invalid)],
+            vec![Action::SendBad(BadSpec::Unsafe)],
         ]);
         let [east, west] = CLUSTERS;
         let cluster = self.one_of(CLUSTERS);
-        cards.push(vec![Action::DeleteCluster(cluster), Action::Annotate(cluster, self.wish(cluster))]);
-        cards.extend([east, west].map(|cluster| vec![Action::Annotate(cluster, self.wish(cluster))]));
-        cards
+        sequences.push(vec![Action::DeleteCluster(cluster), Action::Annotate(cluster, self.request(cluster))]);
+        sequences.extend([east, west].map(|cluster| vec![Action::Annotate(cluster, self.request(cluster))]));
+        sequences
     }
 
     fn tampering(&mut self) -> Vec<Vec<Action>> {
-        let mut cards = Vec::new();
+        let mut sequences = Vec::new();
         for _ in 0..4 {
-            cards.push(vec![Action::Remove(self.one_of(CHILDREN), self.pick())]);
-            cards.push(vec![Action::Alter(self.one_of(EDITS), self.pick())]);
+            sequences.push(vec![Action::Remove(self.one_of(CHILDREN), self.pick())]);
+            sequences.push(vec![Action::Alter(self.one_of(EDITS), self.pick())]);
         }
         let damage = self.one_of([Damage::Deleted, Damage::Emptied, Damage::Garbled]);
-        cards.extend([Action::Spoil(damage, self.pick()), Action::Restore, Action::Restore].map(|it| vec![it]));
-        cards
+        sequences
+            .extend([Action::DamageLedger(damage, self.pick()), Action::Restore, Action::Restore].map(|it| vec![it]));
+        sequences
     }
 
     fn failures(&mut self) -> Vec<Vec<Action>> {
         let mut actions = vec![
-            Action::Kill(Victim::Webhook),
-            Action::Freeze(Victim::Controller, self.seconds(2, 10)),
+            Action::Kill(Target::Webhook),
+            Action::Freeze(Target::Controller, self.seconds(2, 10)),
             Action::Freeze(self.data_plane(), self.seconds(1, 6)),
             Action::Evict(self.data_plane()),
         ];
         actions.extend([(); 3].map(|()| Action::Kill(self.data_plane())));
         actions.extend(LOSSES.map(|loss| Action::Drop(loss, self.pick(), self.seconds(3, 14))));
         if self.0.random_bool(0.3) {
-            actions.push(Action::Evict(Victim::Webhook));
+            actions.push(Action::Evict(Target::Webhook));
         }
         actions.into_iter().map(|action| vec![action]).collect()
     }
 
-    /// Races are found where steps come close together, so a third of the cards follow at once.
-    fn spread(&mut self, deck: Vec<Vec<Action>>, time: Duration) -> Vec<Step> {
-        let weights: Vec<u32> = deck.iter().map(|_| self.one_of([0, 0, 1, 3, 5, 9])).collect();
+    /// Races are found where steps come close together, so a third of the sequences follow at once.
+    fn spread(&mut self, round_actions: Vec<Vec<Action>>, time: Duration) -> Vec<Step> {
+        let weights: Vec<u32> = round_actions.iter().map(|_| self.one_of([0, 0, 1, 3, 5, 9])).collect();
         let unit = time / weights.iter().sum::<u32>().max(1);
-        let steps = deck.into_iter().zip(weights).flat_map(|(card, weight)| {
+        let steps = round_actions.into_iter().zip(weights).flat_map(|(sequence, weight)| {
             let pauses = std::iter::once(unit * weight).chain(std::iter::repeat(Duration::ZERO));
-            card.into_iter().zip(pauses).map(|(action, pause)| Step { pause, action })
+            sequence.into_iter().zip(pauses).map(|(action, pause)| Step { pause, action })
         });
         steps.collect()
     }
 
     fn shape(&mut self, slot: Slot) -> Shape {
-        Shape { seat: self.one_of(Seat::ALL), has_dhcp: slot == SOLO || self.0.random(), is_pair: self.0.random() }
+        Shape {
+            block: self.one_of(AddressBlock::ALL),
+            has_dhcp: slot == SOLO || self.0.random(),
+            is_pair: self.0.random(),
+        }
     }
 
     fn settings(&mut self, slot: Slot) -> Settings {
         // A pod that finds a garbled ledger waits for one lease time, which covers only leases that were no longer.
-        let lease_seconds = if slot == SOLO || WITNESSES.contains(&slot) { self.one_of([16, 24]) } else { 20 };
+        let lease_seconds = if slot == SOLO || LONG_LIVED.contains(&slot) { self.one_of([16, 24]) } else { 20 };
         let (range_end, backend) = (self.one_of([ALWAYS_IN_RANGE, host(254)]), self.one_of(CLUSTERS));
         // Another backend would revoke the connection that must stay open through the run.
         let [steady_backend, _] = CLUSTERS;
         Settings { lease_seconds, range_end, backend: if slot == STEADY { steady_backend } else { backend } }
     }
 
-    fn wish(&mut self, cluster: Slot) -> Wish {
+    fn request(&mut self, cluster: Slot) -> Request {
         let ([east, west], sharing) = (CLUSTERS, self.one_of(SHARING));
         let host = self.one_of([STEADY, STEADY_PAIR, SOLO, sharing, if cluster == east { west } else { east }]);
-        self.one_of([Wish::Provision, Wish::Provision, Wish::Join(host), Wish::Join(host), Wish::Nothing])
+        self.one_of([
+            Request::Provision,
+            Request::Provision,
+            Request::Join(host),
+            Request::Join(host),
+            Request::Nothing,
+        ])
     }
 
-    fn data_plane(&mut self) -> Victim {
-        Victim::DataPlane(self.pick())
+    fn data_plane(&mut self) -> Target {
+        Target::DataPlane(self.pick())
     }
 
     fn pick(&mut self) -> Pick {
@@ -282,8 +294,8 @@ mod tests {
     #[test]
     fn nothing_ends_the_controller_once_it_is_spared() {
         let ends_it = |step: &Step| match &step.action {
-            Action::Kill(victim) | Action::Evict(victim) => *victim == Victim::Controller,
-            Action::RestartApi(victims, _) => victims.contains(&Victim::Controller),
+            Action::Kill(target) | Action::Evict(target) => *target == Target::Controller,
+            Action::RestartApi(targets, _) => targets.contains(&Target::Controller),
             _ => false,
         };
         for seed in 0..20 {

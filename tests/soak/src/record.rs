@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::checks::coverage::Tally;
+use crate::checks::coverage::Counter;
 
 /// One fault can be met many times a second.
 const SHOWN_PER_CHECK: u64 = 10;
@@ -52,7 +52,7 @@ impl std::error::Error for Finding {}
 
 pub struct Record {
     started: Instant,
-    tallies: Mutex<BTreeMap<Tally, u64>>,
+    counters: Mutex<BTreeMap<Counter, u64>>,
     counts: Mutex<BTreeMap<Check, u64>>,
     findings: Mutex<Vec<String>>,
 }
@@ -61,7 +61,7 @@ impl Record {
     pub fn start() -> Self {
         Self {
             started: Instant::now(),
-            tallies: Mutex::default(),
+            counters: Mutex::default(),
             counts: Mutex::default(),
             findings: Mutex::default(),
         }
@@ -75,17 +75,17 @@ impl Record {
         println!("{} {line}", clock(self.now()));
     }
 
-    pub fn count(&self, tally: Tally) {
-        self.add(tally, 1);
+    pub fn count(&self, counter: Counter) {
+        self.add(counter, 1);
     }
 
-    pub fn add(&self, tally: Tally, amount: u64) {
-        *self.tallies.lock().entry(tally).or_default() += amount;
+    pub fn add(&self, counter: Counter, amount: u64) {
+        *self.counters.lock().entry(counter).or_default() += amount;
     }
 
     /// Counts something that took effect, and puts it on the timeline.
-    pub fn did(&self, tally: Tally, line: impl Display) {
-        self.count(tally);
+    pub fn did(&self, counter: Counter, line: impl Display) {
+        self.count(counter);
         self.say(line);
     }
 
@@ -104,8 +104,8 @@ impl Record {
         }
     }
 
-    pub fn tallies(&self) -> BTreeMap<Tally, u64> {
-        self.tallies.lock().clone()
+    pub fn counters(&self) -> BTreeMap<Counter, u64> {
+        self.counters.lock().clone()
     }
 
     /// The first few of each check.

@@ -1,6 +1,6 @@
-//! The story that `cargo xtask demo` tells inside the lab. It checks each claim that it makes.
+//! The steps that `cargo xtask demo` takes inside the lab. It checks each claim that it makes.
 
-mod narrator;
+mod output;
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -8,51 +8,51 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use tombolo_lab::layout::repository;
 use tombolo_lab::{
-    CHART_NAMESPACE, Cmd, Guest, GuestNode, HostedCluster, Lab, Lease, Namespace, Publishing, Sink, Vlan, Worker, api,
-    traces_of,
+    CHART_NAMESPACE, Cmd, HostedCluster, HostedNode, Lab, Lease, Namespace, Publishing, RealControlPlane, Sink, Vlan,
+    Worker, api, objects_of,
 };
 
-use self::narrator::{Narrator, quote, say, show, show_refused};
+use self::output::{Headings, quote, say, show, show_refused};
 
 const CLUSTER: &str = "my-cluster";
 const DATAPLANE: &str = "my-cluster-dataplane-0";
 const PROXY: &str = "192.168.100.4";
 
-struct Scene {
+struct Demo {
     clusters: Namespace,
     cluster: HostedCluster,
     _vlans: [Vlan; 2],
 }
 
-/// What runs at the end of the story.
+/// What runs at the end of the demo.
 struct Joined {
-    _node: GuestNode,
+    _node: HostedNode,
     worker: Worker,
-    guest: Guest,
+    hosted: RealControlPlane,
 }
 
-/// With a shell, the story ends in it.
-pub fn tell(shell: Option<String>) -> Result<()> {
+/// With a shell, the demo ends in it.
+pub fn run(shell: Option<String>) -> Result<()> {
     let _lab = Lab::without_chart()?;
     std::env::set_current_dir(repository(""))?;
-    let mut narrator = Narrator::new();
+    let mut headings = Headings::new();
 
-    narrator.chapter("Install the operator");
+    headings.print("Install the operator");
     install()?;
-    narrator.chapter("Set the scene");
-    let scene = Scene::set()?;
-    let outcome = scene.play(&mut narrator);
+    headings.print("Prepare the VLANs");
+    let demo = Demo::prepare()?;
+    let outcome = demo.run_steps(&mut headings);
     if outcome.is_err() {
-        eprintln!("{}", scene.clusters.diagnostics());
+        eprintln!("{}", demo.clusters.diagnostics());
     }
     let Some(shell) = shell else { return outcome.map(drop) };
 
     println!("\nThis shell is in the lab, and leaving it ends the lab. Try:");
     say(&format!("tombolo status {CLUSTER} -n clusters"));
     match &outcome {
-        Ok(Joined { guest, worker, .. }) => {
-            say(&format!("kubectl --kubeconfig {} get nodes", guest.kubeconfig));
-            say(&format!("ip netns exec {} dig api.{}", worker.vm.name(), scene.cluster.domain()));
+        Ok(Joined { hosted, worker, .. }) => {
+            say(&format!("kubectl --kubeconfig {} get nodes", hosted.kubeconfig));
+            say(&format!("ip netns exec {} dig api.{}", worker.vm.name(), demo.cluster.domain()));
         }
         Err(error) => eprintln!("error: {error:#}"),
     }
@@ -67,11 +67,11 @@ fn install() -> Result<()> {
     show(Cmd::line(&format!("kubectl get pods -n {CHART_NAMESPACE}"))).map(drop)
 }
 
-impl Scene {
-    fn set() -> Result<Self> {
+impl Demo {
+    fn prepare() -> Result<Self> {
         say("Two VLANs that lead nowhere: bridges on the node, with the settings that the manual gives.");
         let vlans = [Vlan::create("vlan100")?, Vlan::create("vlan200")?];
-        vlans.iter().try_for_each(Vlan::close_nodes)?;
+        vlans.iter().try_for_each(Vlan::isolate_nodes)?;
         let clusters = Namespace::create("clusters", "restricted")?;
         show(Cmd::line("kubectl apply -f examples/attachments.yaml"))?;
         say("The kinds of HyperShift and KubeVirt. The lab plays their controllers.");
@@ -81,31 +81,31 @@ impl Scene {
         Ok(Self { clusters, cluster, _vlans: vlans })
     }
 
-    fn play(&self, narrator: &mut Narrator) -> Result<Joined> {
-        narrator.chapter("A mistake is refused, with the field and a way out");
+    fn run_steps(&self, headings: &mut Headings) -> Result<Joined> {
+        headings.print("A mistake is refused, with the field and a way out");
         let refusal = show_refused(Cmd::line("kubectl apply -f examples/refused/dns-inside-range.yaml"))?;
         ensure!(refusal.contains("spec.infraComponents.dns.serverIP") && refusal.contains("192.168.100.3"));
 
-        narrator.chapter("A minimal spec is stored with every default explicit");
+        headings.print("A minimal spec is stored with every default explicit");
         self.defaults()?;
-        narrator.chapter("Deleting that Infra leaves nothing behind");
+        headings.print("Deleting that Infra leaves nothing behind");
         self.delete()?;
-        narrator.chapter("A HostedCluster gets an Infra, under the restricted Pod Security level");
-        let guest = self.host()?;
-        narrator.chapter("A VM gets its address and its control plane's names");
+        headings.print("A HostedCluster gets an Infra, under the restricted Pod Security level");
+        let hosted = self.host()?;
+        headings.print("A VM gets its address and its control plane's names");
         let worker = Worker::create(&self.cluster, "worker")?;
         let lease = self.boot(&worker)?;
-        narrator.chapter("The VM reaches nothing else, even with the data plane as its gateway");
+        headings.print("The VM reaches nothing else, even with the data plane as its gateway");
         self.isolation(&worker, &lease)?;
-        narrator.chapter("The controller counts its work");
+        headings.print("The controller counts its work");
         metrics()?;
-        narrator.chapter("The VM joins its cluster");
+        headings.print("The VM joins its cluster");
         say("It fetches its credentials from the ignition server, and starts containerd, a kubelet and kube-proxy.");
-        let node = guest.join(&worker.vm, &worker.name, &lease)?;
-        guest.ask_from_a_pod(None)?;
+        let node = hosted.join(&worker.vm, &worker.name, &lease)?;
+        hosted.ask_from_a_pod(None)?;
         say("A pod on it has called its `kubernetes` Service. In the hosted cluster:");
-        ensure!(show(guest.kubectl(["get", "nodes"]))?.split_whitespace().any(|word| word == "Ready"));
-        Ok(Joined { _node: node, worker, guest })
+        ensure!(show(hosted.kubectl(["get", "nodes"]))?.split_whitespace().any(|word| word == "Ready"));
+        Ok(Joined { _node: node, worker, hosted })
     }
 
     fn defaults(&self) -> Result<()> {
@@ -120,17 +120,17 @@ impl Scene {
         show(Cmd::line("kubectl wait -f examples/minimal.yaml --for=condition=Ready --timeout=2m")).map(drop)
     }
 
-    fn host(&self) -> Result<Guest> {
+    fn host(&self) -> Result<RealControlPlane> {
         show(Cmd::line("grep densityops examples/hostedcluster.yaml"))?;
         show(Cmd::line("kubectl apply -f examples/hostedcluster.yaml"))?;
         say("As HyperShift would, the lab publishes its names and starts its control plane.");
         self.cluster.publish()?;
-        let guest = self.cluster.start_guest()?;
-        show(Cmd::line(&format!("kubectl get pods,services -n {}", guest.namespace)))?;
+        let hosted = self.cluster.start_real_control_plane()?;
+        show(Cmd::line(&format!("kubectl get pods,services -n {}", hosted.namespace)))?;
         show(Cmd::line(&format!("kubectl wait infra/{CLUSTER} -n clusters --for=condition=Ready --timeout=2m")))?;
         show(Cmd::line("kubectl get infra -n clusters"))?;
         show(Cmd::line("kubectl get namespace clusters -L pod-security.kubernetes.io/enforce"))?;
-        Ok(guest)
+        Ok(hosted)
     }
 
     fn boot(&self, worker: &Worker) -> Result<Lease> {
@@ -150,8 +150,8 @@ impl Scene {
         show(vm.command("ip").args(["route", "replace", "default", "via", PROXY]))?;
         say("UDP to a listening pod, watched at that pod:");
         for (target, address) in [("the pod", sink.pod_ip), ("its Service", sink.service_ip)] {
-            ensure!(sink.hears(&dataplane.netns()?, address)?, "the data plane itself should reach {target}");
-            ensure!(!sink.hears(&vm.netns(), address)?, "the VM reached {target}");
+            ensure!(sink.receives(&dataplane.netns()?, address)?, "the data plane itself should reach {target}");
+            ensure!(!sink.receives(&vm.netns(), address)?, "the VM reached {target}");
             quote(&format!("to {target}, {address}: arrives from the data plane, and never from the VM"));
         }
         say("The data plane's metrics, on its VLAN address and on its pod address:");
@@ -165,11 +165,11 @@ impl Scene {
     fn delete(&self) -> Result<()> {
         let infra = self.clusters.infra("minimal")?;
         say("What exists because of it, of every kind and in every namespace:");
-        quote(&traces_of(&infra)?.join("\n"));
+        quote(&objects_of(&infra)?.join("\n"));
         show(Cmd::line("kubectl delete -f examples/minimal.yaml"))?;
         self.clusters.wait_for("its objects to go", || {
-            let traces = traces_of(&infra)?;
-            ensure!(traces.is_empty(), "{traces:?}");
+            let objects = objects_of(&infra)?;
+            ensure!(objects.is_empty(), "{objects:?}");
             Ok(())
         })?;
         say("The same search now finds nothing.");

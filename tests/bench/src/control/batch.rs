@@ -77,7 +77,7 @@ impl Batch {
 
     fn curl(&self, options: &str) -> Cmd {
         let curl = Cmd::line(&format!("curl --disable --no-progress-meter --config - {options}"));
-        curl.stdin(self.requests.join("next\n")).timeout(super::PATIENCE)
+        curl.stdin(self.requests.join("next\n")).timeout(super::TIMEOUT)
     }
 
     fn run(&self, options: &str) -> Result<Vec<f64>> {

@@ -8,14 +8,14 @@ use tombolo_api::dataplane::{CONFIG_KEY, ObjectNames, PoolUse, Report, UID_LABEL
 use tombolo_lab::api::{self, text};
 use tombolo_lab::{INFRA_API, poll_within};
 
-use super::{PATIENCE, batch::Batch};
+use super::{TIMEOUT, batch::Batch};
 
 const REVISION: &str = "first";
 
 /// Gives a running pod and a report to each StatefulSet that has none, and waits until `infras` are Ready.
 pub fn serve(infras: usize) -> Result<()> {
     let ours = |path: &str| api::list(&format!("{path}?labelSelector={UID_LABEL}"));
-    poll_within(PATIENCE, "the StatefulSets", || {
+    poll_within(TIMEOUT, "the StatefulSets", || {
         let first = api::get("/apis/apps/v1/statefulsets?limit=1")?;
         let others = first.pointer("/metadata/remainingItemCount").and_then(Value::as_u64).unwrap_or_default();
         ensure!(others + 1 == infras as u64, "there are {}", others + 1);
@@ -52,7 +52,7 @@ pub fn serve(infras: usize) -> Result<()> {
         }
     }
     rest.send()?;
-    poll_within(PATIENCE, "every Infra to be Ready", || {
+    poll_within(TIMEOUT, "every Infra to be Ready", || {
         for infra in api::list(&format!("{INFRA_API}/infras"))? {
             let ready = api::condition(&infra, "Ready")?;
             ensure!(text(ready, "/status") == "True", "{ready}");

@@ -18,7 +18,7 @@ use tombolo_lab::host::Form;
 use crate::Part;
 
 /// For a step that takes a minute on a quiet machine.
-const PATIENCE: Duration = Duration::from_secs(900);
+const TIMEOUT: Duration = Duration::from_secs(900);
 
 pub const ADMISSION: Part = Part {
     name: "admission",

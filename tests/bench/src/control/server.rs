@@ -58,7 +58,7 @@ pub fn wait_until_quiet() -> Result<()> {
 
 pub fn wait_until_idle(pid: Pid) -> Result<()> {
     const WINDOW: Duration = Duration::from_millis(500);
-    poll_within(super::PATIENCE, &format!("process {pid} to be idle"), || {
+    poll_within(super::TIMEOUT, &format!("process {pid} to be idle"), || {
         let before = usage::cpu(pid)?;
         sleep(WINDOW);
         let used = usage::cpu(pid)? - before;

@@ -15,7 +15,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 use super::wiring::{BEHIND, PROXY, client};
 
 const NAME: &str = "app.example.net";
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const REPLY: [u8; 1024] = [7; 1024];
 
 pub struct Callers {
@@ -35,7 +35,7 @@ impl Callers {
         let backend = TcpListener::bind((BEHIND, 9000))?;
         SockRef::from(&backend).listen(1024)?;
         // It limits accept, and the sockets that are accepted inherit it.
-        SockRef::from(&backend).set_read_timeout(Some(PATIENCE))?;
+        SockRef::from(&backend).set_read_timeout(Some(TIMEOUT))?;
         Ok(Self { backend, hello: client_hello() })
     }
 
@@ -64,7 +64,7 @@ impl Callers {
 
     fn call(&self, index: u8) -> Result<TcpStream> {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         setsockopt(&socket, sockopt::IpBindAddressNoPort, &true)?;
         socket.bind(&SocketAddr::from((client(index), 0)).into())?;
         socket.connect(&SocketAddr::from((PROXY, 8443)).into())?;

@@ -89,8 +89,8 @@ impl RelayAgent {
         Ok(())
     }
 
-    fn take_reply(&mut self, patience: Duration) -> Result<bool> {
-        let Some((kind, lease)) = self.receive(patience)? else { return Ok(false) };
+    fn take_reply(&mut self, timeout: Duration) -> Result<bool> {
+        let Some((kind, lease)) = self.receive(timeout)? else { return Ok(false) };
         match (kind, self.waiting.get(&lease.client)) {
             (OFFER, Some(_)) => {
                 let name = format!("worker-{:08x}", lease.client);
@@ -154,9 +154,9 @@ impl RelayAgent {
         Ok(self.socket.send_to(&bytes, (DHCP, 67)).map(drop)?)
     }
 
-    fn receive(&self, patience: Duration) -> Result<Option<(u8, Lease)>> {
+    fn receive(&self, timeout: Duration) -> Result<Option<(u8, Lease)>> {
         let mut buffer = [0; 1500];
-        self.socket.set_read_timeout(Some(patience))?;
+        self.socket.set_read_timeout(Some(timeout))?;
         let Ok(length) = self.socket.recv(&mut buffer) else { return Ok(None) };
         buffer.get(..length).and_then(read_reply).map(Some).context("the server sent what is no DHCP reply")
     }

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{Write, stderr};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
+use tombolo_lab::api::text;
 use tombolo_lab::layout::repository;
-use tombolo_lab::{Cmd, Lab, chart_path, helm, kubectl, manual};
+use tombolo_lab::{Cmd, Lab, api, chart_path, helm, kubectl, manual};
 
-use crate::addons_scene::{Addons, HOME, config};
-use crate::admission_scene::assert_says;
-use crate::chart_rbac::{listed, rights};
+use crate::fixtures::addons::{Addons, HOME, config};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::rbac::{listed, rights};
+use crate::fixtures::samples::not_run;
 
 /// Beyond the add-ons' own, which it must hold to grant.
 const CONTROLLER: &str = "
@@ -40,11 +40,7 @@ fn samples() -> Result<Vec<String>> {
     all.push(fs::read_to_string(repository("examples/network-addons.yaml"))?);
     let shared = repository("../shared");
     if !shared.join("samples/network-addons").exists() {
-        writeln!(
-            stderr(),
-            "NOT RUN: the original's samples were not applied, since {} does not exist",
-            shared.display()
-        )?;
+        not_run(format!("the original's samples were not applied, since {} does not exist", shared.display()))?;
         return Ok(all);
     }
     for file in fs::read_dir(shared.join("samples/network-addons"))? {
@@ -94,7 +90,7 @@ fn samples_are_admitted_in_both_versions_and_mistakes_are_refused_by_field() -> 
     let range = |start, end| config(json!({"kubeMacPool": {"rangeStart": start, "rangeEnd": end}}));
     let warned = dry_run(range("02:00:00:00:00:00", "FD:FF:FF:FF:FF:FF")).output()?;
     assert!(warned.success(), "{}", warned.stderr);
-    assert_says(&warned.stderr, &["Warning: spec.kubeMacPool.rangeEnd", "ends at fc:ff:ff:ff:ff:ff"]);
+    assert_contains(&warned.stderr, &["Warning: spec.kubeMacPool.rangeEnd", "ends at fc:ff:ff:ff:ff:ff"]);
 
     let mut bad = range("01:00:00:00:00:00", "02:00:00:00:00:00");
     let more = json!({"imagePullPolicy": "Sometimes", "placementConfiguration": {"infra": {"tolerations": [{}]}}});
@@ -103,8 +99,8 @@ fn samples_are_admitted_in_both_versions_and_mistakes_are_refused_by_field() -> 
     let values = ["metadata.name: Invalid", "rangeStart: Invalid", "imagePullPolicy: Invalid", "[0].key: Required"];
     let keys = ["spec.macvtap: Unknown field: tombolo does not implement", "spec.ovs: Invalid", "did you mean"];
     for (manifest, errors) in [(bad, &values[..]), (typed, &keys)] {
-        assert_says(&dry_run(&manifest).arg("--validate=false").refused()?, errors);
-        assert_says(&Cmd::line("tombolo validate -f -").stdin(&manifest).refused()?, errors);
+        assert_contains(&dry_run(&manifest).arg("--validate=false").refused()?, errors);
+        assert_contains(&Cmd::line("tombolo validate -f -").stdin(&manifest).refused()?, errors);
     }
 
     for platform in [vec![everything()], vec![everything(), openshift()]] {

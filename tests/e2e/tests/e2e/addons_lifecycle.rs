@@ -5,13 +5,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, items, text};
+use tombolo_lab::api::{items, text};
 use tombolo_lab::layout::CNI_BIN;
-use tombolo_lab::{CHART_NAMESPACE, Lab, Site, Vlan, kubectl, open_crd, toolbox_pod};
+use tombolo_lab::{CHART_NAMESPACE, Lab, Site, Vlan, api, kubectl, open_crd, toolbox_pod};
 
-use crate::addons_scene::{Addons, CONFIG, HOME, PLUGINS_IMAGES, applying, children, config, delete_config, pods};
-use crate::admission_scene::assert_says;
-use crate::ban::Ban;
+use crate::fixtures::addons::{Addons, CONFIG, HOME, PLUGINS_IMAGES, applying, children, config, delete_config, pods};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::denial::token_annotation;
+use crate::fixtures::deny_policy::DenyPolicy;
+use crate::fixtures::events::wait_for_event;
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const POLICIES: &str = "/apis/nmstate.io/v1/nodenetworkconfigurationpolicies";
@@ -24,11 +26,7 @@ fn a_node_without_the_bridge_plugin_gets_it_and_then_serves_a_vm() -> Result<()>
     let _hidden = lab.hide_plugin("bridge")?;
     let site = Site::with(&lab, lab.namespace("addons")?, Vlan::bridge)?;
     site.namespace.apply(site.infra())?;
-    site.namespace.wait_for("the data plane to lack the plugin", || {
-        let events = api::list(&format!("/api/v1/namespaces/{}/events", site.namespace))?;
-        ensure!(events.iter().any(|event| { text(event, "/message").contains(r#"failed to find plugin "bridge""#) }));
-        Ok(())
-    })?;
+    wait_for_event(&site.namespace, "", r#"failed to find plugin "bridge""#)?;
 
     applying(json!({"linuxBridge": {}})).run()?;
     let wait = kubectl("wait networkaddonsconfig cluster --for condition=Available --timeout=110s".split(' '));
@@ -70,7 +68,7 @@ fn a_new_operator_leaves_the_pods_and_the_range_and_a_new_image_rolls_them() -> 
         assert_eq!((&stored["spec"], &stored["metadata"]["generation"]), (&stuck["spec"], &json!(1)));
     }
     let moved = json!({"kubeMacPool": {"rangeStart": "06:00:00:00:00:00", "rangeEnd": "06:00:00:00:00:FF"}});
-    assert_says(&applying(moved).arg("--force").refused()?, &["spec.kubeMacPool: Forbidden", "allow-disruption="]);
+    assert_contains(&applying(moved).arg("--force").refused()?, &["spec.kubeMacPool: Forbidden", "allow-disruption="]);
 
     let before = pods("linuxBridge")?;
     let become_version = |version: &str| {
@@ -125,15 +123,14 @@ fn users_objects_and_anothers_multus_outlast_each_add_on_and_the_config() -> Res
 
     let nowhere = json!({"workloads": {"nodeSelector": {"typo": "x"}}});
     let narrowed = applying(json!({"multus": {}, "placementConfiguration": nowhere})).refused()?;
-    assert_says(&narrowed, &["spec.placementConfiguration.workloads: Forbidden", "take Multus off a node"]);
+    assert_contains(&narrowed, &["spec.placementConfiguration.workloads: Forbidden", "take Multus off a node"]);
     let refusal = applying(json!({})).refused()?;
-    assert_says(&refusal, &["spec.multus: Forbidden: removing Multus is unsafe: pods such as "]);
-    let permit = refusal.split_whitespace().find(|word| word.contains("allow-disruption=")).context("a token")?;
-    kubectl(["annotate", "networkaddonsconfig", "cluster", permit]).run()?;
-    let ban = Ban::new(HOME, "deletions", "request.operation != 'DELETE'", &["delete", "daemonsets", "--all"])?;
+    assert_contains(&refusal, &["spec.multus: Forbidden: removing Multus is unsafe: pods such as "]);
+    kubectl(["annotate", "networkaddonsconfig", "cluster", &token_annotation(&refusal)?]).run()?;
+    let deny = DenyPolicy::new(HOME, "deletions", "request.operation != 'DELETE'", &["delete", "daemonsets", "--all"])?;
     applying(json!({})).run()?;
-    addons.wait_for("Degraded", &["ApplyFailed", "banned here"])?;
-    drop(ban);
+    addons.wait_for("Degraded", &["ApplyFailed", "denied here"])?;
+    drop(deny);
     addons.wait_for("Available", &[])?;
     assert_eq!(children()?, [""; 0]);
 
@@ -151,8 +148,8 @@ fn users_objects_and_anothers_multus_outlast_each_add_on_and_the_config() -> Res
     applying(file).run()?;
     addons.wait_for("Degraded", &["nmstate: pod "])?;
     addons.wait_until("a pod to use Multus", |config| config["status"]["podUsingMultus"].is_string())?;
-    assert_says(&applying(json!({})).refused()?, &["removing Multus is unsafe"]);
-    assert_says(&kubectl(["delete", "networkaddonsconfig", "cluster"]).refused()?, &["removing Multus is unsafe"]);
+    assert_contains(&applying(json!({})).refused()?, &["removing Multus is unsafe"]);
+    assert_contains(&kubectl(["delete", "networkaddonsconfig", "cluster"]).refused()?, &["removing Multus is unsafe"]);
     delete_config()?;
     let crd = api::get(&format!("{CRDS}/nodenetworkconfigurationpolicies.nmstate.io"))?;
     assert_eq!([crd["metadata"].get("ownerReferences"), crd["metadata"].get("deletionTimestamp")], [None; 2]);
@@ -164,7 +161,7 @@ fn users_objects_and_anothers_multus_outlast_each_add_on_and_the_config() -> Res
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
-fn what_others_installed_is_left_to_them_and_a_spec_that_missed_the_webhook_is_judged() -> Result<()> {
+fn what_others_installed_is_left_to_them_and_a_spec_that_missed_the_webhook_is_validated() -> Result<()> {
     let lab = Lab::shared()?;
     let addons = Addons::new(&lab)?;
     let team = lab.privileged_namespace("addons")?;
@@ -184,14 +181,14 @@ fn what_others_installed_is_left_to_them_and_a_spec_that_missed_the_webhook_is_j
 
     let mutators = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
     let theirs = api::create(mutators, &json!({"metadata": {"name": "kubemacpool-mutator"}}))?;
-    addons.store_unjudged(&json!({"kubeMacPool": {}}))?;
+    addons.store_without_webhook(&json!({"kubeMacPool": {}}))?;
     addons.wait_for("Degraded", &["NameTaken", "kubeMacPool: MutatingWebhookConfiguration kubemacpool-mutator"])?;
     assert_eq!((children()?, api::get(&format!("{mutators}/kubemacpool-mutator"))?), (Vec::new(), theirs));
     let ranged = addons.wait_until("a range", |config| config["spec"]["kubeMacPool"]["rangeEnd"].is_string())?;
     let range = &ranged["spec"]["kubeMacPool"];
-    addons.store_unjudged(&json!({"kubeMacPool": {"rangeEnd": "06:00:00:00:00:00"}}))?;
+    addons.store_without_webhook(&json!({"kubeMacPool": {"rangeEnd": "06:00:00:00:00:00"}}))?;
     addons.wait_for("Degraded", &["UnsafeChange", "spec.kubeMacPool: Forbidden"])?;
-    addons.store_unjudged(&json!({"kubeMacPool": range, "imagePullPolicy": "Sometimes"}))?;
+    addons.store_without_webhook(&json!({"kubeMacPool": range, "imagePullPolicy": "Sometimes"}))?;
     let invalid = addons.wait_for("Degraded", &["InvalidSpec", "spec.imagePullPolicy: Invalid"])?;
     assert_eq!(invalid["status"]["applied"], ranged["spec"]);
     api::delete(CONFIG)?;
@@ -204,6 +201,6 @@ fn what_others_installed_is_left_to_them_and_a_spec_that_missed_the_webhook_is_j
     lab.wait_for("OpenShift's kind", || api::create("/apis/operator.openshift.io/v1/networks", &operator))?;
     let refusal = applying(json!({"multus": {}})).refused();
     kubectl(["delete", "crd", "networks.operator.openshift.io"]).run()?;
-    assert_says(&refusal?, &["spec.multus: Forbidden", "disableMultiNetwork"]);
+    assert_contains(&refusal?, &["spec.multus: Forbidden", "disableMultiNetwork"]);
     Ok(())
 }

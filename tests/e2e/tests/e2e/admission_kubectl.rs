@@ -4,9 +4,11 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::{Lab, Site, api};
 
-use crate::admission_scene::{assert_says, infra, infras, with_network};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::denial::permit;
+use crate::fixtures::infra::{infra, infras, with_network};
 
-fn lives_with(mode: &str) -> Result<()> {
+fn defaults_follow_edits_with(mode: &str) -> Result<()> {
     let lab = Lab::shared()?;
     let namespace = lab.namespace("kubectl")?;
     let apply = |file: &Value| namespace.applying(file).args([mode, "--output=json"]).json();
@@ -26,7 +28,7 @@ fn lives_with(mode: &str) -> Result<()> {
     assert_eq!(namespace.infra("a")?, at_rest, "applying the same file again must change nothing");
 
     let with_proxy = file(json!({"dhcp": {}, "dns": {"baseDomain": "example.com"}, "proxy": {}}));
-    assert_says(&diff(&with_proxy)?.stdout, &["+      serverIP: 192.168.100.4"]);
+    assert_contains(&diff(&with_proxy)?.stdout, &["+      serverIP: 192.168.100.4"]);
     assert_eq!(apply(&with_proxy)?["spec"]["infraComponents"]["proxy"]["enabled"], true);
 
     let without_dns = file(json!({"dhcp": {}, "proxy": {}}));
@@ -53,13 +55,13 @@ fn lives_with(mode: &str) -> Result<()> {
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn client_side_apply_adds_removes_and_moves_defaults() -> Result<()> {
-    lives_with("--server-side=false")
+    defaults_follow_edits_with("--server-side=false")
 }
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn server_side_apply_adds_removes_and_moves_defaults() -> Result<()> {
-    lives_with("--server-side=true")
+    defaults_follow_edits_with("--server-side=true")
 }
 
 #[test]
@@ -75,7 +77,7 @@ fn an_unsafe_change_needs_its_token_and_force_does_not_delete_the_object() -> Re
 
     let new_gateway = with_network(site.infra(), "gateway", "192.168.100.9");
     let refusal = namespace.applying(&new_gateway).arg("--force").refused()?;
-    assert_says(&refusal, &["(Forbidden)", "spec.networkConfig.gateway: Forbidden", "old gateway"]);
+    assert_contains(&refusal, &["(Forbidden)", "spec.networkConfig.gateway: Forbidden", "old gateway"]);
     let after = namespace.infra(Site::INFRA)?;
     assert_eq!((&after["metadata"]["uid"], &after["spec"]), (&served["metadata"]["uid"], &served["spec"]));
 
@@ -86,7 +88,7 @@ fn an_unsafe_change_needs_its_token_and_force_does_not_delete_the_object() -> Re
     let mut shrunk = site.infra();
     shrunk["spec"]["infraComponents"]["dhcp"] = json!({"rangeStart": "192.168.100.50", "rangeEnd": "192.168.100.60"});
     let warned = namespace.applying(shrunk).arg("--dry-run=server").output()?;
-    assert_says(
+    assert_contains(
         &warned.stderr,
         &[&format!("Warning: spec.infraComponents.dhcp.rangeEnd: {} is leased", lease.address)],
     );
@@ -94,10 +96,9 @@ fn an_unsafe_change_needs_its_token_and_force_does_not_delete_the_object() -> Re
     let mut no_dns = site.infra();
     no_dns["spec"]["infraComponents"].as_object_mut().unwrap().remove("dns");
     let refusal = namespace.applying(&no_dns).refused()?;
-    assert_says(&refusal, &["spec.infraComponents.dns.enabled: Forbidden: disabling DNS is unsafe"]);
-    let annotation = refusal.split_whitespace().find(|word| word.contains("allow-disruption=")).unwrap();
-    namespace.kubectl(["annotate", "infra", Site::INFRA, annotation]).run()?;
-    assert_says(&namespace.applying(&new_gateway).refused()?, &["gateway: Forbidden"]);
+    assert_contains(&refusal, &["spec.infraComponents.dns.enabled: Forbidden: disabling DNS is unsafe"]);
+    permit(namespace, &format!("infra/{}", Site::INFRA), &refusal)?;
+    assert_contains(&namespace.applying(&new_gateway).refused()?, &["gateway: Forbidden"]);
     namespace.apply(&no_dns)?;
 
     let changed = namespace.wait_ready(Site::INFRA)?;
@@ -120,7 +121,7 @@ fn a_revert_reverts_and_an_empty_block_is_denied_with_either_kind_of_apply() -> 
             let file = infra("a", "absent", json!({"dhcp": dhcp}));
             namespace.applying(file).args([mode, "--output=json"])
         };
-        assert_says(&apply(Value::Null).refused()?, &["dhcp: {}"]);
+        assert_contains(&apply(Value::Null).refused()?, &["dhcp: {}"]);
         let mut restored = infra("restored", "other", json!({}));
         let file = infra("restored", "other", json!({"dhcp": null})).to_string();
         restored["metadata"]["annotations"] = json!({"kubectl.kubernetes.io/last-applied-configuration": file});
@@ -130,7 +131,7 @@ fn a_revert_reverts_and_an_empty_block_is_denied_with_either_kind_of_apply() -> 
         apply(chosen).run()?;
         // Onto a block that is there, the API server merges it as `{}`. Client-side apply would remove the block.
         if mode.ends_with("false") {
-            assert_says(&apply(Value::Null).refused()?, &["dhcp: {}"]);
+            assert_contains(&apply(Value::Null).refused()?, &["dhcp: {}"]);
         }
         let dhcp = &apply(json!({})).json()?["spec"]["infraComponents"]["dhcp"];
         assert_eq!(

@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use tombolo_lab::{Lab, Site};
 
-use crate::admission_scene::assert_says;
-use crate::dataplane_clients::resolves;
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::clients::resolves;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -25,7 +25,7 @@ fn the_largest_spec_is_served_and_guarded_and_one_more_byte_is_denied() -> Resul
     let refusal = padded(too_many).refused()?;
     let number = |after| refusal.split_once(after)?.1.split(' ').next()?.parse::<usize>().ok();
     let excess = number("takes ").zip(number("at most ")).map(|(size, limit)| size - limit).context(refusal.clone())?;
-    assert_says(&padded(too_many - excess + 1).refused()?, &["spec: Too many", "at most"]);
+    assert_contains(&padded(too_many - excess + 1).refused()?, &["spec: Too many", "at most"]);
 
     padded(too_many - excess).run()?;
     site.namespace.wait_ready(Site::INFRA)?;
@@ -33,7 +33,7 @@ fn the_largest_spec_is_served_and_guarded_and_one_more_byte_is_denied() -> Resul
     vm.udhcpc()?;
     resolves(&vm, &name(0, (too_many - excess) / 4096), "192.168.100.100")?;
     let change = json!({"spec": {"networkConfig": {"gateway": "192.168.100.9"}}});
-    assert_says(&site.namespace.patch_infra(Site::INFRA, &change).unwrap_err().to_string(), &["is unsafe"]);
+    assert_contains(&site.namespace.patch_infra(Site::INFRA, &change).unwrap_err().to_string(), &["is unsafe"]);
     Ok(())
 }
 
@@ -44,7 +44,7 @@ mod slow {
     use serde_json::json;
     use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, Pod, api};
 
-    use crate::admission_scene::infra;
+    use crate::fixtures::infra::infra;
 
     #[test]
     #[ignore = "needs the lab: run cargo xtask test --slow"]

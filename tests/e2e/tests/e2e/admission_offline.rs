@@ -6,11 +6,11 @@ use std::fs::write;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::layout::BIN;
-use tombolo_lab::{Cmd, HostedCluster, Lab, Namespace, Publishing, api, poll};
+use tombolo_lab::{Cmd, HostedCluster, Lab, Namespace, Publishing, api, attachment_manifest, poll};
 
 use crate::admission_cases;
-use crate::admission_scene::{infra, infras};
-use crate::hypershift_scene::provisioning_on;
+use crate::fixtures::hypershift::provisioning_on;
+use crate::fixtures::infra::{infra, infras};
 
 /// A line for each error and each warning.
 type Findings = BTreeSet<String>;
@@ -52,12 +52,7 @@ fn findings_in(printed: &str) -> Findings {
 }
 
 fn attachment(home: &Namespace, name: &str, config: &str) -> Result<Value> {
-    let object = json!({
-        "apiVersion": "k8s.cni.cncf.io/v1",
-        "kind": "NetworkAttachmentDefinition",
-        "metadata": {"name": name},
-        "spec": {"config": config},
-    });
+    let object = attachment_manifest(name, config);
     home.apply(&object).map(|_| object)
 }
 
@@ -109,7 +104,7 @@ fn every_admission_case_gives_its_result_with_the_same_findings_as_validate() ->
     for case in admission_cases::all(home.name(), home.name()) {
         let old = case.old.as_ref().map(|old| api::create(&infras(&home), old)).transpose()?;
         let (stored, printed) = compare(&case.name, &case.object, old.as_ref())?;
-        case.judge(stored.as_ref(), &printed);
+        case.assert_outcome(stored.as_ref(), &printed);
         assert!(stored.is_some() || printed.contains("The Infra \"tenant\" is invalid"), "{}: {printed}", case.name);
         if old.is_some() {
             home.kubectl(["delete", "infra", "tenant"]).run()?;

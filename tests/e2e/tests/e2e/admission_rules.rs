@@ -2,9 +2,10 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tombolo_lab::Lab;
+use tombolo_lab::{Lab, attachment_manifest};
 
-use crate::admission_scene::{assert_says, infra};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::infra::infra;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -12,12 +13,7 @@ fn an_attachment_in_the_same_file_gives_its_namespace_and_mtu() -> Result<()> {
     let lab = Lab::shared()?;
     let namespace = lab.namespace("same-file")?;
     let config = |mtu| json!({"type": "bridge", "bridge": "same-file", "mtu": mtu});
-    let attachment = json!({
-        "apiVersion": "k8s.cni.cncf.io/v1",
-        "kind": "NetworkAttachmentDefinition",
-        "metadata": {"name": "vlan"},
-        "spec": {"config": config(1400).to_string()},
-    });
+    let attachment = attachment_manifest("vlan", config(1400));
     let idle = infra("a", "vlan", json!({}));
     namespace.apply(format!("{attachment}\n{idle}"))?;
     let network = namespace.wait_ready("a")?["spec"]["networkConfig"].clone();
@@ -53,7 +49,7 @@ fn warns_of_references_that_are_missing_or_will_not_work() -> Result<()> {
         );
         Ok(printed)
     })?;
-    assert_says(
+    assert_contains(
         &printed,
         &[
             &format!("networkAttachmentDefinition: {namespace}/pooled has \"host-local\" IPAM"),
@@ -61,7 +57,7 @@ fn warns_of_references_that_are_missing_or_will_not_work() -> Result<()> {
             &format!("routes[0].target: Service {namespace}/absent does not exist yet"),
         ],
     );
-    assert_says(
+    assert_contains(
         &warnings("later")?,
         &[&format!("networkAttachmentDefinition: attachment {namespace}/later does not exist yet")],
     );

@@ -4,7 +4,8 @@ use anyhow::Result;
 use serde_json::json;
 use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, Site, Worker, api, kubectl, open_crd};
 
-use crate::admission_scene::{assert_says, infra};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::infra::infra;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -31,7 +32,7 @@ fn an_attachment_that_gives_a_pod_no_interface_is_refused_with_the_reason() -> R
     let home = lab.namespace("no-interface")?;
     home.attachment("vhost", &json!({"cniVersion": "0.3.1", "type": "userspace"}))?;
     let refusal = home.applying(infra("a", "vhost", json!({"dhcp": {}}))).refused()?;
-    assert_says(&refusal, &["networkAttachmentDefinition", "userspace", "no interface"]);
+    assert_contains(&refusal, &["networkAttachmentDefinition", "userspace", "no interface"]);
 
     let crd = open_crd("sriovnetwork.openshift.io", "v1", "SriovNetworkNodePolicy", &json!({}));
     kubectl(["apply", "--filename=-"]).stdin(crd.replace("policys", "policies")).run()?;
@@ -50,8 +51,8 @@ fn an_attachment_that_gives_a_pod_no_interface_is_refused_with_the_reason() -> R
     });
     let policies = format!("/apis/sriovnetwork.openshift.io/v1/namespaces/{home}/sriovnetworknodepolicies");
     home.wait_for("the kind to be served", || api::create(&policies, &policy))?;
-    assert_says(&home.wait_not_ready("early", "AttachmentUnusable")?, &["vfio-pci", "netdevice"]);
+    assert_contains(&home.wait_not_ready("early", "AttachmentUnusable")?, &["vfio-pci", "netdevice"]);
     let late = || home.applying(infra("late", "sriov", json!({"dhcp": {}}))).arg("--dry-run=server").refused();
-    assert_says(&home.wait_for("the webhook to refuse", late)?, &["vfio-pci"]);
+    assert_contains(&home.wait_for("the webhook to refuse", late)?, &["vfio-pci"]);
     Ok(())
 }

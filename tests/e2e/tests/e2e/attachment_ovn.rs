@@ -5,7 +5,8 @@ use serde_json::json;
 use tombolo_lab::layout::{hosted_name, repository};
 use tombolo_lab::{Lab, Localnet, Signal, Site, api};
 
-use crate::admission_scene::{assert_says, infra};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::infra::infra;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -17,10 +18,10 @@ fn subnets_are_denied_with_the_remedy_and_reported_if_they_come_later() -> Resul
     home.apply(infra("early", "vlan", json!({"dns": {}})))?;
     home.attachment("vlan", &config)?;
     let remedy = ["subnets", "remove", "ipam.mode: Disabled"];
-    assert_says(&home.wait_not_ready("early", "AttachmentUnusable")?, &remedy);
+    assert_contains(&home.wait_not_ready("early", "AttachmentUnusable")?, &remedy);
     let refusal = home.applying(infra("late", "vlan", json!({"dhcp": {}}))).refused()?;
-    assert_says(&refusal, &["spec.networkConfig.networkAttachmentDefinition"]);
-    assert_says(&refusal, &remedy);
+    assert_contains(&refusal, &["spec.networkConfig.networkAttachmentDefinition"]);
+    assert_contains(&refusal, &remedy);
     Ok(())
 }
 

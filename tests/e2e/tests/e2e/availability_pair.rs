@@ -1,121 +1,15 @@
 //! `availability: ActiveStandby`.
 
-use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, UdpSocket};
 
-use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
-use tombolo_lab::{Cmd, Lab, Signal, Site, Vlan, Vm, api, layout::hosted_name};
+use anyhow::{Context, Result, ensure};
+use tombolo_lab::layout::hosted_name;
+use tombolo_lab::{Cmd, Lab, Signal, Site, Vlan, api};
 
-use crate::dataplane_clients::{DNS, PROXY, Probe, Tenant, infra_with_echo, report};
-use crate::dhcp_crowd::{RELEASE, message};
-
-/// Two pods, and a VM that uses them all the time.
-pub struct Pair {
-    probe: Probe,
-    tenant: Tenant,
-    leased: BTreeSet<Ipv4Addr>,
-    vm: Vm,
-    site: Site,
-}
-
-impl Pair {
-    pub fn new(lab: &Lab, attachment: fn(&Vlan) -> Value) -> Result<Self> {
-        let site = Site::with(lab, lab.privileged_namespace("pair")?, attachment)?;
-        let mut infra = infra_with_echo(&site)?;
-        let spec = infra.get_mut("spec").and_then(Value::as_object_mut).context("no spec")?;
-        spec.insert("availability".into(), json!("ActiveStandby"));
-        site.serve(&infra)?;
-        let vm = site.vlan.vm()?;
-        let tenant = Tenant::boot(&vm)?;
-        Ok(Self { probe: Probe::start(&vm), leased: [tenant.address].into(), tenant, vm, site })
-    }
-
-    fn interface(&self, pod: u8) -> Result<Value> {
-        let mut list =
-            self.site.dataplane(pod).netns()?.command("ip").args(["-json", "address", "show", "vlan0"]).json()?;
-        list.get_mut(0).map(Value::take).context("no vlan0")
-    }
-
-    /// How many IPv4 addresses the kernel has on a pod's VLAN interface.
-    fn addresses(&self, pod: u8) -> Result<usize> {
-        Ok(api::items(&self.interface(pod)?, "/addr_info")
-            .iter()
-            .filter(|it| api::text(it, "/family") == "inet")
-            .count())
-    }
-
-    fn metric(&self, pod: u8, name: &str) -> Result<u64> {
-        self.site.dataplane(pod).metrics()?.get(name)
-    }
-
-    fn wait_for_addresses(&self, pod: u8, count: usize) -> Result<()> {
-        let what = format!("pod {pod} to have {count} addresses");
-        self.site.namespace.wait_for(&what, || {
-            ensure!(self.addresses(pod)? == count);
-            Ok(())
-        })
-    }
-
-    /// Waits until the kernel, the pods and the VM agree on one holder and one standby, and returns the holder.
-    fn settle(&self) -> Result<u8> {
-        self.site.namespace.wait_for("one holder and one standby", || {
-            let holder = match (self.addresses(0)?, self.addresses(1)?) {
-                (3, 0) => 0,
-                (0, 3) => 1,
-                counts => bail!("the pods have {counts:?} addresses"),
-            };
-            for pod in [0, 1] {
-                ensure!(self.metric(pod, "tombolo_election_peer_up")? == 1, "pod {pod} sees no peer");
-                ensure!(self.metric(pod, "tombolo_dataplane_ready")? == 1, "pod {pod} is not ready");
-                ensure!(report(&self.site, pod)?.get("active") == Some(&json!(pod == holder)), "pod {pod} misreports");
-            }
-            let (interface, cache) = (self.interface(holder)?, self.vm.ip("neighbour show").run()?);
-            for address in [DNS, PROXY] {
-                let entry = format!("{address} dev eth0 lladdr {}", api::text(&interface, "/address"));
-                ensure!(cache.contains(&entry), "the VM's ARP cache lacks {entry}:\n{cache}");
-            }
-            Ok(holder)
-        })
-    }
-
-    /// Prints what `event` costs the VM, then checks that no lease was lost and that new ones are granted.
-    fn measure(&mut self, what: &str, event: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
-        let (_, outage) = self.probe.outage(|| event(self))?;
-        println!("measured: ActiveStandby, {what}: longest gap {outage:.2?}");
-        self.tenant.renew()?;
-        let coveted = self.leased.last().context("no lease")?.to_string();
-        let granted = self.site.vlan.vm()?.udhcpc_with(&["-r", &coveted])?.address;
-        ensure!(self.leased.insert(granted), "{granted} was leased twice after: {what}");
-        Ok(())
-    }
-
-    /// Waits until the standby has read the VM's lease from the ledger, and returns the holder.
-    pub fn wait_until_in_step(&self) -> Result<u8> {
-        let holder = self.settle()?;
-        self.site.namespace.wait_for("the standby to know the lease", || {
-            ensure!(report(&self.site, 1 - holder)?.pointer("/pool/used") == Some(&json!(1)));
-            Ok(holder)
-        })
-    }
-
-    /// Kills the holder and checks DNS, the proxy and a renewal, all without a call to the API server.
-    pub fn fail_over_from(&mut self, holder: u8) -> Result<()> {
-        let (_, outage) = self.probe.outage(|| {
-            self.site.dataplane(holder).signal(Signal::SIGKILL)?;
-            self.wait_for_addresses(1 - holder, 3)
-        })?;
-        println!("measured: ActiveStandby, holder killed with no API server: longest gap {outage:.2?}");
-        self.tenant.renew()
-    }
-
-    /// Changes the node's end of a pod's link, with `ip link set`.
-    fn set_port(&self, pod: u8, change: &str) -> Result<()> {
-        let (interface, links) = (self.interface(pod)?, Cmd::line("ip -json link show").json()?);
-        let port = api::items(&links, "").iter().find(|link| link.get("ifindex") == interface.get("link_index"));
-        Cmd::line(&format!("ip link set {} {change}", api::text(port.context("no port")?, "/ifname"))).run().map(drop)
-    }
-}
+use crate::fixtures::dhcp_relay::{RELEASE, message};
+use crate::fixtures::events::wait_for_infra_events;
+use crate::fixtures::infra::report;
+use crate::fixtures::pair::Pair;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -137,7 +31,7 @@ fn the_standby_takes_over_from_a_pod_that_is_frozen_or_cut_off() -> Result<()> {
     })?;
 
     let unplugged = pair.settle()?;
-    crate::diagnosis_scene::wait_for_events(&pair.site.namespace, &["Failover"])?;
+    wait_for_infra_events(&pair.site.namespace, &["Failover"])?;
     pair.measure("holder's link down", |pair| {
         pair.set_port(unplugged, "down")?;
         pair.wait_for_addresses(unplugged, 0)

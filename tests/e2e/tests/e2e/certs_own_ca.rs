@@ -1,14 +1,16 @@
 //! The webhook's own CA, against the real API server.
 
 use anyhow::{Context, Result, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
-use tombolo_lab::{CHART_NAMESPACE, Lab, Pod, RELEASE, kubectl};
+use tombolo_lab::api::text;
+use tombolo_lab::{CHART_NAMESPACE, Lab, Pod, RELEASE, api, kubectl};
 
-use crate::chart_release::{
-    CA_SECRET, Presented, bundles, configurations, handshake, idle_infra, under_steady_applies, upgrade,
-    wait_until_gone, webhook_pod_names, webhook_pods,
+use crate::fixtures::infra::idle_infra;
+use crate::fixtures::release::{
+    CA_SECRET, Presented, bundles, configurations, handshake, under_steady_applies, upgrade, wait_for_pods_to_end,
+    webhook_pod_names, webhook_pods,
 };
 
 /// The certificate of the newest CA in the Secret, once both bundles hold it.
@@ -78,7 +80,7 @@ fn no_apply_fails_through_upgrades_a_restart_and_rotations_of_leaf_and_ca() -> R
                 Ok(None)
             })?;
         untrusted.map_or(Ok(()), Err)?;
-        wait_until_gone(&[original, upgraded].concat())?;
+        wait_for_pods_to_end(&[original, upgraded].concat())?;
 
         upgrade().run()?;
         webhook_pods()?.iter().try_for_each(|pod| trusted_handshake(pod).map(drop))

@@ -3,22 +3,22 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
-use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, api, kubectl};
+use tombolo_lab::{CHART_NAMESPACE, Lab, api, kubectl};
 
-use crate::chart_release::{
-    CA_SECRET, WEBHOOK_HOST, bundles, handshake, idle_infra, under_steady_applies, upgrade, wait_until_gone,
+use crate::fixtures::infra::idle_infra;
+use crate::fixtures::release::{
+    CA_SECRET, WEBHOOK_HOST, bundles, handshake, under_steady_applies, upgrade, wait_for_pods_to_end,
     webhook_pod_names, webhook_pods,
 };
+use crate::fixtures::tls::{RSA, self_signed};
 
 /// Stores a new self-signed pair in the Secret `own-tls`, when called. Returns its certificate at once.
 fn prepare(folder: &Path, name: &str) -> Result<(String, impl FnOnce() -> Result<()>)> {
     let key = folder.join(name);
-    let certificate = Cmd::line("openssl req -config /dev/null -x509 -noenc -newkey rsa:2048")
-        .args(["-subj", &format!("/CN={name}"), "-addext", &format!("subjectAltName=DNS:{WEBHOOK_HOST}"), "-keyout"])
-        .arg(&key)
-        .run()?;
+    let certificate =
+        self_signed(RSA, name, &key).args(["-addext", &format!("subjectAltName=DNS:{WEBHOOK_HOST}")]).run()?;
     let secret = json!({
         "apiVersion": "v1",
         "kind": "Secret",
@@ -47,7 +47,7 @@ fn a_renewed_secret_reaches_running_pods_and_no_apply_fails() -> Result<()> {
     assert_eq!(bundles("tombolo-secret")?, [bundle.as_str(); 2]);
 
     // The other mode's pods are not trusted any more, and the node may route to them a little longer.
-    wait_until_gone(&before)?;
+    wait_for_pods_to_end(&before)?;
     let (pods, before) = (webhook_pods()?, webhook_pod_names()?);
     under_steady_applies(&namespace, || {
         pods.iter().try_for_each(|pod| handshake(pod, &old).map(drop))?;
@@ -60,15 +60,12 @@ fn a_renewed_secret_reaches_running_pods_and_no_apply_fails() -> Result<()> {
         assert_eq!(pod.get()?["status"]["containerStatuses"][0]["restartCount"], 0);
     }
 
-    lab.wait_for("the unused CA to be removed", || {
-        ensure!(api::find(CA_SECRET)?.is_none());
-        Ok(())
-    })?;
+    namespace.wait_for_deletion(CA_SECRET)?;
     let account = format!("--as=system:serviceaccount:{CHART_NAMESPACE}:tombolo-webhook");
     let answer = kubectl(["auth", "can-i", "create", "secrets", "--namespace", CHART_NAMESPACE, &account]).output()?;
     assert_eq!(answer.stdout.trim(), "no");
 
     upgrade().run()?;
-    wait_until_gone(&before)?;
+    wait_for_pods_to_end(&before)?;
     namespace.apply(idle_infra("back-to-own-ca")).map(drop)
 }

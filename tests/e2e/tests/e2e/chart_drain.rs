@@ -3,15 +3,15 @@
 use anyhow::{Result, ensure};
 use tombolo_lab::{Cmd, Lab, Signal, poll};
 
+use crate::fixtures::tls::{RSA, self_signed};
+
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_stopping_webhook_still_answers_and_asks_its_clients_to_reconnect() -> Result<()> {
     let _lab = Lab::without_chart()?;
     let folder = tempfile::tempdir()?;
     let [cert, key] = ["tls.crt", "tls.key"].map(|name| folder.path().join(name).display().to_string());
-    Cmd::line("openssl req -config /dev/null -x509 -noenc -newkey rsa:2048 -subj /CN=webhook")
-        .args(["-addext", "subjectAltName=IP:127.0.0.1", "-out", &cert, "-keyout", &key])
-        .run()?;
+    self_signed(RSA, "webhook", &key).args(["-addext", "subjectAltName=IP:127.0.0.1", "-out", &cert]).run()?;
     let mut webhook = Cmd::line("tombolo webhook --offline --shutdown-delay=600 --listen=127.0.0.1:19443")
         .args(["--metrics-listen=127.0.0.1:0", "--tls-cert", &cert, "--tls-key", &key])
         .spawn()?;

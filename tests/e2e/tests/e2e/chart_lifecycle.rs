@@ -2,10 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tombolo_lab::api::{self, text};
-use tombolo_lab::{CHART_NAMESPACE, INFRA_API, Lab, Namespace, RELEASE, chart_path, helm, kubectl};
+use tombolo_lab::api::text;
+use tombolo_lab::{CHART_NAMESPACE, INFRA_API, Lab, Namespace, RELEASE, api, chart_path, helm, kubectl};
 
-use crate::chart_release::{CA_SECRET, idle_infra};
+use crate::fixtures::denial::wait_for_denial;
+use crate::fixtures::infra::idle_infra;
+use crate::fixtures::release::CA_SECRET;
 
 /// As long as Helm allows, with a dot, and starting with a digit. None of that is legal in a Service's name.
 const ODD_RELEASE: &str = "1.5-a-release-name-of-the-greatest-length-helm-allows";
@@ -66,11 +68,7 @@ fn the_packaged_chart_reinstalls_under_any_name_and_a_dead_webhook_blocks_no_del
     assert_eq!(dataplane.uid()?, original, "the new release must take the data plane over as it runs");
 
     home.kubectl(["scale", "deployment", "--selector=app.kubernetes.io/component=webhook", "--replicas=0"]).run()?;
-    lab.wait_for("new Infras to be refused", || {
-        let refusal = tenant.applying(idle_infra("too-late")).arg("--dry-run=server").refused()?;
-        ensure!(refusal.contains("failed calling webhook"), "{refusal}");
-        Ok(())
-    })?;
+    wait_for_denial(&tenant, "failed calling webhook", || tenant.applying(idle_infra("too-late")))?;
     tenant.kubectl(["create", "configmap", "unaffected"]).run()?;
     for name in ["survivor", "hollow"] {
         tenant.patch_infra(name, &json!({"metadata": {"labels": {"still": "editable"}}}))?;

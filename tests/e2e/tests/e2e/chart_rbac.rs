@@ -1,10 +1,9 @@
 //! What the API server lets the chart's ServiceAccounts do.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
-use tombolo_lab::{CHART_NAMESPACE, Lab, api, kubectl};
+use tombolo_lab::{CHART_NAMESPACE, Lab, kubectl};
+
+use crate::fixtures::rbac::{listed, rights};
 
 const CONTROLLER: &str = "
     infras.hostedcluster.densityops.com              get list watch create patch delete
@@ -64,29 +63,6 @@ const WEBHOOK_WITH_OPTIONS: &str = "
     networks.operator.openshift.io=cluster           get
     placementapis.placement.openstack.org            get
     sipclusters.airship.airshipit.org                get";
-
-pub fn listed(table: &str) -> BTreeSet<String> {
-    let rows = table.lines().filter_map(|row| row.trim().split_once(' '));
-    rows.flat_map(|(resource, verbs)| verbs.split_whitespace().map(move |verb| format!("{verb} {resource}"))).collect()
-}
-
-/// Every right that one of the release's ServiceAccounts has in a namespace.
-pub fn rights(account: &str, namespace: &str) -> Result<BTreeSet<String>> {
-    let review = kubectl(["create", "--raw=/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", "--filename=-"])
-        .arg(format!("--as=system:serviceaccount:{CHART_NAMESPACE}:{account}"))
-        .stdin(json!({"spec": {"namespace": namespace}}))
-        .json()?;
-    let mut rights = BTreeSet::new();
-    for rule in api::items(&review, "/status/resourceRules") {
-        let each = |field| api::items(rule, field).iter().filter_map(Value::as_str);
-        let names: String = each("/resourceNames").map(|name| format!("={name}")).collect();
-        for (group, resource) in each("/apiGroups").flat_map(|group| each("/resources").map(move |it| (group, it))) {
-            let resource = format!("{resource}.{group}");
-            rights.extend(each("/verbs").map(|verb| format!("{verb} {}{names}", resource.trim_end_matches('.'))));
-        }
-    }
-    Ok(rights)
-}
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]

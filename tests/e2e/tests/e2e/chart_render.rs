@@ -1,60 +1,12 @@
 //! What `helm template` makes of names and values. The lab is needed for its helm and its API server.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
-use tombolo_lab::{Cmd, Lab, chart_path, helm, kubectl, layout::repository};
+use tombolo_lab::api::text;
+use tombolo_lab::layout::repository;
+use tombolo_lab::{Lab, api, chart_path, helm, kubectl};
 
-pub fn template(release: &str, namespace: &str, values: &Value) -> Cmd {
-    helm(["template", release, &chart_path(), "--namespace", namespace, "--no-hooks", "--values=-"]).stdin(values)
-}
-
-pub struct Rendered(pub Vec<Value>);
-
-impl Rendered {
-    pub fn with(values: Value) -> Result<Self> {
-        Self::parse(&template("tombolo", "home", &values).run()?)
-    }
-
-    pub fn parse(yaml: &str) -> Result<Self> {
-        Ok(Self(yaml.split("\n---\n").map(serde_saphyr::from_str).collect::<Result<_, _>>()?))
-    }
-
-    fn all(&self, kind_ending: &str) -> Vec<&Value> {
-        self.0.iter().filter(|object| text(object, "/kind").ends_with(kind_ending)).collect()
-    }
-
-    pub fn get(&self, kind: &str, name: &str) -> Result<&Value> {
-        let found = self.all(kind).into_iter().find(|object| text(object, "/metadata/name") == name);
-        found.with_context(|| format!("no {kind} named {name}"))
-    }
-
-    pub fn pod(&self, component: &str) -> Result<&Value> {
-        Ok(&self.get("Deployment", &format!("tombolo-{component}"))?["spec"]["template"]["spec"])
-    }
-
-    fn flag(&self, component: &str, flag: &str) -> Result<&str> {
-        let arguments = api::items(self.pod(component)?, "/containers/0/args");
-        let value = arguments.iter().find_map(|argument| argument.as_str()?.strip_prefix(&format!("--{flag}=")));
-        value.with_context(|| format!("the {component} has no --{flag}"))
-    }
-
-    /// The Secret that the webhook's certificate is read from, after checking that its own CA is off.
-    fn mounted_secret(&self) -> Result<&str> {
-        let pod = self.pod("webhook")?;
-        let folder = text(pod, "/containers/0/volumeMounts/0/mountPath");
-        assert_eq!(self.flag("webhook", "tls-cert")?, format!("{folder}/tls.crt"));
-        assert_eq!(self.flag("webhook", "tls-key")?, format!("{folder}/tls.key"));
-        assert!(self.flag("webhook", "ca-secret").is_err());
-        assert!(!self.get("Role", "tombolo-webhook")?.to_string().contains("secrets"));
-        assert!(!self.get("ClusterRole", "tombolo-webhook")?.to_string().contains("webhookconfigurations"));
-        Ok(text(pod, "/volumes/0/secret/secretName"))
-    }
-
-    fn configurations_annotation(&self, key: &str) -> Vec<&Value> {
-        self.all("WebhookConfiguration").iter().map(|object| &object["metadata"]["annotations"][key]).collect()
-    }
-}
+use crate::fixtures::chart::{Rendered, template};
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]

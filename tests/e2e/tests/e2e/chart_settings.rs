@@ -1,15 +1,16 @@
 //! Values that change what the controller does, and `helm test`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
+use tombolo_lab::api::text;
 use tombolo_lab::{
-    CHART_NAMESPACE, Cmd, HostedCluster, Lab, Pod, Publishing, RELEASE, Site, helm, install_chart, kubectl,
+    CHART_NAMESPACE, Cmd, HostedCluster, Lab, Pod, Publishing, RELEASE, Site, api, helm, install_chart, kubectl,
 };
 
-use crate::chart_rbac::rights;
-use crate::chart_release::idle_infra;
-use crate::hypershift_scene::{provisioning, wait_for_line};
+use crate::fixtures::denial::wait_for_denial;
+use crate::fixtures::hypershift::{provisioning, wait_for_cluster_status};
+use crate::fixtures::infra::idle_infra;
+use crate::fixtures::rbac::rights;
 
 fn upgrade_to(values: &Value) -> Result<()> {
     install_chart().arg("--values=-").stdin(values).run().map(drop)
@@ -65,9 +66,9 @@ fn pod_settings_roll_the_data_plane_and_an_unwatched_one_is_left_alone() -> Resu
     let warned = outside.applying(stranger.manifest(&joining)).output()?;
     assert!(warned.success() && warned.stderr.contains("tombolo does not serve this namespace"), "{warned}");
     HostedCluster::new(&outside, "own", Publishing::Route).create(&provisioning())?;
-    let guest = HostedCluster::new(&other, "guest", Publishing::Route);
-    guest.create(&joining)?;
-    wait_for_line(home, Site::INFRA, &guest, json!({}))?;
+    let attached = HostedCluster::new(&other, "attached", Publishing::Route);
+    attached.create(&joining)?;
+    wait_for_cluster_status(home, Site::INFRA, &attached, json!({}))?;
     assert_eq!(api::items(&home.infra(Site::INFRA)?, "/status/clusters").len(), 1);
 
     // The Infra's namespace leaves the list, and its pod settings go too.
@@ -79,11 +80,7 @@ fn pod_settings_roll_the_data_plane_and_an_unwatched_one_is_left_alone() -> Resu
     let claimed = claims()?;
     upgrade_to(&json!({"watchNamespaces": [other.name()]}))?;
     assert!(home.wait_not_ready(Site::INFRA, "NotWatched")?.contains("watchNamespaces"));
-    home.wait_for("a new Infra to be refused", || {
-        let refusal = home.applying(idle_infra("new")).arg("--dry-run=server").refused()?;
-        ensure!(refusal.contains("tombolo does not serve this namespace"), "{refusal}");
-        Ok(())
-    })?;
+    wait_for_denial(home, "tombolo does not serve this namespace", || home.applying(idle_infra("new")))?;
     let there = rights("tombolo-controller", home.name())?;
     let writes = there.iter().filter(|right| !["get ", "list ", "watch "].iter().any(|verb| right.starts_with(verb)));
     let harmless = ["networkpolicies", "events", "/status", "reviews"];

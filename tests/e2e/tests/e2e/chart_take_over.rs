@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 use tombolo_lab::api::text;
-use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, Pod, Signal, Site, install_chart};
+use tombolo_lab::{Cmd, Lab, Pod, Signal, Site, install_chart};
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -12,7 +12,7 @@ fn a_local_controller_takes_over_and_hands_back_after_ctrl_c_or_a_freeze() -> Re
     install_chart().arg("--set=dataplane.podLabels.from=chart").run()?;
     let site = Site::new(&lab, "take-over")?;
     site.serve(&site.infra())?;
-    let deployed = Pod::matching(CHART_NAMESPACE, "app.kubernetes.io/component=controller")?.remove(0);
+    let deployed = Pod::controller()?;
     let take_over = || Cmd::line("tombolo controller --take-over --metrics-listen 127.0.0.1:0");
     let start = || {
         let local = take_over().spawn()?;

@@ -1,67 +1,28 @@
 //! Objects that the webhook never saw.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
-use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, RELEASE, Site, Vlan, kubectl, poll};
+use tombolo_lab::api::text;
+use tombolo_lab::{HostedCluster, Lab, Publishing, Site, Vlan, api, poll};
 
-use crate::admission_scene::{assert_says, infra, infras, with_network};
-use crate::hypershift_scene::{provisioning_on, wait_for_line};
-use crate::safety_grants::remedy;
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::denial::suggested_command;
+use crate::fixtures::events::wait_for_event;
+use crate::fixtures::hypershift::{provisioning_on, wait_for_cluster_status};
+use crate::fixtures::infra::{infra, infras, with_network};
+use crate::fixtures::webhooks::{Bypass, replace_field};
 
 const LEASE_TIME_TYPE: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/infraComponents/properties/dhcp/properties/leaseTime/type";
 
-fn replace(object: &str, path: &str, value: Value) -> Result<String> {
-    let patch = json!([{"op": "replace", "path": path, "value": value}]);
-    kubectl(["patch", object, "--type=json", "--patch", &patch.to_string()]).run()
-}
-
-/// While it lives, our webhooks match nothing.
-pub struct Bypass;
-
-impl Bypass {
-    fn selecting(selector: &Value) -> Result<()> {
-        for phase in ["mutating", "validating"] {
-            let configuration = format!("{phase}webhookconfiguration/{RELEASE}");
-            let stored = kubectl(["get", &configuration, "--output=json"]).json()?;
-            for index in 0..api::items(&stored, "/webhooks").len() {
-                replace(&configuration, &format!("/webhooks/{index}/objectSelector"), selector.clone())?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns once an Infra in `namespace` is no longer judged.
-    pub fn begin(namespace: &Namespace) -> Result<Self> {
-        let bypass = Self::selecting(&json!({"matchLabels": {"matches": "nothing"}})).map(|()| Self)?;
-        let invalid = infra("probe", "absent", json!({"dhcp": {"leaseTime": "soon"}}));
-        poll("the webhooks to be out of the way", || namespace.applying(&invalid).arg("--dry-run=server").run())?;
-        Ok(bypass)
-    }
-
-    /// Returns once an Infra in `namespace` is judged again.
-    pub fn end(self, namespace: &Namespace) -> Result<()> {
-        drop(self);
-        let invalid = infra("probe", "absent", json!({"dhcp": {"leaseTime": "soon"}}));
-        poll("the webhooks to be back", || namespace.applying(&invalid).arg("--dry-run=server").refused()).map(drop)
-    }
-}
-
-impl Drop for Bypass {
-    fn drop(&mut self) {
-        Self::selecting(&json!({})).unwrap();
-    }
-}
-
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
-fn bad_stored_infras_are_reported_disturb_no_other_and_can_be_mended_or_deleted() -> Result<()> {
+fn bad_stored_infras_are_reported_disturb_no_other_and_can_be_fixed_or_deleted() -> Result<()> {
     let lab = Lab::exclusive()?;
     let site = Site::new(&lab, "bypass")?;
     let namespace = &site.namespace;
     let store =
         |object: &Value| namespace.wait_for("the object to be stored", || api::create(&infras(namespace), object));
-    let lease_time_is = |kind| replace("crd/infras.hostedcluster.densityops.com", LEASE_TIME_TYPE, json!(kind));
+    let lease_time_is = |kind| replace_field("crd/infras.hostedcluster.densityops.com", LEASE_TIME_TYPE, json!(kind));
 
     let bypass = Bypass::begin(namespace)?;
     lease_time_is("integer")?;
@@ -75,8 +36,8 @@ fn bad_stored_infras_are_reported_disturb_no_other_and_can_be_mended_or_deleted(
     let unchecked = infra(Site::INFRA, Site::ATTACHMENT, json!({"dhcp": {}, "dns": {}, "proxy": {}}));
     assert_eq!(store(&unchecked)?["spec"], unchecked["spec"], "the webhook must be out of the way");
 
-    assert_says(&namespace.wait_not_ready("everywhere", "InvalidSpec")?, &["spec.networkConfig.cidr", "overlaps"]);
-    assert_says(&namespace.wait_not_ready("undecodable", "InvalidSpec")?, &["dhcp.leaseTime", "must be a string"]);
+    assert_contains(&namespace.wait_not_ready("everywhere", "InvalidSpec")?, &["spec.networkConfig.cidr", "overlaps"]);
+    assert_contains(&namespace.wait_not_ready("undecodable", "InvalidSpec")?, &["dhcp.leaseTime", "must be a string"]);
     let served = namespace.wait_ready(Site::INFRA)?;
     assert_eq!(text(&served, "/status/applied/infraComponents/proxy/serverIP"), "192.168.100.4");
 
@@ -85,7 +46,7 @@ fn bad_stored_infras_are_reported_disturb_no_other_and_can_be_mended_or_deleted(
     let gateway =
         |address| namespace.patch_infra(Site::INFRA, &json!({"spec": {"networkConfig": {"gateway": address}}}));
     gateway("10.0.0.1")?;
-    assert_says(&namespace.wait_not_ready(Site::INFRA, "InvalidSpec")?, &["gateway", "outside the CIDR"]);
+    assert_contains(&namespace.wait_not_ready(Site::INFRA, "InvalidSpec")?, &["gateway", "outside the CIDR"]);
     gateway("192.168.100.9")?;
     let refusal = namespace.wait_not_ready(Site::INFRA, "UnsafeChange")?;
     let router = || Ok::<_, anyhow::Error>(site.vlan.vm()?.udhcpc()?.routers[0].to_string());
@@ -95,8 +56,8 @@ fn bad_stored_infras_are_reported_disturb_no_other_and_can_be_mended_or_deleted(
     namespace.wait_ready(Site::INFRA)?;
     assert_eq!((router()?.as_str(), site.dataplane(0).uid()?), ("192.168.100.9", pod));
 
-    let mend = json!({"spec": {"infraComponents": {"dhcp": {"leaseTime": "1h"}}}});
-    namespace.wait_for("the object to be mended", || namespace.patch_infra("undecodable", &mend))?;
+    let fix = json!({"spec": {"infraComponents": {"dhcp": {"leaseTime": "1h"}}}});
+    namespace.wait_for("the object to be fixed", || namespace.patch_infra("undecodable", &fix))?;
     namespace.wait_not_ready("undecodable", "AttachmentNotFound")?;
     namespace.kubectl(["label", "infra", "everywhere", "held", "still=editable"]).run()?;
     namespace.kubectl(["delete", "infra", "everywhere", "held"]).run().map(drop)
@@ -137,8 +98,8 @@ fn references_and_annotations_that_nobody_was_asked_about_wait_for_approval() ->
     for (object, reference) in &blocked {
         let name = text(object, "/metadata/name");
         let message = home.wait_not_ready(name, "RefNotPermitted")?;
-        assert_says(&message, &[reference]);
-        remedy(&message)?.run()?;
+        assert_contains(&message, &[reference]);
+        suggested_command(&message)?.run()?;
         home.wait_not_ready(name, "AttachmentNotFound")?;
         home.kubectl(["delete", "infra", name]).run()?;
     }
@@ -149,20 +110,16 @@ fn references_and_annotations_that_nobody_was_asked_about_wait_for_approval() ->
     vm.udhcpc()?;
     let oauth = || vm.curl([format!("https://{}/", tombolo_lab::layout::hosted_name("oauth"))]);
     oauth().refused()?;
-    remedy(text(&withheld, "/message"))?.run()?;
+    suggested_command(text(&withheld, "/message"))?.run()?;
     poll("the approved control plane", || oauth().run())?;
 
-    let line = wait_for_line(home, Site::INFRA, &joining, json!({"reason": "RefNotPermitted", "names": []}))?;
-    remedy(text(&line, "/message"))?.run()?;
-    wait_for_line(home, Site::INFRA, &joining, json!({"reason": "BackendUnavailable"}))?;
+    let line = wait_for_cluster_status(home, Site::INFRA, &joining, json!({"reason": "RefNotPermitted", "names": []}))?;
+    suggested_command(text(&line, "/message"))?.run()?;
+    wait_for_cluster_status(home, Site::INFRA, &joining, json!({"reason": "BackendUnavailable"}))?;
 
     let about = "involvedObject.name=provisioning,reason=RefNotPermitted";
-    let event = poll("the Event", || {
-        let mut events = api::list(&format!("/api/v1/namespaces/{home}/events?fieldSelector={about}"))?;
-        ensure!(!events.is_empty(), "there is none");
-        Ok(events.remove(0))
-    })?;
+    let message = wait_for_event(home, about, "")?;
     assert!(home.infra("provisioning").is_err());
-    remedy(text(&event, "/message"))?.run()?;
+    suggested_command(&message)?.run()?;
     poll("the approved cluster's Infra", || home.infra("provisioning")).map(drop)
 }

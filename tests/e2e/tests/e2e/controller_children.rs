@@ -2,17 +2,18 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::api;
-use tombolo_lab::{CHART_NAMESPACE, Lab, Pod, Site};
+use tombolo_lab::{Lab, Pod, Site, api};
 
-use crate::admission_scene::{assert_says, infra};
-use crate::ban::Ban;
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::denial::permit;
+use crate::fixtures::deny_policy::DenyPolicy;
+use crate::fixtures::infra::infra;
 
 const BASE: &str = "my-cluster-dataplane";
 
 /// How many writes the controller has logged for one namespace.
 fn writes(site: &Site) -> Result<usize> {
-    let logs = Pod::matching(CHART_NAMESPACE, "app.kubernetes.io/component=controller")?[0].logs()?;
+    let logs = Pod::controller()?.logs()?;
     Ok(logs.lines().filter(|line| line.contains(&format!("object={}/", site.namespace))).count())
 }
 
@@ -25,7 +26,7 @@ fn drift_is_repaired_and_nothing_is_written_at_rest() -> Result<()> {
     site.serve(&site.infra())?;
     let pod = site.dataplane(0).uid()?;
     let refusal = namespace.applying(infra("second", BASE, json!({"dns": {}}))).refused()?;
-    assert_says(&refusal, &["networkAttachmentDefinition", "tombolo made this attachment"]);
+    assert_contains(&refusal, &["networkAttachmentDefinition", "tombolo made this attachment"]);
     let config = format!("{BASE}-config");
     let parts = [
         ("networkpolicy", BASE, "spec"),
@@ -74,10 +75,10 @@ fn drift_is_repaired_and_nothing_is_written_at_rest() -> Result<()> {
 fn a_denied_deletion_is_told_and_tried_again(site: &Site) -> Result<()> {
     let (namespace, allowed) =
         (&site.namespace, "request.operation != 'DELETE' || request.resource.resource != 'services'");
-    let ban = Ban::new(namespace.name(), "deletions", allowed, &["delete", "service", BASE])?;
+    let deny = DenyPolicy::new(namespace.name(), "deletions", allowed, &["delete", "service", BASE])?;
     namespace.kubectl(["delete", "infra", Site::INFRA, "--wait=false"]).run()?;
-    assert_says(&namespace.wait_not_ready(Site::INFRA, "DeleteFailed")?, &[BASE, "banned here"]);
-    drop(ban);
+    assert_contains(&namespace.wait_not_ready(Site::INFRA, "DeleteFailed")?, &[BASE, "denied here"]);
+    drop(deny);
     namespace.kubectl(["wait", "--for=delete", "infra", Site::INFRA, "--timeout=110s"]).run().map(drop)
 }
 
@@ -91,7 +92,7 @@ fn someone_elses_object_is_never_taken_over_and_disabling_all_leaves_only_the_le
     namespace.kubectl(["create", "configmap", &config, "--from-literal=mine=yes"]).run()?;
     let theirs = namespace.get("configmap", &config)?;
     namespace.apply(infra(Site::INFRA, Site::ATTACHMENT, json!({"dhcp": {}})))?;
-    assert_says(
+    assert_contains(
         &namespace.wait_not_ready(Site::INFRA, "NameTaken")?,
         &[&format!("ConfigMap {namespace}/{config} exists")],
     );
@@ -101,10 +102,7 @@ fn someone_elses_object_is_never_taken_over_and_disabling_all_leaves_only_the_le
 
     let nothing = infra(Site::INFRA, Site::ATTACHMENT, json!({}));
     let refusal = namespace.applying(&nothing).refused()?;
-    namespace
-        .kubectl(["annotate", "infra", Site::INFRA])
-        .args(refusal.split_whitespace().find(|word| word.contains("allow-disruption=")))
-        .run()?;
+    permit(namespace, &format!("infra/{}", Site::INFRA), &refusal)?;
     namespace.apply(&nothing)?;
     namespace.wait_condition(Site::INFRA, "Ready", "True", Some("NoComponents"))?;
     namespace.wait_for("only the ledger to be left", || {
@@ -141,19 +139,19 @@ fn a_blocked_infra_leaves_no_policy_that_alone_would_isolate_a_backend() -> Resu
     namespace.kubectl(["create", "service", "clusterip", "web", "--tcp=80:8080"]).run()?;
     let proxy = json!({"controlPlaneNamespace": namespace.name(), "routes": [{"port": 80, "target": "web:80"}]});
     namespace.apply(infra(Site::INFRA, Site::ATTACHMENT, json!({"proxy": proxy})))?;
-    let comes_to_have = |count: usize| {
+    let wait_for_count = |count: usize| {
         namespace.wait_for("the policies", || {
             ensure!(api::list(&policies)?.len() == count);
             Ok(())
         })
     };
-    comes_to_have(3)?;
+    wait_for_count(3)?;
 
     namespace.kubectl(["delete", "network-attachment-definitions", Site::ATTACHMENT]).run()?;
     namespace.wait_not_ready(Site::INFRA, "AttachmentNotFound")?;
-    comes_to_have(3)?;
+    wait_for_count(3)?;
     api::delete(&format!("{policies}/theirs"))?;
-    comes_to_have(1)?;
+    wait_for_count(1)?;
     namespace.get("networkpolicy", BASE).map(drop)
 }
 
@@ -193,8 +191,8 @@ fn a_pair_in_a_restricted_namespace_says_so_and_starts_once_the_namespace_allows
     let mut pair = infra(Site::INFRA, Site::ATTACHMENT, json!({"dns": {}}));
     pair["spec"]["availability"] = json!("ActiveStandby");
     let label = "pod-security.kubernetes.io/enforce=privileged";
-    assert_says(&namespace.applying(pair).output()?.stderr, &["Warning: spec.availability", label]);
-    assert_says(&namespace.wait_not_ready(Site::INFRA, "PodRejected")?, &[label]);
+    assert_contains(&namespace.applying(pair).output()?.stderr, &["Warning: spec.availability", label]);
+    assert_contains(&namespace.wait_not_ready(Site::INFRA, "PodRejected")?, &[label]);
 
     namespace.kubectl(["label", "--overwrite", "namespace", namespace.name(), label]).run()?;
     namespace.wait_ready(Site::INFRA)?;

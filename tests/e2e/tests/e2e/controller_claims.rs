@@ -5,21 +5,22 @@ use std::thread;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
-use tombolo_lab::{CHART_NAMESPACE, Lab, Namespace, kubectl};
+use tombolo_lab::api::text;
+use tombolo_lab::{CHART_NAMESPACE, Lab, Namespace, api, kubectl};
 
-use crate::admission_scene::{assert_says, infra, infras};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::infra::{claims_of, infra, infras};
 
-const RIVALS: usize = 20;
+const COMPETITORS: usize = 20;
 
-fn all_at_once<T: Send>(act: impl Fn(usize) -> T + Sync) -> Vec<T> {
-    let (start, act) = (&Barrier::new(RIVALS), &act);
+fn all_at_once<T: Send>(work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let (start, work) = (&Barrier::new(COMPETITORS), &work);
     let run = move |index| {
         start.wait();
-        act(index)
+        work(index)
     };
     thread::scope(|scope| {
-        let threads: Vec<_> = (0..RIVALS).map(|index| scope.spawn(move || run(index))).collect();
+        let threads: Vec<_> = (0..COMPETITORS).map(|index| scope.spawn(move || run(index))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
 }
@@ -41,12 +42,6 @@ fn the_one_served(namespace: &Namespace) -> Result<Value> {
     })
 }
 
-pub fn claims_of(infra: &Value) -> Result<Vec<String>> {
-    let maps = api::list(&format!("/api/v1/namespaces/{CHART_NAMESPACE}/configmaps"))?;
-    let held = maps.iter().filter(|map| map["data"].get(text(infra, "/metadata/uid")).is_some());
-    Ok(held.map(|map| text(map, "/metadata/name").to_owned()).collect())
-}
-
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn of_twenty_created_at_once_one_is_served_and_the_rest_are_told_why_not() -> Result<()> {
@@ -55,7 +50,7 @@ fn of_twenty_created_at_once_one_is_served_and_the_rest_are_told_why_not() -> Re
     namespace.attachment("vlan", &vlan.macvlan())?;
     let create = |index| api::create(&infras(&namespace), &infra(&format!("r{index}"), "vlan", json!({"dhcp": {}})));
     for refusal in all_at_once(create).into_iter().filter_map(Result::err) {
-        assert_says(&refusal.to_string(), &["dhcp.enabled", "already serves DHCP"]);
+        assert_contains(&refusal.to_string(), &["dhcp.enabled", "already serves DHCP"]);
     }
     the_one_served(&namespace).map(drop)
 }
@@ -66,7 +61,7 @@ fn of_twenty_created_at_once_one_is_served_and_the_rest_are_told_why_not() -> Re
 fn of_twenty_stored_one_is_served_and_another_takes_over_when_it_goes() -> Result<()> {
     let lab = Lab::shared()?;
     let (namespace, vlan) = (lab.namespace("rivals")?, lab.vlan()?);
-    for name in (0..RIVALS).map(|index| format!("r{index}")) {
+    for name in (0..COMPETITORS).map(|index| format!("r{index}")) {
         api::create(&infras(&namespace), &infra(&name, &name, json!({"dhcp": {}})))?;
     }
     all_at_once(|index| namespace.attachment(&format!("r{index}"), &vlan.macvlan()))

@@ -2,10 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::{CHART_NAMESPACE, Lab, Pod, Signal, Site, Vlan, Vm, api, kubectl, layout::hosted_name, poll};
+use tombolo_lab::layout::hosted_name;
+use tombolo_lab::{Lab, Pod, Signal, Site, Vlan, Vm, api, kubectl, poll};
 
-use crate::availability_pair::Pair;
-use crate::dataplane_clients::{Connection, ECHO_PORT, PROXY, Tenant, config_map, infra_with_echo, report, resolves};
+use crate::fixtures::clients::{Connection, DhcpClient, ECHO_PORT, PROXY, infra_with_echo, resolves};
+use crate::fixtures::infra::{config_map, report};
+use crate::fixtures::pair::Pair;
 
 fn serves_dns_and_proxy(vm: &Vm) -> Result<()> {
     resolves(vm, &hosted_name("api"), &PROXY.to_string())?;
@@ -31,7 +33,7 @@ struct PausedController(Pod);
 
 impl PausedController {
     fn new() -> Result<Self> {
-        let pod = Pod::matching(CHART_NAMESPACE, "app.kubernetes.io/component=controller")?.pop().context("no pod")?;
+        let pod = Pod::controller()?;
         pod.signal(Signal::SIGSTOP)?;
         Ok(Self(pod))
     }
@@ -50,7 +52,7 @@ fn serves_through_a_bad_configuration_and_an_api_outage_with_a_restart_in_it() -
     let site = Site::new(&lab, "outage")?;
     site.serve(&infra_with_echo(&site)?)?;
     let (vm, newcomer, pod) = (site.vlan.vm()?, site.vlan.vm()?, site.dataplane(0));
-    let mut tenant = Tenant::boot(&vm)?;
+    let mut dhcp_client = DhcpClient::boot(&vm)?;
     let mut connection = Connection::open(&vm, ECHO_PORT)?;
 
     // An outage is slow to stage, so a pair shares this one.
@@ -74,10 +76,10 @@ fn serves_through_a_bad_configuration_and_an_api_outage_with_a_restart_in_it() -
         Ok(())
     })?;
 
-    let holder = pair.wait_until_in_step()?;
+    let holder = pair.wait_until_in_sync()?;
     let outage = lab.stop_api_server()?;
     pair.fail_over_from(holder)?;
-    tenant.renew()?;
+    dhcp_client.renew()?;
     serves_dns_and_proxy(&vm)?;
     gets_no_lease(&newcomer)?;
     connection.check()?;
@@ -89,12 +91,12 @@ fn serves_through_a_bad_configuration_and_an_api_outage_with_a_restart_in_it() -
         Ok(())
     })?;
     poll("service from the kept configuration", || serves_dns_and_proxy(&vm))?;
-    tenant.renew()?;
+    dhcp_client.renew()?;
     gets_no_lease(&newcomer)?;
 
     outage.end()?;
-    assert_ne!(pair.wait_until_in_step()?, holder);
-    assert_ne!(newcomer.udhcpc_with(&["-r", &tenant.address.to_string()])?.address, tenant.address);
+    assert_ne!(pair.wait_until_in_sync()?, holder);
+    assert_ne!(newcomer.udhcpc_with(&["-r", &dhcp_client.address.to_string()])?.address, dhcp_client.address);
     let records = json!([{"name": "new.example.com", "ip": "10.0.0.1"}]);
     let patch = json!({"spec": {"infraComponents": {"dns": {"records": records}}}});
     site.namespace.wait_for("the webhook", || site.namespace.patch_infra(Site::INFRA, &patch))?;
@@ -136,7 +138,7 @@ fn an_unwritable_ledger_stops_new_leases_only_and_shows_in_the_condition() -> Re
     site.serve(&infra_with_echo(&site)?)?;
     let (vm, newcomer, ledger) = (site.vlan.vm()?, site.vlan.vm()?, config_map(&site, "ledger-0"));
     let made = api::get(&ledger)?;
-    let mut tenant = Tenant::boot(&vm)?;
+    let mut dhcp_client = DhcpClient::boot(&vm)?;
     let written = api::get(&ledger)?;
     assert!(!api::text(&written, "/binaryData/leases").is_empty(), "{written}");
     for kept in ["/metadata/labels", "/metadata/annotations"] {
@@ -151,14 +153,14 @@ fn an_unwritable_ledger_stops_new_leases_only_and_shows_in_the_condition() -> Re
     gets_no_lease(&newcomer)?;
     let message = site.namespace.wait_not_ready(Site::INFRA, "LedgerUnavailable")?;
     assert!(message.contains("the ledger is frozen"), "{message}");
-    tenant.renew()?;
+    dhcp_client.renew()?;
     serves_dns_and_proxy(&vm)?;
     let readyz = format!("http://{}:9090/readyz", site.dataplane(0).ip()?);
     assert_eq!(tombolo_lab::Cmd::line("curl --disable --silent").arg(readyz).run()?, "ok");
 
     kubectl(["delete", "--filename=-"]).stdin(ledger_freeze(&site)).run()?;
     site.namespace.wait_ready(Site::INFRA)?;
-    assert_ne!(newcomer.udhcpc()?.address, tenant.address);
+    assert_ne!(newcomer.udhcpc()?.address, dhcp_client.address);
     wait_for_leases(&site, 2)
 }
 
@@ -178,7 +180,7 @@ fn a_lost_address_is_reported_until_it_is_back() -> Result<()> {
     let remedy = "the proxy address 192.168.100.4 is not on vlan0; check that the attachment";
     assert!(api::text(&fault, "/message").starts_with(remedy), "{fault}");
 
-    // This fails if the controller has already replaced the pod, which mends it too.
+    // This fails if the controller has already replaced the pod, which fixes it too.
     let _ = address("add");
     site.namespace.wait_for("the fault to end", || {
         ensure!(report(&site, 0)?["faults"] == json!([]));

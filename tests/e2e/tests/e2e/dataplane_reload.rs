@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::{Lab, Site, api, layout};
 
-use crate::dataplane_clients::{Connection, ECHO_PORT, config_map, echo_route, infra_with_echo, report, resolves};
+use crate::fixtures::clients::{Connection, ECHO_PORT, echo_route, infra_with_echo, resolves};
+use crate::fixtures::infra::{config_map, report};
 
 /// Patches the spec, and prints how long it is until `works`. That includes the webhook and the controller.
 fn edit<T>(site: &Site, what: &str, spec: Value, works: impl FnMut() -> Result<T>) -> Result<()> {

@@ -1,16 +1,18 @@
 //! `tombolo dataplane --infra FILE`.
 
+use std::fs;
 use std::io::{ErrorKind, Read};
 use std::net::TcpListener;
-use std::{fs, os::unix::fs::symlink};
+use std::os::unix::fs::symlink;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::{Lab, Signal, Standalone, Vlan, Vm, poll};
 
-use crate::dataplane_clients::{Connection, DNS, ECHO_PORT, PROXY, echo, resolves};
+use crate::fixtures::clients::{Connection, DNS, ECHO_PORT, PROXY, echo, resolves};
+use crate::fixtures::metrics::DataPlane;
+use crate::fixtures::standalone::{ADDRESSES, machine, standalone_infra};
 
-const ADDRESSES: [&str; 3] = ["192.168.100.2/24", "192.168.100.3/24", "192.168.100.4/24"];
 const BACKEND: &str = "192.168.100.9:7";
 const NAME: &str = "registry.example.com";
 
@@ -32,7 +34,7 @@ fn infra(record: &str) -> Value {
 }
 
 /// A data plane, and a VM that has a lease from it and also runs the echo backend.
-fn scene(vlan: &Vlan) -> Result<(Standalone, Vm)> {
+fn server_and_vm(vlan: &Vlan) -> Result<(Standalone, Vm)> {
     let (server, vm) = (Standalone::serve(vlan, &ADDRESSES, infra("10.0.0.1"))?, vlan.vm()?);
     vm.udhcpc()?;
     vm.add_address("192.168.100.9/24")?;
@@ -58,7 +60,7 @@ fn refusal(server: &Standalone, interface: &str) -> Result<String> {
 fn follows_every_kind_of_edit_and_drops_no_connection() -> Result<()> {
     let lab = Lab::without_chart()?;
     let vlan = lab.vlan()?;
-    let (server, vm) = scene(&vlan)?;
+    let (server, vm) = server_and_vm(&vlan)?;
     let mut connection = Connection::open(&vm, ECHO_PORT)?;
     let file = server.infra_file();
     let beside = |name: &str| file.with_file_name(name);
@@ -88,7 +90,7 @@ fn follows_every_kind_of_edit_and_drops_no_connection() -> Result<()> {
 fn an_edit_that_cannot_be_served_is_explained_and_changes_nothing() -> Result<()> {
     let lab = Lab::without_chart()?;
     let vlan = lab.vlan()?;
-    let (server, vm) = scene(&vlan)?;
+    let (server, vm) = server_and_vm(&vlan)?;
 
     let mut invalid = infra("not-an-address");
     invalid["spec"]["infraComponents"]["dhcp"]["leaseTime"] = json!("soon");
@@ -117,7 +119,7 @@ fn an_edit_that_cannot_be_served_is_explained_and_changes_nothing() -> Result<()
 fn components_stop_and_start_while_it_runs() -> Result<()> {
     let lab = Lab::without_chart()?;
     let vlan = lab.vlan()?;
-    let (server, vm) = scene(&vlan)?;
+    let (server, vm) = server_and_vm(&vlan)?;
     let wait_for_listeners = |ports: [bool; 3]| {
         poll("the listeners to follow", || {
             let sockets = server.host.command("ss").args(["--listening", "--numeric", "--tcp", "--udp"]).run()?;
@@ -178,7 +180,7 @@ fn a_host_that_forwards_is_refused_at_the_start_and_not_ready_later_unless_that_
         poll("readiness to follow", || {
             let said = server.http("/readyz").unwrap_or_else(|error| format!("{error:#}"));
             ensure!(fix.map_or(said == "ok", |fix| said.contains(fix) && server.logs().contains(fix)), "{said}");
-            let faults = server.metrics()?.get("tombolo_dataplane_faults{reason=\"ForwardingEnabled\"}")?;
+            let faults = server.metric("tombolo_dataplane_faults{reason=\"ForwardingEnabled\"}")?;
             ensure!(faults == u64::from(fix.is_some()));
             Ok(())
         })
@@ -215,10 +217,10 @@ fn a_host_that_forwards_is_refused_at_the_start_and_not_ready_later_unless_that_
 fn a_restart_keeps_the_addresses_that_were_chosen_before_an_edit() -> Result<()> {
     let lab = Lab::without_chart()?;
     let vlan = lab.vlan()?;
-    let with = |components: Value| crate::dns_scene::infra(&[], components);
+    let with = |components: Value| standalone_infra(&[], components);
     let dns = |record: &str| json!({"records": [{"name": NAME, "ip": record}]});
     let mut server = Standalone::serve(&vlan, &ADDRESSES, with(json!({"dns": dns("10.0.0.1")})))?;
-    let vm = crate::dns_scene::machine(&vlan, 9)?;
+    let vm = machine(&vlan, 9)?;
     // DNS has the first address, which a fresh start would give to DHCP.
     server.edit(with(json!({"dhcp": {}, "dns": dns("10.0.0.2")})))?;
     poll("the edit", || {
@@ -236,7 +238,7 @@ fn a_restart_keeps_the_addresses_that_were_chosen_before_an_edit() -> Result<()>
 fn recovers_from_a_busy_port_and_from_a_new_interface() -> Result<()> {
     let lab = Lab::without_chart()?;
     let vlan = lab.vlan()?;
-    let (mut server, vm) = scene(&vlan)?;
+    let (mut server, vm) = server_and_vm(&vlan)?;
 
     server.kill();
     let squatter = server.host.enter(|| Ok(TcpListener::bind((PROXY, ECHO_PORT))?))?;
@@ -269,7 +271,7 @@ fn on_sigterm_it_serves_while_connections_are_open_then_resets_them_and_keeps_it
     const WAITED: &str = "the time for draining is up";
     let lab = Lab::without_chart()?;
     let vlan = lab.vlan()?;
-    let (mut server, vm) = scene(&vlan)?;
+    let (mut server, vm) = server_and_vm(&vlan)?;
     let neighbour = vlan.vm()?;
     let held = neighbour.udhcpc()?.address;
     let mut quiet = Connection::open(&vm, ECHO_PORT)?;

@@ -1,18 +1,18 @@
 //! udhcpc and dhclient against both forms of the data plane.
 
-use std::fs;
 use std::io::Read;
 use std::net::{Ipv4Addr, UdpSocket};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use socket2::{Domain, Socket, Type};
 use tombolo_lab::{Lab, Signal, TIMEOUT, Vm, poll};
 
-use crate::dhcp_crowd::{ACK, Crowd, INFORM, OFFER, Reply, discover, message};
-use crate::dhcp_scene::{SERVER, Scene, address, range, setting, standalone};
+use crate::fixtures::dhcp::{DhcpFixture, SERVER, address, range, setting, standalone};
+use crate::fixtures::dhcp_relay::{ACK, DhcpRelay, INFORM, OFFER, Reply, discover, message};
+use crate::fixtures::metrics::DataPlane;
 
 const RESERVED_MAC: &str = "02:00:00:00:77:01";
 
@@ -36,19 +36,19 @@ fn settings() -> Value {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn real_clients_are_served_by_the_standalone_form() -> Result<()> {
     let lab = Lab::without_chart()?;
-    a_day_on_the_vlan(Scene::standalone(&lab, settings())?)
+    serves_real_clients(DhcpFixture::standalone(&lab, settings())?)
 }
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn real_clients_are_served_by_a_pod() -> Result<()> {
     let lab = Lab::shared()?;
-    a_day_on_the_vlan(Scene::pod(&lab, settings())?)
+    serves_real_clients(DhcpFixture::pod(&lab, settings())?)
 }
 
 /// The pool has four addresses. A host that never asked squats on the first.
-fn a_day_on_the_vlan(mut scene: Scene) -> Result<()> {
-    let vm = || scene.vlan().vm();
+fn serves_real_clients(mut fixture: DhcpFixture) -> Result<()> {
+    let vm = || fixture.vlan().vm();
     let (squatter, first, second, third, fourth, reserved) = (vm()?, vm()?, vm()?, vm()?, vm()?, vm()?);
     squatter.add_address("10.77.1.1/16")?;
 
@@ -65,9 +65,9 @@ fn a_day_on_the_vlan(mut scene: Scene) -> Result<()> {
     options_reach_udhcpc(&reserved)?;
     options_reach_dhclient(&second)?;
     inform_gets_options_and_no_lease(&squatter)?;
-    scene.wait_for_metric("pool_used", |used| used == 4)?;
+    fixture.wait_for_metric("tombolo_dhcp_pool_used", |used| used == 4)?;
 
-    scene.restart()?;
+    fixture.restart()?;
     // A new pod has a new MAC address.
     first.ip("neighbour flush all").run()?;
     assert_eq!(reboot_with(&third, address(1, 2))?, address(1, 4));
@@ -75,7 +75,7 @@ fn a_day_on_the_vlan(mut scene: Scene) -> Result<()> {
 
     let refusal = fourth.udhcpc_with(&["-t", "1"]).err().context("a full pool gave a lease")?;
     assert!(format!("{refusal:#}").contains("no lease"), "{refusal:#}");
-    scene.wait_for_drop("pool_exhausted")?;
+    fixture.wait_for_drop("dhcp", "pool_exhausted")?;
     let mut leaving = first.command("busybox").args("udhcpc -i eth0 -f -T 1 -A 1 -s /bin/true".split(' ')).spawn()?;
     poll("udhcpc to be bound", || leaving.printed().find("obtained").context(leaving.printed()))?;
     // It releases its lease on this signal.
@@ -169,8 +169,8 @@ fn a_full_pool_serves_the_next_client_once_a_lease_expires() -> Result<()> {
     let lab = Lab::without_chart()?;
     let mut dhcp = range(address(1, 1), address(1, 1));
     dhcp["leaseTime"] = json!("10s");
-    let scene = Scene::standalone(&lab, dhcp)?;
-    let (first, second) = (scene.vlan().vm()?, scene.vlan().vm()?);
+    let fixture = DhcpFixture::standalone(&lab, dhcp)?;
+    let (first, second) = (fixture.vlan().vm()?, fixture.vlan().vm()?);
     let started = std::time::Instant::now();
     let address = first.udhcpc()?.address;
     first.ip("address flush dev eth0").run()?;
@@ -187,14 +187,14 @@ fn the_first_offer_after_a_start_is_of_an_address_that_was_checked() -> Result<(
     let vlan = lab.vlan()?;
     let (mut server, squatter) = (standalone(&vlan, range(address(1, 1), address(1, 200)))?, vlan.vm()?);
     squatter.add_address("10.77.1.1/16")?;
-    let crowd = Crowd::new(&vlan)?;
+    let relay = DhcpRelay::new(&vlan)?;
     for client in 0..setting("TOMBOLO_START_ROUNDS", 2)? {
         server.kill();
         let started = Instant::now();
         let first_offer = || loop {
             ensure!(started.elapsed() < TIMEOUT, "no offer came");
-            crowd.relay(discover(client))?;
-            if let Some(reply) = crowd.receive(Duration::from_millis(10)).filter(|reply| reply.client == client) {
+            relay.forward(discover(client))?;
+            if let Some(reply) = relay.receive(Duration::from_millis(10)).filter(|reply| reply.client == client) {
                 return Ok((reply, started.elapsed()));
             }
         };

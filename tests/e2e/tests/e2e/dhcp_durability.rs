@@ -9,27 +9,28 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use tombolo_lab::{Cmd, Lab, Namespace, Vlan, api, poll};
 
-use crate::dhcp_crowd::Crowd;
-use crate::dhcp_scene::{SERVER, Scene, address, range, setting, standalone};
+use crate::fixtures::dhcp::{DhcpFixture, SERVER, address, range, setting, standalone};
+use crate::fixtures::dhcp_relay::DhcpRelay;
+use crate::fixtures::metrics::DataPlane;
 
-const PATIENCE: Duration = Duration::from_millis(200);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Starts a server, and kills it while new clients are in mid-exchange, again and again.
 fn kill_rounds<T>(vlan: &Vlan, mut start: impl FnMut(u32) -> Result<T>) -> Result<()> {
-    let (mut crowd, rounds, mut first) = (Crowd::new(vlan)?, setting("TOMBOLO_KILL_ROUNDS", 4)?, 0);
+    let (mut relay, rounds, mut first) = (DhcpRelay::new(vlan)?, setting("TOMBOLO_KILL_ROUNDS", 4)?, 0);
     for round in 0..rounds {
         let server = start(round)?;
-        crowd.confirm(first).with_context(|| format!("after {round} kills"))?;
-        first = crowd.new_client();
-        crowd.lease(10 + (round as usize * 7) % 40, 12, PATIENCE)?;
+        relay.confirm(first).with_context(|| format!("after {round} kills"))?;
+        first = relay.new_client();
+        relay.lease(10 + (round as usize * 7) % 40, 12, REPLY_TIMEOUT)?;
         // So that the kill falls before, during and after a write.
         std::thread::sleep(Duration::from_micros(u64::from(round % 8) * 300));
         drop(server);
-        crowd.drain()?;
+        relay.drain()?;
     }
     let _server = start(rounds)?;
-    crowd.confirm(0)?;
-    println!("{rounds} kills, {} acknowledged leases, none lost and none shared", crowd.leases.len());
+    relay.confirm(0)?;
+    println!("{rounds} kills, {} acknowledged leases, none lost and none shared", relay.leases.len());
     Ok(())
 }
 
@@ -105,15 +106,15 @@ impl Drop for NodeLink {
 fn a_torn_journal_is_recovered_from_and_a_corrupt_one_is_refused() -> Result<()> {
     let lab = Lab::without_chart()?;
     let vlan = lab.vlan()?;
-    let (mut server, mut crowd) = (standalone(&vlan, range(address(1, 1), address(1, 200)))?, Crowd::new(&vlan)?);
+    let (mut server, mut relay) = (standalone(&vlan, range(address(1, 1), address(1, 200)))?, DhcpRelay::new(&vlan)?);
     let journal = server.state_dir().join("leases.journal");
     server.start()?;
-    crowd.lease(20, 4, PATIENCE)?;
+    relay.lease(20, 4, REPLY_TIMEOUT)?;
     server.kill();
 
     OpenOptions::new().append(true).open(&journal)?.write_all(b"\0\0\x01\0half a frame")?;
     server.start()?;
-    crowd.confirm(0)?;
+    relay.confirm(0)?;
     assert!(server.logs().contains("cut short"), "{}", server.logs());
     server.kill();
 
@@ -139,39 +140,39 @@ impl Drop for SmallDisk {
 fn a_full_disk_stops_new_leases_only_until_there_is_room() -> Result<()> {
     let lab = Lab::without_chart()?;
     let vlan = lab.vlan()?;
-    let (mut server, mut crowd) = (standalone(&vlan, range(address(1, 1), address(9, 1)))?, Crowd::new(&vlan)?);
+    let (mut server, mut relay) = (standalone(&vlan, range(address(1, 1), address(9, 1)))?, DhcpRelay::new(&vlan)?);
     Cmd::line("mount -t tmpfs -o size=256k tmpfs").arg(server.state_dir()).run()?;
     let filler = server.state_dir().join("filler");
     let disk = SmallDisk(server.state_dir());
     server.start()?;
     let (holder, newcomer) = (vlan.vm()?, vlan.vm()?);
     let held = holder.udhcpc()?.address;
-    let mut scene = Scene::Standalone(server, vlan);
+    let mut fixture = DhcpFixture::Standalone(server, vlan);
     let _unmounted_first = disk;
 
     ensure!(fs::write(&filler, vec![1; 1 << 20]).is_err(), "the disk is not full");
     // The journal's last block still has room for some.
     poll("the journal to fail", || {
-        crowd.try_lease(100)?;
-        ensure!(scene.metric("store_up")? == 0);
+        relay.try_lease(100)?;
+        ensure!(fixture.metric("tombolo_dhcp_store_up")? == 0);
         Ok(())
     })?;
     for _ in 0..2 {
         assert!(newcomer.udhcpc_with(&["-t", "1"]).is_err(), "a lease was granted that could not be stored");
-        scene.wait_for_drop("store_unavailable")?;
+        fixture.wait_for_drop("dhcp", "store_unavailable")?;
         assert_eq!(holder.udhcpc()?.address, held);
-        crowd.confirm(0)?;
-        let Scene::Standalone(server, _) = &scene else { unreachable!() };
+        relay.confirm(0)?;
+        let DhcpFixture::Standalone(server, _) = &fixture else { unreachable!() };
         assert!(
             server.logs().contains("LedgerUnavailable") && server.logs().contains("No space left"),
             "{}",
             server.logs()
         );
-        scene.restart()?;
+        fixture.restart()?;
     }
 
     fs::remove_file(filler)?;
     let granted = newcomer.udhcpc()?.address;
-    assert!(granted != held && crowd.leases.values().all(|address| *address != granted));
-    scene.wait_for_metric("store_up", |up| up == 1)
+    assert!(granted != held && relay.leases.values().all(|address| *address != granted));
+    fixture.wait_for_metric("tombolo_dhcp_store_up", |up| up == 1)
 }

@@ -8,28 +8,29 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tombolo_lab::{Lab, poll};
 
-use crate::dhcp_crowd::{ACK, Crowd, OFFER, RELEASE, REQUEST, Reply, discover, message, select};
-use crate::dhcp_scene::{SERVER, Scene, address, range, setting};
+use crate::fixtures::dhcp::{DhcpFixture, SERVER, address, range, setting};
+use crate::fixtures::dhcp_relay::{ACK, DhcpRelay, OFFER, RELEASE, REQUEST, Reply, discover, message, select};
+use crate::fixtures::metrics::DataPlane;
 
 /// Sends bad packets, DISCOVERs that lead nowhere, and clients that take a lease and give it back.
-fn flood(crowd: &mut Crowd, goes_on: impl Fn() -> bool) -> Result<u32> {
+fn flood(relay: &mut DhcpRelay, goes_on: impl Fn() -> bool) -> Result<u32> {
     let mut leases = 0;
     while goes_on() {
-        let client = crowd.new_client();
+        let client = relay.new_client();
         let mut long_address = discover(client);
         long_address[2] = 200;
-        crowd.send(&long_address)?;
-        crowd.send(&discover(client)[..client as usize % 240])?;
+        relay.send(&long_address)?;
+        relay.send(&discover(client)[..client as usize % 240])?;
         for _ in 0..10 {
-            let client = crowd.new_client();
-            crowd.relay(discover(client))?;
+            let client = relay.new_client();
+            relay.forward(discover(client))?;
         }
-        while let Some(reply) = crowd.receive(Duration::from_micros(500)) {
+        while let Some(reply) = relay.receive(Duration::from_micros(500)) {
             if reply.kind() == OFFER && reply.client % 2 == 0 {
-                crowd.relay(select(reply.client, reply.address))?;
+                relay.forward(select(reply.client, reply.address))?;
             } else if reply.kind() == ACK {
                 leases += 1;
-                crowd.relay(message(RELEASE, reply.client, reply.address))?;
+                relay.forward(message(RELEASE, reply.client, reply.address))?;
             }
         }
     }
@@ -42,20 +43,21 @@ fn flood(crowd: &mut Crowd, goes_on: impl Fn() -> bool) -> Result<u32> {
 fn a_boot_storm_and_a_flood_stay_within_the_budget_and_others_are_served() -> Result<()> {
     let lab = Lab::shared()?;
     let created = Instant::now();
-    let scene = Scene::pod(&lab, range(address(1, 0), address(32, 255)))?;
-    let (holder, newcomer, mut crowd) = (scene.vlan().vm()?, scene.vlan().vm()?, Crowd::new(scene.vlan())?);
+    let fixture = DhcpFixture::pod(&lab, range(address(1, 0), address(32, 255)))?;
+    let (holder, newcomer, mut relay) = (fixture.vlan().vm()?, fixture.vlan().vm()?, DhcpRelay::new(fixture.vlan())?);
     let held = holder.udhcpc()?.address;
-    let (memory, etcd) = (scene.memory()?, lab.etcd_size()?);
+    let (memory, etcd) = (fixture.heap_kib()?, lab.etcd_size()?);
 
     let started = Instant::now();
-    crowd.lease(1000, 100, Duration::from_secs(3))?;
-    println!("1000 leases in {:?}, with {} messages sent again", started.elapsed(), crowd.retries);
+    relay.lease(1000, 100, Duration::from_secs(3))?;
+    println!("1000 leases in {:?}, with {} messages sent again", started.elapsed(), relay.retries);
 
     let end = Instant::now() + Duration::from_secs(setting("TOMBOLO_FLOOD_SECONDS", 3)?.into());
     let (is_served, mut peak) = (AtomicBool::new(false), etcd);
     let churned = thread::scope(|scope| {
-        let flood = scope.spawn(|| flood(&mut crowd, || Instant::now() < end || !is_served.load(Ordering::Relaxed)));
-        let served = scene.wait_for_drop("malformed").and_then(|()| Ok((holder.udhcpc()?, newcomer.udhcpc()?)));
+        let flood = scope.spawn(|| flood(&mut relay, || Instant::now() < end || !is_served.load(Ordering::Relaxed)));
+        let served =
+            fixture.wait_for_drop("dhcp", "malformed").and_then(|()| Ok((holder.udhcpc()?, newcomer.udhcpc()?)));
         is_served.store(true, Ordering::Relaxed);
         let (renewed, granted) = served?;
         assert_eq!(renewed.address, held);
@@ -66,15 +68,15 @@ fn a_boot_storm_and_a_flood_stay_within_the_budget_and_others_are_served() -> Re
         }
         flood.join().unwrap()
     })?;
-    crowd.confirm(0)?;
+    relay.confirm(0)?;
 
-    let written = scene.metric("store_written_bytes_total")?;
+    let written = fixture.metric("tombolo_dhcp_store_written_bytes_total")?;
     assert!(written < 1_300_000 + 6_000 * created.elapsed().as_secs(), "{written} bytes were written");
     println!(
-        "{churned} more leases in {:?}: {written} bytes written, etcd grew by at most {}, heap and stack from {memory} to {}",
+        "{churned} more leases in {:?}: {written} bytes written, etcd grew by at most {}, heap and stack from {memory} to {} KiB",
         started.elapsed(),
         peak - etcd,
-        scene.memory()?
+        fixture.heap_kib()?
     );
     Ok(())
 }
@@ -83,8 +85,8 @@ fn a_boot_storm_and_a_flood_stay_within_the_budget_and_others_are_served() -> Re
 #[ignore = "needs the lab: run cargo xtask test"]
 fn replies_to_absent_hosts_do_not_block_a_renewal() -> Result<()> {
     let lab = Lab::without_chart()?;
-    let scene = Scene::standalone(&lab, range(address(1, 0), address(1, 9)))?;
-    let Scene::Standalone(server, vlan) = &scene else { unreachable!() };
+    let fixture = DhcpFixture::standalone(&lab, range(address(1, 0), address(1, 9)))?;
+    let DhcpFixture::Standalone(server, vlan) = &fixture else { unreachable!() };
     // So that the replies go on waiting for ARP, however slow this machine is.
     server.host.ip("ntable change name arp_cache dev eth0 retrans 100000").run()?;
     let vm = vlan.vm()?;
@@ -109,6 +111,6 @@ fn replies_to_absent_hosts_do_not_block_a_renewal() -> Result<()> {
     })?;
     let ack = poll("the renewal", || renew(0).map_err(Into::into).and_then(|_| answer_to(0)))?;
     assert_eq!((ack.kind(), ack.address), (ACK, address(1, 0)));
-    assert_eq!(scene.metric("drops_total{reason=\"send_failed\"}")?, 0);
+    assert_eq!(fixture.drops("dhcp", "send_failed")?, 0);
     Ok(())
 }

@@ -1,16 +1,17 @@
 //! `status` and `leases` under kubectl's conventions, with few rights, and with no cluster.
 
-use std::{env, os::unix::fs::symlink};
+use std::env;
+use std::os::unix::fs::symlink;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::{Cmd, Lab, Site, Standalone, api, kubectl};
 
-use crate::{
-    admission_scene::{assert_says, infra},
-    diagnosis_scene::{is_well, tombolo, wait_for_events},
-    dns_scene,
-};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::events::wait_for_infra_events;
+use crate::fixtures::infra::infra;
+use crate::fixtures::standalone::standalone_infra;
+use crate::fixtures::status::{tombolo, wait_until_healthy};
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -25,7 +26,7 @@ fn as_a_kubectl_plugin_it_follows_the_context_and_says_which_rights_are_lacking(
     }
     let path = format!("{}:{}", folder.path().display(), env::var("PATH")?);
     let plugin = |args: &str| Cmd::line(&format!("kubectl {args}")).env("PATH", &path);
-    assert_says(&plugin("tombolo status --help").run()?, &["Usage: kubectl tombolo status"]);
+    assert_contains(&plugin("tombolo status --help").run()?, &["Usage: kubectl tombolo status"]);
     let complete = |args: &str| plugin(&format!("__complete tombolo {args}")).run();
     assert_eq!(complete("le")?, "leases\n:4");
     assert_eq!(complete("status --con")?, "--context\n:4");
@@ -34,9 +35,9 @@ fn as_a_kubectl_plugin_it_follows_the_context_and_says_which_rights_are_lacking(
 
     let typo = plugin(&format!("tombolo status my-clutser -n {namespace}")).output()?;
     assert_eq!(typo.code, 2);
-    assert_says(&typo.stderr, &[&format!("no Infra my-clutser in namespace {namespace}; did you mean my-cluster")]);
+    assert_contains(&typo.stderr, &[&format!("no Infra my-clutser in namespace {namespace}; did you mean my-cluster")]);
 
-    let text = is_well(namespace, Site::INFRA)?;
+    let text = wait_until_healthy(namespace, Site::INFRA)?;
     println!("{text}");
     assert!(text.lines().all(|line| line.len() <= 80) && !text.contains('\u{1b}'), "{text}");
     let on_terminal = |no_color| {
@@ -45,7 +46,7 @@ fn as_a_kubectl_plugin_it_follows_the_context_and_says_which_rights_are_lacking(
     };
     assert!(on_terminal("")?.stdout.contains("\u{1b}[32mok"));
     assert_eq!(on_terminal("1")?.stdout.replace('\r', "").trim_end(), text);
-    assert_says(&plugin("tombolo status -A").output()?.stdout, &["NAMESPACE", namespace.name()]);
+    assert_contains(&plugin("tombolo status -A").output()?.stdout, &["NAMESPACE", namespace.name()]);
 
     // A second context, of a tenant of this namespace.
     namespace.kubectl(["create", "serviceaccount", "tenant"]).run()?;
@@ -69,14 +70,14 @@ fn as_a_kubectl_plugin_it_follows_the_context_and_says_which_rights_are_lacking(
     let unread = api::items(&seen, "/links").iter().filter(|link| api::text(link, "/message").contains("you lack"));
     assert_eq!(unread.map(|link| api::text(link, "/name")).collect::<Vec<_>>(), ["controller", "attachment", "routes"]);
     let lacking = format!("you lack the right to list services in namespace {}", site.control_plane.namespace);
-    assert_says(api::text(&seen, "/links/9/message"), &[&lacking]);
+    assert_contains(api::text(&seen, "/links/9/message"), &[&lacking]);
     assert_eq!((&seen["state"], &seen["stale"]), (&json!("ok"), &Value::Null));
     let everywhere = plugin(&format!("tombolo status -A {tenant}")).refused()?;
-    assert_says(&everywhere, &["you lack the right to list infras in all namespaces"]);
+    assert_contains(&everywhere, &["you lack the right to list infras in all namespaces"]);
 
     namespace.kubectl(["patch", "service/my-cluster-dataplane", "-p", r#"{"spec":{"selector":{"a":"b"}}}"#]).run()?;
     site.dataplane(0).delete()?;
-    wait_for_events(namespace, &["DriftRepaired", "PodReplaced"])?;
+    wait_for_infra_events(namespace, &["DriftRepaired", "PodReplaced"])?;
 
     // With no pod, nothing repairs this ledger.
     namespace.apply(infra("idle", "absent", json!({})))?;
@@ -91,7 +92,7 @@ fn as_a_kubectl_plugin_it_follows_the_context_and_says_which_rights_are_lacking(
 fn leases_reads_the_state_of_a_standalone_server_that_is_running() -> Result<()> {
     let lab = Lab::without_chart()?;
     let vlan = lab.vlan()?;
-    let server = Standalone::serve(&vlan, &["192.168.100.2/24"], dns_scene::infra(&[], json!({"dhcp": {}})))?;
+    let server = Standalone::serve(&vlan, &["192.168.100.2/24"], standalone_infra(&[], json!({"dhcp": {}})))?;
     let leases = || Cmd::line("tombolo leases -o json --state-dir").arg(server.state_dir()).json();
     let vm = vlan.vm()?;
     let address = vm.udhcpc_with(&["-x", "hostname:Node-1"])?.address;

@@ -2,26 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tombolo_lab::api::{items, text};
 use tombolo_lab::{Cmd, Lab, chart_path, helm};
 
-pub fn dist(image: &str, binary: &str, output: &Path) -> Cmd {
-    Cmd::new("xtask").args(["dist", "--image", image, "--binary", binary, "--output"]).arg(output)
-}
-
-/// The bundle's ClusterServiceVersion, and its other manifests.
-pub fn bundle(dist: &Path) -> Result<(Value, Vec<Value>)> {
-    let mut objects: Vec<Value> = Vec::new();
-    for file in dist.join("bundle/manifests").read_dir()? {
-        objects.push(serde_saphyr::from_str(&fs::read_to_string(file?.path())?)?);
-    }
-    let csv = objects.extract_if(.., |it| it["kind"] == "ClusterServiceVersion").next().context("no CSV")?;
-    Ok((csv, objects))
-}
+use crate::fixtures::dist::{bundle, dist};
 
 fn of_kind<'a>(objects: &'a [Value], ending: &'a str) -> impl Iterator<Item = &'a Value> {
     objects.iter().filter(move |object| text(object, "/kind").ends_with(ending))

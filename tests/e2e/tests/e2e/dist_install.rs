@@ -3,13 +3,15 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD};
+use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, items, text};
-use tombolo_lab::{CHART_NAMESPACE, Cmd, INFRA_API, Lab, Namespace, Pod, RELEASE, Site, helm, kubectl, layout};
+use tombolo_lab::api::{items, text};
+use tombolo_lab::{CHART_NAMESPACE, Cmd, INFRA_API, Lab, Namespace, Pod, RELEASE, Site, api, helm, kubectl, layout};
 
-use crate::dist_bundle::{bundle, dist};
+use crate::fixtures::denial::wait_for_denial;
+use crate::fixtures::dist::{bundle, dist};
 
 const IMAGE: &str = "example.com/net/tombolo:9";
 
@@ -86,15 +88,11 @@ fn as_olm_would(csv: &Value, namespace: &Namespace, folder: &Path) -> Result<Vec
     Ok(objects)
 }
 
-/// Both webhooks judge an Infra, its data plane serves a VM, and it can be deleted.
+/// Both webhooks check an Infra, its data plane serves a VM, and it can be deleted.
 fn works(site: &Site) -> Result<()> {
     let mut bad = site.infra();
     bad["spec"]["networkConfig"]["gateway"] = "10.0.0.1".into();
-    site.namespace.wait_for("a bad gateway to be refused", || {
-        let refusal = site.namespace.applying(&bad).arg("--dry-run=server").refused()?;
-        ensure!(refusal.contains("spec.networkConfig.gateway"), "{refusal}");
-        Ok(())
-    })?;
+    wait_for_denial(&site.namespace, "spec.networkConfig.gateway", || site.namespace.applying(&bad))?;
     let served = site.namespace.wait_for("the Infra to be served", || site.serve(&site.infra()))?;
     assert_eq!(served["spec"]["infraComponents"]["dns"]["serverIP"], "192.168.100.3");
     assert_eq!(site.dataplane(0).get()?["spec"]["containers"][0]["image"], IMAGE);

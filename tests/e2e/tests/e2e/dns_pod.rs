@@ -2,9 +2,10 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tombolo_lab::{Cmd, Lab, Site, api, layout::hosted_name};
+use tombolo_lab::layout::hosted_name;
+use tombolo_lab::{Cmd, Lab, Site, api};
 
-use crate::dns_scene::machine;
+use crate::fixtures::standalone::machine;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]

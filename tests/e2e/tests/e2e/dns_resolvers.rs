@@ -2,18 +2,20 @@
 
 mod slow {
     use std::collections::HashSet;
+    use std::env::consts::ARCH;
     use std::io::{Read, Write};
     use std::net::{TcpListener, UdpSocket};
     use std::path::Path;
     use std::time::Duration;
-    use std::{env::consts::ARCH, fs, thread};
+    use std::{fs, thread};
 
     use anyhow::{Result, ensure};
     use serde_json::{Value, json};
     use tempfile::TempDir;
     use tombolo_lab::{Background, Cmd, Lab, Standalone, Vm, host, poll};
 
-    use crate::dns_scene::{ADDRESSES, infra, machine, metric};
+    use crate::fixtures::metrics::DataPlane;
+    use crate::fixtures::standalone::{ADDRESSES, machine, standalone_infra};
 
     const UPSTREAMS: [&str; 2] = ["192.168.100.60", "192.168.100.61"];
     /// The upstreams' own machine, which refuses a connection at once.
@@ -150,7 +152,7 @@ mod slow {
 
     fn ours(upstreams: &[&str]) -> Value {
         let records = json!([{"name": "mirror.example.org", "ip": TARGET}]);
-        infra(upstreams, json!({"dhcp": {}, "dns": {"baseDomain": "example.com", "records": records}}))
+        standalone_infra(upstreams, json!({"dhcp": {}, "dns": {"baseDomain": "example.com", "records": records}}))
     }
 
     #[test]
@@ -180,7 +182,7 @@ mod slow {
         for (cache, address) in caches.iter().zip(["@127.0.0.1", "@127.0.0.53"]) {
             poll("a cache to keep our negative answer", || {
                 let ask = || vm.dig([address, "nobody.my-cluster.example.com"]).unwrap_or_default();
-                let queries = || metric(&server, "tombolo_dns_queries_total{side=\"vlan\"}");
+                let queries = || server.metric("tombolo_dns_queries_total{side=\"vlan\"}");
                 ensure!(ask().contains("status: NXDOMAIN"), "{address}: {}", cache.printed());
                 let before = queries()?;
                 ensure!(ask().contains("status: NXDOMAIN") && queries()? == before, "{address} asked again");

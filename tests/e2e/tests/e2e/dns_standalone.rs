@@ -7,7 +7,9 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::{Lab, Standalone, TIMEOUT, Vlan, Vm, poll};
 
-use crate::dns_scene::{ADDRESSES, drops, heap_kib, infra, machine, metric, wait_for_drops};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::metrics::DataPlane;
+use crate::fixtures::standalone::{ADDRESSES, machine, standalone_infra};
 
 const API: &str = "api.my-cluster.example.com";
 const DNS: &str = "192.168.100.3:53";
@@ -15,7 +17,7 @@ const SITE_DNS: &str = "192.168.100.8";
 
 fn ours(upstreams: &[&str]) -> Value {
     let dns = json!({"baseDomain": "example.com", "records": [{"name": "*.apps.my-cluster.example.com", "ip": "192.168.100.20"}]});
-    infra(upstreams, json!({"dhcp": {}, "dns": dns, "proxy": {}}))
+    standalone_infra(upstreams, json!({"dhcp": {}, "dns": dns, "proxy": {}}))
 }
 
 /// It has one address for every name under `com`, and a hundred for `big.test`.
@@ -26,17 +28,12 @@ fn site_dns(vlan: &Vlan, upstreams: &[&str]) -> Result<Standalone> {
     Standalone::serve(
         vlan,
         &[&format!("{SITE_DNS}/24")],
-        infra(upstreams, json!({"dns": {"serverIP": SITE_DNS, "records": records}})),
+        standalone_infra(upstreams, json!({"dns": {"serverIP": SITE_DNS, "records": records}})),
     )
 }
 
 fn dig(vm: &Vm, arguments: &str) -> Result<String> {
     vm.dig(arguments.split(' '))
-}
-
-#[track_caller]
-fn assert_has(output: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| output.contains(part)), "wanted {parts:?} in:\n{output}");
 }
 
 fn query(name: &str) -> Vec<u8> {
@@ -51,9 +48,9 @@ fn answers_our_names_and_forwards_the_rest() -> Result<()> {
     let vlan = lab.vlan()?;
     let (server, site, vm) =
         (Standalone::serve(&vlan, &ADDRESSES, ours(&[]))?, site_dns(&vlan, &[])?, machine(&vlan, 50)?);
-    let upstream_queries = || metric(&site, "tombolo_dns_queries_total{side=\"vlan\"}");
-    assert_has(&dig(&vm, "www.example.com")?, &["status: REFUSED"]);
-    assert_has(&dig(&vm, "mirror.example.org.my-cluster.example.com")?, &["status: NXDOMAIN", "SOA"]);
+    let upstream_queries = || site.metric("tombolo_dns_queries_total{side=\"vlan\"}");
+    assert_contains(&dig(&vm, "www.example.com")?, &["status: REFUSED"]);
+    assert_contains(&dig(&vm, "mirror.example.org.my-cluster.example.com")?, &["status: NXDOMAIN", "SOA"]);
 
     server.edit(ours(&[SITE_DNS]))?;
     poll("the upstream to be used", || {
@@ -62,23 +59,23 @@ fn answers_our_names_and_forwards_the_rest() -> Result<()> {
     })?;
     let before = upstream_queries()?;
     assert_eq!(dig(&vm, "+short +tcp WWW.example.com")?, "192.0.2.200");
-    assert_has(
+    assert_contains(
         &dig(&vm, "aPi.My-Cluster.EXAMPLE.com")?,
         &[";aPi.My-Cluster.EXAMPLE.com.", "192.168.100.4", " aa ", "udp: 1232"],
     );
     for kind in ["AAAA", "HTTPS", "MX"] {
-        assert_has(&dig(&vm, &format!("{API} {kind}"))?, &["status: NOERROR", "ANSWER: 0"]);
+        assert_contains(&dig(&vm, &format!("{API} {kind}"))?, &["status: NOERROR", "ANSWER: 0"]);
     }
     let two_on_one_connection = format!("+short +tcp +keepopen {API} console.apps.my-cluster.example.com");
     assert_eq!(dig(&vm, &two_on_one_connection)?, "192.168.100.4\n192.168.100.20");
-    assert_has(&dig(&vm, &format!("+edns=1 +noednsnegotiation {API}"))?, &["status: BADVERS"]);
+    assert_contains(&dig(&vm, &format!("+edns=1 +noednsnegotiation {API}"))?, &["status: BADVERS"]);
     assert_eq!(dig(&vm, "+short -x 192.168.100.4")?, format!("{API}."));
-    assert_has(&vm.command("getent").args(["ahosts", API]).run()?, &["192.168.100.4"]);
+    assert_contains(&vm.command("getent").args(["ahosts", API]).run()?, &["192.168.100.4"]);
     assert_eq!(upstream_queries()?, before, "one of these was forwarded");
-    assert_has(&dig(&vm, "-x 192.168.100.77")?, &["status: NXDOMAIN", "SOA"]);
+    assert_contains(&dig(&vm, "-x 192.168.100.77")?, &["status: NXDOMAIN", "SOA"]);
 
-    assert_has(&dig(&vm, "+noedns +ignore big.test")?, &[" tc ", "ANSWER: 0"]);
-    assert_has(&dig(&vm, "+noedns big.test")?, &["retrying in TCP mode", "ANSWER: 100"]);
+    assert_contains(&dig(&vm, "+noedns +ignore big.test")?, &[" tc ", "ANSWER: 0"]);
+    assert_contains(&dig(&vm, "+noedns big.test")?, &["retrying in TCP mode", "ANSWER: 100"]);
     Ok(())
 }
 
@@ -87,7 +84,7 @@ fn answers_our_names_and_forwards_the_rest() -> Result<()> {
 fn names_leased_hosts_but_lets_none_take_a_name_that_is_not_its_own() -> Result<()> {
     let lab = Lab::without_chart()?;
     let vlan = lab.vlan()?;
-    let without_proxy = infra(&[SITE_DNS], json!({"dhcp": {}, "dns": {"baseDomain": "example.com"}}));
+    let without_proxy = standalone_infra(&[SITE_DNS], json!({"dhcp": {}, "dns": {"baseDomain": "example.com"}}));
     let (_server, _site) = (Standalone::serve(&vlan, &ADDRESSES, without_proxy)?, site_dns(&vlan, &[])?);
     let mut leases = Vec::new();
     for name in ["worker", "worker", "api", "last"] {
@@ -103,7 +100,7 @@ fn names_leased_hosts_but_lets_none_take_a_name_that_is_not_its_own() -> Result<
     assert_eq!(dig(vm, &format!("+short -x {worker}"))?, "worker.my-cluster.example.com.");
     assert_eq!(dig(vm, &format!("+short {API}"))?, "192.0.2.200");
     for (impostor, _) in &leases[1..3] {
-        assert_has(&dig(vm, &format!("-x {impostor}"))?, &["status: NXDOMAIN"]);
+        assert_contains(&dig(vm, &format!("-x {impostor}"))?, &["status: NXDOMAIN"]);
     }
     Ok(())
 }
@@ -119,12 +116,12 @@ fn passes_over_a_dead_upstream_and_ends_a_loop() -> Result<()> {
     let site = site_dns(&vlan, &["192.168.100.3"])?;
     poll("the second upstream to answer, and the first to be down", || {
         ensure!(dig(&vm, "+short www.example.com")? == "192.0.2.200");
-        ensure!(metric(&server, "tombolo_dns_upstream_up{upstream=\"192.168.100.50:53\"}")? == 0);
+        ensure!(server.metric("tombolo_dns_upstream_up{upstream=\"192.168.100.50:53\"}")? == 0);
         Ok(())
     })?;
 
-    assert_has(&dig(&vm, "+timeout=20 round.test")?, &["status: SERVFAIL"]);
-    let forwarded = metric(&site, "tombolo_dns_lookups_total{outcome=\"forwarded\"}")?;
+    assert_contains(&dig(&vm, "+timeout=20 round.test")?, &["status: SERVFAIL"]);
+    let forwarded = site.metric("tombolo_dns_lookups_total{outcome=\"forwarded\"}")?;
     assert!((1..=3).contains(&forwarded), "the query went round {forwarded} times");
     Ok(())
 }
@@ -137,7 +134,7 @@ fn garbage_and_a_flood_at_a_dead_upstream_leave_others_served() -> Result<()> {
     let (noisy, quiet) = (machine(&vlan, 50)?, machine(&vlan, 51)?);
     let _silent = noisy.enter(|| Ok(UdpSocket::bind("192.168.100.50:53")?))?;
     let server = Standalone::serve(&vlan, &ADDRESSES, ours(&["192.168.100.50"]))?;
-    let at_rest = heap_kib(&server)?;
+    let at_rest = server.heap_kib()?;
 
     let socket = noisy.enter(|| Ok(UdpSocket::bind("192.168.100.50:0")?))?;
     let mut sent = 0;
@@ -151,11 +148,11 @@ fn garbage_and_a_flood_at_a_dead_upstream_leave_others_served() -> Result<()> {
         }
         assert_eq!(dig(&quiet, &format!("+short {API}"))?.lines().last(), Some("192.168.100.4"));
         for reason in ["too_short", "not_a_query", "malformed", "source_forward_limit", "upstreams_failed"] {
-            ensure!(drops(&server, "dns", reason)? > 0, "no {reason} yet");
+            ensure!(server.drops("dns", reason)? > 0, "no {reason} yet");
         }
         Ok(())
     })?;
-    assert_eq!(drops(&server, "dns", "forward_limit")?, 0, "one source took every forward");
+    assert_eq!(server.drops("dns", "forward_limit")?, 0, "one source took every forward");
 
     let stall = || {
         let mut stream = TcpStream::connect(DNS)?;
@@ -163,10 +160,10 @@ fn garbage_and_a_flood_at_a_dead_upstream_leave_others_served() -> Result<()> {
         Ok(stream)
     };
     let _stalled: Vec<_> = noisy.enter(|| (0..300).map(|_| stall()).collect())?;
-    wait_for_drops(&server, "dns", "source_connection_limit", 1)?;
+    server.wait_for_drop("dns", "source_connection_limit")?;
     assert_eq!(dig(&quiet, &format!("+short +tcp {API}"))?, "192.168.100.4");
-    assert!(metric(&server, "tombolo_dns_cache_bytes")? <= 2 << 20);
-    println!("{} datagrams: {at_rest} KiB of heap before, {} KiB after", 3 * sent, heap_kib(&server)?);
+    assert!(server.metric("tombolo_dns_cache_bytes")? <= 2 << 20);
+    println!("{} datagrams: {at_rest} KiB of heap before, {} KiB after", 3 * sent, server.heap_kib()?);
     Ok(())
 }
 
@@ -196,9 +193,9 @@ fn clients_that_do_not_answer_arp_cost_the_others_no_reply() -> Result<()> {
             client.send_to(QUERY, DNS)?;
             assert!(client.recv(&mut [0; 512]).is_ok(), "no reply in round {round}");
         }
-        ensure!(drops(&server, "dns", "client_unresolved")? > 0);
+        ensure!(server.drops("dns", "client_unresolved")? > 0);
         Ok(())
     })?;
-    assert_eq!(drops(&server, "dns", "send_failed")?, 0);
+    assert_eq!(server.drops("dns", "send_failed")?, 0);
     Ok(())
 }

@@ -1,12 +1,14 @@
 //! What becomes of a wrong annotation, and of one whose author lacks a right.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
-use tombolo_lab::{Cmd, HostedCluster, Lab, Namespace, Publishing};
+use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing};
 
-use crate::admission_scene::{assert_says, grant};
-use crate::hypershift_scene::{SHARED, attaching, provisioning, shared_infra};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::events::wait_for_event;
+use crate::fixtures::hypershift::{SHARED, attaching, provisioning, shared_infra};
+use crate::fixtures::infra::infra;
+use crate::fixtures::rbac::{User, grant};
 
 const OURS: &str = "hostedcluster.densityops.com";
 
@@ -18,11 +20,7 @@ fn provisioning_with(key: &str, value: &str) -> Value {
 
 fn wait_for_warning(home: &Namespace, cluster: &HostedCluster, reason: &str, part: &str) -> Result<()> {
     let about = format!("involvedObject.kind=HostedCluster,involvedObject.name={},type=Warning", cluster.name);
-    home.wait_for(&format!("an Event {reason} that says {part}"), || {
-        let events = api::list(&format!("/api/v1/namespaces/{home}/events?fieldSelector={about}"))?;
-        let is_it = |event: &&Value| event["reason"] == reason && text(event, "/message").contains(part);
-        events.iter().find(is_it).map(drop).with_context(|| format!("there are {events:?}"))
-    })
+    wait_for_event(home, &format!("{about},reason={reason}"), part).map(drop)
 }
 
 #[test]
@@ -35,7 +33,7 @@ fn a_wrong_annotation_gives_an_event_that_names_it() -> Result<()> {
     let typo = cluster("typo");
     let applied = home.applying(typo.manifest(&provisioning_with("cidr", "192.168.100.0/33"))).output()?;
     assert!(applied.success(), "{applied}");
-    assert_says(&applied.stderr, &["Warning", &format!("{OURS}/cidr")]);
+    assert_contains(&applied.stderr, &["Warning", &format!("{OURS}/cidr")]);
     wait_for_warning(&home, &typo, "InvalidAnnotation", &format!("{OURS}/cidr"))?;
     assert!(home.infra("typo").is_err());
     typo.annotate(&provisioning())?;
@@ -49,7 +47,7 @@ fn a_wrong_annotation_gives_an_event_that_names_it() -> Result<()> {
     lost.create(&json!({"infra": "absent"}))?;
     wait_for_warning(&home, &lost, "InfraNotFound", "absent")?;
 
-    home.apply(crate::admission_scene::infra("taken", "by-hand", json!({"dhcp": {}})))?;
+    home.apply(infra("taken", "by-hand", json!({"dhcp": {}})))?;
     let taken = cluster("taken");
     taken.create(&provisioning_with("network-attachment", "another"))?;
     wait_for_warning(&home, &taken, "NameTaken", "taken")?;
@@ -57,61 +55,58 @@ fn a_wrong_annotation_gives_an_event_that_names_it() -> Result<()> {
     Ok(())
 }
 
-/// A user, named after their namespace, who at first may write HostedClusters there and nothing else.
-struct Author(Namespace);
+/// A user who at first may write HostedClusters in their namespace, and nothing else.
+fn new_author(lab: &Lab) -> Result<User> {
+    let author = User { home: lab.namespace("author")? };
+    grant(&author.home, author.name(), &["get", "create", "patch"], "hypershift.openshift.io", "hostedclusters")?;
+    author.wait_until_allowed(&cluster_of(&author, "plain").manifest(&json!({})))?;
+    Ok(author)
+}
 
-impl Author {
-    fn new(lab: &Lab) -> Result<Self> {
-        let home = lab.namespace("author")?;
-        grant(&home, home.name(), &["get", "create", "patch"], "hypershift.openshift.io", "hostedclusters")?;
-        let author = Self(home);
-        author.comes_to_be_allowed(&author.cluster("plain"), &json!({}))?;
-        Ok(author)
-    }
+fn cluster_of(author: &User, name: &str) -> HostedCluster {
+    HostedCluster::new(&author.home, name, Publishing::Route)
+}
 
-    fn cluster(&self, name: &str) -> HostedCluster {
-        HostedCluster::new(&self.0, name, Publishing::Route)
-    }
-
-    fn tries(&self, cluster: &HostedCluster, annotations: &Value) -> Cmd {
-        self.0.applying(cluster.manifest(annotations)).args(["--as", self.0.name(), "--dry-run=server"])
-    }
-
-    #[track_caller]
-    fn is_refused(&self, cluster: &HostedCluster, annotations: &Value, annotation: &str, right: &[&str]) {
-        let refusal = self.0.wait_for("the webhook to refuse", || self.tries(cluster, annotations).refused()).unwrap();
-        assert_says(&refusal, &[&format!("metadata.annotations[{OURS}/{annotation}]: Forbidden")]);
-        assert_says(&refusal, right);
-    }
-
-    fn comes_to_be_allowed(&self, cluster: &HostedCluster, annotations: &Value) -> Result<()> {
-        self.0.wait_for("the right to hold", || self.tries(cluster, annotations).run()).map(drop)
-    }
+#[track_caller]
+fn assert_forbidden(author: &User, manifest: &Value, annotation: &str, right: &[&str]) {
+    let refusal = author.home.wait_for("the webhook to refuse", || author.tries(manifest).refused()).unwrap();
+    assert_contains(&refusal, &[&format!("metadata.annotations[{OURS}/{annotation}]: Forbidden")]);
+    assert_contains(&refusal, right);
 }
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn provisioning_needs_the_rights_that_the_infra_would() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (author, other) = (Author::new(&lab)?, lab.namespace("neighbour")?);
-    let (home, user, cluster) = (&author.0, author.0.name(), author.cluster("a"));
-    author.is_refused(&cluster, &provisioning(), "cidr", &["may not create Infra"]);
+    let (author, other) = (new_author(&lab)?, lab.namespace("neighbour")?);
+    let (home, user, cluster) = (&author.home, author.name(), cluster_of(&author, "a"));
+    assert_forbidden(&author, &cluster.manifest(&provisioning()), "cidr", &["may not create Infra"]);
     grant(home, user, &["create"], OURS, "infras")?;
-    author.comes_to_be_allowed(&cluster, &provisioning())?;
+    author.wait_until_allowed(&cluster.manifest(&provisioning()))?;
 
     let borrowed = provisioning_with("network-attachment", &format!("{other}/vlan"));
-    author.is_refused(&cluster, &borrowed, "network-attachment", &["the verb \"use\""]);
-    author.is_refused(&cluster, &provisioning_with("dns-servers", "127.0.0.1"), "dns-servers", &["use-external"]);
+    assert_forbidden(&author, &cluster.manifest(&borrowed), "network-attachment", &["the verb \"use\""]);
+    assert_forbidden(
+        &author,
+        &cluster.manifest(&provisioning_with("dns-servers", "127.0.0.1")),
+        "dns-servers",
+        &["use-external"],
+    );
     grant(&other, user, &["use"], "k8s.cni.cncf.io", "network-attachment-definitions")?;
-    author.comes_to_be_allowed(&cluster, &borrowed)?;
+    author.wait_until_allowed(&cluster.manifest(&borrowed))?;
 
     let existing = Namespace::create(&cluster.control_plane_namespace(), "restricted")?;
-    author.is_refused(&cluster, &provisioning(), "cidr", &["pods/portforward"]);
+    assert_forbidden(&author, &cluster.manifest(&provisioning()), "cidr", &["pods/portforward"]);
     grant(&existing, user, &["create"], "", "pods/portforward")?;
-    author.comes_to_be_allowed(&cluster, &provisioning())?;
+    author.wait_until_allowed(&cluster.manifest(&provisioning()))?;
 
     cluster.create(&provisioning())?;
-    author.is_refused(&cluster, &provisioning_with("gateway", "192.168.100.9"), "cidr", &["may not patch Infra"]);
+    assert_forbidden(
+        &author,
+        &cluster.manifest(&provisioning_with("gateway", "192.168.100.9")),
+        "cidr",
+        &["may not patch Infra"],
+    );
     Ok(())
 }
 
@@ -119,30 +114,30 @@ fn provisioning_needs_the_rights_that_the_infra_would() -> Result<()> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn attaching_needs_the_right_to_change_that_infra() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (author, other) = (Author::new(&lab)?, lab.namespace("neighbour")?);
-    let (user, cluster) = (author.0.name(), author.cluster("a"));
+    let (author, other) = (new_author(&lab)?, lab.namespace("neighbour")?);
+    let (user, cluster) = (author.name(), cluster_of(&author, "a"));
     other.apply(shared_infra(json!({})))?;
-    author.is_refused(&cluster, &attaching(), "infra", &["may not patch Infra"]);
-    grant(&author.0, user, &["patch"], OURS, "infras")?;
-    author.comes_to_be_allowed(&cluster, &attaching())?;
+    assert_forbidden(&author, &cluster.manifest(&attaching()), "infra", &["may not patch Infra"]);
+    grant(&author.home, user, &["patch"], OURS, "infras")?;
+    author.wait_until_allowed(&cluster.manifest(&attaching()))?;
 
     let theirs = json!({"infra": format!("{other}/{SHARED}")});
-    author.is_refused(&cluster, &theirs, "infra", &["may not patch Infra", other.name()]);
+    assert_forbidden(&author, &cluster.manifest(&theirs), "infra", &["may not patch Infra", other.name()]);
     grant(&other, user, &["patch"], OURS, "infras")?;
-    author.comes_to_be_allowed(&cluster, &theirs)
+    author.wait_until_allowed(&cluster.manifest(&theirs))
 }
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn an_update_that_leaves_our_annotations_alone_is_not_checked() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let author = Author::new(&lab)?;
-    let cluster = author.cluster("a");
+    let author = new_author(&lab)?;
+    let cluster = cluster_of(&author, "a");
     // The webhook warns of this annotation whenever it is called.
     cluster.create(&provisioning_with("cidr", "nonsense"))?;
     let patch = |patch: Value| {
-        let command = ["patch", "hostedcluster", "a", "--type=merge", "--as", author.0.name()];
-        author.0.kubectl(command).arg(format!("--patch={patch}"))
+        let command = ["patch", "hostedcluster", "a", "--type=merge", "--as", author.name()];
+        author.home.kubectl(command).arg(format!("--patch={patch}"))
     };
     for change in [
         json!({"metadata": {"labels": {"team": "blue"}}}),
@@ -154,7 +149,7 @@ fn an_update_that_leaves_our_annotations_alone_is_not_checked() -> Result<()> {
         assert!(outcome.success() && !outcome.stderr.contains(OURS), "{outcome}");
     }
     let ours = json!({"metadata": {"annotations": HostedCluster::annotations(&provisioning())}});
-    assert_says(
+    assert_contains(
         &patch(ours).refused()?,
         &[&format!("metadata.annotations[{OURS}/cidr]: Forbidden"), "may not create Infra"],
     );
@@ -170,12 +165,12 @@ fn an_apps_address_and_a_dhcp_range_cannot_come_to_overlap_from_either_side() ->
     let cluster = HostedCluster::new(&home, "a", Publishing::Route);
     let at = |address| json!({"infra": SHARED, "apps-address": address});
     let inside = || home.applying(cluster.manifest(&at("192.168.100.200"))).arg("--dry-run=server").refused();
-    assert_says(&home.wait_for("the Infra to be seen", inside)?, &["apps-address", "its Infra leases"]);
+    assert_contains(&home.wait_for("the Infra to be seen", inside)?, &["apps-address", "its Infra leases"]);
 
     cluster.create(&at("192.168.100.20"))?;
     let wider = shared_infra(json!({"rangeStart": "192.168.100.10", "rangeEnd": "192.168.100.254"}));
     let refusal =
         home.wait_for("the cluster to be seen", || home.applying(&wider).arg("--dry-run=server").refused())?;
-    assert_says(&refusal, &["rangeStart", "takes in 192.168.100.20"]);
+    assert_contains(&refusal, &["rangeStart", "takes in 192.168.100.20"]);
     Ok(())
 }

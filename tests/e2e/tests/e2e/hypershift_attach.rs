@@ -6,13 +6,15 @@ use tombolo_lab::{
     Background, HOSTED_SERVICES, HostedCluster, Lab, Namespace, Publishing, Router, RouterPorts, Worker, api, poll,
 };
 
-use crate::dataplane_clients::PROXY;
-use crate::diagnosis_scene::{blames, tombolo};
-use crate::hypershift_scene::{
-    SHARED, attaching, home, our_policies, reaches_all_services, serving, shared_infra, wait_for_clusters,
-    wait_for_line, wait_for_no_trace, wait_for_policies,
+use crate::fixtures::clients::PROXY;
+use crate::fixtures::denial::permit;
+use crate::fixtures::hypershift::{
+    SHARED, attaching, namespace_with_vlan, our_policies, reaches_all_services, serving, shared_infra,
+    wait_for_cluster_status, wait_for_clusters, wait_for_policies,
 };
-use crate::story_policies::connects;
+use crate::fixtures::infra::wait_for_cleanup;
+use crate::fixtures::network::connects;
+use crate::fixtures::status::{tombolo, wait_for_cause};
 
 /// A name that only a certificate of the tenant's own would have.
 const UNHEARD_OF: &str = "k8s.tenant.example.org";
@@ -39,7 +41,7 @@ impl Member {
         cluster.annotate(&json!({"apps-ports": RouterPorts::NODE_PORTS.annotation()}))?;
         worker.boot()?;
         let router = Router::start(&worker.vm, RouterPorts::NODE_PORTS, &cluster.apps_domain(), "router")?;
-        wait_for_line(home, SHARED, &cluster, serving(1))?;
+        wait_for_cluster_status(home, SHARED, &cluster, serving(1))?;
         wait_for_policies(&control_plane, HOSTED_SERVICES.len())?;
         Ok(Self { cluster, control_plane, _router: router, worker })
     }
@@ -91,7 +93,7 @@ impl Watch {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn three_clusters_share_a_vlan_and_come_and_go_without_disturbing_each_other() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, vlan) = home(&lab, "attach")?;
+    let (home, vlan) = namespace_with_vlan(&lab, "attach")?;
     home.apply(shared_infra(json!({})))?;
     let a = Member::join(&home, "a", Publishing::Route)?;
     let b = Member::join(&home, "b", Publishing::LoadBalancerName)?;
@@ -131,7 +133,7 @@ fn three_clusters_share_a_vlan_and_come_and_go_without_disturbing_each_other() -
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_control_plane_that_is_late_or_being_deleted_blocks_nothing_and_leaks_nothing() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, vlan) = home(&lab, "late")?;
+    let (home, vlan) = namespace_with_vlan(&lab, "late")?;
     let late = HostedCluster::new(&home, "late", Publishing::Route);
     late.create(&attaching())?;
 
@@ -150,7 +152,7 @@ fn a_control_plane_that_is_late_or_being_deleted_blocks_nothing_and_leaks_nothin
 
     home.apply(shared_infra(json!({})))?;
     let infra = home.wait_ready(SHARED)?;
-    wait_for_line(&home, SHARED, &late, json!({"ready": false, "reason": "BackendUnavailable"}))?;
+    wait_for_cluster_status(&home, SHARED, &late, json!({"ready": false, "reason": "BackendUnavailable"}))?;
     wait_for_clusters(&home, SHARED, &["dying", "late"])?;
     let fleet = tombolo(&home, "status").output()?;
     assert!(fleet.stdout.contains("BackendUnavailable"), "{fleet}");
@@ -158,13 +160,13 @@ fn a_control_plane_that_is_late_or_being_deleted_blocks_nothing_and_leaks_nothin
 
     let late = Member::start(&home, late)?;
     late.reaches_its_own_api()?;
-    let said = blames(&home, SHARED, "routes", "NoEndpoints")?;
+    let said = wait_for_cause(&home, SHARED, "routes", "NoEndpoints")?;
     assert!(said.contains(&format!("Service {doomed}/")), "{said}");
 
     let delete = || home.kubectl(["delete", "infra", SHARED, "--wait=false"]);
-    crate::safety_scene::permit(&home, &format!("infra/{SHARED}"), &delete().refused()?)?;
+    permit(&home, &format!("infra/{SHARED}"), &delete().refused()?)?;
     delete().run()?;
-    wait_for_no_trace(&home, &infra)?;
+    wait_for_cleanup(&home, &infra)?;
     assert_eq!(our_policies(late.control_plane.name())?, [""; 0]);
     assert_eq!(api::text(&api::get(&doomed_path)?, "/status/phase"), "Terminating");
     assert_eq!(our_policies(doomed.name())?, [""; 0]);

@@ -4,8 +4,10 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, api};
 
-use crate::admission_scene::{assert_says, grant, infra, make_tenant};
-use crate::hypershift_scene::{provisioning_on, wait_until_gone};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::hypershift::provisioning_on;
+use crate::fixtures::infra::{infra, wait_for_infra_deletion};
+use crate::fixtures::rbac::{grant, make_tenant};
 
 /// Its attachment does not exist, so no pod starts.
 fn provisioned(home: &Namespace, name: &str) -> Result<HostedCluster> {
@@ -27,8 +29,8 @@ fn an_infra_stays_while_a_cluster_has_joined_it_and_a_label_alone_deletes_nothin
     labelled["metadata"]["labels"] = json!({"hostedcluster.densityops.com/provisioned": "true"});
     home.apply(labelled)?;
     let host = provisioned(&home, "host")?;
-    let guest = HostedCluster::new(&home, "guest", Publishing::Route);
-    guest.create(&json!({"infra": "host"}))?;
+    let attached = HostedCluster::new(&home, "attached", Publishing::Route);
+    attached.create(&json!({"infra": "host"}))?;
 
     api::delete(&host.path())?;
     // Clusters are handled in turn, so by now that deletion has been.
@@ -36,8 +38,8 @@ fn an_infra_stays_while_a_cluster_has_joined_it_and_a_label_alone_deletes_nothin
     for name in ["host", "labelled"] {
         assert!(home.infra(name)?["metadata"]["deletionTimestamp"].is_null(), "{name}");
     }
-    api::delete(&guest.path())?;
-    wait_until_gone(&home, "host")
+    api::delete(&attached.path())?;
+    wait_for_infra_deletion(&home, "host")
 }
 
 #[test]
@@ -55,7 +57,7 @@ fn an_annotation_cannot_move_an_admins_route_and_force_does_not_delete_the_clust
 
     let refusal =
         home.applying(cluster.manifest(&provisioning_on("mine"))).args(["--as", user, "--force"]).refused()?;
-    assert_says(&refusal, &["network-attachment]: Forbidden", "namespace \"kube-system\""]);
+    assert_contains(&refusal, &["network-attachment]: Forbidden", "namespace \"kube-system\""]);
     assert_eq!(api::get(&cluster.path())?, before);
     Ok(())
 }

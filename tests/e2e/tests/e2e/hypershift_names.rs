@@ -5,14 +5,15 @@ use serde_json::json;
 use tombolo_lab::api::text;
 use tombolo_lab::{HostedCluster, Lab, Publishing, Standalone, poll};
 
-use crate::admission_scene::{assert_says, infra, with_network};
-use crate::hypershift_scene::{home, provisioning, wait_for_line};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::hypershift::{namespace_with_vlan, provisioning, wait_for_cluster_status};
+use crate::fixtures::infra::{infra, with_network};
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn an_outside_name_does_not_resolve_to_the_management_clusters_wildcard() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, vlan) = home(&lab, "wildcard")?;
+    let (home, vlan) = namespace_with_vlan(&lab, "wildcard")?;
     let records = json!([
         {"name": "*.apps.management.example.net", "ip": "192.0.2.80"},
         {"name": "registry.example.org", "ip": "192.0.2.5"},
@@ -41,12 +42,12 @@ fn an_outside_name_does_not_resolve_to_the_management_clusters_wildcard() -> Res
 #[ignore = "needs the lab: run cargo xtask test"]
 fn an_api_route_with_no_hostname_is_warned_of_at_once_and_named_in_the_status() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, _vlan) = home(&lab, "no-hostname")?;
+    let (home, _vlan) = namespace_with_vlan(&lab, "no-hostname")?;
     let cluster = HostedCluster::new(&home, "a", Publishing::RouteWithoutName);
     let applied = home.applying(cluster.manifest(&provisioning())).output()?;
-    assert_says(&applied.stderr, &["Warning", "spec.services", "route.hostname"]);
+    assert_contains(&applied.stderr, &["Warning", "spec.services", "route.hostname"]);
     cluster.publish()?;
-    let line = wait_for_line(&home, "a", &cluster, json!({"ready": false, "reason": "AddressPublished"}))?;
-    assert_says(text(&line, "/message"), &["never starts", "route.hostname"]);
+    let line = wait_for_cluster_status(&home, "a", &cluster, json!({"ready": false, "reason": "AddressPublished"}))?;
+    assert_contains(text(&line, "/message"), &["never starts", "route.hostname"]);
     Ok(())
 }

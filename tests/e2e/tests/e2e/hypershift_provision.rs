@@ -4,21 +4,24 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, items, text};
+use tombolo_lab::api::{items, text};
 use tombolo_lab::layout::repository;
-use tombolo_lab::{HOSTED_SERVICES, HostedCluster, Lab, Namespace, Publishing, Router, RouterPorts, Vm, Worker};
+use tombolo_lab::{HOSTED_SERVICES, HostedCluster, Lab, Namespace, Publishing, Router, RouterPorts, Vm, Worker, api};
 
-use crate::dataplane_clients::{DNS, PROXY};
-use crate::hypershift_scene::{
-    home, metric, our_policies, provisioning, reaches_all_services, serving, wait_for_line, wait_for_no_trace,
-    wait_for_policies, wait_until_gone,
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::clients::{DNS, PROXY};
+use crate::fixtures::hypershift::{
+    namespace_with_vlan, our_policies, provisioning, reaches_all_services, serving, wait_for_cluster_status,
+    wait_for_policies,
 };
+use crate::fixtures::infra::{wait_for_cleanup, wait_for_infra_deletion};
+use crate::fixtures::metrics::DataPlane;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn one_annotated_cluster_gets_a_network_that_serves_it_and_goes_last() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, _vlan) = home(&lab, "provision")?;
+    let (home, _vlan) = namespace_with_vlan(&lab, "provision")?;
     let cluster = HostedCluster::new(&home, "one", Publishing::LoadBalancerName);
     cluster.create(&provisioning())?;
     let control_plane = cluster.start_control_plane()?;
@@ -26,7 +29,7 @@ fn one_annotated_cluster_gets_a_network_that_serves_it_and_goes_last() -> Result
     assert_eq!(infra["metadata"]["labels"]["hostedcluster.densityops.com/provisioned"], "true");
 
     let workers = [Worker::create(&cluster, "worker-a")?, Worker::create(&cluster, "worker-b")?];
-    let line = wait_for_line(&home, "one", &cluster, json!({"vms": 2, "reason": "IngressPortUnknown"}))?;
+    let line = wait_for_cluster_status(&home, "one", &cluster, json!({"vms": 2, "reason": "IngressPortUnknown"}))?;
     for (host, port) in cluster.endpoints() {
         assert!(items(&line, "/names").contains(&json!(format!("{host}:{port}"))), "{host}:{port} is not in {line}");
     }
@@ -58,7 +61,7 @@ fn one_annotated_cluster_gets_a_network_that_serves_it_and_goes_last() -> Result
     assert_eq!(held["metadata"]["deletionTimestamp"], Value::Null);
 
     cluster.set_finalizers(&[])?;
-    wait_for_no_trace(&home, &infra)?;
+    wait_for_cleanup(&home, &infra)?;
     assert_eq!(our_policies(control_plane.name())?, [""; 0]);
     Ok(())
 }
@@ -74,8 +77,8 @@ fn apps_are_balanced_over_live_workers(home: &Namespace, cluster: &HostedCluster
             let series =
                 format!(r#"tombolo_proxy_healthy_workers{{hosted_cluster="{home}/{}",port="{port}"}}"#, cluster.name);
             home.wait_for(&format!("{scheme} to be answered by {expected:?}"), || {
-                let healthy = metric(home, &cluster.name, &series)?;
-                ensure!(healthy == Some(expected.len() as u64), "{healthy:?} are healthy");
+                let healthy = home.pod(&format!("{}-dataplane-0", cluster.name)).metric(&series)?;
+                ensure!(healthy == expected.len() as u64, "{healthy} are healthy");
                 let answers = answers(&a.vm, &format!("{scheme}://shop.{domain}/"))?;
                 ensure!(answers.iter().eq(expected), "{answers:?} answered");
                 Ok(())
@@ -83,7 +86,7 @@ fn apps_are_balanced_over_live_workers(home: &Namespace, cluster: &HostedCluster
         })
     };
     wait_for_answers(&["worker-a", "worker-b"])?;
-    wait_for_line(home, &cluster.name, cluster, serving(2))?;
+    wait_for_cluster_status(home, &cluster.name, cluster, serving(2))?;
     drop(dies);
     wait_for_answers(&["worker-a"])?;
     let _returns = Router::start(&b.vm, ports, &domain, &b.name)?;
@@ -118,17 +121,17 @@ fn the_examples_infra_follows_its_annotations_and_goes_with_them() -> Result<()>
     assert_eq!(text(&infra, "/spec/infraComponents/dhcp/leaseTime"), "2h", "an edit of another field must stay");
 
     cluster.annotate(&json!({"cidr": null, "gateway": null, "network-attachment": null, "dns-servers": null}))?;
-    wait_until_gone(&home, "my-cluster")
+    wait_for_infra_deletion(&home, "my-cluster")
 }
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn an_api_at_a_bare_address_gives_a_condition_with_the_remedy() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, _vlan) = home(&lab, "address")?;
+    let (home, _vlan) = namespace_with_vlan(&lab, "address")?;
     let cluster = HostedCluster::new(&home, "bare", Publishing::LoadBalancerAddress);
     cluster.create(&provisioning())?;
     let condition = home.wait_condition("bare", "NamesRedirected", "False", Some("AddressPublished"))?;
-    crate::admission_scene::assert_says(text(&condition, "/message"), &["192.0.2.10", "hostname"]);
-    wait_for_line(&home, "bare", &cluster, json!({"ready": false, "reason": "AddressPublished"})).map(drop)
+    assert_contains(text(&condition, "/message"), &["192.0.2.10", "hostname"]);
+    wait_for_cluster_status(&home, "bare", &cluster, json!({"ready": false, "reason": "AddressPublished"})).map(drop)
 }

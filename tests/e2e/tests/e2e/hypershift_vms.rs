@@ -4,14 +4,14 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, Vm, Worker, api};
 
-use crate::diagnosis_scene::tombolo;
-use crate::hypershift_scene::{SHARED, attaching, home, metric, shared_infra, wait_for_line};
+use crate::fixtures::hypershift::{SHARED, attaching, namespace_with_vlan, shared_infra, wait_for_cluster_status};
+use crate::fixtures::status::tombolo;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_lease_follows_its_vm_until_that_is_deleted_and_a_stranger_gets_none() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, vlan) = home(&lab, "vms")?;
+    let (home, vlan) = namespace_with_vlan(&lab, "vms")?;
     let two_addresses = json!({"clients": "KnownVMs", "rangeStart": "192.168.100.128", "rangeEnd": "192.168.100.129"});
     home.apply(shared_infra(two_addresses))?;
     let cluster = HostedCluster::new(&home, "a", Publishing::Route);
@@ -48,11 +48,11 @@ fn a_lease_follows_its_vm_until_that_is_deleted_and_a_stranger_gets_none() -> Re
     worker.vm.set_mac("02:00:00:00:05:01")?;
     worker.start()?;
     assert_eq!(worker.boot()?.address, address);
-    wait_for_line(&home, SHARED, &cluster, json!({"vms": 3}))?;
+    wait_for_cluster_status(&home, SHARED, &cluster, json!({"vms": 3}))?;
 
     worker.delete()?;
     assert_eq!(waiting.boot()?.address, address);
-    wait_for_line(&home, SHARED, &cluster, json!({"vms": 2})).map(drop)
+    wait_for_cluster_status(&home, SHARED, &cluster, json!({"vms": 2})).map(drop)
 }
 
 #[track_caller]
@@ -62,14 +62,15 @@ fn gets_no_lease(vm: &Vm) {
 }
 
 fn strangers(home: &Namespace) -> Result<u64> {
-    Ok(metric(home, SHARED, r#"tombolo_dhcp_drops_total{reason="stranger"}"#)?.unwrap_or(0))
+    let metrics = home.pod(&format!("{SHARED}-dataplane-0")).metrics()?;
+    Ok(metrics.find(r#"tombolo_dhcp_drops_total{reason="stranger"}"#).unwrap_or_default() as u64)
 }
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_vm_is_found_in_an_external_namespace_and_under_a_long_card_name() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, vlan) = home(&lab, "external")?;
+    let (home, vlan) = namespace_with_vlan(&lab, "external")?;
     let (external, long) = (lab.namespace("virtualization")?, "tenant-network".repeat(17));
     external.attachment(&long, &vlan.bridge())?;
     home.apply(shared_infra(json!({"clients": "KnownVMs"})))?;
@@ -81,7 +82,7 @@ fn a_vm_is_found_in_an_external_namespace_and_under_a_long_card_name() -> Result
     cluster.create(&attaching())?;
 
     let worker = Worker::create(&cluster, "worker")?;
-    wait_for_line(&home, SHARED, &cluster, json!({"vms": 1}))?;
+    wait_for_cluster_status(&home, SHARED, &cluster, json!({"vms": 1}))?;
     let address = worker.boot()?.address;
     worker.stop()?;
     worker.vm.set_mac("02:00:00:00:05:02")?;

@@ -4,14 +4,16 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tombolo_lab::{HostedCluster, Lab, Publishing, manual};
 
-use crate::hypershift_scene::{SHARED, attaching, home, provisioning, serving, shared_infra, wait_for_line};
-use crate::join_scene::Joined;
+use crate::fixtures::hypershift::{
+    SHARED, attaching, namespace_with_vlan, provisioning, serving, shared_infra, wait_for_cluster_status,
+};
+use crate::fixtures::joined_cluster::JoinedCluster;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn two_clusters_on_one_infra_each_get_their_worker_their_pods_and_their_apps() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, vlan) = home(&lab, "join")?;
+    let (home, vlan) = namespace_with_vlan(&lab, "join")?;
     home.apply(shared_infra(json!({})))?;
     // Both publish port 6443, so only the source tells a pod's connection apart.
     let passthrough = HostedCluster::new(&home, "a", Publishing::LoadBalancerName).with_passthrough();
@@ -19,24 +21,24 @@ fn two_clusters_on_one_infra_each_get_their_worker_their_pods_and_their_apps() -
         .with(&json!({"configuration": {"ingress": {"domain": "shops.example.org"}}}));
     passthrough.create(&attaching())?;
     own_domain.create(&attaching())?;
-    let [a, b] = [Joined::start(passthrough)?, Joined::start(own_domain)?];
+    let [a, b] = [JoinedCluster::start(passthrough)?, JoinedCluster::start(own_domain)?];
 
-    for Joined { guest, .. } in [&a, &b] {
-        assert_eq!(guest.kubectl(["get", "nodes", "--output=name"]).run()?, "node/worker");
+    for JoinedCluster { hosted, .. } in [&a, &b] {
+        assert_eq!(hosted.kubectl(["get", "nodes", "--output=name"]).run()?, "node/worker");
         for name in [None, Some("openshift.default.svc"), Some("k8s.tenant.example.org")] {
-            guest.ask_from_a_pod(name)?;
+            hosted.ask_from_a_pod(name)?;
         }
     }
 
-    a.cluster.pass_through(a.guest.start_router(&a.cluster.apps_domain(), "a")?)?;
-    b.guest.start_router(&b.cluster.apps_domain(), "b")?;
-    wait_for_line(&home, SHARED, &b.cluster, json!({"ready": false, "reason": "IngressPortUnknown"}))?;
+    a.cluster.pass_through(a.hosted.start_router(&a.cluster.apps_domain(), "a")?)?;
+    b.hosted.start_router(&b.cluster.apps_domain(), "b")?;
+    wait_for_cluster_status(&home, SHARED, &b.cluster, json!({"ready": false, "reason": "IngressPortUnknown"}))?;
     b.cluster.annotate(&json!({"apps-ports": ports_by_the_manual(&b)?}))?;
 
     let client = vlan.vm()?;
     client.udhcpc()?;
-    for (Joined { cluster, worker, .. }, schemes) in [(&a, &["https"][..]), (&b, &["https", "http"])] {
-        wait_for_line(&home, SHARED, cluster, serving(1))?;
+    for (JoinedCluster { cluster, worker, .. }, schemes) in [(&a, &["https"][..]), (&b, &["https", "http"])] {
+        wait_for_cluster_status(&home, SHARED, cluster, serving(1))?;
         for scheme in schemes {
             let url = format!("{scheme}://console.{}/", cluster.apps_domain());
             assert_eq!(home.wait_for("the router to answer", || client.curl([&url]).run())?, cluster.name);
@@ -48,10 +50,10 @@ fn two_clusters_on_one_infra_each_get_their_worker_their_pods_and_their_apps() -
 }
 
 /// Runs the manual's command for the router's node ports.
-fn ports_by_the_manual(joined: &Joined) -> Result<String> {
+fn ports_by_the_manual(joined: &JoinedCluster) -> Result<String> {
     let blocks = manual::blocks("docs/hypershift.md")?;
     let script = blocks.iter().find_map(|block| block.text.split_once("ports=$(")?.1.split_once(")\nkubectl annotate"));
-    let script = script.unwrap_or_default().0.replace("guest.kubeconfig", &joined.guest.kubeconfig);
+    let script = script.unwrap_or_default().0.replace("guest.kubeconfig", &joined.hosted.kubeconfig);
     let ports = tombolo_lab::Cmd::new("sh").args(["-c", &script]).run()?;
     ensure!(!ports.is_empty(), "the manual has no such command");
     Ok(ports)
@@ -61,10 +63,10 @@ fn ports_by_the_manual(joined: &Joined) -> Result<String> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_worker_joins_through_its_clusters_own_infra_which_no_stranger_can_use() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, _vlan) = home(&lab, "join-own")?;
+    let (home, _vlan) = namespace_with_vlan(&lab, "join-own")?;
     let cluster = HostedCluster::new(&home, "a", Publishing::Route);
     cluster.create(&provisioning())?;
-    let joined = Joined::start(cluster)?;
-    joined.guest.ask_from_a_pod(Some("kubernetes.default.svc"))?;
-    joined.is_fenced(&lab, &home)
+    let joined = JoinedCluster::start(cluster)?;
+    joined.hosted.ask_from_a_pod(Some("kubernetes.default.svc"))?;
+    joined.ensure_isolated(&lab, &home)
 }

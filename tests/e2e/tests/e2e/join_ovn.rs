@@ -3,8 +3,8 @@
 use anyhow::Result;
 use tombolo_lab::{HostedCluster, Lab, Publishing};
 
-use crate::hypershift_scene::provisioning_on;
-use crate::join_scene::Joined;
+use crate::fixtures::hypershift::provisioning_on;
+use crate::fixtures::joined_cluster::JoinedCluster;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -16,12 +16,12 @@ fn a_vm_on_the_node_and_a_host_across_the_tagged_cable_both_join() -> Result<()>
     networks.attachment("vlan", &localnet.config(&cluster.attachment))?;
     cluster.create(&provisioning_on(&cluster.attachment))?;
 
-    let joined = Joined::start(cluster)?;
-    joined.guest.ask_from_a_pod(None)?;
-    joined.is_fenced(&lab, &home)?;
+    let joined = JoinedCluster::start(cluster)?;
+    joined.hosted.ask_from_a_pod(None)?;
+    joined.ensure_isolated(&lab, &home)?;
 
     let host = localnet.host()?;
-    let _node = joined.guest.join(&host, "bare-metal", &host.udhcpc()?)?;
+    let _node = joined.hosted.join(&host, "bare-metal", &host.udhcpc()?)?;
     let on_another_tag = lab.localnet()?.host()?.udhcpc_with(&["-t", "3"]);
     assert!(on_another_tag.is_err(), "{on_another_tag:?}");
     Ok(())

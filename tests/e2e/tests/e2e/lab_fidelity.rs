@@ -8,6 +8,8 @@ use tombolo_lab::api::text;
 use tombolo_lab::layout::{CA_CERT, hosted_name};
 use tombolo_lab::{Cmd, Lab, Namespace, Pod, TLS_BACKENDS, toolbox_pod};
 
+use crate::fixtures::network::sandbox_error;
+
 fn attached_pod(namespace: &Namespace, networks: &str) -> Result<Pod> {
     let mut pod = toolbox_pod("attached", &[]);
     pod["metadata"]["annotations"] = json!({"k8s.v1.cni.cncf.io/networks": networks});
@@ -61,7 +63,7 @@ fn a_plugins_failure_reaches_the_pods_events() -> Result<()> {
     let lab = Lab::without_chart()?;
     let (namespace, vlan) = (lab.namespace("multus")?, lab.vlan()?);
     namespace.attachment("static", &vlan.macvlan())?;
-    let message = crate::lab_strictness::sandbox_error(&namespace, &json!("static"))?;
+    let message = sandbox_error(&namespace, &json!("static"))?;
     assert!(message.contains("error adding container to network \"static\""), "{message}");
     assert!(message.contains("IPAM plugin returned missing IP config"), "{message}");
     Ok(())

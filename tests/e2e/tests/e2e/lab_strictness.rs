@@ -1,32 +1,11 @@
 //! The stand-ins refuse what the real systems refuse.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
 use tombolo_lab::layout::NODE_IP;
-use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, Sink, Site, Vm, Worker, toolbox_pod};
+use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, Sink, Site, Vm, Worker};
 
-use crate::story_policies::{connects, stranger};
-
-/// Starts a pod on these networks, given in either form of the annotation.
-fn attach(namespace: &Namespace, networks: &Value) -> Result<String> {
-    let mut pod = toolbox_pod("", &[]);
-    let networks = networks.as_str().map_or_else(|| networks.to_string(), str::to_owned);
-    pod["metadata"] = json!({"generateName": "attached-", "annotations": {"k8s.v1.cni.cncf.io/networks": networks}});
-    Ok(text(&api::create(&format!("/api/v1/namespaces/{namespace}/pods"), &pod)?, "/metadata/name").to_owned())
-}
-
-/// Why a pod on these networks does not start.
-pub fn sandbox_error(namespace: &Namespace, networks: &Value) -> Result<String> {
-    let pod = attach(namespace, networks)?;
-    let about = format!("reason=FailedCreatePodSandBox,involvedObject.name={pod}");
-    let message = namespace.wait_for("the pod's networks to fail", || {
-        let events = api::list(&format!("/api/v1/namespaces/{namespace}/events?fieldSelector={about}"))?;
-        Ok(text(events.first().context("they have not")?, "/message").to_owned())
-    })?;
-    api::delete(&format!("/api/v1/namespaces/{namespace}/pods/{pod}"))?;
-    Ok(message)
-}
+use crate::fixtures::network::{connects, create_attached_pod, sandbox_error, unrelated_pod};
 
 fn pings(vm: &Vm, address: &str, seconds: &str) -> Result<bool> {
     Ok(vm.command("busybox").args(["ping", "-c", "1", "-w", seconds, address]).output()?.success())
@@ -36,18 +15,18 @@ fn pings(vm: &Vm, address: &str, seconds: &str) -> Result<bool> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_node_routes_from_its_bridge_until_that_has_the_manuals_settings() -> Result<()> {
     let lab = Lab::without_chart()?;
-    let (namespace, vlan) = (lab.namespace("bridge")?, lab.open_vlan()?);
+    let (namespace, vlan) = (lab.namespace("bridge")?, lab.unisolated_vlan()?);
     let (vm, sink) = (vlan.vm()?, Sink::create(&namespace)?);
     vm.add_address("192.168.100.50/24")?;
     vm.ip(&format!("route add default via {NODE_IP} dev eth0 onlink")).run()?;
     namespace.wait_for("the VM's datagrams", || {
-        ensure!(sink.hears(&vm.netns(), sink.pod_ip)? && sink.hears(&vm.netns(), sink.service_ip)?);
+        ensure!(sink.receives(&vm.netns(), sink.pod_ip)? && sink.receives(&vm.netns(), sink.service_ip)?);
         Ok(())
     })?;
 
     // The VM keeps the bridge's address in its cache, as one that guesses it would.
-    vlan.close_nodes()?;
-    assert!(!sink.hears(&vm.netns(), sink.pod_ip)? && !sink.hears(&vm.netns(), sink.service_ip)?);
+    vlan.isolate_nodes()?;
+    assert!(!sink.receives(&vm.netns(), sink.pod_ip)? && !sink.receives(&vm.netns(), sink.service_ip)?);
     let node = std::net::UdpSocket::bind((NODE_IP, 0))?;
     node.set_read_timeout(Some(std::time::Duration::from_secs(1)))?;
     vm.enter(|| Ok(std::net::UdpSocket::bind("0.0.0.0:0")?.send_to(b"in", node.local_addr()?)?))?;
@@ -80,7 +59,7 @@ fn a_kubevirt_vm_can_use_a_bridge_attachment_and_not_a_macvlan_one() -> Result<(
 fn a_named_port_in_a_policy_opens_every_port_alone_and_none_beside_a_number() -> Result<()> {
     let lab = Lab::without_chart()?;
     let namespace = lab.namespace("named-port")?;
-    let [client, server] = ["client", "server"].map(|name| stranger(&namespace, name, &json!({})));
+    let [client, server] = ["client", "server"].map(|name| unrelated_pod(&namespace, name, &json!({})));
     let (client, server) = (client?, server?);
     for (ports, open) in
         [(json!([{"port": "web"}, {"port": 81}]), [false, true]), (json!([{"port": "web"}]), [true, true])]
@@ -128,7 +107,7 @@ fn ovn_holds_a_port_to_its_addresses_and_a_vlan_to_its_tag() -> Result<()> {
     let lab = Lab::without_chart()?;
     let (namespace, localnet) = (lab.privileged_namespace("port-security")?, lab.localnet()?);
     namespace.attachment("vlan", &localnet.config(&format!("{namespace}/vlan")))?;
-    let pod = namespace.pod(&attach(&namespace, &json!([{"name": "vlan", "ips": ["192.168.100.2/24"]}]))?);
+    let pod = namespace.pod(&create_attached_pod(&namespace, &json!([{"name": "vlan", "ips": ["192.168.100.2/24"]}]))?);
     pod.wait_ready()?;
     pod.netns()?.command("ip").args(["address", "add", "192.168.100.3/24", "dev", "net1"]).run()?;
 

@@ -1,37 +1,37 @@
 //! What is wrong with the VLAN itself shows in the status, and never makes an Infra unready.
 
-use std::{fs, time::Instant};
+use std::fs;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tombolo_lab::{
-    HostedCluster, Lab, Metrics, Namespace, Pod, Publishing, Site, Standalone, Vlan, Vm, Worker, api,
-    layout::repository,
-};
+use tombolo_lab::layout::repository;
+use tombolo_lab::{HostedCluster, Lab, Metrics, Namespace, Pod, Publishing, Site, Standalone, Vlan, Vm, Worker, api};
 
-use crate::{
-    admission_scene::{assert_says, infra},
-    diagnosis_scene::{blames, events, is_well, tombolo, wait_for_events},
-    dns_scene,
-    hypershift_scene::{SHARED, attaching, home, provisioning, shared_infra},
-};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::events::{infra_events, wait_for_infra_events};
+use crate::fixtures::hypershift::{SHARED, attaching, namespace_with_vlan, provisioning, shared_infra};
+use crate::fixtures::infra::infra;
+use crate::fixtures::metrics::DataPlane;
+use crate::fixtures::standalone::{machine, standalone_infra};
+use crate::fixtures::status::{tombolo, wait_for_cause, wait_until_healthy};
 
 /// Waits for a false condition, its Event, its line of `status`, and the series that its alert selects.
 fn shows(namespace: &Namespace, infra: &str, condition: &str, reason: &str, words: &[&str]) -> Result<()> {
     let found = namespace.wait_condition(infra, condition, "False", Some(reason))?;
-    assert_says(api::text(&found, "/message"), words);
+    assert_contains(api::text(&found, "/message"), words);
     let printed = tombolo(namespace, &format!("status {infra}")).output()?;
     assert_eq!(printed.code, 1, "{printed}");
-    assert_says(&printed.stdout.split_whitespace().collect::<Vec<_>>().join(" "), words);
+    assert_contains(&printed.stdout.split_whitespace().collect::<Vec<_>>().join(" "), words);
 
     let alerts = fs::read_to_string(repository("charts/tombolo/files/alerts.yaml"))?;
-    assert_says(&alerts, &[&format!(r#"tombolo_infra_condition{{type="{condition}", reason="{reason}"}}"#)]);
+    assert_contains(&alerts, &[&format!(r#"tombolo_infra_condition{{type="{condition}", reason="{reason}"}}"#)]);
     let labels = format!(r#"infra_namespace="{namespace}",infra="{infra}",type="{condition}",reason="{reason}""#);
     namespace.wait_for("the condition's series", || {
         ensure!(Metrics::of_controller()?.find(&format!("tombolo_infra_condition{{{labels}}}")) == Some(0.0));
         Ok(())
     })?;
-    wait_for_events(namespace, &[reason])
+    wait_for_infra_events(namespace, &[reason])
 }
 
 #[test]
@@ -45,12 +45,12 @@ fn another_holder_another_dhcp_server_and_a_small_mtu_show_and_clear() -> Result
     let served = site.serve(&infra)?;
     let pod = site.dataplane(0);
     namespace.wait_condition(name, "NeighborsReachable", "False", Some("NoOneHeard"))?;
-    assert_says(&is_well(namespace, name)?, &["hears no one"]);
+    assert_contains(&wait_until_healthy(namespace, name)?, &["hears no one"]);
 
     // The pod's own ARP names the first address, and so competes with that one's other holder.
-    let (gateway, squatter) = (dns_scene::machine(&site.vlan, 1)?, dns_scene::machine(&site.vlan, 2)?);
+    let (gateway, squatter) = (machine(&site.vlan, 1)?, machine(&site.vlan, 2)?);
     squatter.add_address("192.168.100.3/24")?;
-    let other = dns_scene::infra(&[], json!({"dhcp": {"serverIP": "192.168.100.9"}}));
+    let other = standalone_infra(&[], json!({"dhcp": {"serverIP": "192.168.100.9"}}));
     let mut other = Standalone::serve(&site.vlan, &["192.168.100.9/24"], other)?;
     let set_mtu = |mtu| pod.netns()?.command("ip").args(["link", "set", "vlan0", "mtu", mtu]).run();
     set_mtu("1400")?;
@@ -74,7 +74,7 @@ fn another_holder_another_dhcp_server_and_a_small_mtu_show_and_clear() -> Result
     }
     println!("all cleared within {:?}", since.elapsed());
     assert_eq!(api::condition(&namespace.infra(name)?, "Ready")?, api::condition(&served, "Ready")?);
-    assert_eq!(pod.metrics()?.get("tombolo_dhcp_requests_total")?, 0, "it took its own question for a client's");
+    assert_eq!(pod.metric("tombolo_dhcp_requests_total")?, 0, "it took its own question for a client's");
 
     the_probe_interface_takes_nothing(&pod, &gateway)
 }
@@ -123,13 +123,13 @@ fn a_pair_finds_another_holder_and_takes_its_peer_for_none() -> Result<()> {
     let (namespace, name) = (&site.namespace, Site::INFRA);
     let mut infra = site.infra();
     infra["spec"]["availability"] = json!("ActiveStandby");
-    let squatter = dns_scene::machine(&site.vlan, 4)?;
+    let squatter = machine(&site.vlan, 4)?;
     site.serve(&infra)?;
     let only = format!("answers for 192.168.100.4 ({}), so", squatter.mac()?);
     shows(namespace, name, "AddressesUnique", "AddressConflict", &[&only])?;
     drop(squatter);
     namespace.wait_condition(name, "AddressesUnique", "True", None)?;
-    assert!(!events(namespace)?.contains(&"OtherDHCPServer".to_owned()));
+    assert!(!infra_events(namespace)?.contains(&"OtherDHCPServer".to_owned()));
     Ok(())
 }
 
@@ -137,7 +137,7 @@ fn a_pair_finds_another_holder_and_takes_its_peer_for_none() -> Result<()> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn vms_that_are_elsewhere_or_silent_and_refused_annotations_are_named() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let ((home, vlan), other_vlan) = (home(&lab, "elsewhere")?, lab.vlan()?);
+    let ((home, vlan), other_vlan) = (namespace_with_vlan(&lab, "elsewhere")?, lab.vlan()?);
     home.attachment("other", &other_vlan.bridge())?;
     home.apply(shared_infra(json!({})))?;
     let mut cluster = HostedCluster::new(&home, "a", Publishing::Route);
@@ -150,7 +150,7 @@ fn vms_that_are_elsewhere_or_silent_and_refused_annotations_are_named() -> Resul
     shows(&home, SHARED, "VMsAttached", "VMsElsewhere", &[&format!("them: {vms}/stray (on {home}/other);")])?;
     shows(&home, SHARED, "NeighborsReachable", "VMsNotHeard", &["hears no one on the VLAN"])?;
     stray.delete()?;
-    let _gateway = dns_scene::machine(&vlan, 1)?;
+    let _gateway = machine(&vlan, 1)?;
     for condition in ["VMsAttached", "NeighborsReachable", "Ready", "AddressesUnique"] {
         home.wait_condition(SHARED, condition, "True", None)?;
     }
@@ -159,8 +159,8 @@ fn vms_that_are_elsewhere_or_silent_and_refused_annotations_are_named() -> Resul
     let mut annotations = provisioning();
     annotations["gateway"] = json!("10.9.9.9");
     refused.create(&annotations)?;
-    assert_says(
-        &blames(&home, "b", "spec", "InvalidAnnotation")?,
+    assert_contains(
+        &wait_for_cause(&home, "b", "spec", "InvalidAnnotation")?,
         &["hostedcluster.densityops.com/gateway", "10.9.9.9"],
     );
     let fleet = tombolo(&home, "status").output()?;
@@ -168,7 +168,7 @@ fn vms_that_are_elsewhere_or_silent_and_refused_annotations_are_named() -> Resul
 
     let joining = HostedCluster::new(&home, "c", Publishing::Route);
     joining.create(&json!({"infra": "late"}))?;
-    blames(&home, "c", "spec", "InfraNotFound")?;
+    wait_for_cause(&home, "c", "spec", "InfraNotFound")?;
     home.apply(infra("late", "absent", json!({})))?;
     assert_eq!(tombolo(&home, "status c").output()?.code, 2, "nothing is refused any more, and there is no Infra c");
     Ok(())

@@ -5,29 +5,16 @@ use std::fs;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tombolo_lab::api::{items, text};
-use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, RELEASE, layout::repository};
+use tombolo_lab::layout::repository;
+use tombolo_lab::{Cmd, Lab, RELEASE};
 
-use crate::chart_render::{Rendered, template};
-
-/// With every monitoring object and one option on, and the values of `metrics` laid over that.
-pub fn everything(metrics: Value) -> Result<Rendered> {
-    let parts = ["serviceMonitor", "podMonitor", "prometheusRule", "dashboard"];
-    let command = template(RELEASE, CHART_NAMESPACE, &json!({"metrics": metrics}))
-        .args(parts.map(|part| format!("--set=metrics.{part}.enabled=true")))
-        .arg("--set=metrics.namespaces={monitoring},options.placementApi.enabled=true");
-    Rendered::parse(&command.run()?)
-}
-
-pub fn alerts(rendered: &Rendered) -> Result<Vec<&Value>> {
-    let groups = items(rendered.get("PrometheusRule", RELEASE)?, "/spec/groups");
-    Ok(groups.iter().flat_map(|group| items(group, "/rules")).collect())
-}
+use crate::fixtures::chart::{Rendered, alerts, template, with_monitoring};
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn every_alert_fires_stays_quiet_and_has_its_runbook_entry() -> Result<()> {
     let _lab = Lab::without_chart()?;
-    let (rendered, folder) = (everything(json!({}))?, tempfile::tempdir()?);
+    let (rendered, folder) = (with_monitoring(json!({}))?, tempfile::tempdir()?);
     let (rules, cases) = (folder.path().join("rules.json"), folder.path().join("alerts.yaml"));
     fs::write(&rules, rendered.get("PrometheusRule", RELEASE)?["spec"].to_string())?;
     fs::copy(repository("tests/cases/alerts.yaml"), &cases)?;
@@ -59,7 +46,7 @@ fn monitoring_is_off_by_default_follows_its_values_and_refuses_what_cannot_work(
         assert!(!plain.contains(word), "{word} is there by default");
     }
 
-    let rendered = everything(json!({
+    let rendered = with_monitoring(json!({
         "serviceMonitor": {"labels": {"release": "007"}, "interval": "15s"},
         "prometheusRule": {"disabled": ["TomboloControllerDown"], "alertLabels": {"team": "1"}, "runbookURL": "https://example.com/r"},
         "dashboard": {"namespace": "grafana"},

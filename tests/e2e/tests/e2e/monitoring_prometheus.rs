@@ -4,25 +4,25 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, items, text};
+use tombolo_lab::api::{items, text};
 use tombolo_lab::layout::{hosted_name, repository};
-use tombolo_lab::{Cmd, Lab, Metrics, Prometheus, Site, Vlan, poll};
+use tombolo_lab::{Cmd, Lab, Metrics, Prometheus, Site, Vlan, api, poll};
 
-use crate::chart_release::webhook_pods;
-use crate::chart_render::Rendered;
-use crate::monitoring_chart::{alerts, everything};
+use crate::fixtures::chart::{Rendered, alerts, with_monitoring};
+use crate::fixtures::placement::switch_on;
+use crate::fixtures::release::webhook_pods;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn prometheus_scrapes_all_three_fills_the_dashboard_and_alerts_on_an_exhausted_pool() -> Result<()> {
     let lab = Lab::shared()?;
-    crate::placement_scene::switch_on(&lab)?;
+    switch_on(&lab)?;
     let site = Site::with(&lab, lab.privileged_namespace("monitored")?, Vlan::macvlan)?;
     let ours = format!(r#"infra_namespace="{}",infra="{}""#, site.namespace, Site::INFRA);
     // The option's pod has no such label.
     let only_ours =
         json!({"action": "keep", "sourceLabels": ["infra_namespace"], "regex": format!("{}|", site.namespace)});
-    let rendered = everything(json!({"podMonitor": {"relabelings": [only_ours]}}))?;
+    let rendered = with_monitoring(json!({"podMonitor": {"relabelings": [only_ours]}}))?;
     let prometheus = Prometheus::start(&rendered.0)?;
 
     // A pair, since only that has the election's metrics.

@@ -2,10 +2,11 @@
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
-use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, Pod, Prometheus, kubectl, open_crd};
+use tombolo_lab::api::text;
+use tombolo_lab::{CHART_NAMESPACE, Cmd, Lab, Pod, Prometheus, api, kubectl, open_crd};
 
-use crate::chart_release::upgrade;
+use crate::fixtures::release::upgrade;
+use crate::fixtures::tls::{P256, self_signed};
 
 const HOST: &str = "tombolo-controller-metrics.tombolo-system.svc";
 
@@ -15,12 +16,10 @@ fn the_secured_endpoint_serves_its_monitor_and_readers_and_nobody_else() -> Resu
     let lab = Lab::exclusive()?;
     let (namespace, folder) = (lab.namespace("scraper")?, tempfile::tempdir()?);
     let (certificate, key) = (folder.path().join("tls.crt"), folder.path().join("tls.key"));
-    Cmd::line(
-        "openssl req -config /dev/null -x509 -noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=metrics",
-    )
-    .args(["-addext", &format!("subjectAltName=DNS:{HOST}"), "-keyout"])
-    .args([key.as_os_str(), "-out".as_ref(), certificate.as_os_str()])
-    .run()?;
+    self_signed(P256, "metrics", &key)
+        .args(["-addext", &format!("subjectAltName=DNS:{HOST}"), "-out"])
+        .arg(&certificate)
+        .run()?;
     let (pem, key) = (std::fs::read_to_string(&certificate)?, std::fs::read_to_string(key)?);
     let secret =
         json!({"metadata": {"name": "metrics-tls"}, "stringData": {"tls.crt": pem, "ca.crt": pem, "tls.key": key}});
@@ -35,7 +34,7 @@ fn the_secured_endpoint_serves_its_monitor_and_readers_and_nobody_else() -> Resu
     let monitors: Vec<Value> = api::list("/apis/monitoring.coreos.com/v1/servicemonitors")?;
     let prometheus = Prometheus::start(&monitors)?;
 
-    let address = Pod::matching(CHART_NAMESPACE, "app.kubernetes.io/component=controller")?[0].ip()?;
+    let address = Pod::controller()?.ip()?;
     let curl = || Cmd::line("curl --disable --silent --show-error --max-time 30 --write-out %{http_code}");
     assert_eq!(curl().arg(format!("http://{address}:8080/readyz")).run()?, "ok\n200");
     assert_eq!(curl().arg(format!("http://{address}:8080/metrics")).run()?, "404");

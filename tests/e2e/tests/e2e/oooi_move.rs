@@ -5,13 +5,15 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tombolo_lab::api::{self, text};
+use tombolo_lab::api::text;
 use tombolo_lab::{
-    Background, CHART_NAMESPACE, Cmd, Lab, Namespace, RELEASE, Signal, Vm, chart_path, helm, kubectl, manual, poll,
-    refresh_garbage_collector,
+    Background, CHART_NAMESPACE, Cmd, Lab, Namespace, RELEASE, Signal, Vm, api, chart_path, helm, kubectl, manual,
+    poll, refresh_garbage_collector,
 };
 
-use crate::oooi_scene::{self, CRD, Served};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::oooi;
+use crate::fixtures::oooi::{CRD, OooiInfra};
 
 /// Runs the page's blocks in a folder of their own.
 struct Manual(TempDir);
@@ -32,20 +34,20 @@ impl Manual {
         Ok(self.shell(&Self::text(section)?))
     }
 
-    fn undo(&self, served: &Served, namespace: &Namespace) -> Result<Cmd> {
+    fn undo(&self, served: &OooiInfra, namespace: &Namespace) -> Result<Cmd> {
         let script = Self::text("Going back")?.replace("my-cluster", &served.name);
         Ok(self.shell(&script.replace("--namespace clusters", &format!("--namespace {namespace}"))))
     }
 }
 
 /// A VM whose DHCP client keeps running, as a real guest's does.
-struct Guest {
+struct RunningVm {
     client: Background,
     address: Ipv4Addr,
     _vm: Vm,
 }
 
-impl Guest {
+impl RunningVm {
     /// Only tombolo names a router, which tells the two servers apart.
     const SCRIPT: &str = "#!/bin/sh\necho \"=$1 $ip $router\"\n[ $1 != bound ] || ip address add $ip/24 dev eth0\n";
 
@@ -74,12 +76,8 @@ impl Guest {
     }
 }
 
-fn migrate(namespace: &Namespace, served: &Served) -> Cmd {
+fn migrate(namespace: &Namespace, served: &OooiInfra) -> Cmd {
     Cmd::new("tombolo").args(["migrate", &served.name, "--namespace", namespace.name()])
-}
-
-fn has(text: &str, part: &str) {
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
 }
 
 fn count(namespace: &Namespace, kind: &str, selector: &str) -> Result<usize> {
@@ -112,21 +110,21 @@ fn the_manuals_steps_move_ooois_infras_and_every_vm_keeps_its_address() -> Resul
     let lab = Lab::exclusive()?;
     kubectl(["delete", "crd", CRD]).run()?;
     helm(["uninstall", RELEASE, "--namespace", CHART_NAMESPACE]).run()?;
-    let (manual, (crd, infras)) = (Manual(TempDir::new()?), oooi_scene::samples()?);
+    let (manual, (crd, infras)) = (Manual(TempDir::new()?), oooi::samples()?);
     let (home, tenant) = (Namespace::create("oooi-system", "privileged")?, lab.privileged_namespace("moved")?);
-    oooi_scene::install(crd, &home)?;
+    oooi::install(crd, &home)?;
     refresh_garbage_collector()?;
     let each_change = r#"--output=jsonpath={.type} {.object.metadata.name} {.object.status.phase}{"\n"}"#;
     let pods = tenant.kubectl(["get", "pods", "--watch", "--output-watch-events", each_change]).spawn()?;
 
-    let store = |infra| Served::store(&tenant, lab.vlan()?, infra);
+    let store = |infra| OooiInfra::store(&tenant, lab.vlan()?, infra);
     let all = infras.into_iter().map(store).collect::<Result<Vec<_>>>()?;
     let [busy, renamed, quiet] = &all[..] else { unreachable!("there are three samples") };
     busy.start("dhcp", "DHCPServer", true)?;
     busy.start("dns", "DNSServer", true)?;
     busy.start("proxy", "ProxyServer", true)?;
     quiet.start("dhcp", "DHCPServer", false)?;
-    let mut logged = Guest::boot(busy.vm("logged", None)?, &manual.0)?;
+    let mut logged = RunningVm::boot(busy.vm("logged", None)?, &manual.0)?;
     let start: Ipv4Addr = busy.field("dhcp/rangeStart").parse()?;
     let reported = Ipv4Addr::from_bits(start.to_bits() + u32::from(logged.address == start));
     let _reporter = busy.vm("reporter", Some(&reported.to_string()))?;
@@ -137,15 +135,18 @@ fn the_manuals_steps_move_ooois_infras_and_every_vm_keeps_its_address() -> Resul
     };
     set_dns(renamed.field("dhcp/rangeEnd"))?;
     let refusal = manual.step("1. Check")?.output()?;
-    has(&refusal.stdout, &format!("{}: cannot move: spec.infraComponents.dns.serverIP: Invalid value", renamed.name));
-    has(&refusal.stderr, "1 of the Infras cannot move yet");
+    assert_contains(
+        &refusal.stdout,
+        &[&format!("{}: cannot move: spec.infraComponents.dns.serverIP: Invalid value", renamed.name)],
+    );
+    assert_contains(&refusal.stderr, &["1 of the Infras cannot move yet"]);
     set_dns(renamed.field("dns/serverIP"))?;
     tenant.wait_for("the dry run to find both leases", || {
         let account = manual.step("1. Check")?.run()?;
         ensure!(account.contains("will carry 2 leases; every running VM's address is known"), "{account}");
         Ok(())
     })?;
-    has(&migrate(&tenant, busy).output()?.stdout, "cannot move: oooi's operator runs");
+    assert_contains(&migrate(&tenant, busy).output()?.stdout, &["cannot move: oooi's operator runs"]);
 
     manual.step("2. Install")?.run()?;
     let schema = tenant.get("crd", CRD)?["spec"]["versions"].to_string();
@@ -153,14 +154,14 @@ fn the_manuals_steps_move_ooois_infras_and_every_vm_keeps_its_address() -> Resul
     for served in &all {
         // One has no pod of oooi's, so only its status shows that VMs may hold leases.
         let message = tenant.wait_not_ready(&served.name, "AwaitingMigration")?;
-        has(&message, &format!("run: tombolo migrate {} --namespace {tenant}", served.name));
+        assert_contains(&message, &[&format!("run: tombolo migrate {} --namespace {tenant}", served.name)]);
         let kept = |infra: &Value| [infra["metadata"]["uid"].clone(), infra["spec"].clone()];
         assert_eq!(kept(&tenant.infra(&served.name)?), kept(&served.infra));
     }
     logged.renews("")?;
 
     // Cut short, with oooi's log gone.
-    has(&migrate(&tenant, busy).args(["--timeout", "0s"]).refused()?, "oooi's pods have not ended");
+    assert_contains(&migrate(&tenant, busy).args(["--timeout", "0s"]).refused()?, &["oooi's pods have not ended"]);
     tenant.wait_for("oooi's pods to end", || {
         let message = tenant.wait_not_ready(&busy.name, "AwaitingMigration")?;
         ensure!(message.contains("VMs may still hold its leases"), "{message}");
@@ -168,8 +169,8 @@ fn the_manuals_steps_move_ooois_infras_and_every_vm_keeps_its_address() -> Resul
     })?;
     assert_eq!(count(&tenant, "statefulsets", "")?, 0);
 
-    has(&manual.step("3. Move")?.run()?, &format!("{}: carried 2 leases", busy.name));
-    has(&manual.step("3. Move")?.run()?, &format!("{}: is tombolo's already (Serving)", busy.name));
+    assert_contains(&manual.step("3. Move")?.run()?, &[&format!("{}: carried 2 leases", busy.name)]);
+    assert_contains(&manual.step("3. Move")?.run()?, &[&format!("{}: is tombolo's already (Serving)", busy.name)]);
     let backends = tenant.infra(&renamed.name)?["spec"]["infraComponents"]["proxy"]["controlPlaneNamespace"].clone();
     assert_eq!(backends, format!("{tenant}-{}", renamed.name), "the proxy must relay to where oooi's did");
     let newcomer = busy.vlan.vm()?;
@@ -180,13 +181,19 @@ fn the_manuals_steps_move_ooois_infras_and_every_vm_keeps_its_address() -> Resul
     logged.renews("192.168.100.1")?;
 
     // Back, and forth again with a VM that neither the log nor a guest agent names.
-    has(&manual.undo(busy, &tenant)?.refused()?, &format!("since the move: {granted} ({})", newcomer.mac()?));
+    assert_contains(
+        &manual.undo(busy, &tenant)?.refused()?,
+        &[&format!("since the move: {granted} ({})", newcomer.mac()?)],
+    );
     manual.undo(quiet, &tenant)?.run()?;
-    let mut unlisted = Guest::boot(quiet.vm("unlisted", None)?, &manual.0)?;
+    let mut unlisted = RunningVm::boot(quiet.vm("unlisted", None)?, &manual.0)?;
     let account = migrate(&tenant, quiet).run()?;
-    has(&account, &format!("carried 0 leases; the address of VM {tenant}/unlisted is unknown, so new VMs wait 3600 s"));
+    assert_contains(
+        &account,
+        &[&format!("carried 0 leases; the address of VM {tenant}/unlisted is unknown, so new VMs wait 3600 s")],
+    );
     let refusal = quiet.vlan.vm()?.udhcpc_with(&["-t", "2"]).err().context("a new VM was served during the hold")?;
-    has(&refusal.to_string(), "no lease");
+    assert_contains(&refusal.to_string(), &["no lease"]);
     unlisted.renews("192.168.100.1")?;
     let events = pods.printed();
     assert_eq!(all.iter().map(|served| handovers(&events, &served.name)).collect::<Vec<_>>(), [1, 1, 3], "{events}");
@@ -194,14 +201,17 @@ fn the_manuals_steps_move_ooois_infras_and_every_vm_keeps_its_address() -> Resul
     // Something starts oooi's server behind our back.
     tenant.kubectl(["scale", "deployment", &format!("{}-dhcp", quiet.name), "--replicas=1"]).run()?;
     tenant.wait_not_ready(&quiet.name, "AwaitingMigration")?;
-    has(&migrate(&tenant, quiet).run()?, "carried 1 lease; every running VM's address is known");
+    assert_contains(&migrate(&tenant, quiet).run()?, &["carried 1 lease; every running VM's address is known"]);
 
     // Back though oooi lacks that lease, and forth with no hold though a VM's address is unknown.
-    has(&manual.undo(quiet, &tenant)?.refused()?, &format!("since the move: {}", unlisted.address));
-    has(&migrate(&tenant, quiet).args(["--undo", "--force"]).run()?, "served by oooi");
+    assert_contains(&manual.undo(quiet, &tenant)?.refused()?, &[&format!("since the move: {}", unlisted.address)]);
+    assert_contains(&migrate(&tenant, quiet).args(["--undo", "--force"]).run()?, &["served by oooi"]);
     let _silent = quiet.vm("silent", None)?;
     let account = migrate(&tenant, quiet).arg("--no-hold").run()?;
-    has(&account, &format!("carried 1 lease; the address of VM {tenant}/silent is unknown, so a new VM may be given"));
+    assert_contains(
+        &account,
+        &[&format!("carried 1 lease; the address of VM {tenant}/silent is unknown, so a new VM may be given")],
+    );
     assert_ne!(quiet.vlan.vm()?.udhcpc_with(&["-r", &unlisted.address.to_string()])?.address, unlisted.address);
 
     let dataplane = tenant.pod(&format!("{}-dataplane-0", busy.name));
@@ -212,6 +222,6 @@ fn the_manuals_steps_move_ooois_infras_and_every_vm_keeps_its_address() -> Resul
         assert_eq!(text(api::condition(&tenant.infra(&served.name)?, "Ready")?, "/reason"), "Serving");
     }
     assert_eq!(dataplane.uid()?, original);
-    has(&manual.undo(quiet, &tenant)?.run()?, "oooi has been removed since");
+    assert_contains(&manual.undo(quiet, &tenant)?.run()?, &["oooi has been removed since"]);
     Ok(())
 }

@@ -2,17 +2,19 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tombolo_lab::api::{self, text};
-use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, Sink, Site, Vlan, put_attachment, toolbox_pod};
+use tombolo_lab::api::text;
+use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, Sink, Site, Vlan, api, put_attachment, toolbox_pod};
 
-use crate::admission_scene::assert_says;
-use crate::hypershift_scene::provisioning_on;
-use crate::join_scene::{Joined, leaks};
-use crate::lab_strictness::sandbox_error;
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::events::list_events;
+use crate::fixtures::hypershift::provisioning_on;
+use crate::fixtures::joined_cluster::JoinedCluster;
+use crate::fixtures::network::{leaks, sandbox_error};
+use crate::fixtures::rbac::grant;
 
 /// Fails if a pod of the namespace failed to get its networks, or was replaced.
 fn first_pod_started(namespace: &Namespace) -> Result<()> {
-    let events = api::list(&format!("/api/v1/namespaces/{namespace}/events"))?;
+    let events = list_events(namespace, "")?;
     let count = |reason| {
         events
             .iter()
@@ -33,9 +35,9 @@ fn a_worker_joins_through_a_first_pod_that_starts_isolated_with_an_assigned_uid(
     put_attachment(&cluster.attachment, &vlan.bridge())?;
     cluster.create(&provisioning_on(&cluster.attachment))?;
 
-    let joined = Joined::start(cluster)?;
-    joined.guest.ask_from_a_pod(None)?;
-    joined.is_fenced(&lab, &home)?;
+    let joined = JoinedCluster::start(cluster)?;
+    joined.hosted.ask_from_a_pod(None)?;
+    joined.ensure_isolated(&lab, &home)?;
     first_pod_started(&home)?;
     let status = std::fs::read_to_string(format!("/proc/{}/status", home.pod("a-dataplane-0").pid()?))?;
     assert!(status.contains("Uid:\t1000"), "{status}");
@@ -89,7 +91,7 @@ fn serves_on_with_no_successor(site: &Site) -> Result<()> {
 fn isolate_by_the_message(lab: &Lab, site: &Site) -> Result<()> {
     site.namespace.apply(site.infra())?;
     let message = site.namespace.wait_not_ready(Site::INFRA, "NotIsolated")?;
-    assert_says(&message, &["openshift-multus/cni-sysctl-allowlist"]);
+    assert_contains(&message, &["openshift-multus/cni-sysctl-allowlist"]);
     ensure!(site.dataplane(0).get().is_err(), "a pod was started");
     let (vm, sink) = (site.vlan.vm()?, Sink::create(&site.namespace)?);
 
@@ -111,7 +113,7 @@ fn the_profile_refuses_a_sysctl_off_the_list_and_a_uid_of_the_pods_choice() -> R
     let refusal = sandbox_error(&namespace, &json!("tuned"))?;
     assert!(refusal.contains("is not allowed"), "{refusal}");
 
-    crate::admission_scene::grant(&namespace, "tenant", &["get", "create"], "", "pods")?;
+    grant(&namespace, "tenant", &["get", "create"], "", "pods")?;
     let mut root = toolbox_pod("root", &[]);
     root["spec"]["securityContext"] = json!({"runAsUser": 0});
     namespace.wait_for("the constraints to refuse", || {

@@ -1,16 +1,16 @@
 //! What the API server makes of PlacementAPIs, of their rendering, and of the option's rights. Nothing here is stored.
 
 use std::fs;
-use std::io::{Write, stderr};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tombolo_lab::layout::repository;
 use tombolo_lab::{Cmd, Lab, Namespace, api, chart_path, helm, manual};
 
-use crate::admission_scene::assert_says;
-use crate::chart_rbac::{listed, rights};
-use crate::placement_scene::switch_on;
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::placement::switch_on;
+use crate::fixtures::rbac::{grant, listed, rights};
+use crate::fixtures::samples::not_run;
 
 const CONTROLLER: &str = "
     placementapis.placement.openstack.org            get list watch patch
@@ -36,11 +36,10 @@ fn samples() -> Result<(Vec<String>, Option<Value>)> {
     all.push(fs::read_to_string(repository("examples/placement-api.yaml"))?);
     let read = |path: &str| fs::read_to_string(repository("../shared").join(path));
     let Ok(original) = read("samples/placement/placementapis.crd.yaml") else {
-        writeln!(
-            stderr(),
-            "NOT RUN: placement-operator's samples and CRD, which are not in {}",
+        not_run(format!(
+            "placement-operator's samples and CRD, which are not in {}",
             repository("../shared").display()
-        )?;
+        ))?;
         return Ok((all, None));
     };
     all.extend([read("samples/placement/placement.yaml")?, read("samples/placement/placement-tls.yaml")?]);
@@ -125,9 +124,9 @@ fn samples_are_admitted_with_defaults_and_mistakes_are_refused_by_field() -> Res
     ];
     for (manifest, errors) in [(placement(values), &of_values[..]), (placement(keys), &of_keys)] {
         for validation in ["--validate=strict", "--validate=false"] {
-            assert_says(&dry_run(&home, &manifest).arg(validation).refused()?, errors);
+            assert_contains(&dry_run(&home, &manifest).arg(validation).refused()?, errors);
         }
-        assert_says(&Cmd::line("tombolo validate -f -").stdin(&manifest).refused()?, errors);
+        assert_contains(&Cmd::line("tombolo validate -f -").stdin(&manifest).refused()?, errors);
     }
     Ok(())
 }
@@ -142,27 +141,24 @@ fn the_controller_has_just_the_listed_rights_and_lends_none_to_an_author() -> Re
         let values = format!("--set=options.placementApi.enabled=true,options.placementApi.runAsUser={user}");
         helm(["template", "tombolo", &chart_path(), &values])
     };
-    assert_says(&with_user("null").run()?, &["--placement-run-as-user=none"]);
-    assert_says(&with_user("0").refused()?, &["runAsUser"]);
+    assert_contains(&with_user("null").run()?, &["--placement-run-as-user=none"]);
+    assert_contains(&with_user("0").refused()?, &["runAsUser"]);
     switch_on(&lab)?;
     let everyones = rights("default", "kube-node-lease")?;
     assert_eq!(&rights("tombolo-placement-api", "kube-node-lease")? - &everyones, listed(CONTROLLER));
 
     let home = lab.namespace("placement-rights")?;
-    let grant = |resource: &str| {
-        home.kubectl(["create", "role", resource, "--verb=get,create", "--resource", resource]).run()?;
-        home.kubectl(["create", "rolebinding", resource, "--role", resource, "--user=author"]).run()
-    };
+    let allow = |group: &str, resource: &str| grant(&home, "author", &["get", "create"], group, resource);
     let manifest = placement(json!({"secret": "s", "databaseInstance": "a", "override": {"service": {"public": {}}}}));
     let attempt = || dry_run(&home, &manifest).arg("--as=author");
-    grant("placementapis")?;
+    allow("placement.openstack.org", "placementapis")?;
     let refusal = home.wait_for("the role to hold", || {
         Some(attempt().refused()?).filter(|refusal| refusal.contains("spec.")).context("RBAC still refuses")
     })?;
     let needs = |what| format!(r#"Forbidden: user "author" needs the verb "create" on {what}"#);
     let [pods, services] = [("containerImage", "deployments"), ("override", "services")]
         .map(|(field, what)| format!("spec.{field}: {}", needs(what)));
-    assert_says(&refusal, &[&pods, &services]);
-    grant("deployments").and(grant("services"))?;
+    assert_contains(&refusal, &[&pods, &services]);
+    allow("apps", "deployments").and(allow("", "services"))?;
     home.wait_for("the author to be admitted", || attempt().run().map(drop))
 }

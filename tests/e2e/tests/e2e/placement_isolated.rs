@@ -7,25 +7,25 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
+use tombolo_lab::api::text;
 use tombolo_lab::layout::CA_CERT;
-use tombolo_lab::{Cmd, Lab, OpenStack, tls_secret};
+use tombolo_lab::{Cmd, Lab, OpenStack, api, tls_secret};
 
-use crate::admission_scene::assert_says;
-use crate::placement_scene::{DATABASE_PASSWORD, Scene};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::placement::{DATABASE_PASSWORD, PlacementFixture};
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_its_endpoints() -> Result<()> {
     let lab = Lab::shared()?;
-    let (scene, vlan) = (Scene::new(&lab, "placement-vlan")?, lab.vlan()?);
-    let (home, openstack) = (&scene.namespace, scene.openstack);
-    scene.direct_secrets()?;
-    scene.secret("placement-database", json!({"tls": "true"}))?;
-    scene.secret("keystone-admin", json!({"OS_AUTH_URL": format!("https://{}:5443", openstack.host)}))?;
+    let (fixture, vlan) = (PlacementFixture::new(&lab, "placement-vlan")?, lab.vlan()?);
+    let (home, openstack) = (&fixture.namespace, fixture.openstack);
+    fixture.direct_secrets()?;
+    fixture.secret("placement-database", json!({"tls": "true"}))?;
+    fixture.secret("keystone-admin", json!({"OS_AUTH_URL": format!("https://{}:5443", openstack.host)}))?;
     let metallb = json!({"metallb.universe.tf/address-pool": "osp-internalapi", "metallb.universe.tf/loadBalancerIPs": "172.17.0.202"});
     let pairs = json!({"internal": {"secretName": "cert-internal"}, "public": {"secretName": "cert-public"}});
-    scene.apply(json!({
+    fixture.apply(json!({
         "networkAttachments": ["storage"],
         "apiTimeout": 20,
         "customServiceConfig": "[placement_database]\nconnection = hush, and no URL",
@@ -33,8 +33,8 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
         "tls": {"api": pairs, "caBundleSecretName": "ca"},
         "defaultConfigOverwrite": {"policy.yaml": "\"placement:traits:list\": \"!\""},
     }))?;
-    scene.wait_for("NetworkAttachmentsReady", "AttachmentMissing", "NetworkAttachmentDefinition storage")?;
-    scene.wait_for("TLSInputReady", "SecretMissing", "Secret ca")?;
+    fixture.wait_for("NetworkAttachmentsReady", "AttachmentMissing", "NetworkAttachmentDefinition storage")?;
+    fixture.wait_for("TLSInputReady", "SecretMissing", "Secret ca")?;
     let service = home.get("service", "placement-internal")?;
     assert_eq!(service["spec"]["type"], "LoadBalancer");
     assert!(
@@ -48,33 +48,33 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
     let mut attachment = vlan.macvlan();
     attachment["ipam"] = json!({"type": "host-local", "subnet": "172.18.0.0/24", "rangeStart": "172.18.0.30"});
     home.attachment("storage", &attachment)?;
-    scene.secret("ca", json!({"tls-ca-bundle.pem": fs::read_to_string(CA_CERT)?}))?;
+    fixture.secret("ca", json!({"tls-ca-bundle.pem": fs::read_to_string(CA_CERT)?}))?;
     let [internal, public] = ["internal", "public"].map(|interface| format!("placement-{interface}.{home}.svc"));
     home.apply(tls_secret("cert-internal", &internal)?)?;
     home.apply(tls_secret("cert-public", &public)?)?;
 
     // SQLAlchemy quotes what it cannot parse.
-    scene.wait_for("DBSyncReady", "SchemaFailed", "from string '***'")?;
-    scene.assert_discreet()?;
-    scene.patch(json!({"customServiceConfig": null}))?;
+    fixture.wait_for("DBSyncReady", "SchemaFailed", "from string '***'")?;
+    fixture.ensure_no_password_leaks()?;
+    fixture.patch(json!({"customServiceConfig": null}))?;
 
     // Nothing in the cluster changes when MariaDB gets the user, so only a retry can succeed. MariaDB words its refusal
     // by whether any other test has made a user yet.
-    scene.wait_for("DBSyncReady", "SchemaFailed", "(pymysql.err.OperationalError) (1")?;
-    scene.assert_discreet()?;
-    scene.create_database(&scene.database(), &scene.database(), DATABASE_PASSWORD)?;
-    openstack.sql(&format!("ALTER USER {} REQUIRE SSL", scene.database()))?;
-    let registered = scene.wait_for("KeystoneEndpointReady", "Ready", "")?;
+    fixture.wait_for("DBSyncReady", "SchemaFailed", "(pymysql.err.OperationalError) (1")?;
+    fixture.ensure_no_password_leaks()?;
+    fixture.create_database(&fixture.database(), &fixture.database(), DATABASE_PASSWORD)?;
+    openstack.sql(&format!("ALTER USER {} REQUIRE SSL", fixture.database()))?;
+    let registered = fixture.wait_for("KeystoneEndpointReady", "Ready", "")?;
     assert_eq!(api::condition(&registered, "Ready")?["reason"], "WaitingForLoadBalancer");
     let assigned = json!({"status": {"loadBalancer": {"ingress": [{"ip": "172.17.0.202"}]}}});
-    api::merge_patch(&scene.path("/api/v1", "services/placement-internal/status"), &assigned)?;
-    let ready = scene.wait_ready()?;
-    scene.wait_for_endpoints(&[
+    api::merge_patch(&fixture.path("/api/v1", "services/placement-internal/status"), &assigned)?;
+    let ready = fixture.wait_ready()?;
+    fixture.wait_for_endpoints(&[
         &format!("internal https://{internal}:8778"),
         &format!("public https://{public}:8778"),
     ])?;
 
-    let pod = home.pod(text(&scene.pod()?, "/metadata/name"));
+    let pod = home.pod(text(&fixture.pod()?, "/metadata/name"));
     let addresses = pod.netns()?.enter(|| Cmd::line("ip -json -4 address show storage").json())?;
     let address = text(&addresses, "/0/addr_info/0/local");
     assert_eq!(ready["status"]["networkAttachments"], json!({format!("{home}/storage"): [address]}));
@@ -90,7 +90,10 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
     silent.set_read_timeout(Some(Duration::from_millis(1)))?;
     assert!(silent.read(&mut [0]).is_err(), "a client that says nothing held up the next until it was dropped");
     let made = get("resource_providers").args([&token, "--include", "--json", r#"{"name": "on-the-vlan"}"#]).run()?;
-    assert_says(&made.to_lowercase(), &["200 ok", &format!("location: https://{internal}:8778/resource_providers/")]);
+    assert_contains(
+        &made.to_lowercase(),
+        &["200 ok", &format!("location: https://{internal}:8778/resource_providers/")],
+    );
     assert_eq!(get("traits").arg(&token).json()?["errors"][0]["status"], 403, "policy.yaml forbids it");
     assert!(!vm.curl([format!("http://{internal}:8778/")]).output()?.success(), "it speaks only TLS");
 
@@ -120,15 +123,15 @@ fn a_client_on_the_vlan_reaches_it_over_tls_and_deleting_the_namespace_removes_i
 
     let renewed = tls_secret("cert-public", &public)?;
     home.apply(&renewed)?;
-    scene.wait_rolled(&ready)?;
-    scene.pod()?;
-    assert_says(&through_service("%{certs}").run()?, &[text(&renewed, "/stringData/tls.crt").trim_end()]);
-    scene.assert_discreet()?;
+    fixture.wait_rolled(&ready)?;
+    fixture.pod()?;
+    assert_contains(&through_service("%{certs}").run()?, &[text(&renewed, "/stringData/tls.crt").trim_end()]);
+    fixture.ensure_no_password_leaks()?;
 
     // The Secrets go at the same time as the PlacementAPI.
     let path = format!("/api/v1/namespaces/{home}");
-    api::delete(&scene.path("/api/v1", "secrets"))?;
+    api::delete(&fixture.path("/api/v1", "secrets"))?;
     api::delete(&path)?;
-    scene.wait_gone(&scene.own_path())?;
-    scene.wait_for_endpoints(&[])
+    fixture.namespace.wait_for_deletion(&fixture.own_path())?;
+    fixture.wait_for_endpoints(&[])
 }

@@ -1,17 +1,17 @@
 //! `databaseInstance`. The MariaDB and Keystone operators do not run: the test answers for them, with the real servers.
 
-use std::io::{Write, stderr};
-
 use anyhow::{Context, Result};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
+use tombolo_lab::api::text;
 use tombolo_lab::layout::NODE_IP;
-use tombolo_lab::{Cmd, Lab, OpenStack, kubectl, open_crd, refresh_garbage_collector};
+use tombolo_lab::{Cmd, Lab, OpenStack, api, kubectl, open_crd, refresh_garbage_collector};
 
-use crate::admission_scene::assert_says;
-use crate::placement_relay::Relay;
-use crate::placement_scene::{DATABASE_PASSWORD, SERVICE_PASSWORD, Scene};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::openstack_relay::Relay;
+use crate::fixtures::placement::{DATABASE_PASSWORD, PlacementFixture, SERVICE_PASSWORD};
+use crate::fixtures::samples::not_run;
 
 const MARIADB: &str = "/apis/mariadb.openstack.org/v1beta1";
 const KEYSTONE: &str = "/apis/keystone.openstack.org/v1beta1";
@@ -27,7 +27,7 @@ fn install_kinds() -> Result<()> {
     let folder = std::env::var("LAB_OPENSTACK_CRDS").ok().filter(|folder| !folder.is_empty());
     if folder.is_none() {
         let what = "the MariaDB and Keystone operators' own CRDs; set LAB_OPENSTACK_CRDS to a folder that has them";
-        writeln!(stderr(), "NOT RUN: the check against {what}")?;
+        not_run(format!("the check against {what}"))?;
     }
     for (operator, kind) in KINDS {
         let (group, plural) = (format!("{operator}.openstack.org"), format!("{}s", kind.to_lowercase()));
@@ -51,31 +51,31 @@ fn answer(path: &str, condition: &str, status: &str, message: &str) -> Result<()
 }
 
 /// A Service as a Galera has, in front of the lab's MariaDB.
-fn serve_galera(scene: &Scene) -> Result<()> {
+fn serve_galera(fixture: &PlacementFixture) -> Result<()> {
     let metadata = json!({"name": "openstack", "labels": {"app": "mariadb", "cr": "mariadb-openstack"}});
-    let endpoints = json!([{"addresses": [scene.openstack.pod().ip()?]}]);
+    let endpoints = json!([{"addresses": [fixture.openstack.pod().ip()?]}]);
     let labels = json!({"kubernetes.io/service-name": "openstack"});
     let ports = json!([{"port": 3306, "name": ""}]);
     let slice = json!({"metadata": {"name": "openstack", "labels": labels}, "addressType": "IPv4", "endpoints": endpoints, "ports": ports});
-    api::create(&scene.path("/apis/discovery.k8s.io/v1", "endpointslices"), &slice)?;
-    api::create(&scene.path("/api/v1", "services"), &json!({"metadata": metadata, "spec": {"ports": ports}}))?;
-    scene.openstack.publish(&scene.namespace)
+    api::create(&fixture.path("/apis/discovery.k8s.io/v1", "endpointslices"), &slice)?;
+    api::create(&fixture.path("/api/v1", "services"), &json!({"metadata": metadata, "spec": {"ports": ports}}))?;
+    fixture.openstack.publish(&fixture.namespace)
 }
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind() -> Result<()> {
     let lab = Lab::shared()?;
-    let scene = Scene::new(&lab, "placement-operators")?;
-    let home = &scene.namespace;
+    let fixture = PlacementFixture::new(&lab, "placement-operators")?;
+    let home = &fixture.namespace;
     let with_operators = json!({"databaseInstance": "openstack", "databaseSecret": null, "keystoneSecret": null});
-    scene.secret("placement-secret", json!({"PlacementPassword": SERVICE_PASSWORD}))?;
-    scene.apply(with_operators.clone())?;
-    scene.wait_for("DBReady", "OperatorMissing", "the cluster has no kind MariaDBDatabase")?;
+    fixture.secret("placement-secret", json!({"PlacementPassword": SERVICE_PASSWORD}))?;
+    fixture.apply(with_operators.clone())?;
+    fixture.wait_for("DBReady", "OperatorMissing", "the cluster has no kind MariaDBDatabase")?;
     install_kinds()?;
 
     // Strictly, since a plain write would drop a field that the CRD lacks.
-    let rendered = Cmd::line("tombolo render --config - --output json").stdin(api::get(&scene.own_path())?).run()?;
+    let rendered = Cmd::line("tombolo render --config - --output json").stdin(api::get(&fixture.own_path())?).run()?;
     let accepted = home.kubectl([
         "apply",
         "--filename=-",
@@ -85,65 +85,69 @@ fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind()
         "--validate=strict",
     ]);
     let kinds = ["mariadbdatabase.", "mariadbaccount.", "keystoneservice.", "keystoneendpoint."];
-    assert_says(&accepted.stdin(rendered).run()?, &kinds);
+    assert_contains(&accepted.stdin(rendered).run()?, &kinds);
 
-    scene.wait_for("DBReady", "WaitingForDatabase", "the Galera openstack to have one Service")?;
-    scene.wait_for("ServiceConfigReady", "WaitingForKeystone", "waiting for a KeystoneAPI")?;
+    fixture.wait_for("DBReady", "WaitingForDatabase", "the Galera openstack to have one Service")?;
+    fixture.wait_for("ServiceConfigReady", "WaitingForKeystone", "waiting for a KeystoneAPI")?;
     let [database, account] =
-        ["mariadbdatabases", "mariadbaccounts"].map(|it| scene.path(MARIADB, &format!("{it}/placement")));
+        ["mariadbdatabases", "mariadbaccounts"].map(|it| fixture.path(MARIADB, &format!("{it}/placement")));
     let (wanted_database, wanted_account) = (api::get(&database)?, api::get(&account)?);
     assert_eq!(
         [text(&wanted_database, "/metadata/labels/dbName"), text(&wanted_database, "/spec/name")],
         ["openstack", "placement"]
     );
     assert_eq!(text(&wanted_account, "/metadata/labels/mariaDBDatabaseName"), "placement");
-    let secret = scene.path("/api/v1", &format!("secrets/{}", text(&wanted_account, "/spec/secret")));
+    let secret = fixture.path("/api/v1", &format!("secrets/{}", text(&wanted_account, "/spec/secret")));
     let password = String::from_utf8(BASE64_STANDARD.decode(text(&api::get(&secret)?, "/data/DatabasePassword"))?)?;
     assert_eq!(password.len(), 32);
 
-    serve_galera(&scene)?;
-    scene.wait_for("DBReady", "WaitingForDatabase", "MariaDBDatabase placement: its operator has not answered")?;
-    scene.create_database("placement", text(&wanted_account, "/spec/userName"), &password)?;
+    serve_galera(&fixture)?;
+    fixture.wait_for("DBReady", "WaitingForDatabase", "MariaDBDatabase placement: its operator has not answered")?;
+    fixture.create_database("placement", text(&wanted_account, "/spec/userName"), &password)?;
     answer(&database, "MariaDBDatabaseReady", "True", "")?;
     answer(&account, "MariaDBAccountReady", "False", "Galera is bootstrapping")?;
-    scene.wait_for("DBReady", "WaitingForDatabase", "MariaDBAccount placement: Galera is bootstrapping")?;
+    fixture.wait_for("DBReady", "WaitingForDatabase", "MariaDBAccount placement: Galera is bootstrapping")?;
     answer(&account, "MariaDBAccountReady", "True", "")?;
 
     let spec = json!({"containerImage": "a", "databaseInstance": "openstack", "memcachedInstance": "a", "secret": "a"});
     home.apply(json!({"apiVersion": "keystone.openstack.org/v1beta1", "kind": "KeystoneAPI", "metadata": {"name": "keystone"}, "spec": spec}))?;
-    scene.wait_for("ServiceConfigReady", "WaitingForKeystone", "KeystoneAPI keystone to list its internal endpoint")?;
+    fixture.wait_for(
+        "ServiceConfigReady",
+        "WaitingForKeystone",
+        "KeystoneAPI keystone to list its internal endpoint",
+    )?;
     let untrusted = json!({"status": {"apiEndpoints": {"internal": "https://a", "public": "https://a"}}});
-    api::merge_patch(&scene.path(KEYSTONE, "keystoneapis/keystone/status"), &untrusted)?;
-    scene.wait_for("ServiceConfigReady", "CABundleMissing", "Keystone's URL is https")?;
+    api::merge_patch(&fixture.path(KEYSTONE, "keystoneapis/keystone/status"), &untrusted)?;
+    fixture.wait_for("ServiceConfigReady", "CABundleMissing", "Keystone's URL is https")?;
     // With a service of its own, which no other test sees.
-    let keystone = Relay::other_keystone(scene.openstack, b'y')?;
+    let keystone = Relay::other_keystone(fixture.openstack, b'y')?;
     let url = format!("http://{NODE_IP}:{}", keystone.port);
-    let status = json!({"apiEndpoints": {"internal": url, "public": url}, "region": scene.region()});
-    api::merge_patch(&scene.path(KEYSTONE, "keystoneapis/keystone/status"), &json!({"status": status}))?;
+    let status = json!({"apiEndpoints": {"internal": url, "public": url}, "region": fixture.region()});
+    api::merge_patch(&fixture.path(KEYSTONE, "keystoneapis/keystone/status"), &json!({"status": status}))?;
 
-    takes_over_nothing(&scene)?;
-    scene.wait_for("KeystoneEndpointReady", "WaitingForKeystone", "waiting for KeystoneEndpoint placement")?;
-    scene.wait_for("KeystoneServiceReady", "WaitingForKeystone", "waiting for KeystoneService placement")?;
+    takes_over_nothing(&fixture)?;
+    fixture.wait_for("KeystoneEndpointReady", "WaitingForKeystone", "waiting for KeystoneEndpoint placement")?;
+    fixture.wait_for("KeystoneServiceReady", "WaitingForKeystone", "waiting for KeystoneService placement")?;
     let [service, endpoint] =
-        ["keystoneservices", "keystoneendpoints"].map(|it| scene.path(KEYSTONE, &format!("{it}/placement")));
+        ["keystoneservices", "keystoneendpoints"].map(|it| fixture.path(KEYSTONE, &format!("{it}/placement")));
     let wanted = json!({
         "serviceType": "placement", "serviceName": "placement", "serviceDescription": "Theirs", "enabled": true,
-        "serviceUser": scene.region(), "secret": "placement-secret", "passwordSelector": "PlacementPassword",
+        "serviceUser": fixture.region(), "secret": "placement-secret", "passwordSelector": "PlacementPassword",
     });
     assert_eq!(api::get(&service)?["spec"], wanted);
     let urls: Value =
         ["internal", "public"].map(|it| (it, format!("http://placement-{it}.{home}.svc:8778"))).into_iter().collect();
     assert_eq!(api::get(&endpoint)?["spec"], json!({"serviceName": "placement", "endpoints": urls}));
     answer(&service, "Ready", "True", "").and(answer(&endpoint, "Ready", "True", ""))?;
-    let ready = scene.wait_ready()?;
+    let ready = fixture.wait_ready()?;
     assert_eq!(text(&ready, "/status/databaseHostname"), format!("openstack.{home}.svc"));
-    assert_says(
-        &scene.patch(json!({"databaseInstance": "other"})).unwrap_err().to_string(),
+    assert_contains(
+        &fixture.patch(json!({"databaseInstance": "other"})).unwrap_err().to_string(),
         &["to instance other is unsafe"],
     );
 
-    follows_the_password_of_its_own_user_only(&scene)?;
-    there_and_back(&scene, with_operators, &endpoint)?;
+    follows_the_password_of_its_own_user_only(&fixture)?;
+    switches_mode_and_back(&fixture, with_operators, &endpoint)?;
 
     // The original operator makes itself the owner, and the garbage collector would then drop the database.
     let owner = json!({"apiVersion": ready["apiVersion"], "kind": ready["kind"], "name": "placement", "uid": ready["metadata"]["uid"]});
@@ -153,37 +157,37 @@ fn it_asks_the_operators_says_what_it_waits_for_and_leaves_the_database_behind()
             api::items(&api::get(path)?, "/metadata/ownerReferences").is_empty().then_some(()).context("owned")
         })?;
     }
-    api::delete(&scene.own_path())?;
-    [&endpoint, &scene.own_path()].into_iter().try_for_each(|path| scene.wait_gone(path))?;
+    api::delete(&fixture.own_path())?;
+    [&endpoint, &fixture.own_path()].into_iter().try_for_each(|path| fixture.namespace.wait_for_deletion(path))?;
     for path in [&database, &account, &secret, &service] {
         assert!(api::get(path)?["metadata"]["deletionTimestamp"].is_null());
     }
 
-    // A successor has no status to be judged against, and still must not move the database.
-    scene.apply(json!({"databaseInstance": "other", "databaseSecret": null, "keystoneSecret": null}))?;
-    scene.wait_for("DBReady", "NameTaken", "the label dbName=openstack").map(drop)
+    // A successor has no status to be compared with, and still must not move the database.
+    fixture.apply(json!({"databaseInstance": "other", "databaseSecret": null, "keystoneSecret": null}))?;
+    fixture.wait_for("DBReady", "NameTaken", "the label dbName=openstack").map(drop)
 }
 
 /// The operator would make someone else's user an admin, enable their service, and overwrite and later delete their endpoint.
-fn takes_over_nothing(scene: &Scene) -> Result<()> {
-    let keystone = |method, path: &str, body| scene.openstack.keystone(method, path, body);
+fn takes_over_nothing(fixture: &PlacementFixture) -> Result<()> {
+    let keystone = |method, path: &str, body| fixture.openstack.keystone(method, path, body);
     let create = |kind: &str, fields| {
         let made = keystone("POST", &format!("{kind}s"), json!({kind: fields}))?;
         anyhow::Ok(text(&made[kind], "/id").to_owned())
     };
-    let user = create("user", json!({"name": scene.region(), "domain_id": "default"}))?;
+    let user = create("user", json!({"name": fixture.region(), "domain_id": "default"}))?;
     let service = create(
         "service",
         json!({"type": "placemeny", "name": "placement", "description": "Theirs", "enabled": false}),
     )?;
     let endpoint = create(
         "endpoint",
-        json!({"service_id": service, "region_id": scene.region(), "interface": "public", "url": "http://a"}),
+        json!({"service_id": service, "region_id": fixture.region(), "interface": "public", "url": "http://a"}),
     )?;
-    scene.secret("a", json!({"AdminPassword": OpenStack::ADMIN_PASSWORD}))?;
+    fixture.secret("a", json!({"AdminPassword": OpenStack::ADMIN_PASSWORD}))?;
     let holds_back = |condition, reason, kind| {
-        scene.wait_for(condition, reason, "")?;
-        assert_eq!(api::list(&scene.path(KEYSTONE, kind))?.len(), 0);
+        fixture.wait_for(condition, reason, "")?;
+        assert_eq!(api::list(&fixture.path(KEYSTONE, kind))?.len(), 0);
         anyhow::Ok(())
     };
     holds_back("KeystoneServiceReady", "UserTaken", "keystoneservices")?;
@@ -195,48 +199,48 @@ fn takes_over_nothing(scene: &Scene) -> Result<()> {
 }
 
 /// The operator takes a user that exists as it is, and never sets a password again.
-fn follows_the_password_of_its_own_user_only(scene: &Scene) -> Result<()> {
-    let keystone = |method, path: &str, body| scene.openstack.keystone(method, path, body);
-    let logs_in = |password| scene.openstack.token_of(scene.region(), password, "service").map(drop);
-    scene.patch(json!({"replicas": 0}))?;
-    let before = scene.wait_ready()?;
-    scene.secret("placement-secret", json!({"PlacementPassword": "hush, anew"}))?;
-    let changed = scene.wait_rolled(&before)?;
+fn follows_the_password_of_its_own_user_only(fixture: &PlacementFixture) -> Result<()> {
+    let keystone = |method, path: &str, body| fixture.openstack.keystone(method, path, body);
+    let logs_in = |password| fixture.openstack.token_of(fixture.region(), password, "service").map(drop);
+    fixture.patch(json!({"replicas": 0}))?;
+    let before = fixture.wait_ready()?;
+    fixture.secret("placement-secret", json!({"PlacementPassword": "hush, anew"}))?;
+    let changed = fixture.wait_rolled(&before)?;
     logs_in("hush, anew")?;
 
-    let user = keystone("GET", &format!("users?name={}", scene.region()), Value::Null)?["users"][0].take();
+    let user = keystone("GET", &format!("users?name={}", fixture.region()), Value::Null)?["users"][0].take();
     let mark = |mark| keystone("PATCH", &format!("users/{}", text(&user, "/id")), json!({"user": {"tombolo": mark}}));
     mark(&Value::Null)?;
-    scene.secret("placement-secret", json!({"PlacementPassword": SERVICE_PASSWORD}))?;
-    scene.wait_for("Ready", "UserTaken", "does not have the password in spec.secret")?;
+    fixture.secret("placement-secret", json!({"PlacementPassword": SERVICE_PASSWORD}))?;
+    fixture.wait_for("Ready", "UserTaken", "does not have the password in spec.secret")?;
     logs_in("hush, anew")?;
     mark(&user["tombolo"])?;
-    scene.secret("placement-secret", json!({"PlacementPassword": "hush, at last"}))?;
-    scene.wait_rolled(&changed).map(drop)
+    fixture.secret("placement-secret", json!({"PlacementPassword": "hush, at last"}))?;
+    fixture.wait_rolled(&changed).map(drop)
 }
 
 /// To direct mode and back, each time with a token. Neither mode's endpoints outlast it.
-fn there_and_back(scene: &Scene, with_operators: Value, endpoint: &str) -> Result<()> {
+fn switches_mode_and_back(fixture: &PlacementFixture, with_operators: Value, endpoint: &str) -> Result<()> {
     let change = |spec: Value| {
-        let refusal = scene.patch(spec.clone()).unwrap_err().to_string();
-        scene.permit(&refusal).and_then(|()| scene.patch(spec))
+        let refusal = fixture.patch(spec.clone()).unwrap_err().to_string();
+        fixture.permit(&refusal).and_then(|()| fixture.patch(spec))
     };
-    scene.create_database(&scene.database(), &scene.database(), DATABASE_PASSWORD)?;
-    scene.direct_secrets()?;
+    fixture.create_database(&fixture.database(), &fixture.database(), DATABASE_PASSWORD)?;
+    fixture.direct_secrets()?;
     let hold = |finalizers: Value| api::merge_patch(endpoint, &json!({"metadata": {"finalizers": finalizers}}));
     hold(json!(["openstack.org/keystoneendpoint"]))?;
     change(
         json!({"replicas": 0, "databaseInstance": null, "databaseSecret": "placement-database", "keystoneSecret": "keystone-admin"}),
     )?;
-    scene.wait_for("KeystoneServiceReady", "WaitingForKeystone", "the Keystone operator to remove")?;
-    assert!(scene.endpoints()?.is_empty());
+    fixture.wait_for("KeystoneServiceReady", "WaitingForKeystone", "the Keystone operator to remove")?;
+    assert!(fixture.endpoints()?.is_empty());
     hold(Value::Null)?;
-    scene.wait_ready()?;
-    scene.wait_gone(endpoint)?;
-    assert_eq!(scene.endpoints()?.len(), 2);
+    fixture.wait_ready()?;
+    fixture.namespace.wait_for_deletion(endpoint)?;
+    assert_eq!(fixture.endpoints()?.len(), 2);
 
     change(with_operators)?;
-    let back = scene.wait_for("KeystoneEndpointReady", "WaitingForKeystone", "")?;
-    assert!(scene.endpoints()?.is_empty() && back["metadata"]["finalizers"].is_null(), "{back}");
+    let back = fixture.wait_for("KeystoneEndpointReady", "WaitingForKeystone", "")?;
+    assert!(fixture.endpoints()?.is_empty() && back["metadata"]["finalizers"].is_null(), "{back}");
     Ok(())
 }

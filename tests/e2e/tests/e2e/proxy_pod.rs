@@ -8,8 +8,9 @@ use serde_json::json;
 use tombolo_lab::layout::{CA_CERT, NODE_IP, hosted_name};
 use tombolo_lab::{Cmd, Lab, Site, api};
 
-use crate::dataplane_clients::{Connection, ECHO_PORT, echo};
-use crate::dns_scene::machine;
+use crate::fixtures::clients::{Connection, ECHO_PORT, echo};
+use crate::fixtures::metrics::DataPlane;
+use crate::fixtures::standalone::machine;
 
 const LOOP_PORT: u16 = 7008;
 
@@ -31,8 +32,7 @@ fn routes_stay_on_the_vlan_and_follow_a_service_that_comes_late_and_moves() -> R
     let node_curl = || Cmd::line("curl --disable --silent --show-error --max-time 30").args(["--cacert", CA_CERT]);
     let wait_for_drop = |reason: &str| {
         namespace.wait_for(reason, || {
-            let metrics = site.dataplane(0).metrics()?;
-            ensure!(metrics.get(&format!("tombolo_proxy_drops_total{{reason=\"{reason}\"}}"))? == 1);
+            ensure!(site.dataplane(0).drops("proxy", reason)? == 1);
             Ok(())
         })
     };
@@ -101,10 +101,12 @@ mod slow {
     use anyhow::{Result, ensure};
     use serde_json::json;
     use socket2::{Domain, SockRef, Socket, Type};
-    use tombolo_lab::{Cmd, Lab, Site, TIMEOUT, layout::NODE_IP};
+    use tombolo_lab::layout::NODE_IP;
+    use tombolo_lab::{Cmd, Lab, Site, TIMEOUT};
 
-    use crate::dataplane_clients::{Connection, ECHO_PORT, PROXY, echo_route};
-    use crate::dns_scene::machine;
+    use crate::fixtures::clients::{Connection, ECHO_PORT, PROXY, echo_route};
+    use crate::fixtures::metrics::DataPlane;
+    use crate::fixtures::standalone::machine;
 
     const STALLED: usize = 1000;
     const ONE_VM: usize = 4096;
@@ -144,7 +146,7 @@ mod slow {
             socket.connect(&SocketAddr::from((PROXY, port)).into())?;
             Ok(socket.into())
         };
-        let metric = |name: &str| pod.metrics()?.get(&format!("tombolo_proxy_{name}"));
+        let metric = |name: &str| pod.metric(&format!("tombolo_proxy_{name}"));
 
         let open = |number| Ok((connect(number, DOWNLOAD_PORT)?, downloads.accept()?.0));
         let stalled: Vec<_> = greedy.enter(|| (0..STALLED).map(open).collect())?;
@@ -164,8 +166,7 @@ mod slow {
 
         let _idle: Vec<_> = greedy.enter(|| (0..ONE_VM).map(|number| connect(number, IDLE_PORT)).collect())?;
         site.namespace.wait_for("the greedy VM to be held to one share", || {
-            let refused =
-                metric("drops_total{reason=\"source_limit\"}")? + metric("drops_total{reason=\"memory_limit\"}")?;
+            let refused = pod.drops("proxy", "source_limit")? + pod.drops("proxy", "memory_limit")?;
             ensure!(refused >= STALLED as u64, "{refused} were refused");
             Ok(())
         })?;

@@ -7,25 +7,25 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tombolo_lab::{Background, Cmd, Lab, Standalone, TIMEOUT, Vm, layout::hosted_name, poll};
+use tombolo_lab::layout::hosted_name;
+use tombolo_lab::{Background, Lab, Standalone, TIMEOUT, Vm, poll};
 
-use crate::dataplane_clients::{Connection, ECHO_PORT, PROXY, echo};
-use crate::dns_scene::{ADDRESSES, drops, heap_kib, infra, machine, metric, wait_for_drops};
+use crate::fixtures::clients::{Connection, ECHO_PORT, PROXY, echo};
+use crate::fixtures::metrics::DataPlane;
+use crate::fixtures::standalone::{ADDRESSES, machine, standalone_infra};
+use crate::fixtures::tls::{P256, self_signed};
 
 /// Where the standalone form looks for the control plane's Services.
 const SERVICES: &str = "clusters-my-cluster.svc.cluster.local";
 
 fn with_routes(routes: Value) -> Value {
-    infra(&[], json!({"dhcp": {}, "dns": {"baseDomain": "example.com"}, "proxy": {"routes": routes}}))
+    standalone_infra(&[], json!({"dhcp": {}, "dns": {"baseDomain": "example.com"}, "proxy": {"routes": routes}}))
 }
 
 /// `openssl s_server` at `address`, under a certificate for `name` that it signed itself.
 fn tls_server(host: &Vm, folder: &TempDir, name: &str, address: &str) -> Result<Background> {
     let file = |suffix| folder.path().join(format!("{name}.{suffix}"));
-    Cmd::line("openssl req -config /dev/null -x509 -noenc -newkey ec -pkeyopt ec_paramgen_curve:P-256")
-        .args(["-subj", &format!("/CN={name}"), "-keyout"])
-        .args([file("key"), "-out".into(), file("crt")])
-        .run()?;
+    self_signed(P256, name, file("key")).arg("-out").arg(file("crt")).run()?;
     let command = host.command("openssl").args(["s_server", "-www", "-accept", address, "-key"]);
     command.args([file("key"), "-cert".into(), file("crt")]).spawn()
 }
@@ -47,7 +47,7 @@ fn routes_real_hellos_to_services_that_appear_late_and_move() -> Result<()> {
     let server = Standalone::serve(&vlan, &ADDRESSES, with_routes(by_name_only))?;
     let (vm, folder, api, oauth) = (machine(&vlan, 50)?, TempDir::new()?, hosted_name("api"), hosted_name("oauth"));
     assert!(reaches(&vm, 6443, &[], &api).is_err());
-    wait_for_drops(&server, "proxy", "backend_unresolved", 1)?;
+    server.wait_for_drop("proxy", "backend_unresolved")?;
 
     let _api = tls_server(&server.host, &folder, &api, "127.0.0.2:6443")?;
     let _oauth = tls_server(&server.host, &folder, &oauth, "127.0.0.3:6443")?;
@@ -73,9 +73,9 @@ fn routes_real_hellos_to_services_that_appear_late_and_move() -> Result<()> {
     reaches(&vm, 443, &["-servername", &service], &api)?;
     reaches(&vm, 8443, &["-servername", "git.example.com"], &api)?;
     assert!(reaches(&vm, 8443, &["-servername", &service], &api).is_err());
-    wait_for_drops(&server, "proxy", "unknown_name", 1)?;
+    server.wait_for_drop("proxy", "unknown_name")?;
     vm.curl([format!("http://{oauth}:8443/")]).refused()?;
-    wait_for_drops(&server, "proxy", "not_tls", 1)?;
+    server.wait_for_drop("proxy", "not_tls")?;
 
     drop(_oauth);
     let _moved = tls_server(&server.host, &folder, "moved", "127.0.0.4:6443")?;
@@ -95,7 +95,7 @@ fn slow_hellos_and_a_greedy_vm_leave_others_served_and_quiet_connections_open() 
     let server =
         Standalone::serve(&vlan, &ADDRESSES, with_routes(json!([{"port": ECHO_PORT, "target": backend.to_string()}])))?;
     let mut quiet = Connection::open(&modest, ECHO_PORT)?;
-    let at_rest = heap_kib(&server)?;
+    let at_rest = server.heap_kib()?;
 
     // In a process of its own, since it needs more descriptors than a test may have.
     let script = format!(
@@ -107,11 +107,11 @@ fn slow_hellos_and_a_greedy_vm_leave_others_served_and_quiet_connections_open() 
     poll("the greedy VM to be held back", || {
         Connection::open(&modest, ECHO_PORT)?;
         // A very slow machine lets the first hellos time out before the limit is reached.
-        ensure!(drops(&server, "proxy", "source_limit")? + drops(&server, "proxy", "hello_timeout")? > 0);
+        ensure!(server.drops("proxy", "source_limit")? + server.drops("proxy", "hello_timeout")? > 0);
         Ok(())
     })?;
-    let open = metric(&server, "tombolo_proxy_open_connections")?;
-    println!("{open} connections: {at_rest} KiB of heap before, {} KiB with them", heap_kib(&server)?);
+    let open = server.metric("tombolo_proxy_open_connections")?;
+    println!("{open} connections: {at_rest} KiB of heap before, {} KiB with them", server.heap_kib()?);
     assert!(open < GREEDY);
 
     let Connection(mut stream) = Connection::open(&modest, ECHO_PORT)?;
@@ -124,12 +124,11 @@ fn slow_hellos_and_a_greedy_vm_leave_others_served_and_quiet_connections_open() 
     assert!(response == request, "the response to a half-closed connection was not whole");
 
     poll("every slow hello to be gone", || {
-        let (timed_out, refused) =
-            (drops(&server, "proxy", "hello_timeout")?, drops(&server, "proxy", "source_limit")?);
+        let (timed_out, refused) = (server.drops("proxy", "hello_timeout")?, server.drops("proxy", "source_limit")?);
         ensure!(timed_out + refused == GREEDY, "{timed_out} timed out and {refused} were refused");
         Ok(())
     })?;
-    assert_eq!(drops(&server, "proxy", "connection_limit")?, 0);
+    assert_eq!(server.drops("proxy", "connection_limit")?, 0);
     Connection::open(&greedy, ECHO_PORT)?;
 
     if let Ok(seconds) = std::env::var("TOMBOLO_TEST_QUIET_SECONDS") {
@@ -151,8 +150,8 @@ fn a_name_that_resolves_to_the_proxy_itself_is_not_followed() -> Result<()> {
     let mut stream = vm.enter(|| Ok(TcpStream::connect((PROXY, ECHO_PORT))?))?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     assert_eq!(stream.read(&mut [0])?, 0);
-    wait_for_drops(&server, "proxy", "loop", 1)?;
-    assert_eq!(metric(&server, "tombolo_proxy_connections_total{side=\"vlan\"}")?, 1);
+    server.wait_for_drop("proxy", "loop")?;
+    assert_eq!(server.metric("tombolo_proxy_connections_total{side=\"vlan\"}")?, 1);
     Ok(())
 }
 
@@ -181,6 +180,6 @@ fn a_client_that_connects_and_closes_does_not_use_up_the_ports_towards_a_backend
         }
         Ok(())
     })?;
-    assert_eq!(drops(&server, "proxy", "no_socket")?, 0);
+    assert_eq!(server.drops("proxy", "no_socket")?, 0);
     Ok(())
 }

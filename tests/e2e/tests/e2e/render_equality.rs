@@ -14,7 +14,7 @@ const CHILDREN: &str =
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
-fn render_equals_what_the_controller_applies_and_foretells_an_edit() -> Result<()> {
+fn render_equals_what_the_controller_applies_and_predicts_an_edit() -> Result<()> {
     let lab = Lab::shared()?;
     let site = Site::with(&lab, lab.privileged_namespace("render")?, Vlan::bridge)?;
     let control_plane = ControlPlane::create(lab.namespace("render-plane")?)?;
@@ -23,27 +23,27 @@ fn render_equals_what_the_controller_applies_and_foretells_an_edit() -> Result<(
     infra["spec"]["infraComponents"]["proxy"]["controlPlaneNamespace"] = json!(control_plane.namespace.name());
     infra["metadata"]["uid"] = site.serve(&infra)?["metadata"]["uid"].clone();
 
-    let mut scenery = String::new();
+    let mut context = String::new();
     for namespace in [&site.namespace, &control_plane.namespace] {
-        scenery +=
+        context +=
             &namespace.kubectl(["get", "net-attach-def,services,networkpolicies,pods,nodes", "--output=json"]).run()?;
     }
-    let rendered = assert_applied(&site, &infra, &scenery)?;
+    let rendered = assert_applied(&site, &infra, &context)?;
     let policies = items(&rendered, "/items").iter().filter(|object| object["kind"] == "NetworkPolicy");
     assert_eq!(policies.count(), 4, "its own, and one for each backend that has a selector");
 
-    for (edit, verdict, replaces) in [
+    for (edit, expected, replaces) in [
         (json!({"infraComponents": {"dhcp": {"leaseTime": "2h"}}}), "safe, and replaces no pod", false),
         (json!({"availability": "ActiveStandby"}), "replaces the data plane's pods", true),
     ] {
         let (stored, pod) = (tempfile::NamedTempFile::new()?, pod_uid(&site)?);
         std::fs::write(&stored, site.namespace.infra(Site::INFRA)?.to_string())?;
         json_patch::merge(&mut infra, &json!({"spec": edit}));
-        let foretold = render(&infra, &scenery)?.arg("--previous").arg(stored.path()).output()?;
-        assert!(foretold.success() && foretold.stderr.contains(verdict), "{foretold}");
+        let predicted = render(&infra, &context)?.arg("--previous").arg(stored.path()).output()?;
+        assert!(predicted.success() && predicted.stderr.contains(expected), "{predicted}");
 
         site.serve(&infra)?;
-        assert_applied(&site, &infra, &scenery)?;
+        assert_applied(&site, &infra, &context)?;
         assert_eq!(pod_uid(&site)? != pod, replaces);
     }
     Ok(())
@@ -54,19 +54,19 @@ fn pod_uid(site: &Site) -> Result<Value> {
 }
 
 /// With the flags that the chart gives the controller.
-fn render(infra: &Value, scenery: &str) -> Result<Cmd> {
+fn render(infra: &Value, context: &str) -> Result<Cmd> {
     let controller = kubectl(["get", "deployment/tombolo-controller", "-n", CHART_NAMESPACE, "-o=json"]).json()?;
     let flags = items(&controller, "/spec/template/spec/containers/0/args").iter().filter_map(Value::as_str);
     let flags = flags.filter(|flag| flag.starts_with("--dataplane-") || flag.starts_with("--metrics-namespaces"));
-    Ok(Cmd::line("tombolo render --config -").args(flags).stdin(format!("{infra}\n{scenery}")))
+    Ok(Cmd::line("tombolo render --config -").args(flags).stdin(format!("{infra}\n{context}")))
 }
 
-fn assert_applied(site: &Site, infra: &Value, scenery: &str) -> Result<Value> {
+fn assert_applied(site: &Site, infra: &Value, context: &str) -> Result<Value> {
     let hashes = |list: &Value| -> BTreeMap<_, _> {
         let name = |it| ["/kind", "/metadata/namespace", "/metadata/name"].map(|at| text(it, at)).join("/");
         items(list, "/items").iter().map(|object| (name(object), text(object, HASH).to_owned())).collect()
     };
-    let rendered = render(infra, scenery)?.arg("--output=json").json()?;
+    let rendered = render(infra, context)?.arg("--output=json").json()?;
     let selector = format!("--selector=hostedcluster.densityops.com/infra-uid={}", text(infra, "/metadata/uid"));
     site.namespace.wait_for("the same objects", || {
         let live = hashes(&kubectl(["get", CHILDREN, "--all-namespaces", &selector, "--output=json"]).json()?);

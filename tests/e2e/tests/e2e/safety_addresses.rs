@@ -6,8 +6,11 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tombolo_lab::{Lab, Signal, Site, Vlan, api, kubectl};
 
-use crate::admission_scene::{assert_says, infra};
-use crate::safety_scene::{Holder, keep_their_addresses, ledger_path, register_of, wait_for_event};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::events::wait_for_event;
+use crate::fixtures::infra::{claim_config_map, config_map, infra};
+use crate::fixtures::leases::{LeaseHolder, ensure_leases_kept};
+use crate::fixtures::metrics::DataPlane;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -17,9 +20,9 @@ fn a_static_hosts_address_is_not_offered_and_a_metric_and_an_event_tell_of_it() 
     let host = site.vlan.vm()?;
     host.add_address("192.168.100.128/24")?;
     site.serve(&site.infra())?;
-    assert_eq!(Holder::boot(&site.vlan)?.address.to_string(), "192.168.100.129");
-    assert_says(&wait_for_event(&site.namespace, "AddressesInUse")?, &["192.168.100.128", &host.mac()?]);
-    assert_eq!(site.dataplane(0).metrics()?.get("tombolo_dhcp_address_conflicts")?, 1);
+    assert_eq!(LeaseHolder::boot(&site.vlan)?.address.to_string(), "192.168.100.129");
+    assert_contains(&wait_for_event(&site.namespace, "reason=AddressesInUse", "")?, &["192.168.100.128", &host.mac()?]);
+    assert_eq!(site.dataplane(0).metric("tombolo_dhcp_address_conflicts")?, 1);
     Ok(())
 }
 
@@ -27,21 +30,21 @@ fn a_static_hosts_address_is_not_offered_and_a_metric_and_an_event_tell_of_it() 
 #[ignore = "needs the lab: run cargo xtask test"]
 fn leases_outlast_their_infra_and_its_namespace_and_go_to_the_next_on_that_network() -> Result<()> {
     let lab = Lab::shared()?;
-    let site = Site::with(&lab, lab.namespace("heir")?, Vlan::bridge)?;
+    let site = Site::with(&lab, lab.namespace("successor")?, Vlan::bridge)?;
     site.serve(&site.infra())?;
-    let first = Holder::paused(&site.vlan)?;
+    let first = LeaseHolder::paused(&site.vlan)?;
     site.namespace.kubectl(["delete", "infra", Site::INFRA, "--cascade=foreground"]).run()?;
     site.serve(&site.infra())?;
-    let second = Holder::paused(&site.vlan)?;
+    let second = LeaseHolder::paused(&site.vlan)?;
     assert_ne!(first.address, second.address);
 
     kubectl(["delete", "namespace", site.namespace.name()]).run()?;
-    let elsewhere = lab.namespace("heir")?;
+    let elsewhere = lab.namespace("successor")?;
     elsewhere.attachment("other", &site.vlan.macvlan())?;
     elsewhere.apply(infra("next", "other", json!({"dhcp": {}})))?;
     elsewhere.wait_ready("next")?;
-    assert_eq!(register_of(&site.vlan)?.map(|it| it["binaryData"].clone()), Some(json!(null)));
-    keep_their_addresses(&[&first, &second], &site.vlan)
+    assert_eq!(claim_config_map(&site.vlan)?.map(|it| it["binaryData"].clone()), Some(json!(null)));
+    ensure_leases_kept(&[&first, &second], &site.vlan)
 }
 
 #[test]
@@ -50,11 +53,13 @@ fn leases_that_nobody_takes_over_are_cleaned_up_when_they_end() -> Result<()> {
     let lab = Lab::shared()?;
     let site = Site::new(&lab, "expiry")?;
     site.serve(&infra(Site::INFRA, Site::ATTACHMENT, json!({"dhcp": {"leaseTime": "15s"}})))?;
-    let _holder = Holder::boot(&site.vlan)?;
+    let _holder = LeaseHolder::boot(&site.vlan)?;
     site.namespace.kubectl(["delete", "infra", Site::INFRA]).run()?;
-    assert!(register_of(&site.vlan)?.is_some_and(|it| it["binaryData"]["leases"].is_string() && it["data"].is_null()));
+    assert!(
+        claim_config_map(&site.vlan)?.is_some_and(|it| it["binaryData"]["leases"].is_string() && it["data"].is_null())
+    );
     site.namespace.wait_for("the leases to go", || {
-        ensure!(register_of(&site.vlan)?.is_none() && api::find(&ledger_path(&site))?.is_none());
+        ensure!(claim_config_map(&site.vlan)?.is_none() && api::find(&config_map(&site, "ledger-0"))?.is_none());
         Ok(())
     })
 }
@@ -65,7 +70,7 @@ fn holders_keep_their_addresses_when_a_new_pod_finds_the_ledger_restored_or_dele
     let lab = Lab::shared()?;
     let site = Site::with(&lab, lab.namespace("restore")?, Vlan::bridge)?;
     site.serve(&site.infra())?;
-    let (pod, ledger) = (site.dataplane(0), ledger_path(&site));
+    let (pod, ledger) = (site.dataplane(0), config_map(&site, "ledger-0"));
     // Frozen, the old pod cannot repair the ledger.
     let behind_its_back = |damage: &dyn Fn() -> Result<()>| {
         pod.signal(Signal::SIGSTOP)?;
@@ -73,16 +78,16 @@ fn holders_keep_their_addresses_when_a_new_pod_finds_the_ledger_restored_or_dele
         pod.delete()?;
         pod.wait_ready().map(drop)
     };
-    let early = Holder::boot(&site.vlan)?;
+    let early = LeaseHolder::boot(&site.vlan)?;
     let backup = api::get(&ledger)?["binaryData"].clone();
-    let late = Holder::boot(&site.vlan)?;
+    let late = LeaseHolder::boot(&site.vlan)?;
     behind_its_back(&|| api::merge_patch(&ledger, &json!({"binaryData": backup})).map(drop))?;
-    keep_their_addresses(&[&early, &late], &site.vlan)?;
+    ensure_leases_kept(&[&early, &late], &site.vlan)?;
 
-    let paused = Holder::paused(&site.vlan)?;
+    let paused = LeaseHolder::paused(&site.vlan)?;
     early.vm.ip("link set eth0 arp off").run()?;
     behind_its_back(&|| api::delete(&ledger))?;
-    keep_their_addresses(&[&early, &late, &paused], &site.vlan)
+    ensure_leases_kept(&[&early, &late, &paused], &site.vlan)
 }
 
 #[test]
@@ -113,6 +118,6 @@ fn vlan_1_and_no_vlan_on_one_bridge_are_one_network() -> Result<()> {
     tagged["vlan"] = json!(1);
     site.namespace.attachment("tagged", &tagged)?;
     let refusal = site.namespace.applying(infra("second", "tagged", json!({"dhcp": {}}))).refused()?;
-    assert_says(&refusal, &["already serves DHCP"]);
+    assert_contains(&refusal, &["already serves DHCP"]);
     Ok(())
 }

@@ -1,12 +1,14 @@
 //! An ordinary command loses nothing.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 use tombolo_lab::{HostedCluster, Lab, Publishing, Site, Vlan, Worker, api, kubectl, toolbox_pod};
 
-use crate::admission_scene::assert_says;
-use crate::hypershift_scene::{SHARED, attaching, home, provisioning, shared_infra, wait_until_gone};
-use crate::safety_scene::{Holder, permit};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::denial::{permit, wait_for_denial};
+use crate::fixtures::hypershift::{SHARED, attaching, namespace_with_vlan, provisioning, shared_infra};
+use crate::fixtures::infra::wait_for_infra_deletion;
+use crate::fixtures::leases::LeaseHolder;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -18,7 +20,7 @@ fn a_forced_apply_of_a_bad_spec_deletes_nothing() -> Result<()> {
     {
         let mut bad = site.infra();
         bad["spec"]["infraComponents"]["dhcp"][field] = value;
-        assert_says(&site.namespace.applying(bad).arg("--force").refused()?, &[field]);
+        assert_contains(&site.namespace.applying(bad).arg("--force").refused()?, &[field]);
         let metadata = site.namespace.infra(Site::INFRA)?["metadata"].clone();
         assert_eq!([&metadata["uid"], &metadata["deletionTimestamp"]], [&uid, &json!(null)]);
     }
@@ -29,15 +31,9 @@ fn a_forced_apply_of_a_bad_spec_deletes_nothing() -> Result<()> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn an_infra_that_a_cluster_or_a_vm_uses_is_deleted_only_with_the_token_or_with_them() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, _vlan) = home(&lab, "in-use")?;
+    let (home, _vlan) = namespace_with_vlan(&lab, "in-use")?;
     let delete = || home.kubectl(["delete", "infra", SHARED]);
-    let refusal = |user: &str| {
-        home.wait_for(&format!("{user} to be in the way"), || {
-            let refusal = delete().arg("--dry-run=server").refused()?;
-            ensure!(refusal.contains(user), "{refusal}");
-            Ok(refusal)
-        })
-    };
+    let refusal = |user: &str| wait_for_denial(&home, user, delete);
     let serve = || home.apply(shared_infra(json!({}))).and_then(|_| home.wait_ready(SHARED));
     serve()?;
     let cluster = HostedCluster::new(&home, "a", Publishing::LoadBalancerName);
@@ -62,14 +58,14 @@ fn an_infra_that_a_cluster_or_a_vm_uses_is_deleted_only_with_the_token_or_with_t
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_namespace_is_deleted_whoever_uses_its_infra() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let ((home, _vlan), away) = (home(&lab, "doomed")?, lab.namespace("guest")?);
+    let ((home, _vlan), away) = (namespace_with_vlan(&lab, "doomed")?, lab.namespace("attached")?);
     home.apply(shared_infra(json!({})))?;
-    let guest = HostedCluster::new(&away, "a", Publishing::LoadBalancerName);
-    guest.create(&json!({"infra": format!("{home}/{SHARED}")}))?;
+    let attached = HostedCluster::new(&away, "a", Publishing::LoadBalancerName);
+    attached.create(&json!({"infra": format!("{home}/{SHARED}")}))?;
     home.wait_ready(SHARED)?;
     let refusal =
         home.wait_for("a refusal", || home.kubectl(["delete", "infra", SHARED, "--dry-run=server"]).refused())?;
-    assert_says(&refusal, &["HostedCluster in another namespace"]);
+    assert_contains(&refusal, &["HostedCluster in another namespace"]);
     kubectl(["delete", "namespace", home.name()]).run().map(drop)
 }
 
@@ -77,16 +73,16 @@ fn a_namespace_is_deleted_whoever_uses_its_infra() -> Result<()> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_cluster_that_is_applied_without_our_annotations_needs_the_token() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, _vlan) = home(&lab, "unannotated")?;
+    let (home, _vlan) = namespace_with_vlan(&lab, "unannotated")?;
     let cluster = HostedCluster::new(&home, "a", Publishing::LoadBalancerName);
     home.apply(cluster.manifest(&provisioning()))?;
     home.wait_ready("a")?;
     let bare = cluster.manifest(&json!({}));
     let refusal = home.applying(&bare).arg("--force").refused()?;
-    assert_says(&refusal, &["leaving Infra", "is unsafe"]);
+    assert_contains(&refusal, &["leaving Infra", "is unsafe"]);
     permit(&home, "hostedcluster/a", &refusal)?;
     home.apply(&bare)?;
-    wait_until_gone(&home, "a")
+    wait_for_infra_deletion(&home, "a")
 }
 
 #[test]
@@ -95,10 +91,10 @@ fn a_data_plane_stays_on_its_link_when_the_attachment_is_edited_until_that_is_al
     let lab = Lab::shared()?;
     let (site, other) = (Site::with(&lab, lab.namespace("edited")?, Vlan::bridge)?, lab.vlan()?);
     site.serve(&site.infra())?;
-    let holder = Holder::boot(&site.vlan)?;
+    let holder = LeaseHolder::boot(&site.vlan)?;
     site.namespace.attachment(Site::ATTACHMENT, &other.bridge())?;
     let waiting = site.namespace.wait_not_ready(Site::INFRA, "UnsafeChange")?;
-    assert_says(&waiting, &[&format!("stays on link {};", site.vlan.name()), other.name()]);
+    assert_contains(&waiting, &[&format!("stays on link {};", site.vlan.name()), other.name()]);
     site.dataplane(0).delete()?;
     site.dataplane(0).wait_ready()?;
     holder.renew()?;
@@ -106,7 +102,7 @@ fn a_data_plane_stays_on_its_link_when_the_attachment_is_edited_until_that_is_al
     permit(&site.namespace, &format!("infra/{}", Site::INFRA), &waiting)?;
     let moved = site.namespace.wait_ready(Site::INFRA)?;
     assert_eq!(moved["status"]["network"], format!("link {}", other.name()));
-    Holder::boot(&other).map(drop)
+    LeaseHolder::boot(&other).map(drop)
 }
 
 #[test]

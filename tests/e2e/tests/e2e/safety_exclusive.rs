@@ -1,37 +1,22 @@
 //! The promises, while a part of the node or of the release is missing.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{fs, thread};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tombolo_lab::layout::CNI_BIN;
 use tombolo_lab::{
     CHART_NAMESPACE, HostedCluster, Lab, Publishing, RELEASE, Sink, Site, Vlan, api, helm, install_chart, kubectl,
 };
 
-use crate::admission_scene::{assert_says, infra, with_network};
-use crate::controller_bypass::Bypass;
-use crate::hypershift_scene::{home, provisioning, wait_until_gone};
-use crate::join_scene::leaks;
-use crate::safety_grants::remedy;
-use crate::safety_scene::{Holder, keep_their_addresses, wait_for_event};
-
-/// Takes the tuning plugin from the node until it is dropped.
-pub struct NoTuning(());
-
-impl NoTuning {
-    pub fn begin() -> Result<Self> {
-        fs::rename(format!("{CNI_BIN}/tuning"), format!("{CNI_BIN}/tuning.away"))?;
-        Ok(Self(()))
-    }
-}
-
-impl Drop for NoTuning {
-    fn drop(&mut self) {
-        fs::rename(format!("{CNI_BIN}/tuning.away"), format!("{CNI_BIN}/tuning")).unwrap();
-    }
-}
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::denial::{suggested_command, wait_for_denial};
+use crate::fixtures::events::wait_for_event;
+use crate::fixtures::hypershift::{namespace_with_vlan, provisioning};
+use crate::fixtures::infra::{infra, wait_for_infra_deletion, with_network};
+use crate::fixtures::leases::{LeaseHolder, ensure_leases_kept};
+use crate::fixtures::network::{MissingTuningPlugin, leaks};
+use crate::fixtures::webhooks::Bypass;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -48,21 +33,21 @@ fn without_the_tuning_plugin_no_packet_is_forwarded_unless_an_admin_accepts_that
             }
             Ok(())
         });
-        let story = || {
-            let missing = NoTuning::begin()?;
+        let steps = || {
+            let missing = MissingTuningPlugin::begin()?;
             home.apply(site.infra())?;
             let message = home.wait_not_ready(Site::INFRA, "NotIsolated")?;
             ensure!(message.contains("install the tuning") && message.contains("allowUnisolated"), "{message}");
             drop(missing);
             home.wait_ready(Site::INFRA)
         };
-        let outcome = story();
+        let outcome = steps();
         is_over.store(true, Ordering::Relaxed);
         sender.join().unwrap().and(outcome)
     })?;
 
     home.kubectl(["delete", "infra", Site::INFRA]).run()?;
-    let _missing = NoTuning::begin()?;
+    let _missing = MissingTuningPlugin::begin()?;
     site.serve(&with_network(site.infra(), "allowUnisolated", true))?;
     home.wait_condition(Site::INFRA, "Isolated", "False", Some("ForwardingOn"))?;
     home.wait_for("the accepted leak", || leaks(&vm, &sink)?.then_some(()).context("nothing arrives"))
@@ -74,13 +59,13 @@ fn a_prune_or_an_uninstall_in_the_wrong_order_gives_no_address_twice_and_the_con
     let lab = Lab::exclusive()?;
     tombolo_lab::install_open_crds()?;
     let site = Site::with(&lab, lab.namespace("prune")?, Vlan::bridge)?;
-    let (other, _vlan) = home(&lab, "unreviewed")?;
+    let (other, _vlan) = namespace_with_vlan(&lab, "unreviewed")?;
     let cluster = HostedCluster::new(&other, "a", Publishing::LoadBalancerName);
     cluster.create(&provisioning())?;
     let held = Site::with(&lab, lab.namespace("terminating")?, Vlan::bridge)?;
     site.serve(&site.infra()).and_then(|_| held.serve(&held.infra()))?;
     other.wait_ready("a")?;
-    let (holder, other_holder) = (Holder::paused(&site.vlan)?, Holder::paused(&held.vlan)?);
+    let (holder, other_holder) = (LeaseHolder::paused(&site.vlan)?, LeaseHolder::paused(&held.vlan)?);
 
     // The claims go with the namespace. The Infra then goes by force, and the garbage collector takes its pod.
     helm(["uninstall", RELEASE, "--namespace", CHART_NAMESPACE, "--wait"]).run()?;
@@ -93,15 +78,15 @@ fn a_prune_or_an_uninstall_in_the_wrong_order_gives_no_address_twice_and_the_con
     other.apply(with_network(overlapping, "gateway", "10.96.7.1"))?;
 
     install_chart().run()?;
-    assert_says(&other.wait_not_ready("overlap", "RangeOverlap")?, &["Service range"]);
-    assert_says(&wait_for_event(&other, "InfraKept")?, &["allow-disruption="]);
+    assert_contains(&other.wait_not_ready("overlap", "RangeOverlap")?, &["Service range"]);
+    assert_contains(&wait_for_event(&other, "reason=InfraKept", "")?, &["allow-disruption="]);
     assert!(other.infra("a")?["metadata"]["deletionTimestamp"].is_null());
     site.serve(&site.infra())?;
     api::delete(&cluster.path())?;
-    wait_until_gone(&held.namespace, Site::INFRA)?;
+    wait_for_infra_deletion(&held.namespace, Site::INFRA)?;
     held.serve(&held.infra())?;
-    keep_their_addresses(&[&other_holder], &held.vlan)?;
-    keep_their_addresses(&[&holder], &site.vlan)
+    ensure_leases_kept(&[&other_holder], &held.vlan)?;
+    ensure_leases_kept(&[&holder], &site.vlan)
 }
 
 #[test]
@@ -131,11 +116,7 @@ fn watched_namespaces_limit_the_optional_controllers_and_their_rights() -> Resul
         let spec = json!({"secret": "absent", "databaseInstance": "a", "serviceUser": user});
         json!({"apiVersion": "placement.openstack.org/v1beta1", "kind": "PlacementAPI", "metadata": {"name": "a"}, "spec": spec})
     };
-    lab.wait_for("the policy to hold", || {
-        let refusal = outside.applying(placement("placement")).arg("--dry-run=server").refused()?;
-        ensure!(refusal.contains("does not serve this namespace"), "{refusal}");
-        Ok(())
-    })?;
+    wait_for_denial(&outside, "does not serve this namespace", || outside.applying(placement("placement")))?;
     for namespace in [&one, &two] {
         namespace.wait_for("it to be admitted", || namespace.apply(placement("placement")))?;
         namespace.wait_for("a status", || api::condition(&namespace.get("placementapi", "a")?, "Ready").map(drop))?;
@@ -149,11 +130,11 @@ fn watched_namespaces_limit_the_optional_controllers_and_their_rights() -> Resul
         Ok(())
     })?;
     bypass.end(&two)?;
-    remedy(api::text(&reason()?, "/message"))?.run()?;
+    suggested_command(api::text(&reason()?, "/message"))?.run()?;
     two.wait_for("the approval", || (reason()?["reason"] != "RefNotPermitted").then_some(()).context("not yet"))?;
 
     let uid = one.get("placementapi", "a")?["metadata"]["uid"].clone();
-    assert_says(&one.applying(placement("admin")).arg("--force").refused()?, &["serviceUser", "the admin's"]);
+    assert_contains(&one.applying(placement("admin")).arg("--force").refused()?, &["serviceUser", "the admin's"]);
     assert_eq!(one.get("placementapi", "a")?["metadata"]["uid"], uid);
     Ok(())
 }

@@ -1,20 +1,21 @@
 //! What changes after admission, or never went through it, is served only if someone had the right to it.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
+use tombolo_lab::api::text;
 use tombolo_lab::layout::NODE_IP;
-use tombolo_lab::{CHART_NAMESPACE, Cmd, HostedCluster, INFRA_API, Lab, Namespace, Pod, Publishing, Site, Vm, poll};
+use tombolo_lab::{
+    CHART_NAMESPACE, Cmd, HostedCluster, INFRA_API, Lab, Namespace, Pod, Publishing, Site, Vm, api, poll,
+};
 
-use crate::admission_scene::{assert_says, grant, infra, make_tenant};
-use crate::dataplane_clients::{PROXY, config_map};
-use crate::hypershift_scene::{home, our_policies, provisioning, wait_for_line, wait_for_policies};
-
-/// The first command that a message gives.
-pub fn remedy(message: &str) -> Result<Cmd> {
-    let command = message.split_once("run: ").context("it gives no command")?.1.split("; ").next().unwrap_or_default();
-    Ok(Cmd::new("sh").args(["-c", &format!("{} \"$@\"", command.replace("%s", "%s%N")), "sh"]))
-}
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::clients::PROXY;
+use crate::fixtures::denial::suggested_command;
+use crate::fixtures::hypershift::{
+    namespace_with_vlan, our_policies, provisioning, wait_for_cluster_status, wait_for_policies,
+};
+use crate::fixtures::infra::{config_map, infra};
+use crate::fixtures::rbac::{grant, make_tenant};
 
 fn records_of(object: &Value) -> Result<Vec<Value>> {
     let selector = format!("hostedcluster.densityops.com/granted-to={}", text(object, "/metadata/uid"));
@@ -90,7 +91,7 @@ fn endpoints_that_no_selector_chose_need_use_external_whenever_they_appear() -> 
     home.apply(service("bare", Value::Null))?;
     let refusal =
         poll("the Service to be seen", || routed(&["bare"]).args(["--as", user, "--dry-run=server"]).refused())?;
-    assert_says(&refusal, &["routes[0].target: Forbidden", "use-external"]);
+    assert_contains(&refusal, &["routes[0].target: Forbidden", "use-external"]);
 
     let tenants = ["late", "stripped", "extended"];
     for name in ["stripped", "extended"] {
@@ -126,7 +127,7 @@ fn endpoints_that_no_selector_chose_need_use_external_whenever_they_appear() -> 
     let approve = "hostedcluster.densityops.com/approve";
     forge(&home.infra(Site::INFRA)?, &json!({"metadata": {"annotations": {approve: "forged"}}}))?;
     let annotate = home.kubectl(["annotate", "infra", Site::INFRA, "--as", user]).arg(format!("{approve}=forged"));
-    assert_says(&annotate.refused()?, &["use-external"]);
+    assert_contains(&annotate.refused()?, &["use-external"]);
     let stored = home.infra(Site::INFRA)?;
     let mut routes = api::items(&stored, "/spec/infraComponents/proxy/routes").to_vec();
     routes.push(json!({"port": 7005, "target": "forged:6443"}));
@@ -143,8 +144,8 @@ fn endpoints_that_no_selector_chose_need_use_external_whenever_they_appear() -> 
         Ok(())
     })?;
 
-    assert_says(&remedy(&message)?.args(["--as", user]).refused()?, &["use-external"]);
-    remedy(&message)?.run()?;
+    assert_contains(&suggested_command(&message)?.args(["--as", user]).refused()?, &["use-external"]);
+    suggested_command(&message)?.run()?;
     poll("the approved routes", || (7001..7004).try_for_each(|port| version_through(&vm, port).run().map(drop)))?;
     poll("the records to go, but for the forged approval", || {
         ensure!(records_of(&home.infra(Site::INFRA)?)?.len() == 1, "others are left");
@@ -173,7 +174,7 @@ fn endpoints_that_no_selector_chose_need_use_external_whenever_they_appear() -> 
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_control_plane_namespace_that_appears_late_is_served_only_once_it_points_back() -> Result<()> {
     let lab = Lab::with_hypershift()?;
-    let (home, _vlan) = home(&lab, "late")?;
+    let (home, _vlan) = namespace_with_vlan(&lab, "late")?;
     let user = home.name();
     grant(&home, user, &["get", "create", "patch"], "hypershift.openshift.io", "hostedclusters")?;
     make_tenant(&home, user)?;
@@ -190,7 +191,7 @@ fn a_control_plane_namespace_that_appears_late_is_served_only_once_it_points_bac
     let address = format!("\"{}:6443\"", text(&late.get("service", "kube-apiserver")?, "/spec/clusterIP"));
     let is_routed =
         || anyhow::Ok(text(&home.get("configmap", "a-dataplane-config")?, "/data/config.json").contains(&address));
-    wait_for_line(&home, "a", &cluster, json!({"reason": "RefNotPermitted"}))?;
+    wait_for_cluster_status(&home, "a", &cluster, json!({"reason": "RefNotPermitted"}))?;
     assert_eq!((is_routed()?, our_policies(late.name())?.len()), (false, 0));
 
     cluster.mark_namespace()?;

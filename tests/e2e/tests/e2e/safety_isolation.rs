@@ -2,11 +2,13 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tombolo_lab::api::{self, text};
+use tombolo_lab::api::text;
 use tombolo_lab::layout::{NODE_IP, NODE_NAME, POD_CIDR};
-use tombolo_lab::{Lab, Sink, Site};
+use tombolo_lab::{Lab, Sink, Site, api};
 
-use crate::admission_scene::{assert_says, infra, infras, make_tenant, with_network};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::infra::{infra, infras, with_network};
+use crate::fixtures::rbac::make_tenant;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -29,7 +31,7 @@ fn a_cidr_that_overlaps_the_clusters_services_pods_or_nodes_is_denied() -> Resul
         let infra = with_network(infra, "gateway", format!("{prefix}.100"));
         let refusal =
             namespace.wait_for("a refusal", || namespace.applying(&infra).arg("--dry-run=server").refused())?;
-        assert_says(&refusal, &["networkConfig.cidr", overlap]);
+        assert_contains(&refusal, &["networkConfig.cidr", overlap]);
     }
     Ok(())
 }
@@ -38,7 +40,7 @@ fn a_cidr_that_overlaps_the_clusters_services_pods_or_nodes_is_denied() -> Resul
 #[ignore = "needs the lab: run cargo xtask test"]
 fn while_a_node_routes_for_the_vlan_the_infra_is_not_ready_unless_an_admin_accepts_that() -> Result<()> {
     let lab = Lab::shared()?;
-    let (site, vlan) = (Site::new(&lab, "leak")?, lab.open_vlan()?);
+    let (site, vlan) = (Site::new(&lab, "leak")?, lab.unisolated_vlan()?);
     let home = &site.namespace;
     home.attachment(Site::ATTACHMENT, &vlan.bridge())?;
     home.apply(site.infra())?;
@@ -47,13 +49,13 @@ fn while_a_node_routes_for_the_vlan_the_infra_is_not_ready_unless_an_admin_accep
     home.wait_condition(Site::INFRA, "Isolated", "False", Some("NodeReachable"))?;
     vm.udhcpc()?;
     vm.ip(&format!("route replace default via {NODE_IP} dev eth0 onlink")).run()?;
-    ensure!(sink.hears(&vm.netns(), sink.pod_ip)?, "the condition is false for no cause");
+    ensure!(sink.receives(&vm.netns(), sink.pod_ip)?, "the condition is false for no cause");
 
     let accept = |value| json!({"spec": {"networkConfig": {"allowUnisolated": value}}});
     let mut own = with_network(infra("own", "absent", json!({"dhcp": {}})), "allowUnisolated", true);
     own["spec"]["networkConfig"]["networkAttachmentNamespace"] = json!(home.name());
     make_tenant(home, "tenant")?;
-    assert_says(&home.applying(own).arg("--as=tenant").refused()?, &["allowUnisolated", "use-external"]);
+    assert_contains(&home.applying(own).arg("--as=tenant").refused()?, &["allowUnisolated", "use-external"]);
     home.patch_infra(Site::INFRA, &accept(true))?;
     assert_eq!(text(api::condition(&home.wait_ready(Site::INFRA)?, "Isolated")?, "/status"), "False");
     api::merge_patch(&format!("{}/{}", infras(home), Site::INFRA), &accept(false))?;
@@ -62,7 +64,7 @@ fn while_a_node_routes_for_the_vlan_the_infra_is_not_ready_unless_an_admin_accep
     for (name, value) in message.split(' ').filter_map(|word| word.trim_end_matches(',').split_once('=')) {
         std::fs::write(format!("/proc/sys/{}", name.replace("LINK", vlan.name()).replace('.', "/")), value)?;
     }
-    assert!(!sink.hears(&vm.netns(), sink.pod_ip)? && !sink.hears(&vm.netns(), sink.service_ip)?);
+    assert!(!sink.receives(&vm.netns(), sink.pod_ip)? && !sink.receives(&vm.netns(), sink.service_ip)?);
     home.wait_ready(Site::INFRA)?;
     home.wait_condition(Site::INFRA, "Isolated", "True", None).map(drop)
 }

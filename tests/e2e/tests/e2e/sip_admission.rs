@@ -4,13 +4,14 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use tombolo_lab::api::{self, text};
+use tombolo_lab::api::text;
 use tombolo_lab::layout::repository;
-use tombolo_lab::{Cmd, Namespace, chart_path, helm};
+use tombolo_lab::{Cmd, Namespace, api, chart_path, helm};
 
-use crate::admission_scene::assert_says;
-use crate::chart_rbac::{listed, rights};
-use crate::sip_scene::{NAMESPACE_LABEL, Site, cluster, idle, lab, role, sample};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::rbac::{grant, listed, rights};
+use crate::fixtures::samples::sample;
+use crate::fixtures::sip::{NAMESPACE_LABEL, SipSite, cluster, idle, lab, role};
 
 const CONTROLLER: &str = "
     sipclusters.airship.airshipit.org          get list watch patch
@@ -38,26 +39,29 @@ const CHOSEN: [(&str, &str, &str); 4] = [
 fn both_samples_label_the_right_hosts_and_render_says_the_same() -> Result<()> {
     const NAME: &str = "sipcluster-system";
     let _lab = lab()?;
-    let Some((secrets, hosts)) = sample("host-secrets.yaml")?.zip(sample("hosts.yaml")?) else { return Ok(()) };
-    let site = Site(Namespace::create(NAME, "restricted")?);
-    let scenery = format!("{secrets}\n---\n{hosts}");
-    site.0.apply(&scenery)?;
+    let Some((secrets, hosts)) = sample("sip", "host-secrets.yaml")?.zip(sample("sip", "hosts.yaml")?) else {
+        return Ok(());
+    };
+    let site = SipSite { namespace: Namespace::create(NAME, "restricted")? };
+    let context = format!("{secrets}\n---\n{hosts}");
+    site.namespace.apply(&context)?;
     let early = ["ControlPlane.labelSelector.topologyKey: is taken as", "Worker.labelSelector: a flat map"];
     for (file, warnings) in [("sipcluster.yaml", &[][..]), ("sipcluster-early.yaml", &early)] {
-        let manifest = sample(file)?.context(file)?;
-        for outcome in
-            [site.0.applying(&manifest).output()?, Cmd::line("tombolo validate -f -").stdin(&manifest).output()?]
-        {
+        let manifest = sample("sip", file)?.context(file)?;
+        for outcome in [
+            site.namespace.applying(&manifest).output()?,
+            Cmd::line("tombolo validate -f -").stdin(&manifest).output()?,
+        ] {
             assert!(outcome.success(), "{outcome}");
-            assert_says(&outcome.stderr, &[warnings, &["loadBalancerWorker[0].image: is ignored"]].concat());
+            assert_contains(&outcome.stderr, &[warnings, &["loadBalancerWorker[0].image: is ignored"]].concat());
         }
         site.wait_labelled(&CHOSEN.map(|(host, role, duty)| format!("{host}={NAME}/{role}/{duty}")).join(" "))?;
-        assert_eq!(site.0.get("baremetalhost", CHOSEN[0].0)?["metadata"]["labels"][NAMESPACE_LABEL], NAME);
+        assert_eq!(site.namespace.get("baremetalhost", CHOSEN[0].0)?["metadata"]["labels"][NAMESPACE_LABEL], NAME);
         // The samples lack this Secret.
         let status = site.wait(NAME, "InfraServiceFailure", &["jump-0: there is no Secret ssh-private-keys"])?;
         assert_eq!(status["hosts"][3]["addresses"], json!({"oam-ipv4": "192.0.2.140"}));
 
-        let rendered = Cmd::line("tombolo render -f - -o json").stdin(format!("{manifest}\n---\n{scenery}")).json()?;
+        let rendered = Cmd::line("tombolo render -f - -o json").stdin(format!("{manifest}\n---\n{context}")).json()?;
         let of = |kind| api::items(&rendered, "/items").iter().filter(move |object| object["kind"] == kind);
         assert_eq!(of("BareMetalHost").map(|it| text(it, "/metadata/name")).collect::<Vec<_>>(), CHOSEN.map(|it| it.0));
         assert_eq!((of("ConfigMap").count(), of("Service").count()), (2, 3));
@@ -65,7 +69,7 @@ fn both_samples_label_the_right_hosts_and_render_says_the_same() -> Result<()> {
             [("ConfigMap", "/data"), ("Service", "/spec/selector"), ("Service", "/spec/ports/0/nodePort")]
         {
             for object in of(kind) {
-                let live = site.0.get(kind, text(object, "/metadata/name"))?;
+                let live = site.namespace.get(kind, text(object, "/metadata/name"))?;
                 assert_eq!(live.pointer(field), object.pointer(field), "{object}");
             }
         }
@@ -79,7 +83,7 @@ fn both_samples_label_the_right_hosts_and_render_says_the_same() -> Result<()> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn mistakes_are_refused_all_at_once_and_by_field() -> Result<()> {
     let lab = lab()?;
-    let site = Site::new(&lab, "sip-refused")?;
+    let site = SipSite::new(&lab, "sip-refused")?;
     let services = json!({
         "loadBalancerControlPlane": [idle(json!({"nodePort": 70000})), idle(json!({"nodePort": 30005}))],
         "loadBalancerWorker": [
@@ -106,8 +110,8 @@ fn mistakes_are_refused_all_at_once_and_by_field() -> Result<()> {
         (shapes, [&errors[..], &more].concat()),
         (long, vec!["metadata.name: Invalid value", "at most 63 characters"]),
     ] {
-        assert_says(&site.0.applying(&manifest).refused()?, &errors);
-        assert_says(&Cmd::line("tombolo validate -f -").stdin(&manifest).refused()?, &errors);
+        assert_contains(&site.namespace.applying(&manifest).refused()?, &errors);
+        assert_contains(&Cmd::line("tombolo validate -f -").stdin(&manifest).refused()?, &errors);
     }
     assert_eq!(api::list(&site.clusters())?, [] as [Value; 0]);
     Ok(())
@@ -117,29 +121,27 @@ fn mistakes_are_refused_all_at_once_and_by_field() -> Result<()> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_new_service_needs_the_rights_to_make_it_by_hand() -> Result<()> {
     let lab = lab()?;
-    let site = Site::new(&lab, "sip-rights")?;
-    let grant = |name: &str, verbs: &str, resource: &str| {
-        site.0.kubectl(["create", "role", name, "--verb", verbs, "--resource", resource]).run()?;
-        site.0.kubectl(["create", "rolebinding", name, "--role", name, "--user=tenant"]).run()
-    };
-    grant("clusters", "get,create,patch", "sipclusters")?;
+    let site = SipSite::new(&lab, "sip-rights")?;
+    grant(&site.namespace, "tenant", &["get", "create", "patch"], "airship.airshipit.org", "sipclusters")?;
     let with =
         |active, services| cluster("mine", json!({"nodes": {"Worker": role("any", active, 0)}, "services": services}));
-    let as_tenant = |manifest: &Value| site.0.applying(manifest).args(["--as=tenant", "--dry-run=server"]);
+    let as_tenant = |manifest: &Value| site.namespace.applying(manifest).args(["--as=tenant", "--dry-run=server"]);
     let jump = |image| json!({"jumpHost": [idle(json!({"nodePort": 30040, "image": image}))]});
 
-    site.0.wait_for("the role to hold", || as_tenant(&with(1, json!({}))).run())?;
+    site.namespace.wait_for("the role to hold", || as_tenant(&with(1, json!({}))).run())?;
     let refusal = ["spec.services.jumpHost[0]: Forbidden: user \"tenant\" needs the verb \"create\" on pods"];
-    assert_says(&as_tenant(&with(1, jump("theirs"))).refused()?, &refusal);
-    site.0.apply(with(1, jump("admins")))?;
+    assert_contains(&as_tenant(&with(1, jump("theirs"))).refused()?, &refusal);
+    site.namespace.apply(with(1, jump("admins")))?;
     as_tenant(&with(2, jump("admins"))).run()?;
-    assert_says(&as_tenant(&with(1, jump("theirs"))).refused()?, &refusal);
+    assert_contains(&as_tenant(&with(1, jump("theirs"))).refused()?, &refusal);
     let balancer = with(1, json!({"loadBalancerWorker": [idle(json!({"nodePort": 30039}))]}));
     let refusal =
         ["spec.services.loadBalancerWorker[0]: Forbidden: user \"tenant\" needs the verb \"create\" on services"];
-    assert_says(&as_tenant(&balancer).refused()?, &refusal);
-    grant("by-hand", "create", "pods,services")?;
-    site.0.wait_for("the second role to hold", || as_tenant(&with(1, jump("theirs"))).run()).map(drop)
+    assert_contains(&as_tenant(&balancer).refused()?, &refusal);
+    for resource in ["pods", "services"] {
+        grant(&site.namespace, "tenant", &["create"], "", resource)?;
+    }
+    site.namespace.wait_for("the new roles to hold", || as_tenant(&with(1, jump("theirs"))).run()).map(drop)
 }
 
 #[test]
@@ -158,7 +160,7 @@ fn the_option_has_exactly_the_listed_rights_and_none_when_off() -> Result<()> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn the_example_gets_its_hosts_and_a_dex_that_follows_its_secrets() -> Result<()> {
     let lab = lab()?;
-    let site = Site::new(&lab, "sip-example")?;
+    let site = SipSite::new(&lab, "sip-example")?;
     // The workers could take any, and must leave the control plane one from each rack.
     for (name, size, rack) in
         [("a", "small", "1"), ("b", "small", "1"), ("c", "small", "2"), ("d", "small", "3"), ("e", "large", "3")]
@@ -169,7 +171,7 @@ fn the_example_gets_its_hosts_and_a_dex_that_follows_its_secrets() -> Result<()>
     for list in example["spec"]["services"].as_object_mut().context("no services")?.values_mut() {
         list[0] = idle(list[0].take());
     }
-    site.0.applying(&example).arg("--warnings-as-errors").run()?;
+    site.namespace.applying(&example).arg("--warnings-as-errors").run()?;
     let control_plane = "tenant/ControlPlane/Active";
     site.wait_labelled(&format!(
         "a={control_plane} b=tenant/Worker/Active c={control_plane} d={control_plane} e=tenant/Worker/Standby"
@@ -180,14 +182,17 @@ fn the_example_gets_its_hosts_and_a_dex_that_follows_its_secrets() -> Result<()>
     let pods = ["control-plane", "worker", "jump", "auth"].map(|name| format!("tenant-{name}-0: pod tenant-{name}-0-"));
     site.wait("tenant", "InfraServiceFailure", &[&lacks[..], &pods.each_ref().map(String::as_str)].concat())?;
 
-    let template = || Ok::<_, anyhow::Error>(site.0.get("deployment", "tenant-auth-0")?["spec"]["template"].take());
+    let template =
+        || Ok::<_, anyhow::Error>(site.namespace.get("deployment", "tenant-auth-0")?["spec"]["template"].take());
     site.secret("tenant-github", json!({"clientSecret": "s3cret"}))?;
     for certificate in ["first", "renewed"] {
         let before = template()?;
         site.secret("tenant-auth-tls", json!({"tls.crt": certificate, "tls.key": certificate}))?;
-        site.0.wait_for("Dex to be replaced", || (template()? != before).then_some(()).context("it is as it was"))?;
+        site.namespace
+            .wait_for("Dex to be replaced", || (template()? != before).then_some(()).context("it is as it was"))?;
     }
-    let objects = site.0.kubectl(["get", "sipclusters,deployments,configmaps,pods,events", "--output=json"]).run()?;
+    let objects =
+        site.namespace.kubectl(["get", "sipclusters,deployments,configmaps,pods,events", "--output=json"]).run()?;
     assert!(objects.contains("my-oauth-app") && !objects.contains("s3cret") && !objects.contains("password-of"));
     Ok(())
 }

@@ -10,8 +10,8 @@ use serde_json::json;
 use tombolo_lab::layout::NODE_IP;
 use tombolo_lab::{Metrics, Pod, TIMEOUT, TenantApi, Vm, api};
 
-use crate::admission_scene::assert_says;
-use crate::sip_scene::{NETWORK, Site, lab, role};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::sip::{NETWORK, SipSite, lab, role};
 
 const API: u16 = 30060;
 const WORKERS: [u16; 2] = [30061, 30062];
@@ -51,7 +51,7 @@ fn answers(mut ask: impl FnMut() -> Result<String>) -> Result<String> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn node_ports_lead_to_the_healthy_hosts_and_a_change_of_hosts_drops_no_connection() -> Result<()> {
     let lab = lab()?;
-    let (site, rack) = (Site::new(&lab, "sip-balance")?, lab.rack(1)?);
+    let (site, rack) = (SipSite::new(&lab, "sip-balance")?, lab.rack(1)?);
     let (client, mut machines) = (rack.machine(100)?, Vec::new());
     for (slot, name, kind) in
         [(11, "c1", "control"), (12, "c2", "control"), (21, "w1", "work"), (22, "w2", "work"), (23, "w3", "work")]
@@ -74,9 +74,9 @@ fn node_ports_lead_to_the_healthy_hosts_and_a_change_of_hosts_drops_no_connectio
     )?;
     site.ready("one")?;
 
-    let pods = |name: &str| Pod::matching(site.0.name(), &format!("app.kubernetes.io/instance%3Done-{name}-0"));
+    let pods = |name: &str| Pod::matching(site.namespace.name(), &format!("app.kubernetes.io/instance%3Done-{name}-0"));
     let healthy = |name: &str, port: u16, count: u64| {
-        site.0.wait_for(&format!("{count} healthy hosts on port {port}"), || {
+        site.namespace.wait_for(&format!("{count} healthy hosts on port {port}"), || {
             let pods = pods(name)?;
             ensure!(pods.len() == 2, "{} pods", pods.len());
             pods.iter().try_for_each(|pod| {
@@ -90,7 +90,7 @@ fn node_ports_lead_to_the_healthy_hosts_and_a_change_of_hosts_drops_no_connectio
     let api =
         || client.curl(["--connect-to", &format!("::{NODE_IP}:{API}"), "https://api.tenant.example/version"]).run();
     let worker = |port: usize| answers(|| Ok(connect(&client, WORKERS[port])?.0));
-    site.0.wait_for("the node ports to be routed", || api().and_then(|_| connect(&client, WORKERS[0])))?;
+    site.namespace.wait_for("the node ports to be routed", || api().and_then(|_| connect(&client, WORKERS[0])))?;
 
     healthy("control-plane", 6443, 2)?;
     assert_eq!(answers(api)?, "c1 c2");
@@ -117,7 +117,7 @@ fn node_ports_lead_to_the_healthy_hosts_and_a_change_of_hosts_drops_no_connectio
     healthy("worker", WORKERS[1], 2)?;
     assert_eq!([worker(0)?, worker(1)?], ["w1:30061 w2:30061 w3:30061", "w1:30062 w3:30062"]);
     site.set_workers("one", 1, 0)?;
-    site.0.wait_for("a host to be released", || (site.marks()?.len() < 5).then_some(()).context("none is"))?;
+    site.namespace.wait_for("a host to be released", || (site.marks()?.len() < 5).then_some(()).context("none is"))?;
     assert_eq!(loaded_hosts()?, [1, 1], "a host was free while it still got this cluster's clients");
     healthy("worker", WORKERS[0], 1)?;
     assert_eq!(worker(0)?, "w1:30061");
@@ -128,13 +128,13 @@ fn node_ports_lead_to_the_healthy_hosts_and_a_change_of_hosts_drops_no_connectio
     }
 
     // A drain takes one pod at a time. The first gets no successor, so the second has to stay.
-    site.0.kubectl(["create", "quota", "no-pods", "--hard=pods=0"]).run()?;
+    site.namespace.kubectl(["create", "quota", "no-pods", "--hard=pods=0"]).run()?;
     let evict = |pod: &Pod| {
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name()}});
-        api::create(&format!("/api/v1/namespaces/{}/pods/{}/eviction", site.0, pod.name()), &eviction)
+        api::create(&format!("/api/v1/namespaces/{}/pods/{}/eviction", site.namespace, pod.name()), &eviction)
     };
     let both = pods("control-plane")?;
-    site.0.wait_for("an eviction to be allowed", || evict(&both[0]))?;
-    assert_says(&format!("{:#}", evict(&both[1]).unwrap_err()), &["disruption budget"]);
+    site.namespace.wait_for("an eviction to be allowed", || evict(&both[0]))?;
+    assert_contains(&format!("{:#}", evict(&both[1]).unwrap_err()), &["disruption budget"]);
     Ok(())
 }

@@ -7,12 +7,12 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
-use tombolo_lab::api::{self, text};
+use tombolo_lab::api::text;
 use tombolo_lab::layout::NODE_IP;
-use tombolo_lab::{Bmc, Pod, Sink, SshKey, Sshd, Vm, load_ssh_image, manual};
+use tombolo_lab::{Bmc, Pod, Sink, SshKey, Sshd, Vm, api, load_ssh_image, manual};
 
-use crate::admission_scene::assert_says;
-use crate::sip_scene::{NETWORK, Site, lab, role};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::sip::{NETWORK, SipSite, lab, role};
 
 const PORT: &str = "30070";
 const IMAGE: &str = "lab-jump-host:1";
@@ -43,13 +43,13 @@ fn proxy(machine: &Vm, allowed: String) -> Result<(u16, Receiver<String>)> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn an_authorized_key_reaches_the_hosts_and_their_power_until_they_are_released() -> Result<()> {
     let lab = lab()?;
-    let (site, rack) = (Site::new(&lab, "sip-jump")?, lab.rack(2)?);
+    let (site, rack) = (SipSite::new(&lab, "sip-jump")?, lab.rack(2)?);
     let (client, first, controller) = (rack.machine(100)?, rack.machine(11)?, rack.machine(200)?);
     let (certified, uncertified) = (rack.address(200), rack.address(201));
     controller.add_address(&format!("{uncertified}/24"))?;
     let bmc = Bmc::start(&controller, certified, PASSWORD, &["one", "two"])?;
     let (proxy_port, proxied) = proxy(&client, format!("{certified}:8000"))?;
-    let (proxy_address, sink) = (rack.address(100), Sink::create(&site.0)?);
+    let (proxy_address, sink) = (rack.address(100), Sink::create(&site.namespace)?);
     load_ssh_image(IMAGE, &[&format!("HTTPS_PROXY=http://me:secret@{proxy_address}:{proxy_port}")])?;
     let (user, stranger, to_hosts) =
         (SshKey::generate("ed25519")?, SshKey::generate("ed25519")?, SshKey::generate("ecdsa")?);
@@ -89,9 +89,9 @@ fn an_authorized_key_reaches_the_hosts_and_their_power_until_they_are_released()
     };
     let run = |command: &str| ssh(&user, &[], command)?.run();
     let fail = |command: &str| ssh(&user, &[], command)?.refused();
-    assert_eq!(site.0.wait_for("the node port to be routed", || run("echo $GREETING $(id -u)"))?, "a b 1000");
-    assert_says(&ssh(&stranger, &[], "true")?.refused()?, &["Permission denied (publickey)"]);
-    assert_says(&ssh(&user, &["-tt"], "tty")?.run()?, &["/dev/pts/"]);
+    assert_eq!(site.namespace.wait_for("the node port to be routed", || run("echo $GREETING $(id -u)"))?, "a b 1000");
+    assert_contains(&ssh(&stranger, &[], "true")?.refused()?, &["Permission denied (publickey)"]);
+    assert_contains(&ssh(&user, &["-tt"], "tty")?.run()?, &["/dev/pts/"]);
     let reached = run(&format!("ssh {}@node-1 'echo $SSH_CONNECTION'", Sshd::USER))?;
     assert!(reached.ends_with(&format!(" {} 22", rack.address(11))), "{reached}");
 
@@ -101,16 +101,20 @@ fn an_authorized_key_reaches_the_hosts_and_their_power_until_they_are_released()
     assert_eq!([bmc.power("one")?, bmc.power("two")?, run("host on node-1")?], ["On", "Off", "On"]);
     assert_eq!([run("host off node-1")?, bmc.power("one")?, run("host status node-2")?], ["Off"; 3]);
     assert_eq!(run("host reboot node-2")?, "asked for GracefulRestart");
-    assert_says(&fail("host status node-3")?, &["no TLS", "not valid for name", "disableCertificateVerification"]);
-    assert_says(&fail("host on node-4")?, &["host \"node-4\"", "refuses the user name or the password"]);
-    assert_says(&fail("host on node-5")?, &["no such host"]);
+    assert_contains(&fail("host status node-3")?, &["no TLS", "not valid for name", "disableCertificateVerification"]);
+    assert_contains(&fail("host on node-4")?, &["host \"node-4\"", "refuses the user name or the password"]);
+    assert_contains(&fail("host on node-5")?, &["no such host"]);
     assert_eq!(proxied.try_iter().count(), 0);
 
-    let jump_pod = || Pod::matching(site.0.name(), "app.kubernetes.io/instance%3Done-jump-0")?.pop().context("no pod");
+    let jump_pod =
+        || Pod::matching(site.namespace.name(), "app.kubernetes.io/instance%3Done-jump-0")?.pop().context("no pod");
     let is_cut_off = || {
-        site.0.wait_for("the pod network to be out of reach", || {
+        site.namespace.wait_for("the pod network to be out of reach", || {
             let inside = jump_pod()?.netns()?;
-            ensure!(!sink.hears(&inside, sink.pod_ip)? && !sink.hears(&inside, sink.service_ip)?, "a datagram arrived");
+            ensure!(
+                !sink.receives(&inside, sink.pod_ip)? && !sink.receives(&inside, sink.service_ip)?,
+                "a datagram arrived"
+            );
             Ok(())
         })
     };
@@ -119,25 +123,26 @@ fn an_authorized_key_reaches_the_hosts_and_their_power_until_they_are_released()
     // By the time that a host is free, the pod that had its password is gone. The next has the same host key.
     let old = jump_pod()?;
     let search = "cat /etc/opt/sip/data/* /etc/hosts";
-    assert_says(&run(search)?, &["password-of-node-4", "10.251.2.14"]);
+    assert_contains(&run(search)?, &["password-of-node-4", "10.251.2.14"]);
     site.edit("one", json!({"nodes": {"Worker": {"count": {"standby": 0}}}, "services": service(true)}))?;
-    site.0.wait_for("a host to be released", || (site.marks()?.len() < 4).then_some(()).context("none is"))?;
-    assert_eq!(api::find(&format!("/api/v1/namespaces/{}/pods/{}", site.0, old.name()))?, None);
+    site.namespace.wait_for("a host to be released", || (site.marks()?.len() < 4).then_some(()).context("none is"))?;
+    assert_eq!(api::find(&format!("/api/v1/namespaces/{}/pods/{}", site.namespace, old.name()))?, None);
     site.wait("one", "ReconciliationSucceeded", &["one-jump-0 reaches its proxy only if a NetworkPolicy"])?;
-    let left = site.0.wait_for("the new pod to be routed", || run(search))?;
+    let left = site.namespace.wait_for("the new pod to be routed", || run(search))?;
     assert!(left.contains("node-1") && !left.contains("node-4") && !left.contains("10.251.2.14"), "{left}");
     is_cut_off()?;
 
     // Only the admin knows where the proxy is.
     let example = manual::blocks("docs/sip-cluster.md")?.into_iter().find(|it| it.text.contains("kind: NetworkPolicy"));
     let example = example.context("the manual has no policy")?.text.replace("tenant-", "one-");
-    site.0.apply(example.replace("192.0.2.10", &proxy_address.to_string()).replace("3128", &proxy_port.to_string()))?;
-    assert_eq!(site.0.wait_for("the proxy to be admitted", || run("host status node-1"))?, "Off");
-    assert_says(&proxied.try_recv()?, &["CONNECT 10.251.2.200:8000", "Proxy-Authorization: Basic bWU6c2VjcmV0"]);
+    site.namespace
+        .apply(example.replace("192.0.2.10", &proxy_address.to_string()).replace("3128", &proxy_port.to_string()))?;
+    assert_eq!(site.namespace.wait_for("the proxy to be admitted", || run("host status node-1"))?, "Off");
+    assert_contains(&proxied.try_recv()?, &["CONNECT 10.251.2.200:8000", "Proxy-Authorization: Basic bWU6c2VjcmV0"]);
 
     // The policy outlasts the pod, whose sessions would otherwise be let out as it ends.
-    let pod = format!("/api/v1/namespaces/{}/pods/{}", site.0, jump_pod()?.name());
-    let policy = format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies/one-jump-0", site.0);
+    let pod = format!("/api/v1/namespaces/{}/pods/{}", site.namespace, jump_pod()?.name());
+    let policy = format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies/one-jump-0", site.namespace);
     let hold = |finalizers| api::merge_patch(&pod, &json!({"metadata": {"finalizers": finalizers}}));
     hold(json!(["example.com/slow"]))?;
     site.edit("one", json!({"services": {"jumpHost": null}}))?;
@@ -145,6 +150,5 @@ fn an_authorized_key_reaches_the_hosts_and_their_power_until_they_are_released()
     let while_ending = api::find(&policy)?;
     hold(json!(null))?;
     assert!(while_ending.is_some_and(|it| it["metadata"]["deletionTimestamp"].is_null()));
-    site.0.wait_for("the policy to go", || api::find(&policy)?.is_none().then_some(()).context("it stays"))?;
-    Ok(())
+    site.namespace.wait_for_deletion(&policy)
 }

@@ -5,8 +5,8 @@ use serde_json::json;
 use tombolo_lab::layout::KUBERNETES_SERVICE_IP;
 use tombolo_lab::{Namespace, api};
 
-use crate::admission_scene::assert_says;
-use crate::sip_scene::{NAME_LABEL, NAMESPACE_LABEL, NETWORK, POOL, ROLE_LABEL, Site, idle, lab, role};
+use crate::fixtures::assertions::assert_contains;
+use crate::fixtures::sip::{NAME_LABEL, NAMESPACE_LABEL, NETWORK, POOL, ROLE_LABEL, SipSite, idle, lab, role};
 
 /// Upper case for an active worker of the cluster `one`, such as `Bc`.
 fn workers(hosts: &str) -> String {
@@ -20,7 +20,7 @@ fn workers(hosts: &str) -> String {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_cluster_grows_waits_for_hosts_shrinks_and_goes() -> Result<()> {
     let lab = lab()?;
-    let site = Site::new(&lab, "sip-counts")?;
+    let site = SipSite::new(&lab, "sip-counts")?;
     let host = |name: &str| site.host(name, json!({"kind": "plain"}), "192.0.2.1");
     let resize = |active, standby, expected| {
         site.set_workers("one", active, standby)?;
@@ -58,8 +58,8 @@ fn a_cluster_grows_waits_for_hosts_shrinks_and_goes() -> Result<()> {
     resize(1, 2, "abM")?;
     site.delete("one")?;
     assert_eq!(site.labelled()?, "");
-    let events = site.0.kubectl(["get", "events"]).run()?;
-    assert_says(&events, &["HostLabelled", "HostReleased", "Unschedulable", "ReconciliationSucceeded"]);
+    let events = site.namespace.kubectl(["get", "events"]).run()?;
+    assert_contains(&events, &["HostLabelled", "HostReleased", "Unschedulable", "ReconciliationSucceeded"]);
     Ok(())
 }
 
@@ -68,12 +68,12 @@ fn a_cluster_grows_waits_for_hosts_shrinks_and_goes() -> Result<()> {
 fn hosts_that_are_taken_changed_or_leaving_are_each_dealt_with() -> Result<()> {
     const EARLY: &str = "sip.airshipit.org/cluster";
     let lab = lab()?;
-    let site = Site::new(&lab, "sip-labels")?;
+    let site = SipSite::new(&lab, "sip-labels")?;
     site.host("a", json!({"kind": "plain", EARLY: "someone-else"}), "192.0.2.1")?;
     for name in ["b", "c", "d"] {
         site.host(name, json!({"kind": "plain"}), "192.0.2.2")?;
     }
-    site.host("z", json!({EARLY: format!("{}_one", site.0), ROLE_LABEL: "Worker"}), "2001:db8::1")?;
+    site.host("z", json!({EARLY: format!("{}_one", site.namespace), ROLE_LABEL: "Worker"}), "2001:db8::1")?;
     let services = json!({"loadBalancerWorker": [idle(json!({"nodePort": 30041}))]});
     let spec = json!({"nodes": {"Worker": role("plain", 1, 1)}, "services": services});
     site.create("one", spec.clone())?;
@@ -83,13 +83,16 @@ fn hosts_that_are_taken_changed_or_leaving_are_each_dealt_with() -> Result<()> {
     // A member stays in its load balancer though its Secret is lost.
     api::delete(&format!("{}/z-network", site.secrets()))?;
     site.wait("one", "InfraServiceFailure", &["/z: there is no Secret"])?;
-    assert_says(&site.0.get("configmap", "one-worker-0")?["data"].to_string(), &["192.0.2.2", "2001:db8::1"]);
+    assert_contains(
+        &site.namespace.get("configmap", "one-worker-0")?["data"].to_string(),
+        &["192.0.2.2", "2001:db8::1"],
+    );
 
     // Metal3 holds a host back while it wipes it. The standby takes over, and a new one is found.
     site.edit_host("z", json!({"metadata": {"finalizers": ["baremetalhost.metal3.io"]}}))?;
     api::delete(&format!("{}/z", site.hosts()))?;
     site.wait_labelled(&workers("Bc"))?;
-    assert_eq!(site.0.get("baremetalhost", "z")?["metadata"]["labels"], json!(null));
+    assert_eq!(site.namespace.get("baremetalhost", "z")?["metadata"]["labels"], json!(null));
     site.edit_host("z", json!({"metadata": {"finalizers": null}}))?;
 
     // As after a restore from backup: the labels outlive the object, and its namesake takes them up.
@@ -111,15 +114,15 @@ fn hosts_that_are_taken_changed_or_leaving_are_each_dealt_with() -> Result<()> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn hosts_and_their_secrets_come_only_from_home_and_the_listed_namespaces() -> Result<()> {
     let lab = lab()?;
-    let (site, other) = (Site::new(&lab, "sip-home")?, Site::new(&lab, "sip-other")?);
-    let pool = Site(Namespace::create(POOL, "restricted")?);
+    let (site, other) = (SipSite::new(&lab, "sip-home")?, SipSite::new(&lab, "sip-other")?);
+    let pool = SipSite { namespace: Namespace::create(POOL, "restricted")? };
     for site in [&site, &other, &pool] {
         site.host("same", json!({"kind": "pooled"}), "192.0.2.1")?;
     }
     site.host("borrower", json!({"kind": "pooled"}), "192.0.2.2")?;
     site.edit_host(
         "borrower",
-        json!({"spec": {"networkData": {"name": "same-network", "namespace": other.0.name()}}}),
+        json!({"spec": {"networkData": {"name": "same-network", "namespace": other.namespace.name()}}}),
     )?;
     let services = json!({"jumpHost": [idle(json!({"nodePort": 30042, "image": "none"}))]});
     site.create("one", json!({"nodes": {"Worker": role("pooled", 3, 0)}, "services": services}))?;
@@ -131,20 +134,25 @@ fn hosts_and_their_secrets_come_only_from_home_and_the_listed_namespaces() -> Re
         [site.labelled()?, pool.labelled()?, other.labelled()?],
         ["same=one/Worker/Active", "same=one/Worker/Active", ""]
     );
-    assert_eq!(pool.0.get("baremetalhost", "same")?["metadata"]["labels"][NAMESPACE_LABEL], site.0.name());
-    let names = vec![format!("same.{}", site.0), format!("same.{POOL}")];
-    site.0.wait_for("one Secret", || {
-        (site.handed_out()? == [("one".to_owned(), names.clone())]).then_some(()).context("not yet")
+    assert_eq!(
+        pool.namespace.get("baremetalhost", "same")?["metadata"]["labels"][NAMESPACE_LABEL],
+        site.namespace.name()
+    );
+    let names = vec![format!("same.{}", site.namespace), format!("same.{POOL}")];
+    site.namespace.wait_for("one Secret", || {
+        (site.shared_passwords()? == [("one".to_owned(), names.clone())]).then_some(()).context("not yet")
     })?;
 
     // As if the chart had once listed the other namespace. The host stays, with its address and without its password.
-    let marks = json!({NAMESPACE_LABEL: site.0.name(), NAME_LABEL: "one", ROLE_LABEL: "Worker"});
+    let marks = json!({NAMESPACE_LABEL: site.namespace.name(), NAME_LABEL: "one", ROLE_LABEL: "Worker"});
     other.edit_host("same", json!({"metadata": {"labels": marks}}))?;
     site.set_workers("one", 3, 0)?;
     site.wait("one", "Unschedulable", &["needs 3, holds 2"])?;
-    let member = json!({"name": "same", "namespace": other.0.name(), "role": "Worker", "duty": "Active", "addresses": {NETWORK: "192.0.2.77"}});
+    let member = json!({"name": "same", "namespace": other.namespace.name(), "role": "Worker", "duty": "Active", "addresses": {NETWORK: "192.0.2.77"}});
     let patch = json!([{"op": "add", "path": "/status/hosts/-", "value": member}]).to_string();
-    site.0.kubectl(["patch", "sipcluster/one", "--subresource=status", "--type=json", "--patch", &patch]).run()?;
+    site.namespace
+        .kubectl(["patch", "sipcluster/one", "--subresource=status", "--type=json", "--patch", &patch])
+        .run()?;
     site.wait("one", "InfraServiceFailure", &["192.0.2.77", "hostNamespaces lacks"])?;
     site.delete("one")?;
     assert_eq!([pool.labelled()?, other.labelled()?], ["", ""]);
@@ -155,15 +163,15 @@ fn hosts_and_their_secrets_come_only_from_home_and_the_listed_namespaces() -> Re
 #[ignore = "needs the lab: run cargo xtask test"]
 fn services_follow_edits_and_drift_and_say_what_the_api_server_refuses() -> Result<()> {
     let lab = lab()?;
-    let site = Site::new(&lab, "sip-services")?;
+    let site = SipSite::new(&lab, "sip-services")?;
     let balancers = |each: &[(u16, &str)]| {
         let list: Vec<_> = each.iter().map(|(port, ip)| idle(json!({"nodePort": port, "clusterIP": ip}))).collect();
         json!({"services": {"loadBalancerWorker": list}})
     };
     let services = |expected: &str| {
-        site.0.wait_for(expected, || {
+        site.namespace.wait_for(expected, || {
             let each = "--output=jsonpath={range .items[*]}{.spec.ports[0].nodePort}@{.spec.clusterIP} {end}";
-            let found = site.0.kubectl(["get", "services", each]).run()?;
+            let found = site.namespace.kubectl(["get", "services", each]).run()?;
             (found == expected).then_some(()).context(found)
         })
     };
@@ -187,12 +195,13 @@ fn services_follow_edits_and_drift_and_say_what_the_api_server_refuses() -> Resu
     services("30045@10.96.0.45")?;
 
     site.edit("9.lives", balancers(&[(30045, "10.96.0.45")]))?;
-    site.0.kubectl(["delete", "services", "--all"]).run()?;
+    site.namespace.kubectl(["delete", "services", "--all"]).run()?;
     services("30045@10.96.0.45")?;
-    site.0.kubectl(["scale", "deployments", "--all", "--replicas=0"]).run()?;
-    site.0.wait_for("the edit to be undone", || {
-        let events = site.0.kubectl(["get", "events", "--field-selector=reason=DriftRepaired"]).run()?;
-        let replicas = site.0.kubectl(["get", "deployments", "--output=jsonpath={.items[*].spec.replicas}"]).run()?;
+    site.namespace.kubectl(["scale", "deployments", "--all", "--replicas=0"]).run()?;
+    site.namespace.wait_for("the edit to be undone", || {
+        let events = site.namespace.kubectl(["get", "events", "--field-selector=reason=DriftRepaired"]).run()?;
+        let replicas =
+            site.namespace.kubectl(["get", "deployments", "--output=jsonpath={.items[*].spec.replicas}"]).run()?;
         (events.contains("Deployment") && replicas == "2").then_some(()).context(replicas)
     })
 }

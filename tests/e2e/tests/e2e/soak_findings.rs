@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::{CHART_NAMESPACE, HostedCluster, Lab, Metrics, Publishing, Site, Vlan, api, kubectl};
 
-use crate::admission_scene::infra;
-use crate::controller_claims::claims_of;
+use crate::fixtures::infra::{claims_of, infra};
+use crate::fixtures::metrics::DataPlane;
 
 const BASE: &str = "my-cluster-dataplane";
 
@@ -26,7 +26,7 @@ fn replaces_both_pods(site: &Site, event: impl FnOnce() -> Result<String>) -> Re
     site.namespace.wait_for("two new pods that hear each other", || {
         pods.iter().try_for_each(|pod| {
             ensure!(!before.contains(&pod.uid()?), "{} is the old one", pod.name());
-            ensure!(pod.metrics()?.get("tombolo_election_peer_up")? == 1, "{} hears no peer", pod.name());
+            ensure!(pod.metric("tombolo_election_peer_up")? == 1, "{} hears no peer", pod.name());
             Ok(())
         })
     })
@@ -98,8 +98,8 @@ fn a_lost_claim_does_not_go_to_one_that_waits_though_it_has_served_elsewhere() -
 
     // Nor does a damaged entry stay behind, though its Infra has nothing to write.
     let waiter = namespace.infra("waiter")?;
-    let register = format!("/api/v1/namespaces/{CHART_NAMESPACE}/configmaps/{}", claims_of(&holder)?[0]);
-    api::merge_patch(&register, &json!({"data": {api::text(&waiter, "/metadata/uid"): "?"}}))?;
+    let claims = format!("/api/v1/namespaces/{CHART_NAMESPACE}/configmaps/{}", claims_of(&holder)?[0]);
+    api::merge_patch(&claims, &json!({"data": {api::text(&waiter, "/metadata/uid"): "?"}}))?;
     namespace.wait_for("the damaged entry to go", || {
         ensure!(claims_of(&waiter)?.is_empty() && claims_of(&holder)?.len() == 1);
         Ok(())

@@ -4,11 +4,12 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tombolo_lab::api::{self, text};
-use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, SecondNode, Site};
+use tombolo_lab::api::text;
+use tombolo_lab::{HostedCluster, Lab, Namespace, Publishing, SecondNode, Site, api};
 
-use crate::hypershift_scene::{SHARED, attaching, shared_infra};
-use crate::join_scene::Joined;
+use crate::fixtures::hypershift::{SHARED, attaching, shared_infra};
+use crate::fixtures::joined_cluster::JoinedCluster;
+use crate::fixtures::metrics::DataPlane;
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -21,9 +22,9 @@ fn a_worker_stays_ready_when_the_holders_node_is_lost_and_when_it_returns() -> R
     home.apply(infra)?;
     let cluster = HostedCluster::new(&home, "a", Publishing::LoadBalancerName);
     cluster.create(&attaching())?;
-    let Joined { node, guest, worker, .. } = &Joined::start(cluster)?;
+    let JoinedCluster { node, hosted, worker, .. } = &JoinedCluster::start(cluster)?;
     move_the_holder_to_the_second_node(&home)?;
-    let ready_since = guest.ready_condition(node)?["lastTransitionTime"].clone();
+    let ready_since = hosted.ready_condition(node)?["lastTransitionTime"].clone();
 
     let lost = Instant::now();
     second.lose()?;
@@ -37,24 +38,24 @@ fn a_worker_stays_ready_when_the_holders_node_is_lost_and_when_it_returns() -> R
         );
         Ok(())
     })?;
-    let heartbeat = guest.last_heartbeat(node)?;
+    let heartbeat = hosted.last_heartbeat(node)?;
     home.wait_for("another heartbeat", || {
-        ensure!(guest.last_heartbeat(node)? > heartbeat);
+        ensure!(hosted.last_heartbeat(node)? > heartbeat);
         Ok(())
     })?;
-    guest.ask_from_a_pod(None)?;
-    assert_eq!(guest.ready_condition(node)?["lastTransitionTime"], ready_since);
+    hosted.ask_from_a_pod(None)?;
+    assert_eq!(hosted.ready_condition(node)?["lastTransitionTime"], ready_since);
 
     second.bring_back()?;
     home.wait_for("both pods to be well", || {
         for pod in [0, 1].map(|ordinal| home.pod(&format!("{SHARED}-dataplane-{ordinal}"))) {
-            ensure!(pod.metrics()?.get("tombolo_election_peer_up")? == 1);
+            ensure!(pod.metric("tombolo_election_peer_up")? == 1);
         }
         Ok(())
     })?;
     home.wait_condition(SHARED, "Redundant", "True", None)?;
-    guest.ask_from_a_pod(None)?;
-    assert_eq!(guest.ready_condition(node)?["lastTransitionTime"], ready_since);
+    hosted.ask_from_a_pod(None)?;
+    assert_eq!(hosted.ready_condition(node)?["lastTransitionTime"], ready_since);
     Ok(())
 }
 

@@ -9,16 +9,16 @@ mod slow {
     use tombolo_lab::layout::{hosted_name, repository};
     use tombolo_lab::{
         CHART_NAMESPACE, Cmd, HostedCluster, Lab, Publishing, RELEASE, Site, Vlan, api, chart_path, helm, image,
-        install_open_crds, kubectl, poll, refresh_garbage_collector,
+        install_open_crds, kubectl, poll, refresh_garbage_collector, token_in,
     };
 
-    use crate::admission_scene::{assert_says, infra};
-    use crate::controller_claims::claims_of;
-    use crate::dhcp_scene::standalone;
-    use crate::hypershift_scene::{home, provisioning, wait_for_line};
-    use crate::safety_exclusive::NoTuning;
-    use crate::safety_grants::remedy;
-    use crate::safety_scene::{Holder, keep_their_addresses, permit, register_of, token_in};
+    use crate::fixtures::assertions::assert_contains;
+    use crate::fixtures::denial::{permit, suggested_command};
+    use crate::fixtures::dhcp::standalone;
+    use crate::fixtures::hypershift::{namespace_with_vlan, provisioning, wait_for_cluster_status};
+    use crate::fixtures::infra::{claim_config_map, claims_of, infra};
+    use crate::fixtures::leases::{LeaseHolder, ensure_leases_kept};
+    use crate::fixtures::network::MissingTuningPlugin;
 
     const IDENTIFIER: [&str; 3] = ["-C", "-x", "0x3d:ff00000001"];
 
@@ -53,26 +53,26 @@ mod slow {
             |vlan| json!({"type": "bridge", "bridge": vlan.name(), "vlanId": 7}),
         )?;
         let before = site.serve(&site.infra())?;
-        let (holder, named) = (Holder::paused(&site.vlan)?, site.vlan.vm()?);
+        let (holder, named) = (LeaseHolder::paused(&site.vlan)?, site.vlan.vm()?);
         let by_identifier = named.udhcpc_with(&IDENTIFIER)?.address;
         let change = json!({"spec": {"networkConfig": {"gateway": "192.168.100.9"}}});
         let refusal = || site.namespace.patch_infra(Site::INFRA, &change).err().context("it was allowed");
         let (token, old_ca, old_claims) = (token_in(&refusal()?.to_string())?, ca()?, claims_of(&before)?);
-        assert!(register_of(&site.vlan)?.is_none());
+        assert!(claim_config_map(&site.vlan)?.is_none());
 
-        let (hosting, _vlan) = home(&lab, "hosting")?;
+        let (hosting, _vlan) = namespace_with_vlan(&lab, "hosting")?;
         let cluster = HostedCluster::new(&hosting, "a", Publishing::Route);
         cluster.create(&provisioning())?;
         poll("the cluster's Infra", || hosting.infra("a"))?;
         let provisioned = hosting.wait_ready("a")?;
 
         let untuned = Site::with(&lab, lab.namespace("untuned")?, Vlan::bridge)?;
-        let missing = NoTuning::begin()?;
+        let missing = MissingTuningPlugin::begin()?;
         untuned.serve(&infra(Site::INFRA, Site::ATTACHMENT, json!({"dhcp": {}})))?;
         drop(missing);
         let upgrade = || helm_to(chart_path().as_ref()).arg("--reset-values");
         let stop = upgrade().refused()?;
-        assert_says(&stop, &[&format!("no such pod: {}/{}.", untuned.namespace, Site::INFRA), "allowUnisolated"]);
+        assert_contains(&stop, &[&format!("no such pod: {}/{}.", untuned.namespace, Site::INFRA), "allowUnisolated"]);
 
         let crd = helm([
             "template",
@@ -96,7 +96,7 @@ mod slow {
         let held = untuned.namespace.wait_not_ready(Site::INFRA, "RefNotPermitted")?;
         // An old webhook pod may answer for a few seconds more, and records nothing.
         poll("the approval to hold", || {
-            remedy(&held)?.run()?;
+            suggested_command(&held)?.run()?;
             ensure!(untuned.namespace.infra(Site::INFRA)?["status"]["grants"].to_string().contains("allowUnisolated"));
             Ok(())
         })?;
@@ -111,23 +111,23 @@ mod slow {
         let after = site.namespace.wait_ready(Site::INFRA)?;
         assert_eq!([&after["spec"], &after["status"]["applied"]], [&before["spec"], &before["status"]["applied"]]);
         assert_eq!((token_in(&refusal()?.to_string())?, ca()?), (token, old_ca));
-        let register = register_of(&site.vlan)?.context("the link has no register")?;
-        assert_eq!(claims_of(&after)?, [api::text(&register, "/metadata/name")]);
+        let claims = claim_config_map(&site.vlan)?.context("the link has no claims")?;
+        assert_eq!(claims_of(&after)?, [api::text(&claims, "/metadata/name")]);
         assert_eq!(api::find(&format!("/api/v1/namespaces/{CHART_NAMESPACE}/configmaps/{}", old_claims[0]))?, None);
-        keep_their_addresses(&[&holder], &site.vlan)?;
+        ensure_leases_kept(&[&holder], &site.vlan)?;
         assert_eq!(named.udhcpc_with(&IDENTIFIER)?.address, by_identifier);
 
         // The release recorded no grants. What it served stays allowed, even once the Infra has to be made again.
         site.namespace.wait_condition(Site::INFRA, "BackendsResolved", "True", None)?;
         named.curl([format!("https://{}:6443/version", hosted_name("api"))]).run()?;
-        wait_for_line(&hosting, "a", &cluster, json!({"reason": "BackendUnavailable"}))?;
+        wait_for_cluster_status(&hosting, "a", &cluster, json!({"reason": "BackendUnavailable"}))?;
         permit(&hosting, "infra/a", &hosting.kubectl(["delete", "infra", "a"]).refused()?)?;
         hosting.kubectl(["delete", "infra", "a"]).run()?;
         poll("the Infra to be made again", || {
             ensure!(hosting.infra("a")?["metadata"]["uid"] != provisioned["metadata"]["uid"]);
             Ok(())
         })?;
-        wait_for_line(&hosting, "a", &cluster, json!({"reason": "BackendUnavailable"})).map(drop)
+        wait_for_cluster_status(&hosting, "a", &cluster, json!({"reason": "BackendUnavailable"})).map(drop)
     }
 
     #[test]
@@ -138,7 +138,7 @@ mod slow {
         let mut server = standalone(&vlan, json!({}))?;
         let old = server.host.command(released("tombolo")).args(["dataplane", "--interface=eth0", "--infra"]);
         let old = old.arg(server.infra_file()).arg("--state-dir").arg(server.state_dir()).spawn()?;
-        let (holder, named) = (Holder::paused(&vlan)?, vlan.vm()?);
+        let (holder, named) = (LeaseHolder::paused(&vlan)?, vlan.vm()?);
         let by_identifier = named.udhcpc_with(&IDENTIFIER)?.address;
         named.ip("address flush dev eth0").run()?;
         drop(old);
@@ -146,6 +146,6 @@ mod slow {
         server.start()?;
         assert_ne!(vlan.vm()?.udhcpc_with(&IDENTIFIER)?.address, by_identifier);
         assert_eq!(named.udhcpc_with(&IDENTIFIER)?.address, by_identifier);
-        keep_their_addresses(&[&holder], &vlan)
+        ensure_leases_kept(&[&holder], &vlan)
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use crate::cast::Slot;
 use crate::record::{Check, Finding};
+use crate::topology::Slot;
 
 /// The two pods of a pair both hold its addresses while they cannot hear each other, and until they have.
 const ELECTION: Duration = Duration::from_secs(15);
@@ -15,8 +15,8 @@ const ELECTION: Duration = Duration::from_secs(15);
 pub struct Overlaps(BTreeMap<Ipv4Addr, Duration>);
 
 impl Overlaps {
-    /// `shared` has each address that several cards answered one probe for, and their pods.
-    pub fn judge(
+    /// `shared` has each address that several interfaces answered one probe for, and their pods.
+    pub fn evaluate(
         &mut self,
         vlan: &str,
         shared: &BTreeMap<Ipv4Addr, Vec<String>>,
@@ -40,13 +40,14 @@ impl Overlaps {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cast::host;
+    use crate::topology::host;
 
     /// The first second at which it fails.
     fn first_failure(pods: [&str; 2], lossy_until: u64) -> Option<u64> {
         let (mut overlaps, shared) = (Overlaps::default(), [(host(2), pods.map(String::from).to_vec())].into());
-        (0..60)
-            .find(|&second| overlaps.judge("test", &shared, Duration::from_secs(second), second < lossy_until).is_err())
+        (0..60).find(|&second| {
+            overlaps.evaluate("test", &shared, Duration::from_secs(second), second < lossy_until).is_err()
+        })
     }
 
     #[test]

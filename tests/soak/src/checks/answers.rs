@@ -4,9 +4,9 @@ use std::net::Ipv4Addr;
 
 use tombolo_lab::HOSTED_SERVICES;
 
-use crate::cast::{CLUSTERS, Seat, Slot, Version};
 use crate::history::History;
 use crate::record::{Check, Finding};
+use crate::topology::{AddressBlock, CLUSTERS, Slot, Version};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Question {
@@ -35,12 +35,18 @@ pub fn backend_name(cluster: Slot, service: usize) -> Option<String> {
 }
 
 impl Question {
-    pub fn judge(self, answer: Option<Ipv4Addr>, vlan: &str, seat: Seat, history: &History) -> Result<(), Finding> {
+    pub fn evaluate(
+        self,
+        answer: Option<Ipv4Addr>,
+        vlan: &str,
+        block: AddressBlock,
+        history: &History,
+    ) -> Result<(), Finding> {
         let is_provisioned = CLUSTERS.iter().any(|cluster| cluster.vlan == vlan);
-        // An Infra that moves may answer a last question at its old seat from its new spec.
-        let sits_here = |slot| history.on(vlan).any(|(_, spec)| spec.slot == slot && spec.shape.seat == seat);
-        let seats = history.on(vlan).filter(|(_, spec)| sits_here(spec.slot)).map(|(_, spec)| spec.shape.seat);
-        let proxies = seats.chain([seat]).map(|seat| Some(seat.proxy()));
+        // An Infra that moves may answer a last question at its old address block from its new spec.
+        let is_here = |slot| history.on(vlan).any(|(_, spec)| spec.slot == slot && spec.shape.block == block);
+        let blocks = history.on(vlan).filter(|(_, spec)| is_here(spec.slot)).map(|(_, spec)| spec.shape.block);
+        let proxies = blocks.chain([block]).map(|block| Some(block.proxy()));
         let right: Vec<_> = match self {
             Self::Version | Self::Api if is_provisioned => vec![None],
             Self::Version => history.on(vlan).map(|(version, _)| Some(Version::address(version))).collect(),
@@ -52,13 +58,13 @@ impl Question {
             return Ok(());
         }
         let evidence =
-            format!("on VLAN {vlan}, {} answered {self:?} with {answer:?}, not one of {right:?}", seat.dns());
+            format!("on VLAN {vlan}, {} answered {self:?} with {answer:?}, not one of {right:?}", block.dns());
         Err(Check::RightAnswer.fails(evidence))
     }
 }
 
 impl Destination {
-    pub fn judge(self, backend: &str, vlan: &str, history: &History) -> Result<(), Finding> {
+    pub fn evaluate(self, backend: &str, vlan: &str, history: &History) -> Result<(), Finding> {
         let provisioned = CLUSTERS.into_iter().find(|cluster| cluster.vlan == vlan);
         let own = |service| {
             let control_planes = history.on(vlan).map(|(_, spec)| spec.backend).chain(provisioned);
@@ -80,8 +86,8 @@ impl Destination {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cast::{SOLO, STEADY, Shape};
     use crate::history::Spec;
+    use crate::topology::{SOLO, STEADY, Shape};
 
     const EAST: Slot = CLUSTERS[0];
     const WEST: Slot = CLUSTERS[1];
@@ -91,7 +97,7 @@ mod tests {
     }
 
     fn is_right(question: Question, answer: Option<Ipv4Addr>, history: &History) -> bool {
-        question.judge(answer, SOLO.vlan, Seat::FIRST, history).is_ok()
+        question.evaluate(answer, SOLO.vlan, AddressBlock::FIRST, history).is_ok()
     }
 
     #[test]
@@ -101,8 +107,8 @@ mod tests {
         let before = history.clone();
         history.confirm(SOLO, versions[1]);
         history.refuse(versions[3]);
-        let verdicts = versions.map(|version| is_right(Question::Version, Some(version.address()), &history));
-        assert_eq!(verdicts, [false, true, true, false, false]);
+        let outcomes = versions.map(|version| is_right(Question::Version, Some(version.address()), &history));
+        assert_eq!(outcomes, [false, true, true, false, false]);
         assert!(
             is_right(Question::Version, Some(versions[0].address()), &before.merge(&history)),
             "it was asked before"
@@ -114,8 +120,8 @@ mod tests {
     fn a_name_is_wrong_at_another_address() {
         let history = History::default();
         let cases = [
-            (Question::Api, Seat::FIRST.proxy()),
-            (Question::Hosted(EAST), Seat::FIRST.proxy()),
+            (Question::Api, AddressBlock::FIRST.proxy()),
+            (Question::Hosted(EAST), AddressBlock::FIRST.proxy()),
             (Question::Upstream(7), upstream_address(7)),
         ];
         for (question, address) in cases {
@@ -128,7 +134,7 @@ mod tests {
     fn a_backend_is_wrong_if_it_is_another_service_or_another_clusters() {
         let mut history = History::default();
         send(&mut history, SOLO, EAST);
-        let reaches = |destination: Destination, backend| destination.judge(backend, SOLO.vlan, &history).is_ok();
+        let reaches = |destination: Destination, backend| destination.evaluate(backend, SOLO.vlan, &history).is_ok();
         assert!(reaches(Destination::Own(0), "east kube-apiserver"));
         assert!(reaches(Destination::Hosted(WEST, 0), "west kube-apiserver"));
         assert!(!reaches(Destination::Own(1), "east kube-apiserver"));

@@ -6,7 +6,7 @@ use crate::record::{Check, Finding};
 
 /// Each is counted when it has taken effect, not when it is tried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tally {
+pub enum Counter {
     InfraCreated,
     InfraChanged,
     InfraDeleted,
@@ -23,7 +23,7 @@ pub enum Tally {
     ApiRestarted,
     ObjectDeleted,
     ObjectEdited,
-    LedgerSpoiled,
+    LedgerDamaged,
     LedgerRestored,
     IntrusionTried,
     PacketDropped,
@@ -45,45 +45,45 @@ pub enum Tally {
 
 /// The least of each for every two rounds. The plan guarantees the steps. Of the traffic, an idle machine has ten
 /// times as much or more.
-const LEAST: [(Tally, u64); 29] = [
-    (Tally::InfraCreated, 2),
-    (Tally::InfraChanged, 4),
-    (Tally::InfraDeleted, 1),
-    (Tally::SpecRefused, 3),
-    (Tally::ConflictSeen, 1),
-    (Tally::ClusterWritten, 1),
-    (Tally::ClusterDeleted, 1),
-    (Tally::ControllerKilled, 1),
-    (Tally::WebhookKilled, 1),
-    (Tally::DataPlaneKilled, 3),
-    (Tally::PodDeleted, 1),
-    (Tally::Frozen, 2),
-    (Tally::ApiRestarted, 1),
-    (Tally::ObjectDeleted, 2),
-    (Tally::ObjectEdited, 4),
-    (Tally::LedgerSpoiled, 1),
-    (Tally::LedgerRestored, 1),
-    (Tally::IntrusionTried, 1000),
-    (Tally::PacketDropped, 10),
-    (Tally::ExitSeen, 1),
-    (Tally::LeaseGranted, 50),
-    (Tally::LeaseRenewed, 20),
-    (Tally::LeaseConfirmed, 50),
-    (Tally::LeaseReleased, 20),
-    (Tally::LeaseDefended, 10),
-    (Tally::AddressProbed, 100),
-    (Tally::DnsAnswered, 200),
-    (Tally::ProxyRelayed, 50),
-    (Tally::ConnectionKept, 5),
+const LEAST: [(Counter, u64); 29] = [
+    (Counter::InfraCreated, 2),
+    (Counter::InfraChanged, 4),
+    (Counter::InfraDeleted, 1),
+    (Counter::SpecRefused, 3),
+    (Counter::ConflictSeen, 1),
+    (Counter::ClusterWritten, 1),
+    (Counter::ClusterDeleted, 1),
+    (Counter::ControllerKilled, 1),
+    (Counter::WebhookKilled, 1),
+    (Counter::DataPlaneKilled, 3),
+    (Counter::PodDeleted, 1),
+    (Counter::Frozen, 2),
+    (Counter::ApiRestarted, 1),
+    (Counter::ObjectDeleted, 2),
+    (Counter::ObjectEdited, 4),
+    (Counter::LedgerDamaged, 1),
+    (Counter::LedgerRestored, 1),
+    (Counter::IntrusionTried, 1000),
+    (Counter::PacketDropped, 10),
+    (Counter::ExitSeen, 1),
+    (Counter::LeaseGranted, 50),
+    (Counter::LeaseRenewed, 20),
+    (Counter::LeaseConfirmed, 50),
+    (Counter::LeaseReleased, 20),
+    (Counter::LeaseDefended, 10),
+    (Counter::AddressProbed, 100),
+    (Counter::DnsAnswered, 200),
+    (Counter::ProxyRelayed, 50),
+    (Counter::ConnectionKept, 5),
 ];
 
-pub fn judge(tallies: &BTreeMap<Tally, u64>, rounds: u32) -> Vec<Finding> {
-    let planned = LEAST.map(|(tally, least)| (tally, least * u64::from(rounds.div_ceil(2))));
+pub fn evaluate(counters: &BTreeMap<Counter, u64>, rounds: u32) -> Vec<Finding> {
+    let planned = LEAST.map(|(counter, least)| (counter, least * u64::from(rounds.div_ceil(2))));
     // Which data plane a kill finds is left to chance.
-    let likely = (Tally::LeaseOutlivedServer, u64::from(rounds / 8));
-    let lacking = planned.into_iter().chain([likely]).filter_map(|(tally, least)| {
-        let count = tallies.get(&tally).copied().unwrap_or_default();
-        (count < least).then(|| Check::Coverage.fails(format!("{tally:?} happened {count} times, not {least}")))
+    let likely = (Counter::LeaseOutlivedServer, u64::from(rounds / 8));
+    let lacking = planned.into_iter().chain([likely]).filter_map(|(counter, least)| {
+        let count = counters.get(&counter).copied().unwrap_or_default();
+        (count < least).then(|| Check::Coverage.fails(format!("{counter:?} happened {count} times, not {least}")))
     });
     lacking.collect()
 }
@@ -94,10 +94,10 @@ mod tests {
 
     #[test]
     fn too_little_of_any_kind_fails() {
-        let mut tallies = BTreeMap::from(LEAST);
-        assert_eq!(judge(&tallies, 1), []);
-        assert_eq!(judge(&tallies, 12).len(), LEAST.len() + 1);
-        tallies.remove(&Tally::ApiRestarted);
-        assert_eq!(judge(&tallies, 1), [Check::Coverage.fails("ApiRestarted happened 0 times, not 1")]);
+        let mut counters = BTreeMap::from(LEAST);
+        assert_eq!(evaluate(&counters, 1), []);
+        assert_eq!(evaluate(&counters, 12).len(), LEAST.len() + 1);
+        counters.remove(&Counter::ApiRestarted);
+        assert_eq!(evaluate(&counters, 1), [Check::Coverage.fails("ApiRestarted happened 0 times, not 1")]);
     }
 }

@@ -9,7 +9,7 @@ use crate::record::{Check, Finding};
 const KILLED: u64 = 137;
 
 /// `events` is what `ctr events` printed. Returns how many of the product's containers ended, and which should not have.
-pub fn judge_exits(events: &str, pod_of: impl Fn(&str) -> Option<String>) -> (u64, Vec<Finding>) {
+pub fn evaluate_exits(events: &str, pod_of: impl Fn(&str) -> Option<String>) -> (u64, Vec<Finding>) {
     let (mut ended, mut findings) = (0, Vec::new());
     for line in events.lines() {
         let Some((head, body)) = line.find('{').and_then(|start| line.split_at_checked(start)) else { continue };
@@ -26,13 +26,13 @@ pub fn judge_exits(events: &str, pod_of: impl Fn(&str) -> Option<String>) -> (u6
 }
 
 /// `event` is a pod's Event of the reason `Killing`.
-pub fn judge_killing(event: &Value) -> Result<(), Finding> {
+pub fn evaluate_killing(event: &Value) -> Result<(), Finding> {
     let (pod, message) = (text(event, "/involvedObject/name"), text(event, "/message"));
     if message.contains("liveness") { Err(Check::NoCrash.fails(format!("{pod} hung: {message}"))) } else { Ok(()) }
 }
 
 /// A panic in one task leaves the controller or the webhook running.
-pub fn judge_log(pod: &str, log: &str) -> Result<(), Finding> {
+pub fn evaluate_log(pod: &str, log: &str) -> Result<(), Finding> {
     let panic: Vec<_> = log.lines().skip_while(|line| !line.contains("panicked at")).take(3).collect();
     if panic.is_empty() { Ok(()) } else { Err(Check::NoCrash.fails(format!("{pod} panicked:\n{}", panic.join("\n")))) }
 }
@@ -41,32 +41,32 @@ pub fn judge_log(pod: &str, log: &str) -> Result<(), Finding> {
 mod tests {
     use super::*;
 
-    fn verdict(topic: &str, fields: &str) -> (u64, usize) {
+    fn outcome(topic: &str, fields: &str) -> (u64, usize) {
         let line = format!("2026-01-01 09:00:00.1 +0000 UTC k8s.io /tasks/{topic} {{{fields}}}");
-        let (ended, findings) = judge_exits(&line, |container| (container == "ours").then(|| "pod".to_owned()));
+        let (ended, findings) = evaluate_exits(&line, |container| (container == "ours").then(|| "pod".to_owned()));
         (ended, findings.len())
     }
 
     #[test]
     fn only_a_clean_exit_or_a_kill_passes() {
-        assert_eq!(verdict("exit", r#""container_id":"ours""#), (1, 0));
-        assert_eq!(verdict("exit", r#""container_id":"ours","exit_status":137"#), (1, 0));
-        assert_eq!(verdict("exit", r#""container_id":"ours","exit_status":101"#), (1, 1));
-        assert_eq!(verdict("oom", r#""container_id":"ours""#), (0, 1));
-        assert_eq!(verdict("exit", r#""container_id":"brief","exit_status":1"#), (0, 1));
+        assert_eq!(outcome("exit", r#""container_id":"ours""#), (1, 0));
+        assert_eq!(outcome("exit", r#""container_id":"ours","exit_status":137"#), (1, 0));
+        assert_eq!(outcome("exit", r#""container_id":"ours","exit_status":101"#), (1, 1));
+        assert_eq!(outcome("oom", r#""container_id":"ours""#), (0, 1));
+        assert_eq!(outcome("exit", r#""container_id":"brief","exit_status":1"#), (0, 1));
     }
 
     #[test]
     fn the_kubelet_may_stop_a_container_but_not_for_its_probe() {
-        let verdict = |message| judge_killing(&serde_json::json!({"message": message})).is_ok();
-        assert!(verdict("Stopping container dataplane"));
-        assert!(!verdict("Container dataplane failed liveness probe, will be restarted"));
+        let outcome = |message| evaluate_killing(&serde_json::json!({"message": message})).is_ok();
+        assert!(outcome("Stopping container dataplane"));
+        assert!(!outcome("Container dataplane failed liveness probe, will be restarted"));
     }
 
     #[test]
     fn a_panic_in_a_log_is_quoted() {
-        assert_eq!(judge_log("pod", "all is well"), Ok(()));
-        let finding = judge_log("pod", "well\nthread 'main' panicked at a.rs:1:\nthe cause").unwrap_err();
+        assert_eq!(evaluate_log("pod", "all is well"), Ok(()));
+        let finding = evaluate_log("pod", "well\nthread 'main' panicked at a.rs:1:\nthe cause").unwrap_err();
         assert!(finding.evidence.ends_with("the cause"));
     }
 }

@@ -56,7 +56,7 @@ impl Footprint {
         Self { watched, memory_kib: by_third(|it| it.memory_kib, 2), descriptors: by_third(|it| it.descriptors, 1) }
     }
 
-    pub fn judge(&self, pod: &str) -> Result<(), Finding> {
+    pub fn evaluate(&self, pod: &str) -> Result<(), Finding> {
         let ([_, memory, memory_later], [_, descriptors, descriptors_later]) = (self.memory_kib, self.descriptors);
         if memory_later == 0 {
             return Err(Check::FlatFootprint.fails(format!("{pod} could not be measured")));
@@ -76,7 +76,7 @@ impl fmt::Display for Footprint {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { watched, memory_kib, descriptors } = self;
         write!(f, "{memory_kib:?} KiB and {descriptors:?} descriptors over {} s", watched.as_secs())?;
-        if *watched < LEAST_WATCH { f.write_str(", too short to judge") } else { Ok(()) }
+        if *watched < LEAST_WATCH { f.write_str(", too short to evaluate") } else { Ok(()) }
     }
 }
 
@@ -87,7 +87,7 @@ mod tests {
     fn is_flat(seconds: u64, memory_kib: fn(u64) -> u64, descriptors: fn(u64) -> u64) -> bool {
         let sample =
             |at| Sample { at: Duration::from_secs(at), memory_kib: memory_kib(at), descriptors: descriptors(at) };
-        Footprint::of(&(0..=seconds).map(sample).collect::<Vec<_>>()).judge("pod").is_ok()
+        Footprint::of(&(0..=seconds).map(sample).collect::<Vec<_>>()).evaluate("pod").is_ok()
     }
 
     #[test]
@@ -105,7 +105,7 @@ mod tests {
     #[test]
     fn only_the_controller_may_keep_the_memory_of_a_late_burst() {
         let is_flat = |pod, memory_kib| {
-            Footprint { watched: Duration::from_secs(890), memory_kib, descriptors: [33; 3] }.judge(pod).is_ok()
+            Footprint { watched: Duration::from_secs(890), memory_kib, descriptors: [33; 3] }.evaluate(pod).is_ok()
         };
         let pods = ["tombolo-controller-1-a", "tombolo-webhook-1-a", "steady-dataplane-0"];
         assert_eq!(pods.map(|pod| is_flat(pod, [3736, 3776, 4572])), [true, false, false]);
@@ -122,14 +122,14 @@ mod tests {
             };
             let mut one = pod(&|is_late| if is_late { 35 + leaked } else { 31 });
             pool_descriptors(&mut one, &mut pod(&|is_late| if is_late { 31 } else { 35 }));
-            Footprint::of(&one).judge("pod").is_ok()
+            Footprint::of(&one).evaluate("pod").is_ok()
         };
         assert_eq!([0, 3].map(is_flat), [true, false]);
     }
 
     #[test]
-    fn a_short_watch_is_not_judged() {
+    fn a_short_watch_is_not_evaluated() {
         assert!(is_flat(60, |at| 3000 + 100 * at, |at| at));
-        assert!(Footprint::of(&[]).judge("pod").is_err(), "but no watch at all fails");
+        assert!(Footprint::of(&[]).evaluate("pod").is_err(), "but no watch at all fails");
     }
 }

@@ -1,4 +1,4 @@
-//! The rules, as pure functions of what was observed. Those for leases are in [`crate::traffic::crowd`].
+//! The rules, as pure functions of what was observed. Those for leases are in [`crate::traffic::dhcp_clients`].
 
 pub mod addresses;
 pub mod answers;

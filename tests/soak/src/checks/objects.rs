@@ -8,10 +8,10 @@ use serde_json::Value;
 use tombolo_api::dataplane::Bequest;
 use tombolo_lab::api::text;
 
-use super::convergence::{Infras, Wishes, guests, is_settled, spec};
-use crate::act::MARK;
-use crate::cast::{HOME, Slot};
+use super::convergence::{Infras, Requests, is_settled, served_clusters, spec};
+use crate::actions::MARK;
 use crate::record::{Check, Finding};
+use crate::topology::{HOME, Slot};
 
 /// What each Infra that is served has in its own namespace.
 const KINDS: [&str; 9] = [
@@ -48,15 +48,15 @@ fn owners(object: &Value) -> Vec<&str> {
 }
 
 /// Whether all that an object holds is leases which have outlasted their Infra, and have not ended.
-fn waits_for_an_heir(object: &Value, infras: &Infras) -> bool {
+fn holds_only_retained_leases(object: &Value, infras: &Infras) -> bool {
     let bytes = BASE64_STANDARD.decode(text(object, "/binaryData/leases")).unwrap_or_default();
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let is_owned = infras.values().any(|infra| owners(object).contains(&text(infra, "/metadata/uid")));
     object.get("data").is_none() && !is_owned && Bequest::of([&bytes[..]], now).expires().is_some()
 }
 
-pub fn judge(made: &[Value], infras: &Infras, wishes: &Wishes) -> Result<(), Finding> {
-    let made = &Vec::from_iter(made.iter().filter(|object| !waits_for_an_heir(object, infras)).cloned());
+pub fn evaluate(made: &[Value], infras: &Infras, requests: &Requests) -> Result<(), Finding> {
+    let made = &Vec::from_iter(made.iter().filter(|object| !holds_only_retained_leases(object, infras)).cloned());
     let uids: BTreeSet<_> = infras.values().map(|infra| text(infra, "/metadata/uid")).collect();
     let is_orphan = |object: &&Value| owners(object).iter().any(|owner| !uids.contains(owner) && !owner.is_empty());
     if let Some(orphan) = made.iter().find(is_orphan) {
@@ -71,11 +71,11 @@ pub fn judge(made: &[Value], infras: &Infras, wishes: &Wishes) -> Result<(), Fin
     }
     infras.iter().filter(|(_, infra)| is_settled(infra)).try_for_each(|(slot, infra)| {
         let own: Vec<_> = made.iter().filter(|object| owners(object).contains(&text(infra, "/metadata/uid"))).collect();
-        judge_own(*slot, infra, &own, wishes)
+        evaluate_own(*slot, infra, &own, requests)
     })
 }
 
-fn judge_own(slot: Slot, infra: &Value, own: &[&Value], wishes: &Wishes) -> Result<(), Finding> {
+fn evaluate_own(slot: Slot, infra: &Value, own: &[&Value], requests: &Requests) -> Result<(), Finding> {
     if let Some(edited) = own.iter().find(|object| object.to_string().contains(MARK)) {
         return Err(Check::Converged.fails(format!("an edit of {} was not undone: {edited}", name(edited))));
     }
@@ -88,7 +88,7 @@ fn judge_own(slot: Slot, infra: &Value, own: &[&Value], wishes: &Wishes) -> Resu
     let wanted =
         KINDS.map(|kind| format!("{kind} {HOME}/")).into_iter().chain(["ConfigMap tombolo-system/".to_owned()]);
     let backend = text(spec(infra), "/infraComponents/proxy/controlPlaneNamespace").to_owned();
-    let backends: BTreeSet<_> = guests(slot, wishes).map(Slot::control_plane).chain([backend]).collect();
+    let backends: BTreeSet<_> = served_clusters(slot, requests).map(Slot::control_plane).chain([backend]).collect();
     if let Some(missing) = wanted.chain(backends.iter().map(|it| format!("NetworkPolicy {it}/"))).find(|it| !has(it)) {
         return Err(Check::Converged.fails(format!("{slot} has no {missing}...")));
     }
@@ -103,18 +103,18 @@ fn judge_own(slot: Slot, infra: &Value, own: &[&Value], wishes: &Wishes) -> Resu
 }
 
 /// The version of each object, and how many writes the controller has sent, which counts those that change nothing.
-pub struct Stillness {
+pub struct WriteSnapshot {
     versions: BTreeMap<String, String>,
     writes: u64,
 }
 
-impl Stillness {
+impl WriteSnapshot {
     pub fn of<'a>(objects: impl IntoIterator<Item = &'a Value>, writes: u64) -> Self {
         let version = |object| (name(object), text(object, "/metadata/resourceVersion").to_owned());
         Self { versions: objects.into_iter().map(version).collect(), writes }
     }
 
-    pub fn judge(&self, later: &Self) -> Result<(), Finding> {
+    pub fn evaluate(&self, later: &Self) -> Result<(), Finding> {
         let names = self.versions.keys().chain(later.versions.keys());
         let changed: BTreeSet<_> = names.filter(|name| self.versions.get(*name) != later.versions.get(*name)).collect();
         if changed.is_empty() && self.writes == later.writes {
@@ -131,7 +131,7 @@ mod tests {
     use tombolo_api::dataplane::UID_LABEL;
 
     use super::*;
-    use crate::cast::SOLO;
+    use crate::topology::SOLO;
 
     fn object(kind: &str, namespace: &str, uid: &str) -> Value {
         json!({"kind": kind, "metadata": {"namespace": namespace, "name": "solo-dataplane", "labels": {UID_LABEL: uid}}})
@@ -145,7 +145,7 @@ mod tests {
             .collect()
     }
 
-    fn verdict(change: impl FnOnce(&mut Vec<Value>)) -> Option<Check> {
+    fn outcome(change: impl FnOnce(&mut Vec<Value>)) -> Option<Check> {
         let infra = json!({
             "metadata": {"uid": "u"},
             "spec": {"infraComponents": {"proxy": {"controlPlaneNamespace": "soak-east"}}},
@@ -154,36 +154,36 @@ mod tests {
         let mut made = whole();
         change(&mut made);
         assert!(made.iter().all(is_made));
-        judge(&made, &[(SOLO, infra)].into(), &Wishes::new()).err().map(|finding| finding.check)
+        evaluate(&made, &[(SOLO, infra)].into(), &Requests::new()).err().map(|finding| finding.check)
     }
 
     #[test]
     fn an_object_that_no_infra_needs_is_an_orphan() {
-        assert_eq!(verdict(|_| {}), None);
+        assert_eq!(outcome(|_| {}), None);
         for orphan in
             [object("Secret", HOME, "gone"), object("Secret", HOME, ""), object("NetworkPolicy", "soak-west", "u")]
         {
-            assert_eq!(verdict(|made| made.push(orphan)), Some(Check::NoOrphan));
+            assert_eq!(outcome(|made| made.push(orphan)), Some(Check::NoOrphan));
         }
-        assert_eq!(verdict(|made| made[0]["data"]["gone"] = json!("")), Some(Check::NoOrphan));
+        assert_eq!(outcome(|made| made[0]["data"]["gone"] = json!("")), Some(Check::NoOrphan));
     }
 
     #[test]
     fn an_object_that_is_missing_or_still_edited_is_found() {
         for index in 0..whole().len() {
-            assert_eq!(verdict(|made| drop(made.remove(index))), Some(Check::Converged));
+            assert_eq!(outcome(|made| drop(made.remove(index))), Some(Check::Converged));
         }
-        assert_eq!(verdict(|made| made[3]["spec"] = json!(MARK)), Some(Check::Converged));
-        assert_eq!(verdict(|made| made[0]["data"]["u"] = json!("?")), Some(Check::Converged));
+        assert_eq!(outcome(|made| made[3]["spec"] = json!(MARK)), Some(Check::Converged));
+        assert_eq!(outcome(|made| made[0]["data"]["u"] = json!("?")), Some(Check::Converged));
     }
 
     #[test]
     fn any_write_breaks_the_quiet() {
-        let (before, mut objects) = (Stillness::of(&whole(), 5), whole());
-        assert_eq!(before.judge(&Stillness::of(&objects, 5)), Ok(()));
-        assert!(before.judge(&Stillness::of(&objects, 6)).is_err());
-        assert!(before.judge(&Stillness::of(&objects[1..], 5)).is_err());
+        let (before, mut objects) = (WriteSnapshot::of(&whole(), 5), whole());
+        assert_eq!(before.evaluate(&WriteSnapshot::of(&objects, 5)), Ok(()));
+        assert!(before.evaluate(&WriteSnapshot::of(&objects, 6)).is_err());
+        assert!(before.evaluate(&WriteSnapshot::of(&objects[1..], 5)).is_err());
         objects[0]["metadata"]["resourceVersion"] = json!("2");
-        assert!(before.judge(&Stillness::of(&objects, 5)).unwrap_err().evidence.contains("tombolo-claim-1"));
+        assert!(before.evaluate(&WriteSnapshot::of(&objects, 5)).unwrap_err().evidence.contains("tombolo-claim-1"));
     }
 }

@@ -1,4 +1,4 @@
-//! Puts a [`Crowd`] on the wire, behind a relay. Every message is broadcast, so any server on the VLAN may answer.
+//! Puts [`DhcpClients`] on the wire, behind a relay. Every message is broadcast, so any server on the VLAN may answer.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, UdpSocket};
@@ -7,53 +7,53 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::crowd::{Answer, Ask, Crowd, Grant, Message, Reply};
-use super::{Dice, intensity};
-use crate::cast::{CLIENT, Ledger};
-use crate::checks::coverage::Tally;
-use crate::scene::{Scene, Segment};
+use super::dhcp_clients::{Answer, Ask, DhcpClients, Grant, Message, Reply};
+use super::{Rng, intensity};
+use crate::checks::coverage::Counter;
+use crate::fixture::{Fixture, Segment};
+use crate::topology::{CLIENT, Ledger};
 
 const CLIENTS: u32 = 12;
 const TICK: Duration = Duration::from_millis(100);
 /// For the last check of every lease. Those of an Infra that is gone get no answer.
-const LAST_CALL: Duration = Duration::from_secs(12);
+const FINAL_CHECK: Duration = Duration::from_secs(12);
 
-pub fn run(scene: &Scene, segment: &Segment, dice: Dice) -> Result<()> {
+pub fn run(fixture: &Fixture, segment: &Segment, rng: Rng) -> Result<()> {
     let socket = UdpSocket::bind((CLIENT, 67))?;
     socket.set_broadcast(true)?;
     socket.set_read_timeout(Some(TICK))?;
-    let (record, mut crowd) = (&scene.record, Crowd::new(segment.name, CLIENTS * intensity(segment), dice));
+    let (record, mut clients) = (&fixture.record, DhcpClients::new(segment.name, CLIENTS * intensity(segment), rng));
     let (mut buffer, mut ending, mut next_tick) = ([0; 1500], None, Duration::ZERO);
     loop {
-        if ending.is_none() && scene.is_ending() {
-            ending = Some(record.now() + LAST_CALL);
-            crowd.call_the_roll(record.now());
+        if ending.is_none() && fixture.is_ending() {
+            ending = Some(record.now() + FINAL_CHECK);
+            clients.reboot_holders(record.now());
         }
-        if ending.is_some_and(|end| crowd.is_done() || record.now() > end) {
+        if ending.is_some_and(|end| clients.is_done() || record.now() > end) {
             return Ok(());
         }
         if record.now() >= next_tick {
-            for message in crowd.tick(record.now()) {
-                record.add(Tally::LeaseReleased, matches!(message.ask, Ask::Release(_)).into());
+            for message in clients.tick(record.now()) {
+                record.add(Counter::LeaseReleased, matches!(message.ask, Ask::Release(_)).into());
                 socket.send_to(&encode(&message), (Ipv4Addr::BROADCAST, 67))?;
             }
             next_tick = record.now() + TICK;
-            segment.heard.lock().holders = crowd.holders(record.now());
+            segment.observed.lock().holders = clients.holders(record.now());
         }
         let Ok(length) = socket.recv(&mut buffer) else { continue };
         let reply = buffer.get(..length).and_then(decode).context("a DHCP reply cannot be read")?;
-        crowd.faults = segment.heard.lock().faults;
-        match crowd.hear(&reply, record.now(), scene.losses.load(Ordering::Relaxed) > 0) {
-            Ok(Some(tally)) => record.count(tally),
+        clients.faults = segment.observed.lock().faults;
+        match clients.receive(&reply, record.now(), fixture.losses.load(Ordering::Relaxed) > 0) {
+            Ok(Some(counter)) => record.count(counter),
             Ok(None) => {}
             Err(finding) => record.find(finding),
         }
-        let mut heard = segment.heard.lock();
-        (heard.last_grant, heard.holders) = (crowd.last_grant, crowd.holders(record.now()));
+        let mut observed = segment.observed.lock();
+        (observed.last_grant, observed.holders) = (clients.last_grant, clients.holders(record.now()));
     }
 }
 
-pub fn card(client: u32) -> [u8; 6] {
+pub fn mac_of(client: u32) -> [u8; 6] {
     let [a, b, c, d] = client.to_be_bytes();
     [2, 0x50, a, b, c, d]
 }
@@ -62,13 +62,13 @@ fn encode(message: &Message) -> Vec<u8> {
     let none = Ipv4Addr::UNSPECIFIED;
     let (kind, own, wanted, server) = match message.ask {
         Ask::Discover => (1, none, None, None),
-        Ask::Select(grant) | Ask::Covet(grant) => (3, none, Some(grant.address), Some(grant.server)),
+        Ask::Select(grant) | Ask::RequestTaken(grant) => (3, none, Some(grant.address), Some(grant.server)),
         Ask::Renew(grant) => (3, grant.address, None, None),
         Ask::Reboot(grant) => (3, none, Some(grant.address), None),
         Ask::Release(grant) => (7, grant.address, None, Some(grant.server)),
     };
-    let (xid, card) = (message.xid.to_be_bytes(), card(message.client));
-    let mut bytes = [&[1, 1, 6, 1][..], &xid, &[0; 4], &own.octets(), &[0; 8], &CLIENT.octets(), &card].concat();
+    let (xid, client_mac) = (message.xid.to_be_bytes(), mac_of(message.client));
+    let mut bytes = [&[1, 1, 6, 1][..], &xid, &[0; 4], &own.octets(), &[0; 8], &CLIENT.octets(), &client_mac].concat();
     bytes.resize(236, 0);
     bytes.extend([99, 130, 83, 99, 53, 1, kind]);
     let name = format!("vm-{}", message.client).into_bytes();

@@ -11,54 +11,54 @@ use rand::RngExt;
 use tombolo_lab::Vm;
 use tombolo_lab::layout::hosted_name;
 
-use super::{Dice, visit};
-use crate::cast::{CLIENT, CLUSTERS, Seat, VERSION_NAME};
+use super::{Rng, visit};
 use crate::checks::answers::{Question, upstream_address};
-use crate::checks::coverage::Tally;
+use crate::checks::coverage::Counter;
+use crate::fixture::{Fixture, Segment};
 use crate::record::{Check, Finding};
-use crate::scene::{Scene, Segment};
+use crate::topology::{AddressBlock, CLIENT, CLUSTERS, VERSION_NAME};
 
 const PAUSE: Duration = Duration::from_millis(160);
 const TIMEOUT: Duration = Duration::from_secs(1);
 /// Few enough that the cache is full of them early, and does not look like a leak.
 const UPSTREAM_NAMES: u8 = 200;
 
-pub fn run(scene: &Scene, segment: &Segment, dice: Dice) -> Result<()> {
+pub fn run(fixture: &Fixture, segment: &Segment, rng: Rng) -> Result<()> {
     let [east, west] = CLUSTERS;
-    visit(scene, segment, dice, PAUSE, |seat, dice| {
-        let question = match dice.random_range(0..8) {
+    visit(fixture, segment, rng, PAUSE, |block, rng| {
+        let question = match rng.random_range(0..8) {
             0..3 => Question::Version,
             3 => Question::Api,
-            4 => Question::Hosted(if dice.random() { east } else { west }),
-            _ => Question::Upstream(dice.random_range(0..UPSTREAM_NAMES)),
+            4 => Question::Hosted(if rng.random() { east } else { west }),
+            _ => Question::Upstream(rng.random_range(0..UPSTREAM_NAMES)),
         };
-        let before = scene.history.lock().clone();
-        match ask(scene, seat, question, dice.random_bool(0.1)) {
+        let before = fixture.history.lock().clone();
+        match ask(fixture, block, question, rng.random_bool(0.1)) {
             Ok(answer) => {
-                scene.record.count(Tally::DnsAnswered);
-                let history = before.merge(&scene.history.lock());
-                scene.record.note(question.judge(answer, segment.name, seat, &history).map_err(Into::into));
+                fixture.record.count(Counter::DnsAnswered);
+                let history = before.merge(&fixture.history.lock());
+                fixture.record.note(question.evaluate(answer, segment.name, block, &history).map_err(Into::into));
             }
-            Err(error) if error.is::<Finding>() => scene.record.note(Err(error)),
-            Err(_) => scene.record.count(Tally::DnsUnanswered),
+            Err(error) if error.is::<Finding>() => fixture.record.note(Err(error)),
+            Err(_) => fixture.record.count(Counter::DnsUnanswered),
         }
     });
     Ok(())
 }
 
 /// `None` is the answer that there is no such address. Call it inside a machine.
-pub fn ask(scene: &Scene, seat: Seat, question: Question, over_tcp: bool) -> Result<Option<Ipv4Addr>> {
+pub fn ask(fixture: &Fixture, block: AddressBlock, question: Question, over_tcp: bool) -> Result<Option<Ipv4Addr>> {
     let name = match question {
         Question::Version => VERSION_NAME.to_owned(),
         Question::Api => hosted_name("api"),
-        Question::Hosted(cluster) => scene.cluster(cluster)?.endpoints().into_iter().next().context("no API")?.0,
+        Question::Hosted(cluster) => fixture.cluster(cluster)?.endpoints().into_iter().next().context("no API")?.0,
         Question::Upstream(number) => format!("{number}.upstream.test"),
     };
     let mut query = Message::query();
     query.metadata.recursion_desired = true;
     query.add_query(Query::query(Name::from_ascii(format!("{name}."))?, RecordType::A));
-    let bytes = if over_tcp { by_tcp(seat, &query.to_vec()?)? } else { by_udp(seat, &query.to_vec()?)? };
-    let wrong = |what: String| Check::RightAnswer.fails(format!("{} answered {name} with {what}", seat.dns()));
+    let bytes = if over_tcp { by_tcp(block, &query.to_vec()?)? } else { by_udp(block, &query.to_vec()?)? };
+    let wrong = |what: String| Check::RightAnswer.fails(format!("{} answered {name} with {what}", block.dns()));
     let reply = Message::from_vec(&bytes).map_err(|error| wrong(error.to_string()))?;
     // A late answer to an earlier socket that had this port.
     ensure!(reply.metadata.id == query.metadata.id, "another query was answered");
@@ -71,10 +71,10 @@ pub fn ask(scene: &Scene, seat: Seat, question: Question, over_tcp: bool) -> Res
     }
 }
 
-fn by_udp(seat: Seat, query: &[u8]) -> Result<Vec<u8>> {
+fn by_udp(block: AddressBlock, query: &[u8]) -> Result<Vec<u8>> {
     let socket = UdpSocket::bind((CLIENT, 0))?;
     socket.set_read_timeout(Some(TIMEOUT))?;
-    socket.connect((seat.dns(), 53))?;
+    socket.connect((block.dns(), 53))?;
     socket.send(query)?;
     let mut reply = vec![0; 512];
     let length = socket.recv(&mut reply)?;
@@ -82,8 +82,8 @@ fn by_udp(seat: Seat, query: &[u8]) -> Result<Vec<u8>> {
     Ok(reply)
 }
 
-fn by_tcp(seat: Seat, query: &[u8]) -> Result<Vec<u8>> {
-    let mut stream = TcpStream::connect_timeout(&(seat.dns(), 53).into(), TIMEOUT)?;
+fn by_tcp(block: AddressBlock, query: &[u8]) -> Result<Vec<u8>> {
+    let mut stream = TcpStream::connect_timeout(&(block.dns(), 53).into(), TIMEOUT)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(&[&u16::try_from(query.len())?.to_be_bytes(), query].concat())?;
     let mut length = [0; 2];

@@ -2,8 +2,8 @@
 //! here, since the plan causes outages; a checkpoint demands answers.
 
 mod arp;
-pub mod crowd;
 mod dhcp;
+pub mod dhcp_clients;
 pub mod dns;
 mod intruder;
 pub mod proxy;
@@ -22,54 +22,56 @@ pub use arp::watch_addresses;
 pub use dns::serve_upstream;
 pub use proxy::serve_backend;
 
-use crate::cast::{Ledger, STEADY, Seat, WITNESSES};
-use crate::scene::{Scene, Segment};
+use crate::fixture::{Fixture, Segment};
+use crate::topology::{AddressBlock, LONG_LIVED, Ledger, STEADY};
 
-type Dice = Xoshiro256PlusPlus;
-type Client = fn(&Scene, &Segment, Dice) -> Result<()>;
+type Rng = Xoshiro256PlusPlus;
+type Client = fn(&Fixture, &Segment, Rng) -> Result<()>;
 
 /// What the clients on a VLAN have noticed lately.
 #[derive(Default)]
-pub struct Heard {
+pub struct Observed {
     /// The server addresses that answered the last ARP probe.
     pub present: BTreeSet<Ipv4Addr>,
     /// Who last granted a new lease, and when it was asked for.
     pub last_grant: Option<(Ledger, Duration)>,
     /// When the connection that is kept open last carried data.
     pub last_echo: Duration,
-    pub faults: crowd::Faults,
+    pub faults: dhcp_clients::Faults,
     /// The client that holds each address, and answers ARP for it.
     pub holders: BTreeMap<Ipv4Addr, u32>,
 }
 
-/// The clients run until [`Scene::end_traffic`].
-pub fn start<'scope>(scene: &'scope Scene, scope: &'scope Scope<'scope, '_>, seed: u64) {
-    let mut seeds = Dice::seed_from_u64(seed);
-    scope.spawn(|| intruder::watch(scene));
-    for segment in scene.segments() {
+/// The clients run until [`Fixture::end_traffic`].
+pub fn start<'scope>(fixture: &'scope Fixture, scope: &'scope Scope<'scope, '_>, seed: u64) {
+    let mut seeds = Rng::seed_from_u64(seed);
+    scope.spawn(|| intruder::watch(fixture));
+    for segment in fixture.segments() {
         let mut clients: Vec<Client> = vec![dhcp::run, arp::answer_for_clients, dns::run, proxy::run, intruder::run];
         if segment.name == STEADY.vlan {
             clients.push(proxy::keep_one_open);
         }
         for client in clients {
-            let dice = Dice::seed_from_u64(seeds.random());
-            scope.spawn(move || scene.record.note(segment.vm.enter(|| client(scene, segment, dice))));
+            let rng = Rng::seed_from_u64(seeds.random());
+            scope.spawn(move || fixture.record.note(segment.vm.enter(|| client(fixture, segment, rng))));
         }
     }
 }
 
-/// Witnesses get more traffic, so that a leak for each request adds up.
+/// Long-lived Infras get more traffic, so that a leak for each request adds up.
 fn intensity(segment: &Segment) -> u32 {
-    if WITNESSES.iter().any(|witness| witness.vlan == segment.name) { 4 } else { 1 }
+    if LONG_LIVED.iter().any(|slot| slot.vlan == segment.name) { 4 } else { 1 }
 }
 
-/// Visits one of the seats that are taken, again and again.
-fn visit(scene: &Scene, segment: &Segment, mut dice: Dice, pause: Duration, call: impl Fn(Seat, &mut Dice)) {
-    while !scene.is_ending() {
+/// Visits one of the address blocks that are taken, again and again.
+fn visit(fixture: &Fixture, segment: &Segment, mut rng: Rng, pause: Duration, call: impl Fn(AddressBlock, &mut Rng)) {
+    while !fixture.is_ending() {
         sleep(pause / intensity(segment));
-        let present = segment.heard.lock().present.clone();
-        if let Some(seat) = Seat::ALL.into_iter().filter(|seat| present.contains(&seat.dns())).choose(&mut dice) {
-            call(seat, &mut dice);
+        let present = segment.observed.lock().present.clone();
+        if let Some(block) =
+            AddressBlock::ALL.into_iter().filter(|block| present.contains(&block.dns())).choose(&mut rng)
+        {
+            call(block, &mut rng);
         }
     }
 }

@@ -14,54 +14,59 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use tombolo_lab::layout::hosted_name;
 use tombolo_lab::{HOSTED_SERVICES, Netns};
 
-use super::{Dice, visit};
-use crate::cast::{CLUSTERS, Seat};
+use super::{Rng, visit};
 use crate::checks::answers::Destination;
-use crate::checks::coverage::Tally;
+use crate::checks::coverage::Counter;
+use crate::fixture::{Fixture, Segment};
 use crate::record::{Check, Finding};
-use crate::scene::{Scene, Segment};
+use crate::topology::{AddressBlock, CLUSTERS};
 
 const PAUSE: Duration = Duration::from_millis(600);
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// The first label of the name of each of [`HOSTED_SERVICES`].
 const LABELS: [&str; 4] = ["api", "oauth", "ignition", "konnectivity"];
 
-pub fn run(scene: &Scene, segment: &Segment, dice: Dice) -> Result<()> {
+pub fn run(fixture: &Fixture, segment: &Segment, rng: Rng) -> Result<()> {
     let [east, west] = CLUSTERS;
-    visit(scene, segment, dice, PAUSE, |seat, dice| {
-        let service = dice.random_range(0..HOSTED_SERVICES.len());
-        let destination = match dice.random_range(0..8) {
+    visit(fixture, segment, rng, PAUSE, |block, rng| {
+        let service = rng.random_range(0..HOSTED_SERVICES.len());
+        let destination = match rng.random_range(0..8) {
             0..5 => Destination::Own(service),
-            5..7 => Destination::Hosted(if dice.random() { east } else { west }, service),
+            5..7 => Destination::Hosted(if rng.random() { east } else { west }, service),
             _ => Destination::Unknown,
         };
         // From a few bytes to enough for the proxy to splice.
-        let payload = dice.random::<[u8; 7]>().repeat(1 << dice.random_range(0..13));
-        let before = scene.history.lock().clone();
-        match call(scene, seat, destination, &payload) {
+        let payload = rng.random::<[u8; 7]>().repeat(1 << rng.random_range(0..13));
+        let before = fixture.history.lock().clone();
+        match call(fixture, block, destination, &payload) {
             Ok((backend, _)) => {
-                scene.record.count(Tally::ProxyRelayed);
-                let history = before.merge(&scene.history.lock());
-                scene.record.note(destination.judge(&backend, segment.name, &history).map_err(Into::into));
+                fixture.record.count(Counter::ProxyRelayed);
+                let history = before.merge(&fixture.history.lock());
+                fixture.record.note(destination.evaluate(&backend, segment.name, &history).map_err(Into::into));
             }
-            Err(error) if error.is::<Finding>() => scene.record.note(Err(error)),
-            Err(_) => scene.record.count(Tally::ProxyUnanswered),
+            Err(error) if error.is::<Finding>() => fixture.record.note(Err(error)),
+            Err(_) => fixture.record.count(Counter::ProxyUnanswered),
         }
     });
     Ok(())
 }
 
 /// Who answers, and whether all that was sent came back. Call it inside a machine.
-pub fn call(scene: &Scene, seat: Seat, destination: Destination, payload: &[u8]) -> Result<(String, bool)> {
+pub fn call(
+    fixture: &Fixture,
+    block: AddressBlock,
+    destination: Destination,
+    payload: &[u8],
+) -> Result<(String, bool)> {
     let name = match destination {
         Destination::Own(service) => LABELS.get(service).map(|label| hosted_name(label)),
         Destination::Hosted(cluster, service) => {
-            scene.cluster(cluster)?.endpoints().get(service).map(|it| it.0.clone())
+            fixture.cluster(cluster)?.endpoints().get(service).map(|it| it.0.clone())
         }
         Destination::Unknown => Some("unknown.example.org".to_owned()),
     };
     let sent = [&client_hello(name.context("no such service")?)?, payload].concat();
-    let stream = TcpStream::connect_timeout(&(seat.proxy(), 443).into(), TIMEOUT)?;
+    let stream = TcpStream::connect_timeout(&(block.proxy(), 443).into(), TIMEOUT)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.set_write_timeout(Some(TIMEOUT))?;
     let (mut backend, mut echo) = (String::new(), Vec::new());
@@ -78,9 +83,9 @@ pub fn call(scene: &Scene, seat: Seat, destination: Destination, payload: &[u8])
 
 /// No edit that leaves its route, outage of the API server or loss of packets may end a connection through a data plane
 /// that keeps running.
-pub fn keep_one_open(scene: &Scene, segment: &Segment, _: Dice) -> Result<()> {
+pub fn keep_one_open(fixture: &Fixture, segment: &Segment, _: Rng) -> Result<()> {
     let mut stream = None;
-    while !scene.is_ending() {
+    while !fixture.is_ending() {
         sleep(Duration::from_secs(1));
         let Some(open) = &mut stream else {
             stream = connect().ok();
@@ -89,21 +94,21 @@ pub fn keep_one_open(scene: &Scene, segment: &Segment, _: Dice) -> Result<()> {
         let ended = match open.write_all(b".").and_then(|()| open.read(&mut [0; 256])) {
             Ok(0) => "closed".to_owned(),
             Ok(_) => {
-                scene.record.count(Tally::ConnectionKept);
-                segment.heard.lock().last_echo = scene.record.now();
+                fixture.record.count(Counter::ConnectionKept);
+                segment.observed.lock().last_echo = fixture.record.now();
                 continue;
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
             Err(error) => error.to_string(),
         };
-        scene.record.find(Check::ConnectionKept.fails(format!("the steady data plane ended a connection: {ended}")));
+        fixture.record.find(Check::ConnectionKept.fails(format!("the steady data plane ended a connection: {ended}")));
         stream = None;
     }
     Ok(())
 }
 
 fn connect() -> io::Result<TcpStream> {
-    let mut stream = TcpStream::connect_timeout(&(Seat::FIRST.proxy(), 6443).into(), TIMEOUT)?;
+    let mut stream = TcpStream::connect_timeout(&(AddressBlock::FIRST.proxy(), 6443).into(), TIMEOUT)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     // Once a HostedCluster has joined, this port has names too, and the proxy waits for a silent client's hello.
     stream.write_all(b".")?;
