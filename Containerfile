@@ -1,11 +1,12 @@
-# The same contents as `cargo xtask image`: the binary, its shared libraries, and no shell.
+# The same contents as `cargo xtask image`: the two binaries, their shared libraries, and no shell.
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --package tombolo \
     && mkdir -p /image/etc \
-    && cp target/release/tombolo /image/ \
-    && ldd /image/tombolo | grep -o '/[^ ]*' | xargs cp --parents --dereference --target-directory=/image \
+    && cp target/release/tombolo target/release/tombolo-dataplane /image/ \
+    && for binary in /image/tombolo*; do ldd $binary; done | grep -o '/[^ ]*' | sort -u \
+        | xargs cp --parents --dereference --target-directory=/image \
     && echo 'hosts: files dns' > /image/etc/nsswitch.conf
 
 FROM scratch

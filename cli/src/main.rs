@@ -2,17 +2,14 @@
 
 #![allow(clippy::indexing_slicing, reason = "a missing key of a `serde_json::Value` reads as null")]
 
-mod balancer;
 mod boundaries;
 mod cluster;
 mod completions;
 mod controller;
 mod crds;
-mod dataplane;
 mod diagnosis;
 mod inputs;
 mod leases;
-mod logging;
 mod migrate;
 mod options;
 mod output;
@@ -28,15 +25,12 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use tokio::runtime::Builder;
-use tombolo_runtime::process::Shutdown;
+use tombolo_runtime::process::{Logging, Shutdown, block_on, run_service};
 
 /// A pod with no CPU limit sees every core of its node, and each thread keeps a heap of its own.
 const THREADS: usize = 2;
 /// A controller mostly waits for the API server. With one heap, what a list took is free for the next one.
 const CONTROLLER_THREADS: usize = 1;
-/// Only the data plane has work for more.
-const DATAPLANE_THREADS: usize = 8;
 
 /// Puts DHCP, split-horizon DNS and an SNI proxy on an isolated VLAN, so that VMs reach their hosted control plane.
 #[derive(Parser)]
@@ -45,7 +39,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    logging: logging::Args,
+    logging: Logging,
 }
 
 #[derive(Subcommand)]
@@ -61,9 +55,9 @@ enum Command {
     /// Run the controller of an optional kind. Outside a pod, the kubeconfig must name the operator's namespace.
     Option(options::Args),
     /// Serve one VLAN, in a pod or standalone.
-    Dataplane(dataplane::Args),
+    Dataplane(tombolo_dataplane::Args),
     /// Balance ports over a SIPCluster's hosts, in a pod that its controller makes.
-    Balancer(balancer::Args),
+    Balancer(tombolo_dataplane::balancer::Args),
     /// The parts of a SIPCluster's jump pod.
     #[command(subcommand, hide = true)]
     Jump(tombolo_controller::sip::jump::Command),
@@ -92,10 +86,10 @@ fn main() -> ExitCode {
         Command::Status(args) => return inquire(status::run(args)),
         Command::Leases(args) => return inquire(leases::run(args)),
         Command::Webhook(args) => serve(&logging, |shutdown| webhook::run(args, shutdown)),
-        Command::Controller(args) => serve_on(CONTROLLER_THREADS, &logging, |stop| controller::run(*args, stop)),
-        Command::Option(args) => serve_on(CONTROLLER_THREADS, &logging, |shutdown| options::run(args, shutdown)),
-        Command::Dataplane(args) => serve_on(DATAPLANE_THREADS, &logging, |shutdown| dataplane::run(args, shutdown)),
-        Command::Balancer(args) => serve(&logging, |shutdown| balancer::run(args, shutdown)),
+        Command::Controller(args) => run_service(CONTROLLER_THREADS, &logging, |stop| controller::run(*args, stop)),
+        Command::Option(args) => run_service(CONTROLLER_THREADS, &logging, |shutdown| options::run(args, shutdown)),
+        Command::Dataplane(args) => tombolo_dataplane::main(args, &logging),
+        Command::Balancer(args) => serve(&logging, |shutdown| tombolo_dataplane::balancer::run(args, shutdown)),
         Command::Jump(step) => {
             block_on(1, tombolo_controller::sip::jump::run(step)).and_then(|said| output::print(&said))
         }
@@ -109,19 +103,11 @@ fn main() -> ExitCode {
     result.map_or_else(|error| output::fail(&error, ExitCode::FAILURE), |()| ExitCode::SUCCESS)
 }
 
-fn serve<F>(logging: &logging::Args, run: impl FnOnce(Shutdown) -> F) -> anyhow::Result<()>
+fn serve<F>(logging: &Logging, run: impl FnOnce(Shutdown) -> F) -> anyhow::Result<()>
 where
     F: Future<Output = anyhow::Result<()>>,
 {
-    serve_on(THREADS, logging, run)
-}
-
-fn serve_on<F>(threads: usize, logging: &logging::Args, run: impl FnOnce(Shutdown) -> F) -> anyhow::Result<()>
-where
-    F: Future<Output = anyhow::Result<()>>,
-{
-    logging.init()?;
-    block_on(threads, async { run(tombolo_runtime::process::on_signal()?).await })
+    run_service(THREADS, logging, run)
 }
 
 /// For a command that only reads, so a signal may simply end it. Its 1 is a finding, so a failure is 2.
@@ -130,20 +116,6 @@ fn inquire(work: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
         output::tell(format_args!("error: {}", crate::diagnosis::print::printable(&format!("{error:#}"))));
         ExitCode::from(2)
     })
-}
-
-fn block_on<T>(threads: usize, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    // Fails only if a provider is installed already.
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no C++ toolchain")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    let runtime =
-        builder.worker_threads(cores.min(threads)).enable_all().build().context("cannot start the runtime")?;
-    let result = runtime.block_on(work);
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    result
 }
 
 async fn connect() -> anyhow::Result<kube::Client> {

@@ -1,13 +1,13 @@
 //! Writing to the terminal. `println!` would panic when the reader has gone, as in `tombolo crds | head`.
 
 use std::{
-    fmt::Display,
     io::{self, Write},
     process::ExitCode,
 };
 
 use anyhow::Context;
 use serde_json::{Value, json};
+pub use tombolo_runtime::process::tell;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -33,17 +33,6 @@ pub fn print(text: &str) -> anyhow::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),
     }
-}
-
-/// One line. It may repeat a user's text, so whatever could move the cursor or turn the text round is spelled out.
-pub fn tell(line: impl Display) {
-    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let mut text = String::new();
-    for c in line.to_string().chars() {
-        if is_unsafe(c) { text.extend(c.escape_default()) } else { text.push(c) }
-    }
-    text.push('\n');
-    let _ = io::stderr().write_all(text.as_bytes());
 }
 
 pub fn fail(error: &anyhow::Error, code: ExitCode) -> ExitCode {

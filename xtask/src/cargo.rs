@@ -21,10 +21,14 @@ pub fn cargo(args: &str) -> Command {
     command
 }
 
-/// Builds the `tombolo` binary.
+/// Builds the `tombolo` binary, and `tombolo-dataplane` beside it.
 pub fn product(release: bool) -> Result<PathBuf> {
     // Asking for examples makes cargo count the features of dev-dependencies in, as a build of tests does.
-    let targets = if release { "--release --locked --package tombolo" } else { "--workspace --bin tombolo --examples" };
+    let targets = if release {
+        "--release --locked --package tombolo"
+    } else {
+        "--workspace --bin tombolo --bin tombolo-dataplane --examples"
+    };
     build(targets)?.executable("tombolo", false)
 }
 

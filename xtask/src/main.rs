@@ -67,7 +67,7 @@ enum Task {
         /// Where to write the archive [default: target/tombolo.oci.tar]
         #[arg(long, short)]
         output: Option<PathBuf>,
-        /// Pack this tombolo binary, and build none
+        /// Pack this tombolo binary and the tombolo-dataplane beside it, and build none
         #[arg(long, value_name = "PATH")]
         binary: Option<PathBuf>,
     },
@@ -79,14 +79,21 @@ struct Product {
     /// Use a release build in place of the debug build
     #[arg(long)]
     release: bool,
-    /// Use this tombolo binary, and build none
+    /// Use this tombolo binary and the tombolo-dataplane beside it, and build none
     #[arg(long, value_name = "PATH", conflicts_with = "release")]
     binary: Option<PathBuf>,
 }
 
 impl Product {
     fn build(&self) -> Result<PathBuf> {
-        self.binary.clone().map_or_else(|| cargo::product(self.release), Ok)
+        let Some(binary) = &self.binary else { return cargo::product(self.release) };
+        if binary.exists() && image::dataplane_beside(binary).is_none() {
+            eprintln!(
+                "warning: there is no tombolo-dataplane beside {}, and a data plane's pod needs it",
+                binary.display()
+            );
+        }
+        Ok(binary.clone())
     }
 }
 

@@ -19,7 +19,7 @@ const RUN_AROUND_THIS: [&str; 2] = ["cargo xtask demo", "cargo xtask test"];
 /// The one departure from the text: a release build would take minutes, so the binary under test stands in for it.
 const CARGO: &str = r#"cargo() {
   [ "$*" = "xtask image" ]
-  mkdir -p target/release && cp "$LAB_BIN/tombolo" target/release/
+  mkdir -p target/release && cp "$LAB_BIN/tombolo" "$LAB_BIN/tombolo-dataplane" target/release/
   xtask image --binary target/release/tombolo --output target/tombolo.oci.tar
 }"#;
 

@@ -5,6 +5,7 @@
 //! `service` and `sockets` join them to the network and the clock.
 
 mod clock;
+mod dropped;
 mod engine;
 pub mod fuzz;
 mod hosts;
@@ -19,11 +20,10 @@ mod store;
 mod tests;
 mod wire;
 
-use tombolo_api::dataplane::lease;
-
 pub use hosts::Hosts;
 pub use inheritance::Inheritance;
 pub use listing::{Entry, Listing};
 pub use metrics::Metrics;
 pub use service::{Dhcp, Status, Storage};
 pub use store::{Blob, BlobError, BlobFuture, Blobs, OpenError};
+use tombolo_api::dataplane::lease;

@@ -2,49 +2,12 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::{Registry, Unit},
 };
+use tombolo_net::Label;
 
-use crate::wire::{ReplyKind, RequestKind};
-
-macro_rules! drop_reasons {
-    ($($variant:ident = $label:literal,)*) => {
-        /// Why a packet was neither answered nor acted on. `docs/dhcp.md` explains each.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum Dropped {
-            $($variant,)*
-        }
-
-        impl Dropped {
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-
-            pub fn label(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $label,)*
-                }
-            }
-        }
-    };
-}
-
-drop_reasons! {
-    Malformed = "malformed",
-    NotARequest = "not_a_request",
-    Bootp = "bootp",
-    NoIdentity = "no_identity",
-    WrongNetwork = "wrong_network",
-    OtherServer = "other_server",
-    Stranger = "stranger",
-    UnknownClient = "unknown_client",
-    NotHolder = "not_holder",
-    PoolExhausted = "pool_exhausted",
-    CardLimit = "card_limit",
-    StoreUnavailable = "store_unavailable",
-    Backlog = "backlog",
-    RateLimited = "rate_limited",
-    Superseded = "superseded",
-    NotServing = "not_serving",
-    ReceiveOverflow = "receive_overflow",
-    SendFailed = "send_failed",
-}
+use crate::{
+    dropped::Dropped,
+    wire::{ReplyKind, RequestKind},
+};
 
 type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
 

@@ -9,7 +9,7 @@ use std::{
 
 use tombolo_net::neighbours::{Neighbour, TableUse, neighbours, solicit, table_use};
 
-use crate::engine::Sighting;
+use crate::engine::ProbeResult;
 
 /// An address that is silent for this long counts as free. The kernel asks twice more, and an answer still counts.
 const SILENCE: Duration = Duration::from_millis(400);
@@ -29,7 +29,7 @@ struct Check {
     began: Instant,
     /// When the kernel was first seen to ask by broadcast.
     broadcast: Option<Instant>,
-    told: Option<Sighting>,
+    told: Option<ProbeResult>,
 }
 
 impl Prober {
@@ -42,20 +42,20 @@ impl Prober {
         self.open.values().any(|check| check.told.is_none())
     }
 
-    /// Begins checks for as many of `wanted` as there is room for, and adds to `news` what all that are open show.
+    /// Begins checks for as many of `wanted` as there is room for, and adds to `results` what all that are open show.
     pub fn step(
         &mut self,
         interface: &str,
         wanted: &[Ipv4Addr],
-        news: &mut Vec<(Ipv4Addr, Sighting)>,
+        results: &mut Vec<(Ipv4Addr, ProbeResult)>,
     ) -> io::Result<()> {
         if self.is_idle() && wanted.is_empty() {
             return Ok(());
         }
         let (table, now) = (neighbours(interface)?, Instant::now());
         self.open.retain(|&address, check| {
-            let (sighting, ask_again) = check.read(table.get(&address).copied(), now);
-            news.extend(sighting.filter(|it| check.told.replace(*it) != Some(*it)).map(|it| (address, it)));
+            let (result, ask_again) = check.read(table.get(&address).copied(), now);
+            results.extend(result.filter(|it| check.told.replace(*it) != Some(*it)).map(|it| (address, it)));
             if ask_again {
                 let _ = solicit(interface, None, address);
             }
@@ -82,18 +82,18 @@ fn room(TableUse { entries, limit }: TableUse, droppable: usize, open: usize) ->
 
 impl Check {
     /// What the entry shows, and whether the kernel needs another datagram to go on.
-    fn read(&mut self, entry: Option<Neighbour>, now: Instant) -> (Option<Sighting>, bool) {
+    fn read(&mut self, entry: Option<Neighbour>, now: Instant) -> (Option<ProbeResult>, bool) {
         match (entry.unwrap_or(Neighbour::Absent), self.broadcast) {
             // The kernel counts in ticks, so an answer may seem a little older than its question.
             (Neighbour::Known { mac, confirmed: Some(age) }, _) if age <= now - self.began + SILENCE => {
-                (Some(Sighting::Answered(mac)), false)
+                (Some(ProbeResult::Answered(mac)), false)
             }
             (Neighbour::Known { mac, confirmed }, _) => {
                 self.broadcast = None;
-                (Some(Sighting::Cached(mac)), confirmed.is_none())
+                (Some(ProbeResult::Cached(mac)), confirmed.is_none())
             }
             (Neighbour::Asking | Neighbour::Absent, Some(since)) => {
-                ((now - since >= SILENCE).then_some(Sighting::Silent), false)
+                ((now - since >= SILENCE).then_some(ProbeResult::Silent), false)
             }
             // Only the card in the cache was asked, or the kernel had no room to ask at all.
             (entry, None) => {
@@ -105,8 +105,10 @@ impl Check {
 
     fn is_over(&self, now: Instant) -> bool {
         match self.told {
-            Some(Sighting::Silent | Sighting::Answered(_)) => now - self.broadcast.unwrap_or(self.began) >= ASKING,
-            Some(Sighting::Cached(_)) | None => now - self.began >= GIVE_UP,
+            Some(ProbeResult::Silent | ProbeResult::Answered(_)) => {
+                now - self.broadcast.unwrap_or(self.began) >= ASKING
+            }
+            Some(ProbeResult::Cached(_)) | None => now - self.began >= GIVE_UP,
         }
     }
 }
@@ -130,11 +132,11 @@ mod tests {
         let mut check = Check { began, broadcast: None, told: None };
         let mut read = |seconds, entry| check.read(Some(entry), began + Duration::from_secs(seconds));
         let heard = |seconds| Neighbour::Known { mac, confirmed: Some(Duration::from_secs(seconds)) };
-        assert_eq!(read(1, heard(9)), (Some(Sighting::Cached(mac)), false));
-        assert_eq!(read(20, Neighbour::Known { mac, confirmed: None }), (Some(Sighting::Cached(mac)), true));
+        assert_eq!(read(1, heard(9)), (Some(ProbeResult::Cached(mac)), false));
+        assert_eq!(read(20, Neighbour::Known { mac, confirmed: None }), (Some(ProbeResult::Cached(mac)), true));
         assert_eq!(read(28, Neighbour::Absent), (None, true));
         assert_eq!(read(29, Neighbour::Asking), (None, false));
-        assert_eq!(read(30, Neighbour::Asking), (Some(Sighting::Silent), false));
-        assert_eq!(read(31, heard(0)), (Some(Sighting::Answered(mac)), false));
+        assert_eq!(read(30, Neighbour::Asking), (Some(ProbeResult::Silent), false));
+        assert_eq!(read(31, heard(0)), (Some(ProbeResult::Answered(mac)), false));
     }
 }

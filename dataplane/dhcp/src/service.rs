@@ -29,9 +29,9 @@ use tombolo_api::{
 
 use crate::{
     Blobs, Hosts, Metrics, OpenError, clock,
+    dropped::Dropped,
     engine::{Engine, Health, Policy},
     lease::Record,
-    metrics::Dropped,
     prober::Prober,
     sockets::Sockets,
     store::{Context, Ledger, LocalCopy, Pause, Standalone, Store, TimeLimited},
@@ -296,8 +296,8 @@ impl Shared {
         loop {
             let interface = self.link.lock().interface.clone();
             let wanted = self.context.engine.lock().addresses_to_check(self.context.now());
-            let mut news = Vec::new();
-            let outcome = interface.map_or(Ok(()), |interface| prober.step(&interface, &wanted, &mut news));
+            let mut results = Vec::new();
+            let outcome = interface.map_or(Ok(()), |interface| prober.step(&interface, &wanted, &mut results));
             {
                 let (mut link, mut engine) = (self.link.lock(), self.context.engine.lock());
                 if link.interface.is_none() {
@@ -305,7 +305,7 @@ impl Shared {
                 }
                 link.probe_failure =
                     outcome.as_ref().err().map(|error| format!("cannot ask by ARP who has an address: {error}"));
-                engine.observe(&news, self.context.now());
+                engine.observe(&results, self.context.now());
                 self.send(&link, &mut engine);
                 if engine.has_tickets() {
                     self.work.notify_one();
@@ -348,7 +348,7 @@ impl Shared {
             _ => None,
         };
         let fault = fault.map(|(reason, message)| Fault { component: Some(Component::Dhcp), reason, message });
-        let loaded = engine.tenure().is_none() || engine.has_tried_store();
+        let loaded = engine.session().is_none() || engine.has_tried_store();
         let squatters = engine.squatters().take(NAMED_SQUATTERS).collect();
         let status = Status { loaded, pool, is_exhausted: engine.is_exhausted(), squatters, fault };
         self.status.send_if_modified(|current| std::mem::replace(current, status) != *current);

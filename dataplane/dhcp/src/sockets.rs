@@ -21,7 +21,7 @@ use tombolo_net::socket_options::omit_checksums;
 
 use crate::{
     Metrics,
-    metrics::Dropped,
+    dropped::Dropped,
     wire::{CLIENT_PORT, Reply, SERVER_PORT},
 };
 

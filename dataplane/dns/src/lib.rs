@@ -1,11 +1,10 @@
 //! The data plane's split-horizon DNS server.
 //!
 //! `serve` reads a message and hands it to the `responder`, which answers from `local` names or through `forward`.
-//! A query that has to wait is `deferred`. `wire` reads and writes the bytes.
+//! `wire` reads and writes the bytes.
 
-mod deferred;
 mod forward;
-pub mod invariants;
+pub mod fuzz;
 mod local;
 mod metrics;
 mod options;

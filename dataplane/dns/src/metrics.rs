@@ -2,7 +2,7 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use tombolo_net::{Side, Tally, label};
+use tombolo_net::{Counters, Side, label};
 
 label! {
     /// How a query was dealt with.
@@ -60,10 +60,10 @@ label! {
 
 #[derive(Debug)]
 pub struct Metrics {
-    pub queries: Tally<Side>,
-    pub outcomes: Tally<Outcome>,
-    pub drops: Tally<Dropped>,
-    pub exchanges: Tally<Exchange>,
+    pub queries: Counters<Side>,
+    pub outcomes: Counters<Outcome>,
+    pub drops: Counters<Dropped>,
+    pub exchanges: Counters<Exchange>,
     pub upstream_up: Family<[(&'static str, String); 1], Gauge>,
     pub cache_bytes: Gauge,
     pub hosts: Gauge,
@@ -73,10 +73,10 @@ impl Metrics {
     pub fn register(registry: &mut Registry) -> Self {
         let registry = registry.sub_registry_with_prefix("tombolo_dns");
         let metrics = Self {
-            queries: Tally::register(registry, "queries", "Messages received from clients"),
-            outcomes: Tally::register(registry, "lookups", "Lookups, by where the answer was sought"),
-            drops: Tally::register(registry, "drops", "Queries and connections that got an error or nothing"),
-            exchanges: Tally::register(registry, "upstream_results", "What came of asking upstreams"),
+            queries: Counters::register(registry, "queries", "Messages received from clients"),
+            outcomes: Counters::register(registry, "lookups", "Lookups, by where the answer was sought"),
+            drops: Counters::register(registry, "drops", "Queries and connections that got an error or nothing"),
+            exchanges: Counters::register(registry, "upstream_results", "What came of asking upstreams"),
             upstream_up: Family::default(),
             cache_bytes: Gauge::default(),
             hosts: Gauge::default(),

@@ -4,14 +4,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tombolo_net::{Share, Side, Transport, WireName};
+use tombolo_net::{Permit, Side, Transport, WireName};
 
 use crate::{
-    deferred::Deferred,
     forward::{Context, Forwarder, Lookup, NameCheck, NameStatus, Waiting},
     local::{Claim, Found, Hosts, Match, Zone},
     metrics::{Dropped, Outcome},
-    wire::{Answer, CLASS_IN, Invalid, Own, Query, Rcode, Standing, kind},
+    wire::{Answer, CLASS_IN, Credibility, Invalid, Own, Query, Rcode, kind},
 };
 
 /// Decides what a message gets. A reload replaces it as a whole.
@@ -39,11 +38,18 @@ pub enum Response {
     Nothing,
 }
 
+#[derive(Debug)]
+pub struct Deferred {
+    pub query: Query,
+    pub client: Client,
+    pub wait: Wait,
+}
+
 /// What a query waits for.
 #[derive(Debug)]
 pub enum Wait {
     /// The first check of a host's name.
-    NameCheck(NameCheck, Share),
+    NameCheck(NameCheck, Permit),
     Upstream(Waiting),
 }
 
@@ -89,9 +95,9 @@ impl Responder {
                 if let Match::Host(_, claim) | Match::Reverse(_, claim) = &matched
                     && let Some(check) =
                         claim.check.as_ref().filter(|it| !has_waited && it.status() == NameStatus::Pending)
-                    && let Ok(share) = self.context.admit(client.address)
+                    && let Ok(permit) = self.context.admit(client.address)
                 {
-                    return Some(Wait::NameCheck(check.clone(), share));
+                    return Some(Wait::NameCheck(check.clone(), permit));
                 }
                 unless_taken(matched)
             }
@@ -161,7 +167,9 @@ impl Responder {
         if answer.denies_name() {
             let existing =
                 self.zone.as_ref().and_then(|it| it.despite_denial(&query.question.name, query.question.kind));
-            if let Some(found) = existing.or((answer.standing == Standing::Substitute).then_some(Found::NoSuchName)) {
+            if let Some(found) =
+                existing.or((answer.credibility == Credibility::Substitute).then_some(Found::NoSuchName))
+            {
                 self.reply(query, client, &found, out);
                 return;
             }

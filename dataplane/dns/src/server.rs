@@ -4,7 +4,7 @@ use arc_swap::ArcSwap;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 use tombolo_api::dataplane::DnsConfig;
-use tombolo_net::{ListenError, Listeners, Shares, Side, Transport};
+use tombolo_net::{ListenError, Listeners, QuotaTracker, Side, Transport};
 
 use crate::{
     Host, Options, UpstreamHealth,
@@ -35,7 +35,7 @@ impl Dns {
         let shared = Arc::new(Shared {
             context,
             responder: ArcSwap::from_pointee(responder),
-            connections: Shares::new(options.limits.connections),
+            connections: QuotaTracker::new(options.limits.connections),
             shutdown: CancellationToken::new(),
         });
         Self(Arc::new(Inner { options, shared, listeners: Default::default(), editing: Default::default() }))
@@ -50,7 +50,7 @@ impl Dns {
             let upstreams = config.map(|config| config.upstreams.as_slice()).unwrap_or_default();
             responder.zone = config.map(|config| Arc::new(Zone::new(config)));
             let search = config.and_then(|config| SearchDomain::new(config.host_domain.as_ref()?));
-            let forwarder = Forwarder::succeed(responder.forwarder.as_ref(), &shared.context, upstreams, search);
+            let forwarder = Forwarder::reload(responder.forwarder.as_ref(), &shared.context, upstreams, search);
             if responder.forwarder.replace(forwarder.clone()).is_none_or(|old| !Arc::ptr_eq(&old, &forwarder)) {
                 responder.hosts = Arc::new(responder.hosts.checked_by(&forwarder));
             }
@@ -72,7 +72,7 @@ impl Dns {
     /// Replaces the leased hosts. Of clients that claim one name, its holder keeps it; else the first listed gets it.
     pub fn set_hosts(&self, hosts: impl IntoIterator<Item = Host>) {
         self.edit(|responder| {
-            responder.hosts = Arc::new(responder.hosts.succeed(hosts, responder.forwarder.as_ref()));
+            responder.hosts = Arc::new(responder.hosts.reload(hosts, responder.forwarder.as_ref()));
             responder.context.metrics.hosts.set(responder.hosts.count() as i64);
         });
     }

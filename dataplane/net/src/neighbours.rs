@@ -35,6 +35,17 @@ pub enum Neighbour {
     Known { mac: Mac, confirmed: Option<Duration> },
 }
 
+impl Neighbour {
+    /// The card that the kernel remembers, whether or not it still trusts that.
+    pub fn mac(&self) -> Option<Mac> {
+        if let Self::Known { mac, .. } = self { Some(*mac) } else { None }
+    }
+
+    pub fn has_answered(&self) -> bool {
+        matches!(self, Self::Known { confirmed: Some(_), .. })
+    }
+}
+
 /// The table of IPv4 neighbours, which all network namespaces of a node share.
 #[derive(Clone, Copy, Debug)]
 pub struct TableUse {
@@ -51,6 +62,18 @@ pub fn solicit(interface: &str, sender: Option<Ipv4Addr>, target: Ipv4Addr) -> i
     // A router that does proxy ARP would answer, and must then drop the datagram.
     socket.set_ttl_v4(1)?;
     socket.send_to_with_flags(&[], &SocketAddrV4::new(target, DISCARD_PORT).into(), MSG_DONTROUTE).map(drop)
+}
+
+/// Solicits `targets`, and returns the interface's entries as they are after `wait`.
+pub async fn resolve(
+    interface: &str,
+    sender: Option<Ipv4Addr>,
+    targets: &[Ipv4Addr],
+    wait: Duration,
+) -> io::Result<HashMap<Ipv4Addr, Neighbour>> {
+    targets.iter().try_for_each(|target| solicit(interface, sender, *target))?;
+    tokio::time::sleep(wait).await;
+    neighbours(interface)
 }
 
 /// The entries of one interface.

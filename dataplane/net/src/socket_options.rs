@@ -17,11 +17,6 @@ pub fn omit_checksums(socket: impl AsFd) -> io::Result<()> {
     set(socket, libc::SOL_SOCKET, SO_NO_CHECK, 1)
 }
 
-/// Keeps a TCP socket from being reported as readable until it holds this much, or its stream has ended.
-pub fn set_receive_low_water(socket: impl AsFd, bytes: usize) -> io::Result<()> {
-    set(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, c_int::try_from(bytes).unwrap_or(c_int::MAX))
-}
-
 /// The largest window that a TCP socket offers. Older kernels do not raise it when the receive buffer is set.
 pub fn set_window_clamp(socket: impl AsFd, bytes: usize) -> io::Result<()> {
     set(socket, libc::IPPROTO_TCP, libc::TCP_WINDOW_CLAMP, c_int::try_from(bytes).unwrap_or(c_int::MAX))
@@ -65,26 +60,9 @@ fn set(socket: impl AsFd, level: c_int, option: c_int, value: c_int) -> io::Resu
 
 #[cfg(test)]
 mod tests {
-    use std::{fs::File, io::Write, net::TcpListener};
-
-    use tokio::net::TcpStream;
+    use std::fs::File;
 
     use super::*;
-
-    #[tokio::test]
-    async fn a_socket_is_readable_only_from_its_low_water_mark() {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let reader = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        set_receive_low_water(&reader, 4).unwrap();
-        let mut writer = listener.accept().unwrap().0;
-        writer.write_all(b"ab").unwrap();
-        tokio::select! {
-            _ = reader.readable() => panic!("two bytes were reported"),
-            () = tokio::time::sleep(std::time::Duration::from_millis(20)) => {}
-        }
-        set_receive_low_water(&reader, 1).unwrap();
-        reader.readable().await.unwrap();
-    }
 
     #[test]
     fn the_kernels_refusal_is_returned() {

@@ -10,9 +10,9 @@ const RECORD_HEADER: usize = 5;
 const MAX_RECORD: usize = 1 << 14;
 const MAX_HELLO: usize = 1 << 16;
 
-/// What the first bytes of a connection turned out to be.
+/// What the first bytes of a connection turned out to be. They are read before a backend is chosen.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Greeting {
+pub enum Preread {
     /// The name as sent.
     Named(Vec<u8>),
     Nameless,
@@ -36,16 +36,16 @@ pub struct HelloReader {
 
 impl HelloReader {
     /// `bytes` is all that the client has sent. `None` asks for more.
-    pub fn advance(&mut self, bytes: &[u8]) -> Option<Greeting> {
+    pub fn advance(&mut self, bytes: &[u8]) -> Option<Preread> {
         loop {
             let rest = bytes.get(self.scanned..)?;
             if !matches!(rest, [] | [HANDSHAKE] | [HANDSHAKE, 3, ..]) {
-                return Some(if self.scanned == 0 { Greeting::NotTls } else { Greeting::Malformed });
+                return Some(if self.scanned == 0 { Preread::NotTls } else { Preread::Malformed });
             }
             let (&[.., high, low], rest) = rest.split_first_chunk::<RECORD_HEADER>()?;
             let length = usize::from(u16::from_be_bytes([high, low]));
             if !(1..=MAX_RECORD).contains(&length) {
-                return Some(Greeting::Malformed);
+                return Some(Preread::Malformed);
             }
             for (slot, byte) in self.header.iter_mut().skip(self.content).zip(rest.get(..length)?) {
                 *slot = *byte;
@@ -57,11 +57,11 @@ impl HelloReader {
             let [kind, high, middle, low] = self.header;
             let end = self.header.len() + u32::from_be_bytes([0, high, middle, low]) as usize;
             if kind != CLIENT_HELLO || end > MAX_HELLO {
-                return Some(Greeting::Malformed);
+                return Some(Preread::Malformed);
             }
             if self.content >= end {
                 let content = join_records(bytes.get(..self.scanned)?);
-                return Some(content.get(self.header.len()..end).and_then(read_hello).unwrap_or(Greeting::Malformed));
+                return Some(content.get(self.header.len()..end).and_then(read_hello).unwrap_or(Preread::Malformed));
             }
         }
     }
@@ -75,7 +75,7 @@ fn join_records(records: &[u8]) -> Cow<'_, [u8]> {
     content
 }
 
-fn read_hello(body: &[u8]) -> Option<Greeting> {
+fn read_hello(body: &[u8]) -> Option<Preread> {
     let mut hello = Fields(body);
     let _version_and_random = hello.take(2 + 32)?;
     let _session = hello.vector8()?;
@@ -97,7 +97,7 @@ fn read_hello(body: &[u8]) -> Option<Greeting> {
             }
         }
     }
-    Some(name.map_or(Greeting::Nameless, |name| Greeting::Named(name.to_vec())))
+    Some(name.map_or(Preread::Nameless, |name| Preread::Named(name.to_vec())))
 }
 
 /// Bytes that are read from the front, in the notation of RFC 8446 §3.

@@ -9,56 +9,23 @@ use std::{
     task::{Poll, ready},
 };
 
-use arc_swap::ArcSwap;
 use tokio::{
     io::{AsyncRead, ReadBuf},
     net::{TcpListener, TcpStream},
-    sync::Notify,
     time::timeout,
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tombolo_net::{Exhausted, Share, Shares, Side, Source, accept, socket_options::neighbour_card};
+use tombolo_net::{Exhausted, Permit, Side, Source, accept, socket_options::neighbour_card};
 
 use crate::{
-    Limits,
-    client_hello::Greeting,
-    greeting::GreetingReader,
-    members::Members,
-    metrics::{Dropped, Metrics},
+    client_hello::Preread,
+    metrics::Dropped,
     ports::Next,
-    relay::{Budget, CONNECTING, Pipes, Relay},
-    revocation::Routed,
+    preread::Prereader,
+    relay::{CONNECTING, Relay},
+    revocation::{Arrival, Routed},
     routes::{Choices, Routes},
-    suspects::Suspects,
+    shared::Shared,
 };
-
-/// What every connection works with.
-pub struct Shared {
-    pub limits: Limits,
-    pub metrics: Arc<Metrics>,
-    pub routes: ArcSwap<Routes>,
-    pub members: Arc<ArcSwap<Members>>,
-    pub connections: Shares,
-    pub budget: Budget,
-    /// The name of the VLAN's interface.
-    pub vlan: String,
-    pub hello_bytes: Shares,
-    pub pipes: Pipes,
-    pub suspects: Suspects,
-    pub tasks: TaskTracker,
-    /// Cancelled when the time for draining is up.
-    pub cut: CancellationToken,
-    /// Wakes every open connection after a change to `routes`, `members` or `cut`.
-    pub changed: Notify,
-}
-
-/// Where a connection came in.
-#[derive(Clone, Copy)]
-pub struct Arrival {
-    pub source: IpAddr,
-    pub side: Side,
-    pub port: u16,
-}
 
 /// A client and the backend that it is for.
 struct Opened {
@@ -75,8 +42,8 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener, side: Side, port
         let (client, peer) = accept(&listener, || metrics.drops.count(Dropped::AcceptFailed)).await;
         metrics.accepted.count(side);
         let holder = holder(&shared, &client, peer, side);
-        let share = match admit(&shared, &client, peer, side, holder) {
-            Ok(share) => share,
+        let permit = match admit(&shared, &client, peer, side, holder) {
+            Ok(permit) => permit,
             Err(dropped) => {
                 metrics.drops.count(dropped);
                 continue;
@@ -110,7 +77,7 @@ pub async fn listen(shared: Arc<Shared>, listener: TcpListener, side: Side, port
                     result = relay.run() => result,
                 }
             };
-            drop(share);
+            drop(permit);
             if let Err(dropped) = result {
                 own.metrics.drops.count(dropped);
             }
@@ -134,7 +101,7 @@ fn admit(
     peer: SocketAddr,
     side: Side,
     holder: Source,
-) -> Result<[Share; 2], Dropped> {
+) -> Result<[Permit; 2], Dropped> {
     // Nothing else lives in the pod, so a connection from its own address is one of ours to a backend.
     if side == Side::PodNetwork
         && !peer.ip().is_loopback()
@@ -151,24 +118,24 @@ fn admit(
 
 async fn open(shared: &Shared, mut client: TcpStream, arrival: Arrival, holder: Source) -> Result<Opened, Dropped> {
     let Arrival { side, port, .. } = arrival;
-    let (mut routes, mut hello, mut share) = (shared.routes.load_full(), Vec::new(), shared.hello_bytes.empty(holder));
-    let (target, greeting) = match choices(shared, &routes, arrival)?.foregone() {
+    let (mut routes, mut hello, mut permit) = (shared.routes.load_full(), Vec::new(), shared.hello_bytes.empty(holder));
+    let (target, preread) = match choices(shared, &routes, arrival)?.without_preread() {
         Some(target) => (target?, None),
         None => {
-            let reader = GreetingReader::new(routes.port(side, port).is_some_and(|port| port.http));
+            let reader = Prereader::new(routes.port(side, port).is_some_and(|port| port.http));
             let read =
-                timeout(shared.limits.hello, pin!(read_hello(reader, &mut client, &mut hello, &mut share))).await;
+                timeout(shared.limits.hello, pin!(read_hello(reader, &mut client, &mut hello, &mut permit))).await;
             // The configuration may have changed while the client took its time.
             routes = shared.routes.load_full();
             let choices = choices(shared, &routes, arrival)?;
             match read {
-                Ok(greeting) => {
-                    let greeting = greeting?;
-                    (choices.target(&greeting)?, Some(greeting))
+                Ok(preread) => {
+                    let preread = preread?;
+                    (choices.target(&preread)?, Some(preread))
                 }
                 // In some protocols the server speaks first.
                 Err(_) if hello.is_empty() => {
-                    (choices.target(&Greeting::NotTls).map_err(|_| Dropped::HelloTimeout)?, Some(Greeting::NotTls))
+                    (choices.target(&Preread::NotTls).map_err(|_| Dropped::HelloTimeout)?, Some(Preread::NotTls))
                 }
                 Err(_) => return Err(Dropped::HelloTimeout),
             }
@@ -177,8 +144,8 @@ async fn open(shared: &Shared, mut client: TcpStream, arrival: Arrival, holder: 
     let _unread = shared.budget.reserve(holder, CONNECTING).map_err(|_| Dropped::MemoryLimit)?;
     let next = if hello.is_empty() { Next::Wait } else { Next::Write };
     let backend =
-        target.connect(&routes, shared.limits.connect, next).await.inspect_err(|_| shared.suspects.note(target))?;
-    let routed = Routed::new(arrival, greeting, target, &backend);
+        target.connect(&routes, shared.limits.connect, next).await.inspect_err(|_| shared.outliers.note(target))?;
+    let routed = Routed::new(arrival, preread, target, &backend);
     Ok(Opened { client, backend, hello, routed })
 }
 
@@ -189,11 +156,11 @@ fn choices<'a>(shared: &Shared, routes: &'a Routes, arrival: Arrival) -> Result<
 
 /// Reads into `hello` until it is clear what the client speaks. A client that sends nothing costs no buffer.
 async fn read_hello(
-    mut reader: GreetingReader,
+    mut reader: Prereader,
     client: &mut TcpStream,
     hello: &mut Vec<u8>,
-    share: &mut Share,
-) -> Result<Greeting, Dropped> {
+    permit: &mut Permit,
+) -> Result<Preread, Dropped> {
     poll_fn(|cx| {
         loop {
             let mut buffer = [MaybeUninit::uninit(); 8 << 10];
@@ -201,10 +168,10 @@ async fn read_hello(
             if ready!(Pin::new(&mut *client).poll_read(cx, &mut buffer)).is_err() || buffer.filled().is_empty() {
                 return Poll::Ready(Err(Dropped::HelloCutShort));
             }
-            share.grow(buffer.filled().len()).map_err(|_| Dropped::HelloMemory)?;
+            permit.grow(buffer.filled().len()).map_err(|_| Dropped::HelloMemory)?;
             hello.extend_from_slice(buffer.filled());
-            if let Some(greeting) = reader.advance(hello) {
-                return Poll::Ready(Ok(greeting));
+            if let Some(preread) = reader.advance(hello) {
+                return Poll::Ready(Ok(preread));
             }
         }
     })

@@ -1,28 +1,33 @@
-//! The data plane's TCP proxy. It routes by port, by source and by TLS server name or HTTP host, and never terminates TLS.
+//! The data plane's TCP proxy. It routes by port, by source and by TLS server name or HTTP host, and never
+//! terminates TLS.
 //!
-//! `connection` is the path of one client; the other modules are its steps.
+//! `connection` is the path of one client; most other modules are its steps. `balancer` is a plain load
+//! balancer, with the same `pool` and `relay`.
 
 mod backend;
+mod balancer;
 mod client_hello;
 mod connection;
-mod greeting;
-pub mod invariants;
+mod dial;
+pub mod fuzz;
 mod members;
 mod metrics;
 mod options;
+mod outliers;
+mod pool;
 mod ports;
+mod preread;
 mod relay;
 mod resolver;
 mod revocation;
 mod routes;
 mod server;
-mod suspects;
+mod shared;
+mod tcp;
 mod workers;
 
-pub use backend::{dial_directly, tune};
-pub use client_hello::{Greeting, HelloReader};
-pub use metrics::{Direction, Dropped};
-pub use options::{Limits, Lookup, Options, raise_open_file_limit};
-pub use relay::{Pipes, Relay};
+pub use balancer::Balancer;
+pub use client_hello::{HelloReader, Preread};
+pub use options::{Limits, Lookup, Options};
 pub use server::Proxy;
 pub use tombolo_net::{Devices, ListenError, Quota, Side};

@@ -2,7 +2,7 @@ use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
 };
-use tombolo_net::{Side, Tally, label};
+use tombolo_net::{Counters, Side, label};
 
 label! {
     /// Why a connection was turned away or cut.
@@ -49,10 +49,10 @@ label! {
 
 #[derive(Debug)]
 pub struct Metrics {
-    pub accepted: Tally<Side>,
-    pub drops: Tally<Dropped>,
-    pub bytes: Tally<Direction>,
-    pub lookups: Tally<Resolution>,
+    pub accepted: Counters<Side>,
+    pub drops: Counters<Dropped>,
+    pub bytes: Counters<Direction>,
+    pub lookups: Counters<Resolution>,
     pub open: Gauge,
     pub pipes: Gauge,
     /// By cluster and port, for as long as a route uses them.
@@ -63,10 +63,10 @@ impl Metrics {
     pub fn register(registry: &mut Registry, connection_limit: usize) -> Self {
         let registry = registry.sub_registry_with_prefix("tombolo_proxy");
         let metrics = Self {
-            accepted: Tally::register(registry, "connections", "Connections accepted"),
-            drops: Tally::register(registry, "drops", "Connections turned away or cut"),
-            bytes: Tally::register(registry, "relayed_bytes", "Bytes relayed"),
-            lookups: Tally::register(registry, "backend_lookups", "Lookups of backends that are given by name"),
+            accepted: Counters::register(registry, "connections", "Connections accepted"),
+            drops: Counters::register(registry, "drops", "Connections turned away or cut"),
+            bytes: Counters::register(registry, "relayed_bytes", "Bytes relayed"),
+            lookups: Counters::register(registry, "backend_lookups", "Lookups of backends that are given by name"),
             open: Gauge::default(),
             pipes: Gauge::default(),
             healthy_workers: Family::default(),

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::net::{TcpSocket, TcpStream};
 
-use crate::backend::tune;
+use crate::tcp::tune;
 
 /// A search of the kernel's range that fails is slow, so it is not repeated until TIME_WAIT is over.
 const SHORTAGE: Duration = Duration::from_secs(60);

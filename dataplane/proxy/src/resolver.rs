@@ -39,7 +39,7 @@ pub struct Resolver {
 pub struct Name {
     /// `None` until the first lookup has ended.
     addresses: watch::Receiver<Option<Arc<[IpAddr]>>>,
-    doubted: Arc<Notify>,
+    refresh: Arc<Notify>,
     last_reached: Mutex<Option<IpAddr>>,
 }
 
@@ -53,21 +53,21 @@ impl Resolver {
         if let Some(name) = names.get(host).and_then(Weak::upgrade) {
             return name;
         }
-        let ((publish, addresses), doubted) = (watch::channel(None), Arc::new(Notify::new()));
-        let name = Arc::new(Name { addresses, doubted: doubted.clone(), last_reached: Mutex::default() });
+        let ((publish, addresses), refresh) = (watch::channel(None), Arc::new(Notify::new()));
+        let name = Arc::new(Name { addresses, refresh: refresh.clone(), last_reached: Mutex::default() });
         names.retain(|_, name| name.strong_count() > 0);
         names.insert(host.clone(), Arc::downgrade(&name));
         let (resolver, host) = (self.clone(), host.clone());
         tokio::spawn(async move {
             tokio::select! {
                 () = publish.closed() => {}
-                () = resolver.keep_fresh(&host, &publish, &doubted) => {}
+                () = resolver.keep_fresh(&host, &publish, &refresh) => {}
             }
         });
         name
     }
 
-    async fn keep_fresh(&self, host: &DnsName, publish: &watch::Sender<Option<Arc<[IpAddr]>>>, doubted: &Notify) {
+    async fn keep_fresh(&self, host: &DnsName, publish: &watch::Sender<Option<Arc<[IpAddr]>>>, refresh: &Notify) {
         let (mut last_found, mut is_failing) = (None, false);
         loop {
             match self.look_up(host).await {
@@ -87,7 +87,7 @@ impl Resolver {
                 }
             }
             sleep(self.limits.retry).await;
-            let _ = timeout(self.limits.refresh.saturating_sub(self.limits.retry), doubted.notified()).await;
+            let _ = timeout(self.limits.refresh.saturating_sub(self.limits.retry), refresh.notified()).await;
         }
     }
 
@@ -117,7 +117,7 @@ impl Name {
     }
 
     /// Asks for an early lookup, since the backend may have moved.
-    pub fn doubt(&self) {
-        self.doubted.notify_one();
+    pub fn request_refresh(&self) {
+        self.refresh.notify_one();
     }
 }

@@ -1,45 +1,48 @@
 //! Ends an open connection that the configuration would no longer lead to its backend.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
 use tokio::{net::TcpStream, time::sleep};
 use tombolo_api::value::ObjectKey;
+use tombolo_net::Side;
 
-use crate::{
-    backend::Target,
-    client_hello::Greeting,
-    connection::{Arrival, Shared},
-    metrics::Dropped,
-    workers::Pool,
-};
+use crate::{client_hello::Preread, metrics::Dropped, routes::Target, shared::Shared, workers::WorkerPool};
 
 /// One edit may change both routes and members, which arrive one after the other. What lies between must cut nothing.
 const GRACE: Duration = Duration::from_millis(250);
 /// No route has a longer name, even with a final dot.
 const MAX_NAME: usize = 254;
 
+/// Where a connection came in.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub source: IpAddr,
+    pub side: Side,
+    pub port: u16,
+}
+
 /// What a connection's backend was chosen by, and the choice.
 pub struct Routed {
     arrival: Arrival,
     /// `None` if the port relayed at once.
-    greeting: Option<Greeting>,
+    preread: Option<Preread>,
     choice: Choice,
 }
 
 enum Choice {
     Server(Target),
-    Worker(Arc<Pool>, Ipv4Addr),
+    Worker(Arc<WorkerPool>, Ipv4Addr),
 }
 
 impl Routed {
-    pub fn new(arrival: Arrival, greeting: Option<Greeting>, target: &Target, backend: &TcpStream) -> Self {
+    pub fn new(arrival: Arrival, preread: Option<Preread>, target: &Target, backend: &TcpStream) -> Self {
         // A client must not make an idle connection hold a large name. Like `Malformed`, it can only match the rest.
-        let greeting = greeting.map(|greeting| match greeting {
-            Greeting::Named(name) if name.len() > MAX_NAME => Greeting::Malformed,
+        let preread = preread.map(|preread| match preread {
+            Preread::Named(name) if name.len() > MAX_NAME => Preread::Malformed,
             other => other,
         });
         let choice = if let Target::Workers(pool) = target
@@ -49,7 +52,7 @@ impl Routed {
         } else {
             Choice::Server(target.clone())
         };
-        Self { arrival, greeting, choice }
+        Self { arrival, preread, choice }
     }
 
     /// Returns once the connection must be reset, and says why.
@@ -83,7 +86,7 @@ impl Routed {
             }
             Choice::Worker(..) => return false,
         };
-        let leads_there = |cluster: Option<&ObjectKey>| port.choices(cluster).lead_to(self.greeting.as_ref(), &target);
+        let leads_there = |cluster: Option<&ObjectKey>| port.choices(cluster).lead_to(self.preread.as_ref(), &target);
         // While a VM's address is in doubt, it has connections from before and from since.
         leads_there(members.cluster_of(source)) || leads_there(members.last_cluster_of(source))
     }

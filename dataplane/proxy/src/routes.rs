@@ -2,6 +2,7 @@ use std::{
     cmp::Reverse,
     collections::{BTreeSet, HashMap},
     net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
 };
 
 use tombolo_api::{
@@ -10,7 +11,28 @@ use tombolo_api::{
 };
 use tombolo_net::{Devices, Endpoint, NameTable, Side, Transport, WireName};
 
-use crate::{backend::Target, client_hello::Greeting, metrics::Dropped};
+use crate::{client_hello::Preread, metrics::Dropped, resolver::Name, workers::WorkerPool};
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    Address(SocketAddr),
+    Name(Arc<Name>, u16),
+    Workers(Arc<WorkerPool>),
+    Missing,
+}
+
+/// The same backend as configured, whatever addresses it has now. A name that is in use is never made twice.
+impl PartialEq for Target {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Address(a), Self::Address(b)) => a == b,
+            (Self::Name(a, a_port), Self::Name(b, b_port)) => Arc::ptr_eq(a, b) && a_port == b_port,
+            (Self::Workers(a), Self::Workers(b)) => (&a.cluster, a.pool.port) == (&b.cluster, b.pool.port),
+            (Self::Missing, Self::Missing) => true,
+            _ => false,
+        }
+    }
+}
 
 /// Where connections go. A client's server name only ever selects among configured targets.
 #[derive(Debug, Default)]
@@ -106,7 +128,7 @@ impl Table {
 
 impl<'a> Choices<'a> {
     /// What becomes of every connection, unless a name can make a difference.
-    pub fn foregone(&self) -> Option<Result<&'a Target, Dropped>> {
+    pub fn without_preread(&self) -> Option<Result<&'a Target, Dropped>> {
         if self.tables().any(|table| !table.named.is_empty()) {
             return None;
         }
@@ -116,23 +138,23 @@ impl<'a> Choices<'a> {
         }
     }
 
-    pub fn target(&self, greeting: &Greeting) -> Result<&'a Target, Dropped> {
-        let (target, otherwise) = match greeting {
-            Greeting::Named(name) => (self.named(name), Dropped::UnknownName),
-            Greeting::Nameless => (self.nameless(), Dropped::NoRoute),
-            Greeting::NotTls => (None, Dropped::NotTls),
-            Greeting::NotHttp => (None, Dropped::NotHttp),
-            Greeting::Malformed => (None, Dropped::HelloMalformed),
+    pub fn target(&self, preread: &Preread) -> Result<&'a Target, Dropped> {
+        let (target, otherwise) = match preread {
+            Preread::Named(name) => (self.named(name), Dropped::UnknownName),
+            Preread::Nameless => (self.nameless(), Dropped::NoRoute),
+            Preread::NotTls => (None, Dropped::NotTls),
+            Preread::NotHttp => (None, Dropped::NotHttp),
+            Preread::Malformed => (None, Dropped::HelloMalformed),
         };
         target.or(self.rest()).ok_or(otherwise)
     }
 
-    /// Whether a connection that opened with `greeting` would go to `target`. With `None` it was never read, and is taken
+    /// Whether a connection that opened with `preread` would go to `target`. With `None` it was never read, and is taken
     /// to have no name that a route has.
-    pub fn lead_to(&self, greeting: Option<&Greeting>, target: &Target) -> bool {
-        match (self.foregone(), greeting) {
+    pub fn lead_to(&self, preread: Option<&Preread>, target: &Target) -> bool {
+        match (self.without_preread(), preread) {
             (Some(only), _) => only == Ok(target),
-            (None, Some(greeting)) => self.target(greeting) == Ok(target),
+            (None, Some(preread)) => self.target(preread) == Ok(target),
             (None, None) => [self.nameless(), self.rest()].contains(&Some(target)),
         }
     }

@@ -18,17 +18,18 @@ use tombolo_api::{
     dataplane::{Backend, ProxyConfig},
     value::ObjectKey,
 };
-use tombolo_net::{Devices, Endpoint, ListenError, Listeners, Shares, Side, Transport};
+use tombolo_net::{Devices, Endpoint, ListenError, Listeners, QuotaTracker, Side, Transport};
 
 use crate::{
     Options,
-    backend::{Target, tune},
-    connection::{Shared, listen},
+    connection::listen,
     members::Members,
     metrics::Metrics,
     relay::{Budget, Pipes},
     resolver::Resolver,
-    routes::Routes,
+    routes::{Routes, Target},
+    shared::Shared,
+    tcp::tune,
     workers::Workers,
 };
 
@@ -54,12 +55,12 @@ impl Proxy {
             limits,
             routes: Default::default(),
             members: Default::default(),
-            connections: Shares::new(limits.connections),
+            connections: QuotaTracker::new(limits.connections),
             budget: Budget::new(limits.memory),
             vlan: devices.vlan.clone(),
-            hello_bytes: Shares::new(limits.hello_bytes),
+            hello_bytes: QuotaTracker::new(limits.hello_bytes),
             pipes: Pipes::new(limits.pipes, metrics.pipes.clone()),
-            suspects: Default::default(),
+            outliers: Default::default(),
             metrics,
             tasks: TaskTracker::new(),
             cut: CancellationToken::new(),
@@ -115,15 +116,15 @@ impl Proxy {
             target
         };
         let routes = config.map(|config| Routes::new(config, listed)).unwrap_or_default();
-        self.0.shared.suspects.reload(backends);
+        self.0.shared.outliers.reload(backends);
         routes
     }
 
     /// Each backend that is given by address or name, as `host:port`, with its symptom if it failed a client and still
     /// fails. No other is dialled.
     pub async fn check_backends(&self) -> BTreeMap<String, Option<&'static str>> {
-        let Shared { suspects, routes, limits, .. } = &*self.0.shared;
-        suspects.check(routes.load_full(), limits.connect).await
+        let Shared { outliers, routes, limits, .. } = &*self.0.shared;
+        outliers.check(routes.load_full(), limits.connect).await
     }
 
     /// Whether a router answers each ingress check, by its label, as far as that is known.

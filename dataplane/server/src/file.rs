@@ -16,7 +16,7 @@ use tombolo_api::{
 use crate::{
     applied::AppliedFile,
     desired::{Desired, Revision},
-    tenure::check_admin_addresses,
+    ownership::check_admin_addresses,
 };
 
 /// Reading by name sees every kind of edit: in place, by rename, or by a swap of any symlink on the path.
@@ -28,12 +28,12 @@ type Contents = Result<Vec<u8>, String>;
 pub struct InfraFile {
     path: PathBuf,
     interface: String,
-    desire: watch::Sender<Desired>,
+    set_desired: watch::Sender<Desired>,
     in_force: Standalone,
     applied: AppliedFile,
-    /// What the last poll read, and the last contents that were judged.
+    /// What the last poll read, and the last contents that were evaluated.
     seen: Contents,
-    judged: Contents,
+    evaluated: Contents,
     /// A valid edit, and its hash, that waits for its addresses to appear on the interface, or for room on the disk.
     waiting: Option<(Standalone, String)>,
 }
@@ -44,7 +44,7 @@ impl InfraFile {
         path: PathBuf,
         interface: String,
         state_dir: &Path,
-        desire: watch::Sender<Desired>,
+        set_desired: watch::Sender<Desired>,
     ) -> anyhow::Result<Self> {
         let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
         let applied = AppliedFile::open(state_dir)?;
@@ -55,11 +55,11 @@ impl InfraFile {
         let file = Self {
             path,
             interface,
-            desire,
+            set_desired,
             in_force,
             applied,
             seen: Ok(bytes.clone()),
-            judged: Ok(bytes),
+            evaluated: Ok(bytes),
             waiting: None,
         };
         file.announce(hash);
@@ -91,12 +91,12 @@ impl InfraFile {
             self.seen = contents;
             return;
         }
-        if contents != self.judged {
+        if contents != self.evaluated {
             let load =
                 |bytes: &[u8]| standalone::load(bytes, Some(&self.in_force.applied)).map_err(|error| error.to_string());
             let edit = contents.clone().and_then(|bytes| Ok((load(&bytes)?, short_hash(&bytes))));
             self.waiting = edit.inspect_err(|why| self.reject(why)).ok();
-            self.judged = contents;
+            self.evaluated = contents;
         }
         let Some((edit, hash)) = self.waiting.take() else {
             // In case the disk was full at the start, which was logged then.
@@ -123,13 +123,13 @@ impl InfraFile {
             hash,
             forbids_forwarding: !self.in_force.allow_unisolated,
         };
-        self.desire.send_if_modified(|desired| desired.update(Ok(revision)));
+        self.set_desired.send_if_modified(|desired| desired.update(Ok(revision)));
     }
 
     fn reject(&self, why: &str) {
         let why =
             format!("the edit to {} is not used, and the configuration before it stays: {why}", self.path.display());
-        self.desire.send_if_modified(|desired| desired.update(Err(why)));
+        self.set_desired.send_if_modified(|desired| desired.update(Err(why)));
     }
 }
 
@@ -147,9 +147,9 @@ mod tests {
           networkConfig: {cidr: 192.168.100.0/24, gateway: 192.168.100.1, networkAttachmentDefinition: vlan}";
 
     fn start(dir: &Path, text: &str) -> anyhow::Result<(InfraFile, watch::Receiver<Desired>)> {
-        let (path, (desire, mut desired)) = (dir.join("infra.yaml"), watch::channel(Desired::default()));
+        let (path, (set_desired, mut desired)) = (dir.join("infra.yaml"), watch::channel(Desired::default()));
         fs::write(&path, text)?;
-        let file = InfraFile::open(path, "lo".into(), dir, desire)?;
+        let file = InfraFile::open(path, "lo".into(), dir, set_desired)?;
         desired.mark_unchanged();
         Ok((file, desired))
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io, net::Ipv4Addr, time::Duration};
 
 use tokio::{sync::watch, time::sleep};
 use tombolo_api::value::Mac;
-use tombolo_net::neighbours::{Neighbour, neighbours, solicit};
+use tombolo_net::neighbours::{Neighbour, resolve};
 
 use crate::desired::Desired;
 
@@ -62,24 +62,16 @@ async fn probe(
     gateway: Option<Ipv4Addr>,
     before: &Leaks,
 ) -> io::Result<Leaks> {
-    let ask = async |targets: &[Ipv4Addr]| {
-        targets.iter().try_for_each(|target| solicit(interface, None, *target))?;
-        sleep(WAIT).await;
-        neighbours(interface)
-    };
-    let table = ask(targets).await?;
-    let answer = |node: &Ipv4Addr| match table.get(node)? {
-        Neighbour::Known { mac, confirmed } if confirmed.is_some() || before.contains_key(node) => Some((*node, *mac)),
-        _ => None,
+    let table = resolve(interface, None, targets, WAIT).await?;
+    let answer = |node: &Ipv4Addr| {
+        let entry = table.get(node).filter(|entry| entry.has_answered() || before.contains_key(node))?;
+        Some((*node, entry.mac()?))
     };
     let mut leaks: Leaks = nodes.iter().filter_map(answer).collect();
     // A gateway that does proxy ARP answers for every address, and what it lets through is its admin's choice.
     if let Some(gateway) = gateway.filter(|_| !leaks.is_empty()) {
-        let table = ask(&[gateway, NOBODY]).await?;
-        let card = |address| match table.get(&address) {
-            Some(Neighbour::Known { mac, .. }) => Some(*mac),
-            _ => None,
-        };
+        let table = resolve(interface, None, &[gateway, NOBODY], WAIT).await?;
+        let card = |address| table.get(&address).and_then(Neighbour::mac);
         leaks.retain(|_, mac| [card(gateway), card(NOBODY)] != [Some(*mac); 2]);
     }
     Ok(leaks.into_iter().take(MAX_LEAKS).collect())

@@ -3,10 +3,14 @@
 //! ```text
 //! ConfigMap or file ─▶ desired ─▶ supervisor ─▶ health ─▶ status ConfigMap, /readyz, metrics
 //!                                  │       ▲
-//!                           services       tenure: the addresses are given, or won by election
+//!                           services       ownership: the addresses are given, or won by election
 //! ```
+//!
+//! `balancer` is a process of its own, in a SIPCluster's pods.
 
 mod applied;
+mod args;
+pub mod balancer;
 mod cluster;
 mod desired;
 mod election;
@@ -18,14 +22,14 @@ mod link_checks;
 mod members;
 mod monitor;
 mod outages;
+mod ownership;
 mod panics;
 mod services;
 mod start;
 mod supervisor;
-mod tenure;
 mod vlan;
 
+pub use args::Args;
 #[doc(hidden)]
 pub use election::fuzz as fuzz_advert;
-pub use panics::exit_on_panic;
-pub use start::{Form, Options, Pod, run};
+pub use start::main;

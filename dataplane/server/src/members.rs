@@ -139,7 +139,7 @@ mod tests {
 
     #[tokio::test]
     async fn the_proxy_hears_of_each_change_and_an_address_stays_with_its_vm_until_that_leaves_its_cluster() {
-        let (desire, desired) = watch::channel(Desired::default());
+        let (set_desired, desired) = watch::channel(Desired::default());
         let (tell, mut told) = mpsc::unbounded_channel();
         tokio::spawn(share(Hosts::default(), desired, move |members, former| tell.send((members, former)).unwrap()));
         let (vm, of) = (|| worker(1, "a", 1), |name| Members::from([(ip(1), cluster(name))]));
@@ -158,7 +158,7 @@ mod tests {
         ] {
             let mut revision = Revision::decode(EMPTY).unwrap();
             revision.config.machines = machines;
-            desire.send_replace(Desired { revision: Some(Arc::new(revision)), rejection: None });
+            set_desired.send_replace(Desired { revision: Some(Arc::new(revision)), rejection: None });
             assert_eq!(timeout(Duration::from_secs(30), told.recv()).await.unwrap(), Some(members));
         }
     }

@@ -10,18 +10,19 @@ use tombolo_proxy::Proxy;
 
 use crate::health::Health;
 
-/// The pause between two looks.
+/// The pause between two probes.
 const ROUND: Duration = Duration::from_secs(2);
 /// An upstream that has said nothing for this long is asked a question.
 const QUIET: Duration = Duration::from_secs(10);
-/// How many bad looks in a row make an outage of something that is reached over a network.
-pub const ONSET: u32 = 2;
-/// How many good looks in a row end an outage. Each relapse doubles that, since every change is a write and an Event.
-const RECOVERY: u32 = 2;
-const MAX_RECOVERY: u32 = 128;
-/// After this many good looks in a row, earlier outages are forgotten.
-const FORGIVENESS: u32 = 300;
-/// An outage that lasts takes its present symptom once in this many looks.
+/// How many failed probes in a row make an outage of something that is reached over a network.
+pub const FAILURE_THRESHOLD: u32 = 2;
+/// How many passed probes in a row end an outage. Each relapse doubles that, since every change is a write
+/// and an Event.
+const SUCCESS_THRESHOLD: u32 = 2;
+const MAX_SUCCESS_THRESHOLD: u32 = 128;
+/// After this many passed probes in a row, earlier outages are forgotten.
+const RESET_AFTER: u32 = 300;
+/// An outage that lasts takes its present symptom once in this many probes.
 const RENEWAL: u32 = 30;
 
 pub async fn watch(
@@ -38,43 +39,48 @@ pub async fn watch(
         let checked = dns.check_upstreams(QUIET).await;
         checked.into_iter().map(|upstream| (upstream.address, (!upstream.up).then_some(()))).collect::<Vec<_>>()
     };
-    let publish = |edit: &dyn Fn(&mut Outages)| {
-        found.send_if_modified(|outages| {
-            let before = outages.clone();
-            edit(outages);
-            *outages != before
-        });
-    };
+    let publish = |edit: &dyn Fn(&mut Outages)| update(&found, edit);
     let routers =
         || std::future::ready(proxy.routers().into_iter().map(|(check, is_up)| (check, (!is_up).then_some(()))));
     tokio::join!(
         follow(health.clone(), 1, pool, |all| publish(&|it| it.pool_exhausted = failing(&all).next().is_some())),
-        follow(health.clone(), ONSET, squatters, |all| publish(&|it| it.squatters = failing(&all).collect())),
-        follow(health.clone(), ONSET, upstreams, |all| publish(
+        follow(health.clone(), FAILURE_THRESHOLD, squatters, |all| publish(
+            &|it| it.squatters = failing(&all).collect()
+        )),
+        follow(health.clone(), FAILURE_THRESHOLD, upstreams, |all| publish(
             &|it| it.upstreams = failing(&all).map(|(at, _)| at).collect()
         )),
-        follow(health.clone(), ONSET, routers, |all| {
+        follow(health.clone(), FAILURE_THRESHOLD, routers, |all| {
             publish(&|it| it.routers = all.iter().map(|(check, outage)| (check.clone(), outage.is_none())).collect());
         }),
         follow(
             health,
-            ONSET,
+            FAILURE_THRESHOLD,
             || proxy.check_backends(),
             |all| publish(&|it| it.backends = failing(&all).map(|(at, why)| (at, why.to_owned())).collect())
         ),
     );
 }
 
+/// Wakes the receivers only if `edit` changes something.
+pub fn update(found: &watch::Sender<Outages>, edit: impl FnOnce(&mut Outages)) {
+    found.send_if_modified(|outages| {
+        let before = outages.clone();
+        edit(outages);
+        *outages != before
+    });
+}
+
 pub fn failing<K: Clone, S: Copy>(all: &BTreeMap<K, Option<S>>) -> impl Iterator<Item = (K, S)> {
     all.iter().filter_map(|(key, outage)| Some((key.clone(), (*outage)?)))
 }
 
-/// `look` gives each thing there is, with its symptom if it has one. `tell` gets those that have an outage, with its
+/// `probe` gives each thing there is, with its symptom if it has one. `tell` gets those that have an outage, with its
 /// symptom, and those that have none and were seen to work.
 pub async fn follow<K: Ord + Clone, S: Copy, F: Future<Output: IntoIterator<Item = (K, Option<S>)>>>(
     mut health: watch::Receiver<Health>,
-    onset: u32,
-    look: impl Fn() -> F,
+    failure_threshold: u32,
+    probe: impl Fn() -> F,
     tell: impl Fn(BTreeMap<K, Option<S>>),
 ) {
     // A standby has no address on the VLAN, so to it an upstream there would seem dead.
@@ -82,9 +88,9 @@ pub async fn follow<K: Ord + Clone, S: Copy, F: Future<Output: IntoIterator<Item
     while health.wait_for(is_serving).await.is_ok() {
         let mut records: BTreeMap<K, Record<S>> = BTreeMap::new();
         while is_serving(&health.borrow()) {
-            let seen = look().await.into_iter();
+            let seen = probe().await.into_iter();
             let update = |(key, symptom)| {
-                let record = records.remove(&key).unwrap_or(Record::NEW).after(symptom, onset);
+                let record = records.remove(&key).unwrap_or(Record::NEW).after(symptom, failure_threshold);
                 (key, record)
             };
             records = seen.map(update).collect();
@@ -102,28 +108,32 @@ struct Record<S> {
     /// The symptom with which it began, or was last renewed. One that alternates with another causes few writes.
     outage: Option<S>,
     has_worked: bool,
-    bad_looks: u32,
-    good_looks: u32,
-    recovery: u32,
+    failures: u32,
+    successes: u32,
+    success_threshold: u32,
 }
 
 impl<S> Record<S> {
-    const CLEAN: Self = Self { outage: None, has_worked: true, bad_looks: 0, good_looks: 0, recovery: RECOVERY };
-    const NEW: Self = Self { outage: None, has_worked: false, bad_looks: 0, good_looks: 0, recovery: RECOVERY };
+    const CLEAN: Self =
+        Self { outage: None, has_worked: true, failures: 0, successes: 0, success_threshold: SUCCESS_THRESHOLD };
+    const NEW: Self =
+        Self { outage: None, has_worked: false, failures: 0, successes: 0, success_threshold: SUCCESS_THRESHOLD };
 
-    fn after(self, symptom: Option<S>, onset: u32) -> Self {
+    fn after(self, symptom: Option<S>, failure_threshold: u32) -> Self {
         if symptom.is_some() {
-            let bad_looks = self.bad_looks.saturating_add(1);
-            let kept = self.outage.filter(|_| !bad_looks.is_multiple_of(RENEWAL));
-            let outage = kept.or(symptom.filter(|_| bad_looks >= onset));
-            return Self { outage, bad_looks, good_looks: 0, ..self };
+            let failures = self.failures.saturating_add(1);
+            let kept = self.outage.filter(|_| !failures.is_multiple_of(RENEWAL));
+            let outage = kept.or(symptom.filter(|_| failures >= failure_threshold));
+            return Self { outage, failures, successes: 0, ..self };
         }
-        match self.good_looks + 1 {
-            FORGIVENESS.. => Self::CLEAN,
-            good_looks if self.outage.is_some() && good_looks >= self.recovery => {
-                Self { good_looks, recovery: MAX_RECOVERY.min(2 * self.recovery), ..Self::CLEAN }
-            }
-            good_looks => Self { good_looks, has_worked: true, bad_looks: 0, ..self },
+        match self.successes + 1 {
+            RESET_AFTER.. => Self::CLEAN,
+            successes if self.outage.is_some() && successes >= self.success_threshold => Self {
+                successes,
+                success_threshold: MAX_SUCCESS_THRESHOLD.min(2 * self.success_threshold),
+                ..Self::CLEAN
+            },
+            successes => Self { successes, has_worked: true, failures: 0, ..self },
         }
     }
 }
@@ -134,8 +144,8 @@ mod tests {
 
     /// For each look, `.` or a symptom: the same for the outage.
     fn outages(looks: &str) -> String {
-        let step = |record: &mut Record<char>, look| {
-            *record = record.after((look != '.').then_some(look), ONSET);
+        let step = |record: &mut Record<char>, probe| {
+            *record = record.after((probe != '.').then_some(probe), FAILURE_THRESHOLD);
             Some(record.outage.unwrap_or('.'))
         };
         looks.chars().scan(Record::CLEAN, step).collect()
@@ -161,7 +171,7 @@ mod tests {
 
     #[test]
     fn a_long_calm_restores_the_quick_recovery() {
-        let seen = outages(&format!("{}{}xx..", "xx.....".repeat(100), ".".repeat(FORGIVENESS as usize)));
+        let seen = outages(&format!("{}{}xx..", "xx.....".repeat(100), ".".repeat(RESET_AFTER as usize)));
         assert!(seen.ends_with("..xx."), "{seen}");
     }
 }

@@ -1,68 +1,42 @@
-//! Puts the parts together, for either form.
+//! Puts the parts together, for a pod or for the standalone form.
 
-use std::{
-    fs,
-    net::{Ipv4Addr, SocketAddr},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fs, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail};
 use prometheus_client::registry::Registry;
 use tokio::{sync::watch, task::JoinSet};
-use tombolo_api::dataplane::{ObjectNames, Outages};
+use tombolo_api::dataplane::Outages;
 use tombolo_dhcp::Storage;
 use tombolo_dns::Devices;
-use tombolo_runtime::process::Shutdown;
+use tombolo_runtime::process::{Logging, Shutdown, run_service};
 
 use crate::{
+    args::Args,
     cluster::{self, ConfigCache, Ledger},
     desired::Desired,
-    election::{Elector, Key, Vitals},
+    election::{Elector, Key, Liveness},
     file::InfraFile,
     health::Health,
     leaks, link_checks, monitor,
+    ownership::AddressOwnership,
+    panics::exit_on_panic,
     services::Services,
     supervisor::Supervisor,
-    tenure::Tenure,
     vlan::Forwarding,
 };
 
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The interface on the VLAN.
-    pub interface: String,
-    pub state_dir: PathBuf,
-    pub metrics_listen: Option<SocketAddr>,
-    pub form: Form,
+/// A pod with no CPU limit sees every core of its node, and each thread keeps a heap of its own.
+const THREADS: usize = 8;
+
+/// The whole process: it serves until a signal. An error means that it could not start, or that one of its parts died.
+pub fn main(args: Args, logging: &Logging) -> Result<()> {
+    run_service(THREADS, logging, |shutdown| run(args, shutdown))
 }
 
-#[derive(Clone, Debug)]
-pub enum Form {
-    /// Serves the Infra in a file, on addresses that the interface already has.
-    Standalone { infra: PathBuf },
-    /// Serves what the controller wrote.
-    Pod(Pod),
-}
-
-#[derive(Clone, Debug)]
-pub struct Pod {
-    pub objects: ObjectNames,
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    /// The interface on the pod network.
-    pub interface: String,
-    /// The address of its node.
-    pub node: Option<Ipv4Addr>,
-    /// Turns ActiveStandby on.
-    pub election_key_file: Option<PathBuf>,
-}
-
-/// Serves until `shutdown`. An error means that it could not start, or that one of its parts died.
-pub async fn run(options: Options, shutdown: Shutdown) -> Result<()> {
-    let Options { interface, state_dir: dir, metrics_listen, form } = options;
-    let (desire, desired) = watch::channel(Desired::default());
+async fn run(args: Args, shutdown: Shutdown) -> Result<()> {
+    exit_on_panic();
+    let (interface, dir, metrics_listen) = (args.interface.clone(), args.state_dir.clone(), args.metrics_listen);
+    let (set_desired, desired) = watch::channel(Desired::default());
     let (publish, health) = watch::channel(Health::default());
     let (found, outages) = watch::channel(Outages::default());
     let mut registry = Registry::default();
@@ -70,37 +44,38 @@ pub async fn run(options: Options, shutdown: Shutdown) -> Result<()> {
     let mut tasks = JoinSet::new();
 
     let mut infra_file = None;
-    let (storage, tenure, pod_network) = match form {
-        Form::Standalone { infra } => {
-            infra_file = Some(InfraFile::open(infra, interface.clone(), &dir, desire)?);
+    let (storage, ownership, pod_network) = match args.infra {
+        Some(infra) => {
+            infra_file = Some(InfraFile::open(infra, interface.clone(), &dir, set_desired)?);
             let is_forbidden = desired.borrow().revision.as_ref().is_some_and(|it| it.forbids_forwarding);
             if let Some(why) = Forwarding::read(&interface).explain(&interface).filter(|_| is_forbidden) {
                 bail!(why);
             }
             create_state_dir(&dir)?;
-            (Storage::Journal { dir }, Tenure::by_admin(&interface), None)
+            (Storage::Journal { dir }, AddressOwnership::by_admin(&interface), None)
         }
-        Form::Pod(pod) => {
+        None => {
+            let pod = args.into_pod()?;
             create_state_dir(&dir)?;
             let key = pod.election_key_file.as_deref().map(key).transpose()?;
             let api = cluster::connect(&pod.namespace).await?;
-            let tenure = match key {
+            let ownership = match key {
                 Some(key) => {
-                    let vitals = Vitals::default();
-                    let elector = Elector::start(&interface, key, vitals.clone(), &mut registry)?;
-                    let reached = move |reached| vitals.set_reaches_cluster(reached);
+                    let liveness = Liveness::default();
+                    let elector = Elector::start(&interface, key, liveness.clone(), &mut registry)?;
+                    let reached = move |reached| liveness.set_reaches_cluster(reached);
                     tasks.spawn(cluster::probe(api.clone(), pod.objects.config(), reached));
-                    Tenure::by_election(&interface, elector)
+                    AddressOwnership::by_election(&interface, elector)
                 }
-                None => Tenure::by_attachment(&interface),
+                None => AddressOwnership::by_attachment(&interface),
             };
-            tasks.spawn(cluster::follow_config(api.clone(), pod.objects.config(), ConfigCache::new(&dir), desire));
+            tasks.spawn(cluster::follow_config(api.clone(), pod.objects.config(), ConfigCache::new(&dir), set_desired));
             let (probed, leaks) = watch::channel(None);
             tasks.spawn(leaks::watch(interface.clone(), pod.node, desired.clone(), probed));
             let interfaces = link_checks::Interfaces { vlan: interface.clone(), pod_network: pod.interface.clone() };
             tasks.spawn(link_checks::watch(interfaces, desired.clone(), health.clone(), found.clone()));
             tasks.spawn(cluster::report(api.clone(), pod.clone(), health.clone(), outages, leaks));
-            (Storage::Ledger { dir, blobs: Arc::new(Ledger::new(api, pod.objects)) }, tenure, Some(pod.interface))
+            (Storage::Ledger { dir, blobs: Arc::new(Ledger::new(api, pod.objects)) }, ownership, Some(pod.interface))
         }
     };
 
@@ -110,7 +85,7 @@ pub async fn run(options: Options, shutdown: Shutdown) -> Result<()> {
     if let Some(file) = infra_file {
         tasks.spawn(file.follow());
     }
-    if tenure.is_elected() {
+    if ownership.is_elected() {
         services.expect_peer();
     }
     tasks.spawn(services.share_hosts(desired.clone()));
@@ -123,7 +98,7 @@ pub async fn run(options: Options, shutdown: Shutdown) -> Result<()> {
     }
 
     tokio::select! {
-        outcome = Supervisor::new(services, tenure, desired, publish).run(shutdown) => outcome,
+        outcome = Supervisor::new(services, ownership, desired, publish).run(shutdown) => outcome,
         Some(Err(error)) = tasks.join_next() => Err(error).context("a part of the data plane died"),
     }
 }

@@ -13,8 +13,8 @@ use tombolo_runtime::process::Shutdown;
 use crate::{
     desired::Desired,
     health::Health,
+    ownership::{AddressOwnership, Addresses},
     services::Services,
-    tenure::{Holding, Tenure},
 };
 
 /// How often the interface is checked and failed sockets are retried.
@@ -26,7 +26,7 @@ const DRAIN_POLL: Duration = Duration::from_millis(20);
 
 pub struct Supervisor {
     services: Services,
-    tenure: Tenure,
+    ownership: AddressOwnership,
     desired: watch::Receiver<Desired>,
     leases: watch::Receiver<Status>,
     health: watch::Sender<Health>,
@@ -36,11 +36,11 @@ pub struct Supervisor {
 impl Supervisor {
     pub fn new(
         services: Services,
-        tenure: Tenure,
+        ownership: AddressOwnership,
         desired: watch::Receiver<Desired>,
         health: watch::Sender<Health>,
     ) -> Self {
-        Self { leases: services.dhcp_status(), services, tenure, desired, health, started: false }
+        Self { leases: services.dhcp_status(), services, ownership, desired, health, started: false }
     }
 
     pub async fn run(mut self, shutdown: Shutdown) -> anyhow::Result<()> {
@@ -52,12 +52,12 @@ impl Supervisor {
             tokio::select! {
                 _ = checks.tick() => {
                     // Only here: timers stop when the runtime's workers hang, while the election still wakes this loop.
-                    self.tenure.beat();
+                    self.ownership.heartbeat();
                     self.check().await;
                 }
                 Ok(()) = self.desired.changed() => self.check().await,
                 Ok(()) = self.leases.changed() => {}
-                news = self.tenure.changed() => news?,
+                changed = self.ownership.changed() => changed?,
                 () = shutdown.cancelled(), if drain_ends.is_none() => {
                     tracing::info!(connections = self.services.open_connections(), "draining");
                     drain_ends = Some(Instant::now() + DRAIN);
@@ -70,12 +70,12 @@ impl Supervisor {
         }
         // The addresses go last: the peer must find our leases written, and our resets need a source address.
         self.services.stop().await;
-        self.tenure.end().await;
+        self.ownership.end().await;
         Ok(())
     }
 
     async fn check(&mut self) {
-        if self.tenure.survey() {
+        if self.ownership.refresh() {
             tracing::info!("the interface is new; opening the sockets again");
             self.services.rebind().await;
         }
@@ -84,12 +84,12 @@ impl Supervisor {
 
     async fn reconcile(&mut self) {
         let Desired { revision, rejection } = self.desired.borrow().clone();
-        let mut holding = Holding::default();
+        let mut holding = Addresses::default();
         if let Some(revision) = &revision {
             // Listen first, so that the addresses never arrive before the sockets.
             self.services.configure(revision).await;
-            self.tenure.seek(&revision.config);
-            holding = self.tenure.holding(&revision.config);
+            self.ownership.claim(&revision.config);
+            holding = self.ownership.holding(&revision.config);
         }
         self.services.set_peer_stands_by(holding.peer_stands_by);
         if let Some(until) = holding.until {
@@ -103,7 +103,7 @@ impl Supervisor {
         let rejection =
             rejection.map(|message| Fault { component: None, reason: FaultReason::ConfigUnreadable, message });
         let forwarding =
-            revision.as_ref().filter(|it| it.forbids_forwarding).and_then(|_| self.tenure.forwarding_fault());
+            revision.as_ref().filter(|it| it.forbids_forwarding).and_then(|_| self.ownership.forwarding_fault());
         let faults = holding
             .faults
             .into_iter()
@@ -116,7 +116,7 @@ impl Supervisor {
             starting: !self.started,
             active: holding.active,
             cut_off: holding.cut_off,
-            forwarding: self.tenure.forwarding(),
+            forwarding: self.ownership.forwarding(),
             faults: faults.collect(),
             pool: leases.pool,
         });

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tombolo_dns::invariants::query(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tombolo_dns::fuzz::query(bytes));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tombolo_dns::invariants::response(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tombolo_dns::fuzz::response(bytes));

@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tombolo_proxy::invariants::client_hello(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| tombolo_proxy::fuzz::client_hello(bytes));

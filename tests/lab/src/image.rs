@@ -14,10 +14,21 @@ use crate::layout::{BIN, write};
 /// Numeric, so that the kubelet can check `runAsNonRoot`.
 const USER: &str = "65532:65532";
 
-/// Writes the product's image: the binary at `/tombolo`, its shared libraries, and no shell.
+/// The binary that a data plane's pod runs.
+pub const DATAPLANE_BINARY: &str = "tombolo-dataplane";
+
+/// It is built beside `tombolo`. The last release has none, and nor has a program that stands in for `tombolo`.
+pub fn dataplane_beside(binary: &Path) -> Option<PathBuf> {
+    Some(fs::canonicalize(binary).ok()?.with_file_name(DATAPLANE_BINARY)).filter(|path| path.exists())
+}
+
+/// Writes the product's image: `/tombolo`, `/tombolo-dataplane`, their shared libraries, and no shell.
 pub fn product(binary: &Path, name: &str, archive: &Path) -> Result<()> {
     let root = Root::new()?;
     root.add_program(binary, "tombolo")?;
+    if let Some(dataplane) = dataplane_beside(binary) {
+        root.add_program(&dataplane, DATAPLANE_BINARY)?;
+    }
     write(root.path("etc/nsswitch.conf"), "hosts: files dns\n")?;
     root.pack(name, json!({"User": USER, "Entrypoint": ["/tombolo"]}), archive)
 }

@@ -53,7 +53,8 @@ impl Process {
 
     /// Until then the runtime is still setting the container up.
     fn is_running(&self) -> bool {
-        fs::read_link(format!("/proc/{}/exe", self.pid)).is_ok_and(|program| program.ends_with("tombolo"))
+        let is_ours = |program: PathBuf| program.ends_with("tombolo") || program.ends_with("tombolo-dataplane");
+        fs::read_link(format!("/proc/{}/exe", self.pid)).is_ok_and(is_ours)
     }
 
     fn sample(&self, at: Duration) -> Option<Sample> {

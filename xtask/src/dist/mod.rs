@@ -27,7 +27,7 @@ pub struct Options {
     /// The folder to write, in place of an earlier run's [default: target/dist]
     #[arg(long, short, value_name = "FOLDER")]
     output: Option<PathBuf>,
-    /// Pack this tombolo binary, and build none
+    /// Pack this tombolo binary and the tombolo-dataplane beside it, and build none
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
 }

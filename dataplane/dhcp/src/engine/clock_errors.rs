@@ -6,12 +6,12 @@ use super::{Engine, expiry, limits::QUARANTINE_SECONDS};
 use crate::lease::{ClientKey, Record, Time};
 
 /// A time with no term beside it may stem from a longer lease time that is no longer known. Up to this much is believed.
-const DOUBT_SECONDS: Time = 86_400;
+const TOLERANCE_SECONDS: Time = 86_400;
 
 /// For a stored time that came from some lease time, of which `longest` is the longest that we know.
 pub fn cap_deadline(deadline: Time, longest: u32, now: Time) -> Time {
     let latest = expiry(now, longest);
-    if deadline > latest + DOUBT_SECONDS { latest } else { deadline }
+    if deadline > latest + TOLERANCE_SECONDS { latest } else { deadline }
 }
 
 /// Keeps time that was promised earlier, with a term that shows it to be genuine.

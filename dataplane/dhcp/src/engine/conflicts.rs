@@ -22,7 +22,7 @@ const MAX_IDLE_OCCUPIED: usize = 256;
 
 /// The result of a check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sighting {
+pub enum ProbeResult {
     Silent,
     /// The kernel remembers this card, and has yet to ask it again.
     Cached(Mac),
@@ -92,7 +92,7 @@ impl Engine {
         let Some(policy) = self.policy.clone().filter(|policy| policy.checks_link && self.active) else {
             return Vec::new();
         };
-        self.purge_sightings(&policy, now);
+        self.purge_results(&policy, now);
         let mut wanted = Vec::from_iter(self.conflicts.awaited.iter().copied());
         if self.health != Health::Ready || self.is_recovering(now) {
             return wanted;
@@ -110,10 +110,10 @@ impl Engine {
     }
 
     /// Takes in the results of checks, and decides the requests that waited for them.
-    pub fn observe(&mut self, sightings: &[(Ipv4Addr, Sighting)], now: Time) {
-        let Some(policy) = self.policy.clone().filter(|_| !sightings.is_empty()) else { return };
-        for &(address, sighting) in sightings {
-            let (Sighting::Cached(mac) | Sighting::Answered(mac)) = sighting else {
+    pub fn observe(&mut self, results: &[(Ipv4Addr, ProbeResult)], now: Time) {
+        let Some(policy) = self.policy.clone().filter(|_| !results.is_empty()) else { return };
+        for &(address, result) in results {
+            let (ProbeResult::Cached(mac) | ProbeResult::Answered(mac)) = result else {
                 let known = self.conflicts.occupied.get_mut(&address);
                 if let Some(occupant) = known.filter(|it| it.has_answered && !it.was_missed) {
                     (occupant.seen, occupant.was_missed) = (now, true);
@@ -126,11 +126,11 @@ impl Engine {
                 continue;
             };
             let has_left = self.conflicts.vacated.get(&address).is_some_and(|(card, _)| *card == mac);
-            if has_left && sighting == Sighting::Cached(mac) {
+            if has_left && result == ProbeResult::Cached(mac) {
                 continue;
             }
             let had_answered = self.conflicts.occupied.get(&address).is_some_and(|it| it.has_answered && it.mac == mac);
-            let has_answered = had_answered || sighting == Sighting::Answered(mac);
+            let has_answered = had_answered || result == ProbeResult::Answered(mac);
             if has_answered && !had_answered && self.table.live(address).is_none() && self.last_conflict_logged < now {
                 self.last_conflict_logged = now;
                 tracing::warn!(%address, %mac, "an address with no lease answers on the link, and is not offered");
@@ -194,7 +194,7 @@ impl Engine {
         self.end(policy, address, now);
     }
 
-    fn purge_sightings(&mut self, policy: &Policy, now: Time) {
+    fn purge_results(&mut self, policy: &Policy, now: Time) {
         if mem::replace(&mut self.conflicts.last_purge, now) == now {
             return;
         }

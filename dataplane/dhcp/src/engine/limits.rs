@@ -7,10 +7,10 @@ use std::{
 
 use tombolo_api::value::Mac;
 
-use super::{Engine, Health, Policy, conflicts::Presence, protocol::Verdict};
+use super::{Decision, Engine, Health, Policy, conflicts::Presence};
 use crate::{
+    dropped::Dropped,
     lease::{Record, Time},
-    metrics::Dropped,
     wire::Request,
 };
 
@@ -48,18 +48,18 @@ impl Engine {
 
     /// A card with a new identifier at each boot must still get an address. So the new one takes over the card's
     /// oldest lease, if the link shows that nothing uses it.
-    pub(super) fn recycle(&mut self, policy: &Policy, request: &Request, now: Time) -> Verdict {
+    pub(super) fn recycle(&mut self, policy: &Policy, request: &Request, now: Time) -> Decision {
         let oldest = self.table.of_card(request.mac).min_by_key(|lease| lease.record.expires);
         let Some(address) = oldest.map(|lease| lease.record.address).filter(|_| policy.checks_link) else {
-            return Verdict::Drop(Dropped::CardLimit);
+            return Decision::Drop(Dropped::CardLimit);
         };
         match self.presence(policy, request, address, now) {
-            _ if self.health != Health::Ready => Verdict::NeedsStore,
+            _ if self.health != Health::Ready => Decision::NeedsStore,
             Presence::Unknown => self.check_first(address),
-            Presence::Client | Presence::Other => Verdict::Drop(Dropped::CardLimit),
+            Presence::Client | Presence::Other => Decision::Drop(Dropped::CardLimit),
             Presence::Nobody => {
                 self.reassign(policy, address, request.client, now);
-                Verdict::Offer(address, policy.term)
+                Decision::Offer(address, policy.term)
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Keeps the table in step with the list of machines. A record has only a digest for its client, so the list alone
+//! Keeps the table in step with the list of machines. A record has only a hash for its client, so the list alone
 //! tells which records are machines'.
 
 use std::{
@@ -60,7 +60,7 @@ impl Machines {
 
 /// What the engine remembers from one list to the next.
 #[derive(Default)]
-pub struct Roll {
+pub struct MachineHistory {
     /// The last list, which outlasts a time with DHCP off. It starts empty, so a first list frees nothing.
     last: Machines,
     /// Machines that left the list, and whose leases the store may still have.
@@ -72,17 +72,17 @@ impl Engine {
     /// The addresses whose records became machines' since the last call. They should be written soon: until then,
     /// the store knows them only by a card that the machine may lose.
     pub fn take_adopted(&mut self) -> BTreeSet<Ipv4Addr> {
-        mem::take(&mut self.roll.adopted)
+        mem::take(&mut self.history.adopted)
     }
 
     /// Takes in a new policy's list.
-    pub(super) fn enrol(&mut self, policy: &Policy, now: Time) {
-        if self.roll.last == policy.machines {
+    pub(super) fn set_machines(&mut self, policy: &Policy, now: Time) {
+        if self.history.last == policy.machines {
             return;
         }
-        let last = mem::replace(&mut self.roll.last, policy.machines.clone());
-        self.roll.departed.extend(last.by_key.into_keys());
-        self.roll.departed.retain(|key| !policy.machines.contains(*key));
+        let last = mem::replace(&mut self.history.last, policy.machines.clone());
+        self.history.departed.extend(last.by_key.into_keys());
+        self.history.departed.retain(|key| !policy.machines.contains(*key));
         // A request that waits may now be another client's.
         let requests = self.take_queued();
         self.follow_machines(now);
@@ -94,7 +94,7 @@ impl Engine {
 
     /// To be called when the list, the table at large or the store's health has changed.
     pub(super) fn follow_machines(&mut self, now: Time) {
-        let is_idle = self.roll.last.by_key.is_empty() && self.roll.departed.is_empty();
+        let is_idle = self.history.last.by_key.is_empty() && self.history.departed.is_empty();
         let Some(policy) = self.policy.clone().filter(|_| !is_idle) else { return };
         self.free_departed(&policy, now);
         self.adopt(&policy, now);
@@ -104,13 +104,13 @@ impl Engine {
     fn free_departed(&mut self, policy: &Policy, now: Time) {
         let live = self.table.iter().filter(|lease| lease.live).map(|lease| &lease.record);
         let held: HashMap<_, _> =
-            live.filter(|it| self.roll.departed.contains(&it.client)).map(|it| (it.address, it.client)).collect();
+            live.filter(|it| self.history.departed.contains(&it.client)).map(|it| (it.address, it.client)).collect();
         if self.active {
             held.keys().for_each(|address| self.vacate(policy, *address, now));
         }
         // Until the store has been read it may bring a lease back. A standby remembers what its peer has yet to free.
         if self.health == Health::Ready {
-            self.roll.departed = held.into_values().filter(|_| !self.active).collect();
+            self.history.departed = held.into_values().filter(|_| !self.active).collect();
         }
     }
 
@@ -148,6 +148,6 @@ impl Engine {
     pub(super) fn reassign(&mut self, policy: &Policy, address: Ipv4Addr, client: ClientKey, now: Time) {
         self.cancel_write(policy, address);
         self.table.edit(address, now, |record| record.client = client);
-        self.roll.adopted.insert(address);
+        self.history.adopted.insert(address);
     }
 }

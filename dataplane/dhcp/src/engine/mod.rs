@@ -18,12 +18,12 @@ mod table;
 use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 
 pub use clock_errors::cap_deadline;
-pub use conflicts::Sighting;
+pub use conflicts::ProbeResult;
 pub use durability::Ticket;
 pub use policy::Policy;
-use protocol::Verdict;
 pub use table::Table;
 use tombolo_api::dataplane::PoolUse;
+use tombolo_net::Label;
 #[cfg(test)]
 pub use {
     limits::{INFORMS_PER_SECOND, LEASES_PER_CARD, QUARANTINE_SECONDS},
@@ -33,8 +33,8 @@ pub use {
 
 use crate::{
     Metrics,
+    dropped::Dropped,
     lease::{ClientKey, Record, Time},
-    metrics::Dropped,
     wire::{Reply, ReplyKind, Request},
 };
 
@@ -47,6 +47,22 @@ pub enum Health {
     Ready,
     /// With the cause.
     Failed(String),
+}
+
+/// What to do about a request.
+enum Decision {
+    Offer(Ipv4Addr, u32),
+    Ack(Ipv4Addr, u32),
+    Inform,
+    Nak(&'static str),
+    /// Decide again once this record is durable.
+    Write(Record),
+    /// Only the store can tell, and it is not ready.
+    NeedsStore,
+    /// Only the link can tell, and is being asked.
+    NeedsCheck,
+    Done,
+    Drop(Dropped),
 }
 
 #[derive(Default)]
@@ -63,16 +79,17 @@ pub struct Engine {
     active: bool,
     /// Whether the peer is known to stand by. If not, it may be renewing leases beyond a split, with no way to write.
     peer_stands_by: bool,
-    /// Rises whenever `active` changes, so that the store can tell that its work in flight is out of date.
-    tenure: u64,
+    /// Numbers the periods of serving. It rises whenever `active` changes, so that the store can tell that its work in
+    /// flight is out of date.
+    session: u64,
     health: Health,
-    /// Whether the table has everything that the store had when this tenure began.
+    /// Whether the table has everything that the store had when this session began.
     complete: bool,
     unused: pool::Unused,
     offers: offers::Offers,
     conflicts: conflicts::Conflicts,
     limits: limits::Limits,
-    roll: machines::Roll,
+    history: machines::MachineHistory,
     waiting: queue::Waiters,
     parked: BTreeMap<ClientKey, Request>,
     last_conflict_logged: Time,
@@ -100,8 +117,8 @@ impl Engine {
     }
 
     /// `None` while this server does not serve.
-    pub fn tenure(&self) -> Option<u64> {
-        self.active.then_some(self.tenure)
+    pub fn session(&self) -> Option<u64> {
+        self.active.then_some(self.session)
     }
 
     pub fn configure(&mut self, policy: Option<Policy>, now: Time) {
@@ -112,7 +129,7 @@ impl Engine {
         }
         self.cap_expiries(now);
         self.reset_pool(&policy);
-        self.enrol(&policy, now);
+        self.set_machines(&policy, now);
         self.rename(&policy, now);
     }
 
@@ -136,7 +153,7 @@ impl Engine {
         let abandoned = self.take_queued().len();
         self.metrics.dropped(Dropped::NotServing, abandoned as u64);
         (self.active, self.health, self.complete) = (active, Health::Syncing, false);
-        self.tenure += 1;
+        self.session += 1;
         self.conflicts = conflicts::Conflicts::default();
         if let Some(policy) = self.policy.clone() {
             self.reset_pool(&policy);
@@ -198,7 +215,7 @@ impl Engine {
         Some(PoolUse { size: policy.size, used: self.table.live_count() as u64, leased: self.table.span(policy.range) })
     }
 
-    /// Whether the store has been read in this tenure, or has failed.
+    /// Whether the store has been read in this session, or has failed.
     pub fn has_tried_store(&self) -> bool {
         self.complete || self.health != Health::Syncing
     }
@@ -230,24 +247,24 @@ impl Engine {
             return self.metrics.dropped(Dropped::NotServing, 1);
         };
         let reply = match self.decide(&policy, &request, now) {
-            Verdict::Offer(address, seconds) => policy.reply(&request, ReplyKind::Offer, Some((address, seconds))),
-            Verdict::Ack(address, seconds) => {
+            Decision::Offer(address, seconds) => policy.reply(&request, ReplyKind::Offer, Some((address, seconds))),
+            Decision::Ack(address, seconds) => {
                 tracing::debug!(%address, mac = %request.mac, seconds, "leased");
                 self.table.confirm(address);
                 policy.reply(&request, ReplyKind::Ack, Some((address, seconds)))
             }
-            Verdict::Inform => policy.reply(&request, ReplyKind::Ack, None),
-            Verdict::Nak(why) => {
+            Decision::Inform => policy.reply(&request, ReplyKind::Ack, None),
+            Decision::Nak(why) => {
                 tracing::debug!(mac = %request.mac, why, "refused");
                 policy.nak(&request, why)
             }
-            Verdict::Write(record) => return self.await_write(&policy, record, request),
-            Verdict::NeedsStore if self.health != Health::Syncing => {
+            Decision::Write(record) => return self.await_write(&policy, record, request),
+            Decision::NeedsStore if self.health != Health::Syncing => {
                 return self.discard(&request, Dropped::StoreUnavailable);
             }
-            Verdict::NeedsStore | Verdict::NeedsCheck => return self.park(request),
-            Verdict::Drop(reason) => return self.discard(&request, reason),
-            Verdict::Done => return,
+            Decision::NeedsStore | Decision::NeedsCheck => return self.park(request),
+            Decision::Drop(reason) => return self.discard(&request, reason),
+            Decision::Done => return,
         };
         self.metrics.omitted_options.inc_by(reply.omitted);
         self.outbox.push(reply);

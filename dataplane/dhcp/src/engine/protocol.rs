@@ -2,27 +2,12 @@
 
 use std::net::Ipv4Addr;
 
-use super::{Engine, Health, Policy, clock_errors::keep_promise, conflicts::Presence, expiry, table::Lease};
+use super::{Decision, Engine, Health, Policy, clock_errors::keep_promise, conflicts::Presence, expiry, table::Lease};
 use crate::{
+    dropped::Dropped,
     lease::{ClientKey, HostName, Record, Time},
-    metrics::Dropped,
     wire::{Request, RequestKind},
 };
-
-pub enum Verdict {
-    Offer(Ipv4Addr, u32),
-    Ack(Ipv4Addr, u32),
-    Inform,
-    Nak(&'static str),
-    /// Decide again once this record is durable.
-    Write(Record),
-    /// Only the store can tell, and it is not ready.
-    NeedsStore,
-    /// Only the link can tell, and is being asked.
-    NeedsCheck,
-    Done,
-    Drop(Dropped),
-}
 
 /// Where a client is when it sends a REQUEST. Renewing and rebinding differ only in how the packet is addressed.
 #[derive(Clone, Copy, PartialEq)]
@@ -68,7 +53,7 @@ impl Engine {
         })
     }
 
-    pub(super) fn decide(&mut self, policy: &Policy, request: &Request, now: Time) -> Verdict {
+    pub(super) fn decide(&mut self, policy: &Policy, request: &Request, now: Time) -> Decision {
         let is_relay = |relay: Ipv4Addr| {
             policy.is_host(relay)
                 || !(policy.subnet.contains(&relay)
@@ -77,14 +62,14 @@ impl Engine {
                     || relay.is_loopback())
         };
         if !request.giaddr.is_none_or(is_relay) || request.link.is_some_and(|link| !policy.subnet.contains(&link)) {
-            return Verdict::Drop(Dropped::WrongNetwork);
+            return Decision::Drop(Dropped::WrongNetwork);
         }
         if !policy.admits(request.mac) {
-            return Verdict::Drop(Dropped::Stranger);
+            return Decision::Drop(Dropped::Stranger);
         }
         if request.kind != RequestKind::Discover && request.server_id.is_some_and(|server| server != policy.server) {
             self.withdraw_offer(policy, request.client);
-            return Verdict::Drop(Dropped::OtherServer);
+            return Decision::Drop(Dropped::OtherServer);
         }
         match (request.kind, request.ciaddr, request.requested) {
             (RequestKind::Discover, _, _) => self.discover(policy, request, now),
@@ -98,17 +83,17 @@ impl Engine {
             }
             (RequestKind::Inform, Some(address), _) if policy.is_host(address) => {
                 if self.limits.admit_inform(now) {
-                    Verdict::Inform
+                    Decision::Inform
                 } else {
-                    Verdict::Drop(Dropped::RateLimited)
+                    Decision::Drop(Dropped::RateLimited)
                 }
             }
-            (RequestKind::Inform, Some(_), _) => Verdict::Drop(Dropped::WrongNetwork),
-            _ => Verdict::Drop(Dropped::Malformed),
+            (RequestKind::Inform, Some(_), _) => Decision::Drop(Dropped::WrongNetwork),
+            _ => Decision::Drop(Dropped::Malformed),
         }
     }
 
-    fn discover(&mut self, policy: &Policy, request: &Request, now: Time) -> Verdict {
+    fn discover(&mut self, policy: &Policy, request: &Request, now: Time) -> Decision {
         let last = self.table.of_client(request.client).map(|lease| (lease.record.address, lease.live));
         if let Some((address, true)) = last
             && self.suits(policy, request, address)
@@ -116,7 +101,7 @@ impl Engine {
         {
             match self.verify_lease(policy, request, address, now) {
                 Presence::Unknown => return self.check_first(address),
-                Presence::Nobody | Presence::Client => return Verdict::Offer(address, policy.term),
+                Presence::Nobody | Presence::Client => return Decision::Offer(address, policy.term),
                 Presence::Other => {}
             }
         }
@@ -126,7 +111,7 @@ impl Engine {
         let has_reservation =
             policy.reserved_address(request.mac).is_some_and(|own| self.is_free_for(policy, request, own));
         if self.health != Health::Ready || (self.is_recovering(now) && !has_reservation) {
-            return Verdict::NeedsStore;
+            return Decision::NeedsStore;
         }
         // A wish for an address that another client used last is not met: reuse stays oldest first.
         let is_on_it = |address| {
@@ -143,19 +128,19 @@ impl Engine {
             |address: &Ipv4Addr| self.suits(policy, request, *address) && self.is_free_for(policy, request, *address);
         let preferred = preferred.into_iter().flatten().find(usable);
         let Some(address) = preferred.or_else(|| self.allocate(policy, request, now)) else {
-            return Verdict::Drop(Dropped::PoolExhausted);
+            return Decision::Drop(Dropped::PoolExhausted);
         };
         if self.presence(policy, request, address, now) == Presence::Unknown {
             return self.check_first(address);
         }
         self.conflicts.count_demand(now);
         self.set_aside(policy, address, request.client, now);
-        Verdict::Offer(address, policy.term)
+        Decision::Offer(address, policy.term)
     }
 
-    pub(super) fn check_first(&mut self, address: Ipv4Addr) -> Verdict {
+    pub(super) fn check_first(&mut self, address: Ipv4Addr) -> Decision {
         self.await_check(address);
-        Verdict::NeedsCheck
+        Decision::NeedsCheck
     }
 
     /// Before a client that is not using its stored lease gets it back. If the store is from a backup, the address may
@@ -173,7 +158,7 @@ impl Engine {
 
     /// A client renews an address that the store gives to another, or has another for. If nobody has confirmed those
     /// leases and the link shows the client on the address, the store is out of date and they end.
-    fn settle_dispute(&mut self, policy: &Policy, request: &Request, address: Ipv4Addr, now: Time) -> Option<Verdict> {
+    fn settle_dispute(&mut self, policy: &Policy, request: &Request, address: Ipv4Addr, now: Time) -> Option<Decision> {
         let held = self.table.of_client(request.client).filter(|lease| lease.live);
         let disputed: Vec<_> = self.table.live(address).into_iter().chain(held).collect();
         if (disputed.is_empty() && !self.is_squatted_by_another(request, address))
@@ -186,7 +171,7 @@ impl Engine {
         match self.proven_presence(policy, request, address, now) {
             Presence::Unknown => Some(self.check_first(address)),
             Presence::Nobody | Presence::Other => None,
-            Presence::Client if self.health != Health::Ready => Some(Verdict::NeedsStore),
+            Presence::Client if self.health != Health::Ready => Some(Decision::NeedsStore),
             Presence::Client => {
                 disputed.into_iter().for_each(|address| self.end(policy, address, now));
                 None
@@ -194,57 +179,57 @@ impl Engine {
         }
     }
 
-    fn request(&mut self, policy: &Policy, request: &Request, address: Ipv4Addr, phase: Phase, now: Time) -> Verdict {
+    fn request(&mut self, policy: &Policy, request: &Request, address: Ipv4Addr, phase: Phase, now: Time) -> Decision {
         if let Some(other) = self.waiting.address_of(request.client).filter(|other| *other != address) {
             self.cancel_write(policy, other);
         }
         if !policy.subnet.contains(&address) {
-            return Verdict::Nak("the address is on another network");
+            return Decision::Nak("the address is on another network");
         }
         if let Some(lease) = self.table.live(address).filter(|lease| lease.record.client == request.client).cloned() {
             let presence = (phase != Phase::Renewing).then(|| self.verify_lease(policy, request, address, now));
             return match presence {
                 Some(Presence::Unknown) => self.check_first(address),
-                Some(Presence::Other) => Verdict::Nak("the address is in use"),
+                Some(Presence::Other) => Decision::Nak("the address is in use"),
                 _ => self.extend(policy, request, lease, phase, now),
             };
         }
         if !self.complete {
-            return Verdict::NeedsStore;
+            return Decision::NeedsStore;
         }
         if phase == Phase::Renewing
-            && let Some(verdict) = self.settle_dispute(policy, request, address, now)
+            && let Some(decision) = self.settle_dispute(policy, request, address, now)
         {
-            return verdict;
+            return decision;
         }
         if self.is_card_full(request) {
-            return Verdict::Nak("the card holds too many leases");
+            return Decision::Nak("the card holds too many leases");
         }
         if !self.is_free_for(policy, request, address) {
-            return Verdict::Nak("the address is in use");
+            return Decision::Nak("the address is in use");
         }
         if !self.suits(policy, request, address) {
-            return Verdict::Nak("the address is not one that this client may have");
+            return Decision::Nak("the address is not one that this client may have");
         }
         let last = self.table.of_client(request.client);
         let held = last.filter(|lease| lease.live).map(|lease| lease.record.address);
         let is_known = policy.is_reserved(address) || last.is_some_and(|lease| lease.record.address == address);
         match phase {
             // While records are missing, only a client's word that it holds an address shows that no other does.
-            Phase::Selecting if self.is_recovering(now) && !policy.is_reserved(address) => return Verdict::NeedsStore,
+            Phase::Selecting if self.is_recovering(now) && !policy.is_reserved(address) => return Decision::NeedsStore,
             _ if self.is_recovering(now) => {}
             Phase::Rebooting | Phase::Renewing if held.is_some() => {
-                return Verdict::Nak("the client has another address");
+                return Decision::Nak("the client has another address");
             }
-            Phase::Rebooting if !is_known && last.is_some() => return Verdict::Nak("the client had another address"),
+            Phase::Rebooting if !is_known && last.is_some() => return Decision::Nak("the client had another address"),
             // RFC 2131, 4.3.2: a server with no record of the client stays silent.
-            Phase::Rebooting if !is_known => return Verdict::Drop(Dropped::UnknownClient),
+            Phase::Rebooting if !is_known => return Decision::Drop(Dropped::UnknownClient),
 
             // A client that renews a free address is using it, so the safest thing is to record that.
             _ => {}
         }
         if self.health != Health::Ready {
-            return Verdict::NeedsStore;
+            return Decision::NeedsStore;
         }
         let is_checked = phase == Phase::Renewing || self.offers.contains(address) || self.waiting.contains(address);
         if !is_checked && self.presence(policy, request, address, now) == Presence::Unknown {
@@ -255,11 +240,11 @@ impl Engine {
             self.vacate(policy, address, now);
         }
         if !self.waiting.contains(address) && !self.make_room(policy, address) {
-            return Verdict::Drop(Dropped::PoolExhausted);
+            return Decision::Drop(Dropped::PoolExhausted);
         }
         self.withdraw_offer(policy, request.client);
         self.offers.remove(address);
-        Verdict::Write(self.record_for(policy, request, address, policy.term, now))
+        Decision::Write(self.record_for(policy, request, address, policy.term, now))
     }
 
     /// The address that a card took under its identifier, before it was reserved for or listed, and is now leaving.
@@ -269,26 +254,26 @@ impl Engine {
     }
 
     /// Answers the holder of a live lease.
-    fn extend(&mut self, policy: &Policy, request: &Request, lease: Lease, phase: Phase, now: Time) -> Verdict {
+    fn extend(&mut self, policy: &Policy, request: &Request, lease: Lease, phase: Phase, now: Time) -> Decision {
         let Lease { record: old, until, .. } = lease;
         let address = old.address;
         // The peer may have given the address away since we last read the ledger, but not while this client holds it.
         let surely_holds =
             (phase == Phase::Renewing && until > now) || (phase == Phase::Rebooting && old.expires > now);
         if self.may_be_stale() && !surely_holds {
-            return Verdict::NeedsStore;
+            return Decision::NeedsStore;
         }
         let is_ready = self.health == Health::Ready;
         let rest = match u32::try_from(until.saturating_sub(now + 1)).unwrap_or(u32::MAX).min(policy.term) {
-            0 if is_ready => Verdict::Nak("the lease has run out"),
-            0 => Verdict::NeedsStore,
-            seconds => Verdict::Ack(address, seconds),
+            0 if is_ready => Decision::Nak("the lease has run out"),
+            0 => Decision::NeedsStore,
+            seconds => Decision::Ack(address, seconds),
         };
         if !self.suits(policy, request, address) {
             // A NAK takes the address from a running guest, so it waits until there is another to give.
             let reserved = policy.reserved_address(request.mac).filter(|own| self.is_free_for(policy, request, *own));
             if is_ready && (reserved.is_some() || self.next_free(policy, now).is_some()) {
-                return Verdict::Nak("the address is no longer one that this client may have");
+                return Decision::Nak("the address is no longer one that this client may have");
             }
             if !policy.in_pool(address) {
                 return rest;
@@ -297,21 +282,21 @@ impl Engine {
         // The store may still know an adopted lease only by the card that the machine had before.
         if old.mac != request.mac && policy.machines.contains(request.client) {
             if !is_ready {
-                return Verdict::NeedsStore;
+                return Decision::NeedsStore;
             }
             if let Some(interim) = self.before_it_was_known(request, phase) {
                 self.vacate(policy, interim, now);
             }
             let record = self.record_for(policy, request, address, policy.term, now);
-            return Verdict::Write(keep_promise(Record { term: record.term.max(old.term), ..record }, until, now));
+            return Decision::Write(keep_promise(Record { term: record.term.max(old.term), ..record }, until, now));
         }
         // A longer term must be written first. A client that has to ask again gets the term that the store covers.
         if old.term < policy.term && is_ready && !(old.is_open() && self.waiting.contains(address)) {
             let record = self.record_for(policy, request, address, policy.term, now);
-            return Verdict::Write(keep_promise(record, until, now));
+            return Decision::Write(keep_promise(record, until, now));
         }
         if !old.is_open() {
-            return if self.health == Health::Syncing { Verdict::NeedsStore } else { rest };
+            return if self.health == Health::Syncing { Decision::NeedsStore } else { rest };
         }
         let seconds = old.term.min(policy.term);
         let mut record = self.record_for(policy, request, address, seconds, now);
@@ -324,13 +309,13 @@ impl Engine {
             record.term = old.term;
         }
         self.table.grant(record, now);
-        Verdict::Ack(address, seconds)
+        Decision::Ack(address, seconds)
     }
 
     /// DECLINE and RELEASE.
-    fn give_up(&mut self, policy: &Policy, request: &Request, address: Ipv4Addr, now: Time) -> Verdict {
+    fn give_up(&mut self, policy: &Policy, request: &Request, address: Ipv4Addr, now: Time) -> Decision {
         if self.table.live(address).is_none_or(|lease| lease.record.client != request.client) {
-            return if self.complete { Verdict::Drop(Dropped::NotHolder) } else { Verdict::NeedsStore };
+            return if self.complete { Decision::Drop(Dropped::NotHolder) } else { Decision::NeedsStore };
         }
         if request.kind == RequestKind::Release {
             // The client may start again beyond a split, where the peer would give it this address back.
@@ -346,7 +331,7 @@ impl Engine {
             }
             self.quarantine(policy, address, request.mac, now);
         }
-        Verdict::Done
+        Decision::Done
     }
 
     /// Whether the configuration lets this client have `address`. It must move to its reservation once that is free.

@@ -9,8 +9,8 @@ use std::{
 
 use super::{Engine, Policy};
 use crate::{
+    dropped::Dropped,
     lease::{ClientKey, Record, Time},
-    metrics::Dropped,
     wire::Request,
 };
 

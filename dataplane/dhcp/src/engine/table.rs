@@ -21,7 +21,7 @@ pub struct Lease {
     pub live: bool,
     /// Whether we know of it at first hand, and not only from the ledger.
     pub first_hand: bool,
-    /// Whether its client has had an ACK for it in this tenure. If not, the store may be out of date about it.
+    /// Whether its client has had an ACK for it in this session. If not, the store may be out of date about it.
     pub is_confirmed: bool,
 }
 

@@ -40,7 +40,7 @@ impl Standalone {
             engine.set_complete();
             let is_lazy_due = !engine.table.changed.is_empty() && (self.context.clock)() >= self.last_write + LAZY;
             let is_wanted = *engine.health() != Health::Ready || engine.has_tickets() || is_lazy_due;
-            (engine.tenure().is_some() && is_wanted, engine.queued())
+            (engine.session().is_some() && is_wanted, engine.queued())
         };
         match is_due && self.write().await {
             true if batch < AMPLE => Pause::For(GATHER),

@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use tombolo_api::dataplane::DhcpConfig;
 
-use super::{client::*, rig::*};
+use super::{client::*, fixture::*};
 use crate::{
-    engine::{LEASES_PER_CARD, Sighting},
+    dropped::Dropped,
+    engine::{LEASES_PER_CARD, ProbeResult},
     lease::{ClientKey, Record},
-    metrics::Dropped,
 };
 
 fn checking(size: u32) -> DhcpConfig {
@@ -20,8 +20,8 @@ fn stored(address: Ipv4Addr, client: u32) -> Record {
     Record { address, client: ClientKey::of_card(mac), mac, expires: START + LEASE, term, name: None }
 }
 
-fn on_link(rig: &mut Rig, hosts: &[(u32, u32)]) {
-    rig.link = Some(hosts.iter().map(|(host, client)| (ip(*host), mac(*client))).collect());
+fn on_link(fixture: &mut Fixture, hosts: &[(u32, u32)]) {
+    fixture.link = Some(hosts.iter().map(|(host, client)| (ip(*host), mac(*client))).collect());
 }
 
 fn identified(id: u8) -> impl Fn(Message) -> Message {
@@ -30,146 +30,149 @@ fn identified(id: u8) -> impl Fn(Message) -> Message {
 
 #[test]
 fn an_address_that_answers_is_given_to_nobody_else_until_it_is_silent() {
-    let mut rig = Rig::new(DhcpConfig { reservations: vec![reserve(2, ip(50), None)], ..checking(3) });
-    on_link(&mut rig, &[(100, 90), (50, 91)]);
-    assert_eq!(rig.ask(Message::discover(1).option(50, &ip(100).octets())).summary(), (OFFER, ip(101)));
-    assert_eq!(rig.refusal(Message::select(1, ip(100))), "the address is in use");
-    assert_eq!([rig.lease(1), rig.lease(2)], [ip(101), ip(102)]);
-    rig.assert_dropped(Message::discover(3).retried(), Dropped::PoolExhausted);
-    assert_eq!(Vec::from_iter(rig.engine.squatters()), [(ip(50), mac(91)), (ip(100), mac(90))]);
-    assert!(rig.engine.is_exhausted());
+    let mut fixture = Fixture::new(DhcpConfig { reservations: vec![reserve(2, ip(50), None)], ..checking(3) });
+    on_link(&mut fixture, &[(100, 90), (50, 91)]);
+    assert_eq!(fixture.ask(Message::discover(1).option(50, &ip(100).octets())).summary(), (OFFER, ip(101)));
+    assert_eq!(fixture.refusal(Message::select(1, ip(100))), "the address is in use");
+    assert_eq!([fixture.lease(1), fixture.lease(2)], [ip(101), ip(102)]);
+    fixture.assert_dropped(Message::discover(3).retried(), Dropped::PoolExhausted);
+    assert_eq!(Vec::from_iter(fixture.engine.squatters()), [(ip(50), mac(91)), (ip(100), mac(90))]);
+    assert!(fixture.engine.is_exhausted());
 
-    on_link(&mut rig, &[]);
-    rig.now += 30;
-    rig.check();
-    assert_eq!(rig.engine.squatters().count(), 2, "one silence may be a lost packet");
-    rig.now += 30;
-    rig.check();
-    assert_eq!((rig.lease(3), rig.engine.squatters().count()), (ip(100), 0));
+    on_link(&mut fixture, &[]);
+    fixture.now += 30;
+    fixture.check();
+    assert_eq!(fixture.engine.squatters().count(), 2, "one silence may be a lost packet");
+    fixture.now += 30;
+    fixture.check();
+    assert_eq!((fixture.lease(3), fixture.engine.squatters().count()), (ip(100), 0));
 }
 
 #[test]
 fn a_lease_does_not_wait_for_a_check_and_none_goes_out_on_one_older_than_a_minute() {
-    let mut rig = Rig::new(checking(100));
-    rig.check();
-    rig.link = None;
-    assert_eq!([rig.lease(1), rig.lease(2)], [ip(100), ip(101)]);
-    rig.now += 60;
-    assert!(rig.send(Message::discover(3)).is_none() && rig.send(Message::select(4, ip(103))).is_none());
-    assert_eq!(rig.ask(Message::renew(1, ip(100))).summary(), (ACK, ip(100)));
+    let mut fixture = Fixture::new(checking(100));
+    fixture.check();
+    fixture.link = None;
+    assert_eq!([fixture.lease(1), fixture.lease(2)], [ip(100), ip(101)]);
+    fixture.now += 60;
+    assert!(fixture.send(Message::discover(3)).is_none() && fixture.send(Message::select(4, ip(103))).is_none());
+    assert_eq!(fixture.ask(Message::renew(1, ip(100))).summary(), (ACK, ip(100)));
 }
 
 #[test]
 fn a_host_that_answered_for_every_address_holds_up_nobody_a_minute_after_it_has_gone() {
-    let mut rig = Rig::new(checking(1000));
-    rig.link = Some((100..1100).map(|host| (ip(host), mac(90))).collect());
-    rig.check();
-    assert!(rig.engine.squatters().count() < 300);
-    rig.assert_dropped(Message::discover(1), Dropped::PoolExhausted);
-    on_link(&mut rig, &[]);
+    let mut fixture = Fixture::new(checking(1000));
+    fixture.link = Some((100..1100).map(|host| (ip(host), mac(90))).collect());
+    fixture.check();
+    assert!(fixture.engine.squatters().count() < 300);
+    fixture.assert_dropped(Message::discover(1), Dropped::PoolExhausted);
+    on_link(&mut fixture, &[]);
     for _ in 0..2 {
-        rig.now += 30;
-        rig.check();
+        fixture.now += 30;
+        fixture.check();
     }
-    assert_eq!(rig.lease(1), ip(100));
+    assert_eq!(fixture.lease(1), ip(100));
 }
 
 #[test]
 fn a_late_answer_voids_an_offer() {
-    let mut rig = Rig::new(checking(2));
-    assert_eq!(rig.ask(Message::discover(1)).address(), ip(100));
-    rig.engine.observe(&[(ip(100), Sighting::Answered(mac(90)))], rig.now);
-    assert_eq!(rig.refusal(Message::select(1, ip(100))), "the address is in use");
-    assert_eq!(rig.lease(1), ip(101));
+    let mut fixture = Fixture::new(checking(2));
+    assert_eq!(fixture.ask(Message::discover(1)).address(), ip(100));
+    fixture.engine.observe(&[(ip(100), ProbeResult::Answered(mac(90)))], fixture.now);
+    assert_eq!(fixture.refusal(Message::select(1, ip(100))), "the address is in use");
+    assert_eq!(fixture.lease(1), ip(101));
 }
 
 #[test]
 fn a_released_address_is_free_at_once_and_an_expired_one_only_if_it_is_silent() {
-    let mut rig = Rig::new(checking(1));
-    rig.lease(1);
-    rig.send(Message::release(1, ip(100)));
-    rig.engine.observe(&[(ip(100), Sighting::Cached(mac(1)))], rig.now);
-    assert_eq!(rig.lease(2), ip(100));
+    let mut fixture = Fixture::new(checking(1));
+    fixture.lease(1);
+    fixture.send(Message::release(1, ip(100)));
+    fixture.engine.observe(&[(ip(100), ProbeResult::Cached(mac(1)))], fixture.now);
+    assert_eq!(fixture.lease(2), ip(100));
 
-    on_link(&mut rig, &[(100, 2)]);
-    rig.now += LEASE + 1;
-    rig.assert_dropped(Message::discover(3), Dropped::PoolExhausted);
-    assert_eq!(rig.lease(2), ip(100));
+    on_link(&mut fixture, &[(100, 2)]);
+    fixture.now += LEASE + 1;
+    fixture.assert_dropped(Message::discover(3), Dropped::PoolExhausted);
+    assert_eq!(fixture.lease(2), ip(100));
 }
 
 #[test]
 fn after_a_restore_each_holder_keeps_its_address_and_nobody_else_gets_it() {
     // Since the backup: 1 has left and 4 has its address, 2 has moved, and 5 has come.
-    let mut rig = Rig::with_records(checking(9), vec![stored(ip(100), 1), stored(ip(101), 2), stored(ip(102), 3)]);
+    let mut fixture =
+        Fixture::with_records(checking(9), vec![stored(ip(100), 1), stored(ip(101), 2), stored(ip(102), 3)]);
     let holders = [(100, 4), (102, 3), (103, 2), (104, 5)];
-    on_link(&mut rig, &holders);
-    assert_eq!(rig.refusal(Message::reboot(1, ip(100))), "the address is in use");
-    assert_eq!([rig.lease(1), rig.lease(6)], [ip(105), ip(106)]);
-    assert_eq!(rig.refusal(Message::renew(7, ip(102))), "the address is in use");
+    on_link(&mut fixture, &holders);
+    assert_eq!(fixture.refusal(Message::reboot(1, ip(100))), "the address is in use");
+    assert_eq!([fixture.lease(1), fixture.lease(6)], [ip(105), ip(106)]);
+    assert_eq!(fixture.refusal(Message::renew(7, ip(102))), "the address is in use");
     for (host, client) in holders {
-        assert_eq!(rig.ask(Message::renew(client, ip(host))).summary(), (ACK, ip(host)));
+        assert_eq!(fixture.ask(Message::renew(client, ip(host))).summary(), (ACK, ip(host)));
     }
 }
 
 #[test]
 fn the_link_overrules_only_a_lease_that_its_client_has_not_confirmed() {
-    let mut rig = Rig::with_records(checking(9), vec![stored(ip(100), 1), stored(ip(101), 2)]);
-    on_link(&mut rig, &[(100, 4), (101, 5)]);
-    rig.ask(Message::renew(2, ip(101)));
-    assert_eq!(rig.ask(Message::renew(4, ip(100))).summary(), (ACK, ip(100)));
-    assert_eq!(rig.refusal(Message::renew(5, ip(101))), "the address is in use");
+    let mut fixture = Fixture::with_records(checking(9), vec![stored(ip(100), 1), stored(ip(101), 2)]);
+    on_link(&mut fixture, &[(100, 4), (101, 5)]);
+    fixture.ask(Message::renew(2, ip(101)));
+    assert_eq!(fixture.ask(Message::renew(4, ip(100))).summary(), (ACK, ip(100)));
+    assert_eq!(fixture.refusal(Message::renew(5, ip(101))), "the address is in use");
 }
 
 #[test]
 fn a_card_that_the_kernel_merely_remembers_takes_no_lease_away() {
-    let mut rig = Rig::with_records(checking(9), vec![stored(ip(100), 1)]);
-    rig.link = None;
-    rig.engine.observe(&[(ip(100), Sighting::Cached(mac(90)))], rig.now);
-    assert!(rig.send(Message::reboot(1, ip(100))).is_none());
-    rig.engine.observe(&[(ip(100), Sighting::Silent)], rig.now);
-    assert_eq!(Answer::new(rig.engine.outbox.remove(0)).summary(), (ACK, ip(100)));
+    let mut fixture = Fixture::with_records(checking(9), vec![stored(ip(100), 1)]);
+    fixture.link = None;
+    fixture.engine.observe(&[(ip(100), ProbeResult::Cached(mac(90)))], fixture.now);
+    assert!(fixture.send(Message::reboot(1, ip(100))).is_none());
+    fixture.engine.observe(&[(ip(100), ProbeResult::Silent)], fixture.now);
+    assert_eq!(Answer::new(fixture.engine.outbox.remove(0)).summary(), (ACK, ip(100)));
 }
 
 #[test]
 fn clones_get_an_address_each_and_cannot_end_each_others_leases() {
     for identifier in [vec![255, 7], [&[1], &mac(1).0[..]].concat()] {
-        let (mut rig, shared) = (Rig::new(config(9)), |message: Message| message.option(61, &identifier));
-        assert_eq!([1, 2, 1, 2].map(|card| rig.lease_with(card, shared)), [100, 101, 100, 101].map(ip));
+        let (mut fixture, shared) = (Fixture::new(config(9)), |message: Message| message.option(61, &identifier));
+        assert_eq!([1, 2, 1, 2].map(|card| fixture.lease_with(card, shared)), [100, 101, 100, 101].map(ip));
         for message in [Message::release(2, ip(100)), Message::decline(3, ip(100))] {
-            rig.assert_dropped(shared(message.clone()), Dropped::NotHolder);
-            rig.assert_dropped(shared(message.at(1, &[6])), Dropped::NotHolder);
+            fixture.assert_dropped(shared(message.clone()), Dropped::NotHolder);
+            fixture.assert_dropped(shared(message.at(1, &[6])), Dropped::NotHolder);
         }
-        assert_eq!(rig.refusal(shared(Message::renew(2, ip(100)))), "the address is in use");
+        assert_eq!(fixture.refusal(shared(Message::renew(2, ip(100)))), "the address is in use");
     }
 }
 
 #[test]
 fn a_lease_that_is_stored_under_a_bare_identifier_stays_with_its_card() {
     let record = Record { client: ClientKey::of(&[255, 7]), ..stored(ip(104), 1) };
-    let mut rig = Rig::with_records(config(9), vec![record]);
-    assert_eq!([2, 1].map(|card| rig.lease_with(card, identified(7))), [ip(100), ip(104)]);
+    let mut fixture = Fixture::with_records(config(9), vec![record]);
+    assert_eq!([2, 1].map(|card| fixture.lease_with(card, identified(7))), [ip(100), ip(104)]);
 }
 
 #[test]
 fn a_card_with_ever_new_identifiers_holds_a_few_leases_and_reuses_only_those_that_are_silent() {
-    let mut rig = Rig::new(checking(50));
-    let taken: BTreeSet<_> = (0..20).map(|id| rig.lease_with(1, identified(id))).collect();
-    assert_eq!((taken.len(), rig.engine.table.live_count()), (LEASES_PER_CARD, LEASES_PER_CARD));
+    let mut fixture = Fixture::new(checking(50));
+    let taken: BTreeSet<_> = (0..20).map(|id| fixture.lease_with(1, identified(id))).collect();
+    assert_eq!((taken.len(), fixture.engine.table.live_count()), (LEASES_PER_CARD, LEASES_PER_CARD));
 
-    rig.link = Some(taken.iter().map(|address| (*address, mac(1))).collect());
-    rig.now += 60;
-    rig.assert_dropped(identified(20)(Message::discover(1)), Dropped::CardLimit);
-    assert_eq!(rig.refusal(identified(20)(Message::select(1, ip(140)))), "the card holds too many leases");
-    let relayed: BTreeSet<_> = (2..12).map(|card| rig.lease_with(card, |message| message.via(ip(9)))).collect();
+    fixture.link = Some(taken.iter().map(|address| (*address, mac(1))).collect());
+    fixture.now += 60;
+    fixture.assert_dropped(identified(20)(Message::discover(1)), Dropped::CardLimit);
+    assert_eq!(fixture.refusal(identified(20)(Message::select(1, ip(140)))), "the card holds too many leases");
+    let relayed: BTreeSet<_> = (2..12).map(|card| fixture.lease_with(card, |message| message.via(ip(9)))).collect();
     assert_eq!(relayed.len(), 10);
 }
 
 #[test]
 fn a_burst_of_requests_gets_one_card_no_more() {
-    let mut rig = Rig::new(config(50));
-    (0..20).for_each(|id| rig.engine.receive(&identified(id)(Message::select(1, ip(100 + u32::from(id)))).0, rig.now));
-    rig.engine.commit(&rig.engine.tickets(), rig.now);
-    assert_eq!(rig.engine.table.live_count(), LEASES_PER_CARD);
-    rig.engine.outbox.clear();
-    assert_eq!(rig.lease(2), ip(104));
+    let mut fixture = Fixture::new(config(50));
+    (0..20).for_each(|id| {
+        fixture.engine.receive(&identified(id)(Message::select(1, ip(100 + u32::from(id)))).0, fixture.now)
+    });
+    fixture.engine.commit(&fixture.engine.tickets(), fixture.now);
+    assert_eq!(fixture.engine.table.live_count(), LEASES_PER_CARD);
+    fixture.engine.outbox.clear();
+    assert_eq!(fixture.lease(2), ip(104));
 }

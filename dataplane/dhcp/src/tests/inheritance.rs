@@ -1,43 +1,43 @@
 use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
 
-use super::{client::*, rig::*, world::*};
+use super::{client::*, fixture::*, simulation::*};
 use crate::{Inheritance, Listing};
 
 const TERM: u32 = 600;
 
 /// The earlier server's leases are ten times as long as ours.
-fn inherit(size: u32, holders: &[(Ipv4Addr, u32)], is_partial: bool) -> World {
+fn inherit(size: u32, holders: &[(Ipv4Addr, u32)], is_partial: bool) -> Simulation {
     let config = tombolo_api::dataplane::DhcpConfig { lease_time: Duration::from_secs(60), ..config(size) };
-    let world = World::new(config, 3, 1);
+    let simulation = Simulation::new(config, 3, 1);
     let holders: BTreeMap<_, _> = holders.iter().map(|(address, client)| (*address, mac(*client))).collect();
     let shards = Inheritance { holders: &holders, term: TERM, is_partial }.ledger(0, START);
     for (index, bytes) in (0..).zip(shards) {
-        world.api.lock().set(index, bytes);
+        simulation.api.lock().set(index, bytes);
     }
-    world
+    simulation
 }
 
 #[test]
 fn an_inherited_lease_is_its_cards_for_the_earlier_servers_term() {
-    let mut world = inherit(3, &[(ip(100), 1), (ip(101), 2)], false);
-    assert_eq!(world.lease(0, 3), Some(ip(102)));
+    let mut simulation = inherit(3, &[(ip(100), 1), (ip(101), 2)], false);
+    assert_eq!(simulation.lease(0, 3), Some(ip(102)));
     let with_duid = Message::renew(1, ip(100)).option(61, b"\xffa DUID");
-    assert_eq!(world.ask(0, with_duid), Some((ACK, ip(100))));
-    world.run(u64::from(TERM) - 10);
-    assert_eq!(world.ask(0, Message::select(4, ip(101))).map(|(kind, _)| kind), Some(NAK));
-    assert_eq!(world.ask(0, Message::renew(2, ip(101))), Some((ACK, ip(101))));
+    assert_eq!(simulation.ask(0, with_duid), Some((ACK, ip(100))));
+    simulation.run(u64::from(TERM) - 10);
+    assert_eq!(simulation.ask(0, Message::select(4, ip(101))).map(|(kind, _)| kind), Some(NAK));
+    assert_eq!(simulation.ask(0, Message::renew(2, ip(101))), Some((ACK, ip(101))));
 }
 
 #[test]
 fn after_a_partial_inheritance_new_clients_wait_while_unknown_holders_renew() {
-    let mut world = inherit(3, &[(ip(101), 2)], true);
-    assert_eq!(world.lease(0, 3), None);
-    assert_eq!(world.lease(0, 2), Some(ip(101)));
-    world.run(u64::from(TERM) - 10);
-    assert_eq!(world.lease(0, 3), None);
-    assert_eq!(world.ask(0, Message::renew(1, ip(100))), Some((ACK, ip(100))));
-    world.run(15);
-    assert_eq!(world.lease(0, 3), Some(ip(102)));
+    let mut simulation = inherit(3, &[(ip(101), 2)], true);
+    assert_eq!(simulation.lease(0, 3), None);
+    assert_eq!(simulation.lease(0, 2), Some(ip(101)));
+    simulation.run(u64::from(TERM) - 10);
+    assert_eq!(simulation.lease(0, 3), None);
+    assert_eq!(simulation.ask(0, Message::renew(1, ip(100))), Some((ACK, ip(100))));
+    simulation.run(15);
+    assert_eq!(simulation.lease(0, 3), Some(ip(102)));
 }
 
 #[test]

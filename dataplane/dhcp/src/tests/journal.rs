@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use super::{client::*, rig::*};
+use super::{client::*, fixture::*};
 use crate::{
     Metrics, OpenError,
     engine::{Engine, Health, Policy},

@@ -1,8 +1,9 @@
-//! Tests that drive the server with packets, as a client would. `client`, `rig` and `world` are their fixtures.
+//! Tests that drive the server with packets, as a client would. They share `client`, `fixture` and `simulation`.
 
 mod client;
 mod clock_errors;
 mod conflicts;
+mod fixture;
 mod floods;
 mod inheritance;
 mod journal;
@@ -13,8 +14,7 @@ mod options;
 mod parsers;
 mod protocol;
 mod reload;
-mod rig;
-mod world;
+mod simulation;
 
 use proptest::test_runner::{Config, RngSeed};
 

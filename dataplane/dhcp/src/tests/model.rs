@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
 
 use proptest::{collection::vec, prelude::*, sample::select};
 
-use super::{client::*, machines::vm, rig::*, seeded, world::*};
+use super::{client::*, fixture::*, machines::vm, seeded, simulation::*};
 use crate::Blob;
 
 const CLIENTS: u32 = 5;
@@ -89,7 +89,7 @@ fn lifecycle() -> impl Strategy<Value = Event> {
 }
 
 struct Model {
-    world: World,
+    simulation: Simulation,
     active: usize,
     /// Both pods are active, and each hears half of the clients.
     is_split: bool,
@@ -104,22 +104,32 @@ struct Model {
 
 impl Model {
     fn new(pods: usize) -> Self {
-        let mut world = World::new(config(3), 2, pods);
-        world.reload(|config, _| config.lease_time = Duration::from_secs(20));
+        let mut simulation = Simulation::new(config(3), 2, pods);
+        simulation.reload(|config, _| config.lease_time = Duration::from_secs(20));
         let cards = std::array::from_fn(|client| client as u32);
         let (held, asked) = Default::default();
-        Self { world, active: 0, is_split: false, is_edited: false, loses_answer: false, held, asked, xid: 0, cards }
+        Self {
+            simulation,
+            active: 0,
+            is_split: false,
+            is_edited: false,
+            loses_answer: false,
+            held,
+            asked,
+            xid: 0,
+            cards,
+        }
     }
 
     fn holding(&self, client: u32) -> Option<Ipv4Addr> {
-        self.held.get(&client).filter(|(_, until)| *until > self.world.time()).map(|(address, _)| *address)
+        self.held.get(&client).filter(|(_, until)| *until > self.simulation.time()).map(|(address, _)| *address)
     }
 
     fn send(&mut self, client: u32, message: Message) {
         self.xid += 1;
-        self.asked.insert(client, (self.xid, self.world.time()));
+        self.asked.insert(client, (self.xid, self.simulation.time()));
         let pod = if self.is_split { client as usize % 2 } else { self.active };
-        self.world.pods[pod]
+        self.simulation.pods[pod]
             .receive(&message.at(4, &self.xid.to_be_bytes()).at(28, &mac(self.cards[client as usize]).0));
         self.deliver();
     }
@@ -133,7 +143,7 @@ impl Model {
     }
 
     fn deliver(&mut self) {
-        for answer in self.world.pods.iter().flat_map(Pod::answers).collect::<Vec<_>>() {
+        for answer in self.simulation.pods.iter().flat_map(Pod::answers).collect::<Vec<_>>() {
             let (client, address) = (answer.client() % NEXT_CARD, answer.address());
             let (xid, since) = self.asked[&client];
             if std::mem::take(&mut self.loses_answer)
@@ -160,7 +170,7 @@ impl Model {
     }
 
     fn apply(&mut self, event: &Event) {
-        let (world, standby) = (&mut self.world, 1 - self.active);
+        let (simulation, standby) = (&mut self.simulation, 1 - self.active);
         self.is_edited |= matches!(event, Event::Range(_) | Event::Reserve(..));
         match *event {
             Event::Discover(client) => {
@@ -173,74 +183,78 @@ impl Model {
             Event::Decline(client) => self.use_lease(client, Message::decline, true),
             Event::LoseAnswer => self.loses_answer = true,
             Event::Poll(pod, times) => {
-                let pod = pod % world.pods.len();
+                let pod = pod % simulation.pods.len();
                 for _ in 0..times {
-                    self.world.skip(Duration::from_millis(30));
-                    self.world.pods[pod].poll();
+                    self.simulation.skip(Duration::from_millis(30));
+                    self.simulation.pods[pod].poll();
                     self.deliver();
                 }
             }
-            Event::Wait(seconds) => world.skip(Duration::from_secs(seconds)),
+            Event::Wait(seconds) => simulation.skip(Duration::from_secs(seconds)),
             Event::Restart { keep_dir } => {
-                world.restart(self.active, keep_dir);
-                world.pods[self.active].set_active(true);
+                simulation.restart(self.active, keep_dir);
+                simulation.pods[self.active].set_active(true);
             }
-            Event::RestartStandby { .. } | Event::Failover if world.pods.len() == 1 => {}
-            Event::RestartStandby { keep_dir } => world.restart(standby, keep_dir),
+            Event::RestartStandby { .. } | Event::Failover if simulation.pods.len() == 1 => {}
+            Event::RestartStandby { keep_dir } => simulation.restart(standby, keep_dir),
             Event::Failover => {
-                world.pods[self.active].set_active(false);
-                world.pods[standby].set_active(true);
+                simulation.pods[self.active].set_active(false);
+                simulation.pods[standby].set_active(true);
                 self.active = standby;
             }
-            Event::Api { is_down } => world.api.lock().is_down = is_down,
-            Event::FailWrite(fault) => world.api.lock().faults.push_back(fault),
-            Event::LandLateWrites => world.api.lock().land_late_writes(),
-            Event::AddShard => world.reload(|_, shards| shards.push(Blob::default())),
-            Event::EmptyShard => drop(world.api.lock().set(0, Vec::new())),
-            Event::LeaseTime(seconds) => world.reload(|config, _| config.lease_time = Duration::from_secs(seconds)),
+            Event::Api { is_down } => simulation.api.lock().is_down = is_down,
+            Event::FailWrite(fault) => simulation.api.lock().faults.push_back(fault),
+            Event::LandLateWrites => simulation.api.lock().land_late_writes(),
+            Event::AddShard => simulation.reload(|_, shards| shards.push(Blob::default())),
+            Event::EmptyShard => drop(simulation.api.lock().set(0, Vec::new())),
+            Event::LeaseTime(seconds) => {
+                simulation.reload(|config, _| config.lease_time = Duration::from_secs(seconds))
+            }
             Event::Range(start) => {
-                world.reload(|config, _| (config.range.start, config.range.end) = (ip(start), ip(start + 2)))
+                simulation.reload(|config, _| (config.range.start, config.range.end) = (ip(start), ip(start + 2)))
             }
             Event::Reserve(client, host) => {
-                world.reload(|config, _| config.reservations = vec![reserve(client, ip(host), None)])
+                simulation.reload(|config, _| config.reservations = vec![reserve(client, ip(host), None)])
             }
             Event::List(client) | Event::Stop(client) | Event::Delete(client) => {
                 let (name, card) = (format!("vm-{client}"), &mut self.cards[client as usize]);
-                let was_listed = world.machines.extract_if(.., |machine| machine.vm.name == name).count() > 0;
+                let was_listed = simulation.machines.extract_if(.., |machine| machine.vm.name == name).count() > 0;
                 if matches!(event, Event::List(_)) {
-                    world.machines.push(vm(&name, *card));
+                    simulation.machines.push(vm(&name, *card));
                 } else {
                     *card += NEXT_CARD;
                     self.held.remove(&client);
-                    world.machines.extend((was_listed && matches!(event, Event::Stop(_))).then(|| vm(&name, None)));
+                    simulation
+                        .machines
+                        .extend((was_listed && matches!(event, Event::Stop(_))).then(|| vm(&name, None)));
                 }
-                world.reload(|_, _| {});
+                simulation.reload(|_, _| {});
             }
         }
     }
 
-    /// Runs the events, then mends everything: each holder can renew, and in time the whole pool can be leased.
+    /// Runs the events, then repairs everything: each holder can renew, and in time the whole pool can be leased.
     fn check(mut self, events: &[Event]) {
         events.iter().for_each(|event| self.apply(event));
         if std::mem::take(&mut self.is_split) {
-            self.world.pods[1].set_active(false);
+            self.simulation.pods[1].set_active(false);
         }
-        self.world.api.lock().faults.clear();
-        (self.world.api.lock().is_down, self.loses_answer) = (false, false);
-        self.world.run(2);
+        self.simulation.api.lock().faults.clear();
+        (self.simulation.api.lock().is_down, self.loses_answer) = (false, false);
+        self.simulation.run(2);
         self.deliver();
         for client in 0..CLIENTS {
             self.apply(&Event::Renew(client));
             self.apply(&Event::Poll(self.active, 40));
         }
 
-        self.world.reload(|config, _| config.reservations.clear());
+        self.simulation.reload(|config, _| config.reservations.clear());
         // Each round checks one shard, and finding a peer's write there holds its leases for one more round.
         for _ in 0..4 {
-            self.world.skip(Duration::from_secs(700));
-            self.world.run(2);
+            self.simulation.skip(Duration::from_secs(700));
+            self.simulation.run(2);
         }
-        let leased = (10..14).filter_map(|client| self.world.lease(self.active, client));
+        let leased = (10..14).filter_map(|client| self.simulation.lease(self.active, client));
         assert_eq!(leased.count(), 3, "the pool has leaked");
     }
 }
@@ -271,9 +285,9 @@ proptest! {
     #[test]
     fn two_active_pods_give_no_address_twice(events in vec(traffic(), 0..120)) {
         let mut model = Model::new(2);
-        model.world.reload(|config, _| config.lease_time = Duration::from_secs(600));
+        model.simulation.reload(|config, _| config.lease_time = Duration::from_secs(600));
         model.is_split = true;
-        model.world.pods[1].set_active(true);
+        model.simulation.pods[1].set_active(true);
         model.check(&events);
     }
 }

@@ -1,10 +1,11 @@
 use proptest::{collection::vec, prelude::*, sample::Index};
+use tombolo_net::Label;
 
-use super::{client::*, rig::*, seeded};
+use super::{client::*, fixture::*, seeded};
 use crate::{
+    dropped::Dropped,
     fuzz,
     lease::Record,
-    metrics::Dropped,
     store::shard::{self, Content, Header},
 };
 
@@ -31,19 +32,19 @@ fn each_bad_packet_is_counted_by_its_reason() {
         (good().at(2, &[0]), Dropped::NoIdentity),
         (good().at(28, &[0; 6]), Dropped::NoIdentity),
     ];
-    let mut rig = Rig::new(config(1));
+    let mut fixture = Fixture::new(config(1));
     for (message, reason) in cases {
-        rig.assert_dropped(message, reason);
+        fixture.assert_dropped(message, reason);
     }
 }
 
 #[test]
 fn a_bad_option_that_the_lease_does_not_depend_on_is_ignored() {
-    let mut rig = Rig::new(config(1));
+    let mut fixture = Fixture::new(config(1));
     for (code, value) in
         [(81, &[][..]), (81, &[4, 0]), (81, &[4, 0, 0, 60, b'a']), (57, &[1]), (82, &[5, 9]), (61, &[])]
     {
-        assert_eq!(rig.ask(Message::discover(1).via(ip(9)).option(code, value)).kind(), OFFER, "option {code}");
+        assert_eq!(fixture.ask(Message::discover(1).via(ip(9)).option(code, value)).kind(), OFFER, "option {code}");
     }
 }
 

@@ -4,8 +4,8 @@ use tombolo_api::value::Mac;
 
 use super::{COOKIE, FILE_LENGTH, SNAME_LENGTH, option};
 use crate::{
+    dropped::Dropped,
     lease::{ClientKey, HostName, host_name, take},
-    metrics::Dropped,
 };
 
 const BOOTREQUEST: u8 = 1;

@@ -14,7 +14,7 @@ use tokio::{
 use super::{Context, Upstream};
 use crate::{
     metrics::Exchange,
-    wire::{Answer, Dialect, Question, Rejected, Standing},
+    wire::{Answer, Credibility, EdnsMode, Question, Rejected},
 };
 
 /// Any datagram, for servers that send more than we invite.
@@ -38,7 +38,7 @@ pub enum Asker {
     NameCheck,
 }
 
-type Verdict = Result<Answer, Rejected>;
+type Parsed = Result<Answer, Rejected>;
 
 impl Attempt {
     pub async fn run(self) -> Result<Answer, Exchange> {
@@ -52,35 +52,36 @@ impl Attempt {
             Asker::Client => Some(self.upstream.sockets.try_acquire().map_err(|_| Exchange::NoSocket)?),
             Asker::NameCheck => None,
         };
-        let mut dialect = match self.upstream.fallback_dialect(Instant::now()) {
+        let mut edns_mode = match self.upstream.fallback_edns_mode(Instant::now()) {
             // Signatures come only with EDNS, so it is worth a try.
-            Some(_) if self.question.dnssec_ok => Dialect::Edns,
-            fallback => fallback.unwrap_or(Dialect::Marked(self.context.mark)),
+            Some(_) if self.question.dnssec_ok => EdnsMode::Edns,
+            fallback => fallback.unwrap_or(EdnsMode::Marked(self.context.mark)),
         };
         let mut retries = RETRIES;
         loop {
             let asked = Instant::now();
-            let (mut verdict, answered) = self.over_udp(dialect).await?;
+            let (mut parsed, answered) = self.over_udp(edns_mode).await?;
             let mut is_unreachable = false;
-            if matches!(verdict, Err(Rejected::Truncated)) {
+            if matches!(parsed, Err(Rejected::Truncated)) {
                 self.count(Exchange::Truncated);
                 match self.over_tcp(answered.without_mark()).await {
-                    Ok(whole) => verdict = whole,
+                    Ok(whole) => parsed = whole,
                     Err(_) => is_unreachable = true,
                 }
             }
             // Some servers that do not know EDNS deny the name instead of saying so. One that took its time has looked
             // the name up, and to ask again would outlast the client.
             let is_prompt = asked.elapsed() < self.context.limits.resend;
-            let rejects_edns = answered != Dialect::Plain
-                && match &verdict {
+            let rejects_edns = answered != EdnsMode::Plain
+                && match &parsed {
                     Ok(answer) => is_prompt && answer.is_empty() && !answer.has_edns,
                     Err(rejected) => *rejected == Rejected::NotUnderstood,
                 };
-            let is_sound = !rejects_edns && verdict.as_ref().is_ok_and(|answer| answer.standing == Standing::Sound);
-            if is_sound || retries == 0 || self.context.take_looped(&self.question.name) {
-                return match verdict {
-                    Ok(answer) if answer.standing != Standing::Referral => Ok(answer),
+            let is_valid =
+                !rejects_edns && parsed.as_ref().is_ok_and(|answer| answer.credibility == Credibility::Valid);
+            if is_valid || retries == 0 || self.context.take_looped(&self.question.name) {
+                return match parsed {
+                    Ok(answer) if answer.credibility != Credibility::Referral => Ok(answer),
                     _ if is_unreachable => Err(Exchange::Unreachable),
                     Err(Rejected::Refused) => Err(Exchange::Refused),
                     Ok(_) | Err(Rejected::Failed | Rejected::NotUnderstood) => Err(Exchange::Failed),
@@ -92,13 +93,13 @@ impl Attempt {
             }
             retries -= 1;
             let keeps_edns = self.question.dnssec_ok && !rejects_edns && retries > 0;
-            dialect = if keeps_edns { answered.without_mark() } else { Dialect::Plain };
+            edns_mode = if keeps_edns { answered.without_mark() } else { EdnsMode::Plain };
         }
     }
 
     /// A fresh socket gets a random port from the kernel, and once connected hears only the upstream (RFC 5452 §9.2).
-    /// Returns the reply, and the dialect of the copy that it is to.
-    async fn over_udp(&self, first: Dialect) -> Result<(Verdict, Dialect), Exchange> {
+    /// Returns the reply, and the EDNS mode of the copy that it is to.
+    async fn over_udp(&self, first: EdnsMode) -> Result<(Parsed, EdnsMode), Exchange> {
         let any: IpAddr =
             if self.upstream.address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
         let socket = UdpSocket::bind((any, 0)).await.map_err(|_| Exchange::NoSocket)?;
@@ -113,7 +114,7 @@ impl Attempt {
                     Err(_) => self.upstream.missed(asked, Instant::now()),
                 }
                 // Some firewalls drop a query that has an option which they do not know, and some any with EDNS.
-                if copy.1 != Dialect::Plain {
+                if copy.1 != EdnsMode::Plain {
                     copy = (rand::random(), copy.1.simpler());
                     sent.push(copy);
                 }
@@ -121,16 +122,16 @@ impl Attempt {
         };
         let (reply, now) = (exchange.await, Instant::now());
         match &reply {
-            Ok((_, dialect)) => {
+            Ok((_, edns_mode)) => {
                 self.upstream.heard(now);
-                self.upstream.note_dialect(first, *dialect, now);
+                self.upstream.note_edns_mode(first, *edns_mode, now);
             }
             Err(_) => self.upstream.missed(asked, now),
         }
         reply.map_err(|_| Exchange::Unreachable)
     }
 
-    async fn receive(&self, socket: &UdpSocket, sent: &[(u16, Dialect)]) -> io::Result<(Verdict, Dialect)> {
+    async fn receive(&self, socket: &UdpSocket, sent: &[(u16, EdnsMode)]) -> io::Result<(Parsed, EdnsMode)> {
         loop {
             // The buffer is not held while we wait. An ICMP error shows as ERROR alone.
             let read = || {
@@ -138,7 +139,7 @@ impl Attempt {
                 let length = io::Read::read(&mut &*socket2::SockRef::from(socket), &mut buffer)?;
                 let message = buffer.get(..length).unwrap_or_default();
                 let copy = sent.iter().find(|(id, _)| message.starts_with(&id.to_be_bytes()));
-                Ok(copy.map(|(id, dialect)| (Answer::parse(message, *id, &self.question), *dialect)))
+                Ok(copy.map(|(id, edns_mode)| (Answer::parse(message, *id, &self.question), *edns_mode)))
             };
             match socket.async_io(Interest::READABLE | Interest::ERROR, read).await? {
                 None | Some((Err(Rejected::Unrelated), _)) => self.count(Exchange::Unrelated),
@@ -147,9 +148,9 @@ impl Attempt {
         }
     }
 
-    async fn over_tcp(&self, dialect: Dialect) -> io::Result<Verdict> {
+    async fn over_tcp(&self, edns_mode: EdnsMode) -> io::Result<Parsed> {
         let id = rand::random();
-        let query = self.question.to_query(id, dialect);
+        let query = self.question.to_query(id, edns_mode);
         let mut stream = TcpStream::connect(self.upstream.address).await?;
         stream.write_all(&[&(query.len() as u16).to_be_bytes(), query.as_slice()].concat()).await?;
         loop {
@@ -157,7 +158,7 @@ impl Attempt {
             stream.read_exact(&mut message).await?;
             match Answer::parse_whole(&mut message, id, &self.question) {
                 Err(Rejected::Unrelated) => self.count(Exchange::Unrelated),
-                verdict => return Ok(verdict),
+                parsed => return Ok(parsed),
             }
         }
     }

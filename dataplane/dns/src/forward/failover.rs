@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     metrics::Exchange,
-    wire::{Answer, Question, Rcode, Standing},
+    wire::{Answer, Credibility, Question, Rcode},
 };
 
 /// The first answer from any upstream, or else the code for the client.
@@ -62,7 +62,7 @@ pub async fn resolve(
             };
             awaited.remove(&rank);
             match result {
-                Ok(answer) if answer.standing == Standing::Lame => lame = Some(answer),
+                Ok(answer) if answer.credibility == Credibility::Lame => lame = Some(answer),
                 Ok(answer) if !answer.is_negative() => return Some(answer),
                 Ok(answer) if before.is_none_or(|before| rank < before) => negative = Some((rank, answer)),
                 Ok(_) | Err(Exchange::Refused) => {}

@@ -22,7 +22,7 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
-use tombolo_net::{Exhausted, Share, Shares, WireName};
+use tombolo_net::{Exhausted, Permit, QuotaTracker, WireName};
 
 use self::{
     attempt::{Asker, Attempt},
@@ -49,15 +49,15 @@ pub struct Context {
     pub limits: Limits,
     pub metrics: Metrics,
     mark: LoopMark,
-    forwards: Shares,
-    waiting: Shares,
+    forwards: QuotaTracker,
+    waiting: QuotaTracker,
     /// The latest names that came back with our mark. A retry would have none, and would go round unnoticed.
     looped: Mutex<VecDeque<WireName>>,
 }
 
 impl Context {
     pub fn new(limits: Limits, metrics: Metrics) -> Self {
-        let (forwards, waiting) = (Shares::new(limits.forwards), Shares::new(limits.waiting));
+        let (forwards, waiting) = (QuotaTracker::new(limits.forwards), QuotaTracker::new(limits.waiting));
         Self { limits, metrics, mark: rand::random(), forwards, waiting, looped: Mutex::default() }
     }
 
@@ -73,7 +73,7 @@ impl Context {
     }
 
     /// Room for one more query to wait.
-    pub fn admit(&self, source: IpAddr) -> Result<Share, Dropped> {
+    pub fn admit(&self, source: IpAddr) -> Result<Permit, Dropped> {
         self.waiting.take(source).map_err(over_limit)
     }
 }
@@ -103,19 +103,19 @@ pub struct Forwarder {
 #[derive(Debug)]
 struct Known {
     cache: Cache,
-    in_flight: HashMap<Arc<[u8]>, Flight>,
+    in_flight: HashMap<Arc<[u8]>, PendingAnswer>,
 }
 
-type Flight = Arc<SetOnce<Result<Arc<Answer>, Rcode>>>;
+type PendingAnswer = Arc<SetOnce<Result<Arc<Answer>, Rcode>>>;
 
 /// A query that waits for an upstream.
 #[derive(Debug)]
 pub struct Waiting {
-    flight: Flight,
+    pending: PendingAnswer,
     /// Set for a query that may be our own, come round through a resolver that dropped the loop mark.
-    patience: Option<Duration>,
+    time_limit: Option<Duration>,
     context: Arc<Context>,
-    _share: Share,
+    _permit: Permit,
 }
 
 pub enum Lookup<T> {
@@ -126,7 +126,7 @@ pub enum Lookup<T> {
 impl Forwarder {
     /// Keeps `old` if its upstreams and domain are the same. Else only the health of those that stay is kept: other upstreams may
     /// give other answers.
-    pub fn succeed(
+    pub fn reload(
         old: Option<&Arc<Self>>,
         context: &Arc<Context>,
         addresses: &[SocketAddr],
@@ -181,7 +181,7 @@ impl Forwarder {
             .run()
         };
         let mut attempts: JoinSet<_> = self.upstreams.iter().filter(is_due).map(attempt).collect();
-        // Time for a copy in each dialect. A later reply still counts, but an outage is reported without waiting for it.
+        // Time for a copy in each EDNS mode. A later reply still counts, but an outage is reported without it.
         let _ = timeout(3 * self.context.limits.resend, async { while attempts.join_next().await.is_some() {} }).await;
         attempts.detach_all();
     }
@@ -226,24 +226,25 @@ impl Forwarder {
             return Ok(Lookup::Cached(reply(&Answer::no_such_name(), Duration::ZERO, out)));
         }
 
-        let share = self.context.admit(source)?;
-        let (outcome, flight) = match known.in_flight.get(&key) {
-            Some(flight) => (Outcome::Coalesced, flight.clone()),
+        let permit = self.context.admit(source)?;
+        let (outcome, pending) = match known.in_flight.get(&key) {
+            Some(pending) => (Outcome::Coalesced, pending.clone()),
             None => {
-                let (share, flight) = (self.context.forwards.take(source).map_err(over_limit)?, Flight::default());
-                known.in_flight.insert(key.clone(), flight.clone());
-                self.runtime.spawn(self.clone().fly(key, query.question.clone(), flight.clone(), share));
-                (Outcome::Forwarded, flight)
+                let (permit, pending) =
+                    (self.context.forwards.take(source).map_err(over_limit)?, PendingAnswer::default());
+                known.in_flight.insert(key.clone(), pending.clone());
+                self.runtime.spawn(self.clone().forward(key, query.question.clone(), pending.clone(), permit));
+                (Outcome::Forwarded, pending)
             }
         };
         self.context.metrics.outcomes.count(outcome);
         let may_be_loop =
             outcome == Outcome::Coalesced && self.upstreams.iter().any(|upstream| upstream.address.ip() == source);
-        let patience = may_be_loop.then_some(self.context.limits.resend);
-        Ok(Lookup::Later(Waiting { flight, patience, context: self.context.clone(), _share: share }))
+        let time_limit = may_be_loop.then_some(self.context.limits.resend);
+        Ok(Lookup::Later(Waiting { pending, time_limit, context: self.context.clone(), _permit: permit }))
     }
 
-    async fn fly(self: Arc<Self>, key: Arc<[u8]>, question: Question, flight: Flight, share: Share) {
+    async fn forward(self: Arc<Self>, key: Arc<[u8]>, question: Question, pending: PendingAnswer, permit: Permit) {
         let result = match (
             failover::resolve(&self.context, &self.upstreams, question.clone(), Asker::Client).await,
             &self.search,
@@ -261,22 +262,22 @@ impl Forwarder {
         known.in_flight.remove(&key);
         known.cache.insert(key, answer, Instant::now());
         self.context.metrics.cache_bytes.set(known.cache.bytes() as i64);
-        drop((known, share));
-        let _ = flight.set(result);
+        drop((known, permit));
+        let _ = pending.set(result);
     }
 }
 
 impl Waiting {
-    pub async fn settle(self) -> Result<Arc<Answer>, Rcode> {
-        let landed = match self.patience {
-            Some(patience) => timeout(patience, self.flight.wait()).await.ok(),
-            None => Some(self.flight.wait().await),
+    pub async fn wait(self) -> Result<Arc<Answer>, Rcode> {
+        let finished = match self.time_limit {
+            Some(time_limit) => timeout(time_limit, self.pending.wait()).await.ok(),
+            None => Some(self.pending.wait().await),
         };
-        match landed {
+        match finished {
             Some(Ok(_)) => {}
             Some(Err(_)) => self.context.metrics.drops.count(Dropped::UpstreamsFailed),
             None => self.context.metrics.drops.count(Dropped::Loop),
         }
-        landed.cloned().unwrap_or(Err(Rcode::ServerFailure))
+        finished.cloned().unwrap_or(Err(Rcode::ServerFailure))
     }
 }

@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::Semaphore;
 
-use crate::wire::Dialect;
+use crate::wire::EdnsMode;
 
 /// How long we go by what an upstream has shown of its EDNS support.
-const DIALECT_MEMORY: Duration = Duration::from_secs(60);
+const EDNS_MODE_MEMORY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct UpstreamHealth {
@@ -41,8 +41,8 @@ struct Memory {
     silent_since: Option<Instant>,
     /// When it last replied to the first copy of a query that had our mark.
     took_mark: Option<Instant>,
-    /// What it replied to after it had ignored a richer dialect, and when.
-    fallback: Option<(Dialect, Instant)>,
+    /// What it replied to after it had ignored a richer EDNS mode, and when.
+    fallback: Option<(EdnsMode, Instant)>,
 }
 
 impl Upstream {
@@ -89,22 +89,24 @@ impl Upstream {
         self.memory.lock().silent_since.is_some_and(|since| now.saturating_duration_since(since) >= time)
     }
 
-    /// The dialect to start with, if it drops richer ones.
-    pub fn fallback_dialect(&self, now: Instant) -> Option<Dialect> {
+    /// The EDNS mode to start with, if it drops richer ones.
+    pub fn fallback_edns_mode(&self, now: Instant) -> Option<EdnsMode> {
         let fallback = self.memory.lock().fallback;
-        fallback.filter(|(_, since)| now.saturating_duration_since(*since) < DIALECT_MEMORY).map(|(dialect, _)| dialect)
+        fallback
+            .filter(|(_, since)| now.saturating_duration_since(*since) < EDNS_MODE_MEMORY)
+            .map(|(edns_mode, _)| edns_mode)
     }
 
-    /// It replied to a query in `dialect`, having ignored copies in `first` if that is another.
-    pub fn note_dialect(&self, first: Dialect, dialect: Dialect, now: Instant) {
+    /// It replied to a query in `edns_mode`, having ignored copies in `first` if that is another.
+    pub fn note_edns_mode(&self, first: EdnsMode, edns_mode: EdnsMode, now: Instant) {
         let mut memory = self.memory.lock();
-        if matches!(dialect, Dialect::Marked(_)) {
+        if matches!(edns_mode, EdnsMode::Marked(_)) {
             (memory.took_mark, memory.fallback) = (Some(now), None);
-        } else if first != dialect
+        } else if first != edns_mode
             // Otherwise a packet was lost, and no more.
-            && memory.took_mark.is_none_or(|at| now.saturating_duration_since(at) >= DIALECT_MEMORY)
+            && memory.took_mark.is_none_or(|at| now.saturating_duration_since(at) >= EDNS_MODE_MEMORY)
         {
-            memory.fallback = Some((dialect, now));
+            memory.fallback = Some((edns_mode, now));
         }
     }
 

@@ -38,7 +38,7 @@ pub struct Claim {
 impl Hosts {
     /// The table that follows this one. A label goes to its reservation, else stays with its holder, else goes to the
     /// first claim.
-    pub fn succeed(&self, claims: impl IntoIterator<Item = Host>, forwarder: Option<&Arc<Forwarder>>) -> Self {
+    pub fn reload(&self, claims: impl IntoIterator<Item = Host>, forwarder: Option<&Arc<Forwarder>>) -> Self {
         let mut claims: Vec<Host> =
             claims.into_iter().filter(|host| host.reserved || !BARRED.contains(&label(host))).collect();
         claims.sort_by_cached_key(|host| {

@@ -1,15 +1,16 @@
 //! The sockets that clients talk to.
 
+mod deferred;
 mod helper;
-mod outlet;
 pub mod tcp;
 pub mod udp;
+mod udp_sender;
 
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
-use tombolo_net::Shares;
+use tombolo_net::QuotaTracker;
 
 use crate::{forward::Context, responder::Responder};
 
@@ -17,7 +18,7 @@ use crate::{forward::Context, responder::Responder};
 pub struct Shared {
     pub context: Arc<Context>,
     pub responder: ArcSwap<Responder>,
-    pub connections: Shares,
+    pub connections: QuotaTracker,
     /// Ends open connections.
     pub shutdown: CancellationToken,
 }

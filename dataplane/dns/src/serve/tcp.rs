@@ -39,7 +39,7 @@ async fn listen(shared: Arc<Shared>, listener: TcpListener, side: Side) {
     loop {
         let (stream, peer) = accept(&listener, || drops.count(Dropped::AcceptFailed)).await;
         match shared.connections.take(peer.ip()) {
-            Ok(share) => {
+            Ok(permit) => {
                 let (shared, client) = (shared.clone(), Client { address: peer.ip(), side, transport: Transport::Tcp });
                 tokio::spawn(async move {
                     let mut connection =
@@ -47,7 +47,7 @@ async fn listen(shared: Arc<Shared>, listener: TcpListener, side: Side) {
                     if let Some(Err(dropped)) = shared.shutdown.run_until_cancelled(connection.serve()).await {
                         shared.context.metrics.drops.count(dropped);
                     }
-                    drop(share);
+                    drop(permit);
                 });
             }
             Err(Exhausted::Source) => drops.count(Dropped::SourceConnectionLimit),

@@ -29,11 +29,10 @@ use tokio::{runtime::Handle, sync::oneshot, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 use tombolo_net::{Endpoint, Side, Transport};
 
-use super::{Shared, helper::Helper, outlet::Outlet};
+use super::{Shared, helper::Helper, udp_sender::UdpSender};
 use crate::{
-    deferred::Deferred,
     metrics::Dropped,
-    responder::{Client, Response},
+    responder::{Client, Deferred, Response},
     wire::MAX_DATAGRAM,
 };
 
@@ -41,9 +40,6 @@ const BATCH: usize = 32;
 /// For bursts. The kernel lowers it to `net.core.rmem_max` and `wmem_max`.
 const SOCKET_BUFFER: usize = 1 << 20;
 const ERROR_PAUSE: Duration = Duration::from_millis(10);
-/// Waking up costs more than answering does. So when queries come less than this far apart, a thread lets some gather.
-const BUSY_GAP: Duration = Duration::from_micros(25);
-const GATHER: Duration = Duration::from_micros(100);
 
 pub fn start(
     shared: &Arc<Shared>,
@@ -57,13 +53,13 @@ pub fn start(
         setsockopt(socket, sockopt::RxqOvfl, &1)?;
         Ok(setsockopt(socket, sockopt::Ipv4PacketInfo, &endpoint.address.ip().is_unspecified())?)
     })?;
-    let outlet = Arc::new(Outlet::new(UdpSocket::from(socket), endpoint.side)?);
-    let bound = outlet.socket.local_addr()?;
-    let interrupt = Interrupt { outlet: outlet.clone(), stop: stop.clone() };
+    let sender = Arc::new(UdpSender::new(UdpSocket::from(socket), endpoint.side)?);
+    let bound = sender.socket.local_addr()?;
+    let interrupt = Interrupt { sender: sender.clone(), stop: stop.clone() };
     let runtime = Handle::current();
     let helpers = runtime.metrics().num_workers() - 1;
     let worker =
-        Worker { shared: shared.clone(), outlet, side: endpoint.side, runtime, stop, overflows: Arc::default() };
+        Worker { shared: shared.clone(), sender, side: endpoint.side, runtime, stop, overflows: Arc::default() };
     let (running, ended) = oneshot::channel::<()>();
     thread::Builder::new().name("dns-udp".into()).spawn(move || {
         worker.lead(helpers);
@@ -79,7 +75,7 @@ pub fn start(
 
 /// Ends the thread when dropped, even if that is because the runtime is.
 struct Interrupt {
-    outlet: Arc<Outlet>,
+    sender: Arc<UdpSender>,
     stop: CancellationToken,
 }
 
@@ -87,7 +83,7 @@ impl Drop for Interrupt {
     fn drop(&mut self) {
         self.stop.cancel();
         // On an unconnected socket Linux reports ENOTCONN, but wakes the reader all the same.
-        let _ = SockRef::from(&self.outlet.socket).shutdown(Shutdown::Read);
+        let _ = SockRef::from(&self.sender.socket).shutdown(Shutdown::Read);
     }
 }
 
@@ -101,16 +97,16 @@ struct ReturnPath {
 
 impl ReturnPath {
     /// Never blocks: one client whose ARP does not resolve must not hold up the others.
-    fn send(&self, outlet: &Outlet, reply: &[u8]) -> Result<(), Dropped> {
+    fn send(&self, sender: &UdpSender, reply: &[u8]) -> Result<(), Dropped> {
         let source = self.asked.as_ref().map(ControlMessage::Ipv4PacketInfo);
-        let (socket, reply) = (outlet.socket.as_raw_fd(), [IoSlice::new(reply)]);
+        let (socket, reply) = (sender.socket.as_raw_fd(), [IoSlice::new(reply)]);
         for _ in 0..2 {
-            if !outlet.admits(self.client.ip()) {
+            if !sender.admits(self.client.ip()) {
                 return Err(Dropped::Unresolved);
             }
             match sendmsg(socket, &reply, source.as_slice(), MsgFlags::MSG_DONTWAIT, Some(&self.client)) {
                 Ok(_) => return Ok(()),
-                Err(Errno::EAGAIN) => outlet.open_reserve(),
+                Err(Errno::EAGAIN) => sender.open_reserve(),
                 Err(_) => break,
             }
         }
@@ -121,7 +117,7 @@ impl ReturnPath {
 #[derive(Clone)]
 struct Worker {
     shared: Arc<Shared>,
-    outlet: Arc<Outlet>,
+    sender: Arc<UdpSender>,
     side: Side,
     runtime: Handle,
     stop: CancellationToken,
@@ -147,15 +143,10 @@ impl Batch {
 
 impl Worker {
     fn lead(self, helpers: usize) {
-        let (mut batch, mut helper, mut last) = (Batch::new(), self.helper(helpers), Instant::now());
+        let (mut batch, mut helper) = (Batch::new(), self.helper(helpers));
         while !self.stop.is_cancelled() {
-            let count = self.serve(&mut batch, MsgFlags::MSG_WAITFORONE);
-            let now = Instant::now();
-            let took = now - std::mem::replace(&mut last, now);
-            if count == BATCH {
+            if self.serve(&mut batch, MsgFlags::MSG_WAITFORONE) == BATCH {
                 helper.iter_mut().for_each(Helper::call);
-            } else if count > 2 && took < BUSY_GAP * count as u32 {
-                thread::sleep(GATHER);
             }
         }
     }
@@ -211,7 +202,7 @@ impl Worker {
         // Not reused: the kernel shortens each header's control buffer to what it wrote there.
         let mut headers = MultiHeaders::<SockaddrIn>::preallocate(BATCH, Some(nix::cmsg_space!(in_pktinfo, u32)));
         let mut slices: Vec<_> = buffers.iter_mut().map(|buffer| [IoSliceMut::new(buffer)]).collect();
-        for datagram in recvmmsg(self.outlet.socket.as_raw_fd(), &mut headers, &mut slices, flags, None)? {
+        for datagram in recvmmsg(self.sender.socket.as_raw_fd(), &mut headers, &mut slices, flags, None)? {
             let mut asked = None;
             for control in datagram.cmsgs().into_iter().flatten() {
                 match control {
@@ -239,16 +230,16 @@ impl Worker {
         let bytes = |range: &std::ops::Range<usize>| out.get(range.clone()).unwrap_or_default();
         let mut sent = 0;
         // A batch has one set of control messages, so it cannot name a source address for each reply.
-        if replies.len() > 1 && replies.iter().all(|(_, path)| path.asked.is_none()) && !self.outlet.is_congested() {
+        if replies.len() > 1 && replies.iter().all(|(_, path)| path.asked.is_none()) && !self.sender.is_congested() {
             let slices: Vec<_> = replies.iter().map(|(range, _)| [IoSlice::new(bytes(range))]).collect();
             let clients: Vec<_> = replies.iter().map(|(_, path)| Some(path.client)).collect();
             let results =
-                sendmmsg(self.outlet.socket.as_raw_fd(), headers, &slices, clients, [], MsgFlags::MSG_DONTWAIT);
+                sendmmsg(self.sender.socket.as_raw_fd(), headers, &slices, clients, [], MsgFlags::MSG_DONTWAIT);
             sent = results.map_or(0, Iterator::count);
         }
         // A batch stops at its first failure, which must not cost the rest their replies.
         for (range, path) in replies.iter().skip(sent) {
-            if let Err(dropped) = path.send(&self.outlet, bytes(range)) {
+            if let Err(dropped) = path.send(&self.sender, bytes(range)) {
                 self.count(dropped);
             }
         }
@@ -256,10 +247,10 @@ impl Worker {
 
     fn reply_later(&self, deferred: Box<Deferred>, path: ReturnPath) {
         // Weak, so that a socket that a reload has closed can be bound again at once.
-        let (outlet, shared) = (Arc::downgrade(&self.outlet), self.shared.clone());
+        let (sender, shared) = (Arc::downgrade(&self.sender), self.shared.clone());
         self.runtime.spawn(async move {
             let reply = deferred.reply(&shared).await;
-            if let Err(dropped) = outlet.upgrade().map_or(Err(Dropped::SendFailed), |outlet| path.send(&outlet, &reply))
+            if let Err(dropped) = sender.upgrade().map_or(Err(Dropped::SendFailed), |sender| path.send(&sender, &reply))
             {
                 shared.context.metrics.drops.count(dropped);
             }

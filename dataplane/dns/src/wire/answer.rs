@@ -28,15 +28,15 @@ pub struct Answer {
     /// Where in `records` the TTLs are.
     pub(super) ttls_at: Box<[u16]>,
     pub mentions: Mentions,
-    pub standing: Standing,
+    pub credibility: Credibility,
     pub has_edns: bool,
     lifetime: u32,
 }
 
 /// How far an answer can be believed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    Sound,
+pub enum Credibility {
+    Valid,
     /// Empty, from a server that claims neither authority nor recursion.
     Lame,
     /// Lame, and it names other servers to ask.
@@ -152,10 +152,10 @@ impl Answer {
             && header.flags & (flag::AUTHORITATIVE | flag::RECURSION_AVAILABLE) == 0;
         Ok(Self {
             rcode,
-            standing: match is_lame {
-                false => Standing::Sound,
-                true if has_soa || authorities == 0 => Standing::Lame,
-                true => Standing::Referral,
+            credibility: match is_lame {
+                false => Credibility::Valid,
+                true if has_soa || authorities == 0 => Credibility::Lame,
+                true => Credibility::Referral,
             },
             has_edns,
             authentic: header.flags & flag::AUTHENTIC_DATA != 0,
@@ -179,7 +179,7 @@ impl Answer {
             additional_at: 0,
             ttls_at,
             mentions,
-            standing: Standing::Substitute,
+            credibility: Credibility::Substitute,
             has_edns: false,
             lifetime: 1,
         }

@@ -7,8 +7,8 @@ mod query;
 mod record;
 mod reply;
 
-pub use answer::{Answer, Rejected, Standing};
-pub use query::{Dialect, Invalid, LoopMark, Query, Question};
+pub use answer::{Answer, Credibility, Rejected};
+pub use query::{EdnsMode, Invalid, LoopMark, Query, Question};
 pub use record::RecordSet;
 pub use reply::{Own, Rcode};
 

@@ -14,13 +14,13 @@ pub type LoopMark = [u8; 8];
 
 /// How much a query expects an upstream to understand, from the most to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialect {
+pub enum EdnsMode {
     Marked(LoopMark),
     Edns,
     Plain,
 }
 
-impl Dialect {
+impl EdnsMode {
     pub fn without_mark(self) -> Self {
         if self == Self::Plain { self } else { Self::Edns }
     }
@@ -147,18 +147,18 @@ impl Question {
     }
 
     /// The query for an upstream. None of the client's options are passed on.
-    pub fn to_query(&self, id: u16, dialect: Dialect) -> Vec<u8> {
+    pub fn to_query(&self, id: u16, edns_mode: EdnsMode) -> Vec<u8> {
         let checking = if self.checking_disabled { flag::CHECKING_DISABLED } else { 0 };
         // AD in a query asks for AD in the answer (RFC 6840 §5.7), which any client of the cache may want.
         let flags = flag::RECURSION_DESIRED | flag::AUTHENTIC_DATA | checking;
         let mut out = Vec::with_capacity(128);
-        Header { id, flags, questions: 1, records: [0, 0, (dialect != Dialect::Plain).into()] }.write(&mut out);
+        Header { id, flags, questions: 1, records: [0, 0, (edns_mode != EdnsMode::Plain).into()] }.write(&mut out);
         out.extend_from_slice(self.name.as_bytes());
         put_words(&mut out, [self.kind, CLASS_IN]);
-        match dialect {
-            Dialect::Plain => {}
-            Dialect::Edns => put_opt(&mut out, 0, self.dnssec_ok, 0),
-            Dialect::Marked(mark) => {
+        match edns_mode {
+            EdnsMode::Plain => {}
+            EdnsMode::Edns => put_opt(&mut out, 0, self.dnssec_ok, 0),
+            EdnsMode::Marked(mark) => {
                 put_opt(&mut out, 0, self.dnssec_ok, 4 + mark.len() as u16);
                 put_words(&mut out, [LOOP_OPTION, mark.len() as u16]);
                 out.extend_from_slice(&mark);

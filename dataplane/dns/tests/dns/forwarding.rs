@@ -15,35 +15,35 @@ use tokio::net::UdpSocket;
 use tombolo_dns::{Limits, Quota, Side, Transport};
 
 use crate::{
-    rig::{API, Rig, data, query, unhurried, until, with_edns},
+    fixture::{API, Fixture, data, query, unhurried, until, with_edns},
     upstream::{Upstream, answer, closed_port, reply, soa},
 };
 
 const SOON: Duration = Duration::from_millis(50);
 
-fn health(rig: &Rig) -> Vec<bool> {
-    rig.dns.upstreams().iter().map(|upstream| upstream.up).collect()
+fn health(fixture: &Fixture) -> Vec<bool> {
+    fixture.dns.upstreams().iter().map(|upstream| upstream.up).collect()
 }
 
 #[tokio::test]
 async fn a_cached_answer_serves_any_spelling_and_transport_and_its_ttl_counts_down() {
     let upstream = Upstream::answering(1).await;
-    let mut rig = Rig::start(&[upstream.address]).await;
-    assert_eq!(rig.ask("a.test.", RecordType::A).await.answers[0].ttl, 300);
-    rig.edit(|config| config.records.clear()).await;
-    let again = rig.tcp(2).await.ask(&query("A.tEsT.", RecordType::A)).await;
+    let mut fixture = Fixture::start(&[upstream.address]).await;
+    assert_eq!(fixture.ask("a.test.", RecordType::A).await.answers[0].ttl, 300);
+    fixture.edit(|config| config.records.clear()).await;
+    let again = fixture.tcp(2).await.ask(&query("A.tEsT.", RecordType::A)).await;
     assert_eq!((again.queries[0].name.to_ascii(), data(&again)), ("A.tEsT.".into(), vec!["192.0.2.1".into()]));
     assert!(again.edns.is_none() && !again.metadata.authoritative);
-    until("the TTL to fall", async || rig.ask("a.test.", RecordType::A).await.answers[0].ttl < 300).await;
+    until("the TTL to fall", async || fixture.ask("a.test.", RecordType::A).await.answers[0].ttl < 300).await;
     assert_eq!(upstream.heard().len(), 1);
 }
 
 #[tokio::test]
 async fn an_answer_is_asked_for_again_when_its_ttl_is_over() {
     let upstream = Upstream::start(|query, _| vec![answer(query, [1], 1)]).await;
-    let rig = Rig::start(&[upstream.address]).await;
+    let fixture = Fixture::start(&[upstream.address]).await;
     until("a second query upstream", async || {
-        rig.look_up("a.test.").await == ["192.0.2.1"] && upstream.heard().len() > 1
+        fixture.look_up("a.test.").await == ["192.0.2.1"] && upstream.heard().len() > 1
     })
     .await;
 }
@@ -62,10 +62,10 @@ async fn negative_answers_are_cached_by_their_soa_and_nothing_without_a_ttl_is()
         vec![message]
     })
     .await;
-    let rig = Rig::start(&[upstream.address]).await;
+    let fixture = Fixture::start(&[upstream.address]).await;
     for (name, queries) in [("no-data", 1), ("no-name", 1), ("no-soa", 2), ("zero", 2), ("top-bit", 2)] {
         let (before, name) = (upstream.heard().len(), format!("{name}.test."));
-        let (first, second) = (rig.ask(&name, RecordType::A).await, rig.ask(&name, RecordType::A).await);
+        let (first, second) = (fixture.ask(&name, RecordType::A).await, fixture.ask(&name, RecordType::A).await);
         assert_eq!(first.metadata.response_code, second.metadata.response_code);
         assert!(first.authorities.iter().all(|soa| soa.ttl == 600));
         assert_eq!(upstream.heard().len() - before, queries, "{name}");
@@ -81,11 +81,11 @@ async fn dnssec_bits_reach_the_upstream_and_keep_their_answers_apart() {
         vec![message]
     })
     .await;
-    let rig = Rig::start(&[upstream.address]).await;
+    let fixture = Fixture::start(&[upstream.address]).await;
     for bits in [0, 1, 2, 3, 0, 1, 2, 3] {
         let mut message = with_edns(query("a.test.", RecordType::A), |edns| edns.set_dnssec_ok(bits >= 2));
         message.metadata.checking_disabled = bits % 2 == 1;
-        let reply = rig.udp(2).await.ask(&message).await;
+        let reply = fixture.udp(2).await.ask(&message).await;
         assert_eq!(data(&reply), [format!("192.0.2.{bits}")]);
         assert_eq!((reply.metadata.authentic_data, reply.edns.unwrap().flags().dnssec_ok), (bits >= 2, bits >= 2));
     }
@@ -95,14 +95,14 @@ async fn dnssec_bits_reach_the_upstream_and_keep_their_answers_apart() {
 #[tokio::test]
 async fn simultaneous_queries_share_one_upstream_query() {
     let upstream = Upstream::silent().await;
-    let rig = Rig::start(&[upstream.address]).await;
+    let fixture = Fixture::start(&[upstream.address]).await;
     let mut clients = Vec::new();
     for host in 2..22 {
-        let (client, message) = (rig.udp(host).await, query("a.test.", RecordType::A));
+        let (client, message) = (fixture.udp(host).await, query("a.test.", RecordType::A));
         client.send(&message).await;
         clients.push((client, message.metadata.id));
     }
-    until("all to wait", async || rig.metric("lookups_total{outcome=\"coalesced\"}") == 19).await;
+    until("all to wait", async || fixture.metric("lookups_total{outcome=\"coalesced\"}") == 19).await;
     upstream.answer_late(0, 7).await;
     for (client, id) in clients {
         let reply = client.receive().await;
@@ -114,11 +114,11 @@ async fn simultaneous_queries_share_one_upstream_query() {
 #[tokio::test]
 async fn upstream_queries_have_ids_and_ports_that_do_not_follow_a_pattern() {
     let upstream = Upstream::answering(1).await;
-    let rig = Rig::start(&[upstream.address]).await;
+    let fixture = Fixture::start(&[upstream.address]).await;
     for number in 0..40 {
         let mut message = query(&format!("{number}.test."), RecordType::A);
         message.metadata.id = number;
-        rig.udp(2).await.ask(&message).await;
+        fixture.udp(2).await.ask(&message).await;
     }
     let (ids, ports): (Vec<_>, Vec<_>) =
         upstream.heard().iter().map(|(query, from)| (query.metadata.id, from.port())).unzip();
@@ -138,10 +138,10 @@ async fn a_reply_with_another_id_question_or_source_is_ignored() {
         vec![id, name, kind, query.clone()]
     })
     .await;
-    let rig = Rig::start(&[upstream.address]).await;
-    let client = rig.udp(2).await;
+    let fixture = Fixture::start(&[upstream.address]).await;
+    let client = fixture.udp(2).await;
     client.send(&query("a.test.", RecordType::A)).await;
-    until("four to be ignored", async || rig.metric("upstream_results_total{result=\"unrelated\"}") == 4).await;
+    until("four to be ignored", async || fixture.metric("upstream_results_total{result=\"unrelated\"}") == 4).await;
     let (asked, from) = &upstream.heard()[0];
     let stranger = UdpSocket::bind("127.0.0.1:0").await.unwrap();
     stranger.send_to(&answer(asked, [66], 300).to_vec().unwrap(), from).await.unwrap();
@@ -156,9 +156,9 @@ async fn a_truncated_answer_is_fetched_over_tcp() {
         vec![if transport == Transport::Udp { whole.truncate() } else { whole }]
     })
     .await;
-    let rig = Rig::start(&[upstream.address]).await;
-    assert!(rig.ask("a.test.", RecordType::A).await.metadata.truncation);
-    assert_eq!(rig.tcp(2).await.ask(&query("a.test.", RecordType::A)).await.answers.len(), 200);
+    let fixture = Fixture::start(&[upstream.address]).await;
+    assert!(fixture.ask("a.test.", RecordType::A).await.metadata.truncation);
+    assert_eq!(fixture.tcp(2).await.ask(&query("a.test.", RecordType::A)).await.answers.len(), 200);
     assert_eq!(upstream.heard().len(), 1);
 }
 
@@ -169,7 +169,7 @@ async fn an_upstream_that_rejects_edns_is_asked_without() {
         None => vec![answer(query, [1], 300)],
     })
     .await;
-    assert_eq!(Rig::start(&[upstream.address]).await.look_up("a.test.").await, ["192.0.2.1"]);
+    assert_eq!(Fixture::start(&[upstream.address]).await.look_up("a.test.").await, ["192.0.2.1"]);
 }
 
 #[tokio::test]
@@ -179,8 +179,8 @@ async fn an_upstream_that_drops_unknown_options_is_asked_again_without() {
         is_plain.then(|| answer(query, [1], 300)).into_iter().collect()
     })
     .await;
-    let rig = Rig::with(&[upstream.address], Limits { resend: SOON, ..unhurried() }).await;
-    assert_eq!(rig.look_up("a.test.").await, ["192.0.2.1"]);
+    let fixture = Fixture::with(&[upstream.address], Limits { resend: SOON, ..unhurried() }).await;
+    assert_eq!(fixture.look_up("a.test.").await, ["192.0.2.1"]);
 }
 
 #[tokio::test]
@@ -189,31 +189,31 @@ async fn upstreams_that_are_closed_refuse_or_fail_are_passed_over_at_once() {
     let refusing = Upstream::start(|query, _| vec![reply(query, ResponseCode::Refused)]).await;
     let failing = Upstream::start(|query, _| vec![reply(query, ResponseCode::ServFail)]).await;
     let working = Upstream::answering(4).await;
-    let mut rig = Rig::start(&[closed, refusing.address, failing.address, working.address]).await;
-    assert_eq!(rig.look_up("a.test.").await, ["192.0.2.4"]);
-    assert_eq!(health(&rig), [false, true, true, true]);
-    assert_eq!(rig.metric(&format!("upstream_up{{upstream=\"{closed}\"}}")), 0);
+    let mut fixture = Fixture::start(&[closed, refusing.address, failing.address, working.address]).await;
+    assert_eq!(fixture.look_up("a.test.").await, ["192.0.2.4"]);
+    assert_eq!(health(&fixture), [false, true, true, true]);
+    assert_eq!(fixture.metric(&format!("upstream_up{{upstream=\"{closed}\"}}")), 0);
 
-    rig.edit(|config| config.upstreams.truncate(3)).await;
-    assert_eq!(health(&rig), [false, true, true]);
-    assert_eq!(rig.ask("a.test.", RecordType::A).await.metadata.response_code, ResponseCode::ServFail);
-    rig.edit(|config| config.upstreams = vec![refusing.address]).await;
-    assert_eq!(rig.ask("a.test.", RecordType::A).await.metadata.response_code, ResponseCode::Refused);
+    fixture.edit(|config| config.upstreams.truncate(3)).await;
+    assert_eq!(health(&fixture), [false, true, true]);
+    assert_eq!(fixture.ask("a.test.", RecordType::A).await.metadata.response_code, ResponseCode::ServFail);
+    fixture.edit(|config| config.upstreams = vec![refusing.address]).await;
+    assert_eq!(fixture.ask("a.test.", RecordType::A).await.metadata.response_code, ResponseCode::Refused);
 }
 
 #[tokio::test]
 async fn a_silent_upstream_is_remembered_and_asked_last() {
     let (silent, working) = (Upstream::silent().await, Upstream::answering(2).await);
-    let rig =
-        Rig::with(&[silent.address, working.address], Limits { stagger: SOON, resend: SOON, ..unhurried() }).await;
-    assert_eq!(rig.look_up("first.test.").await, ["192.0.2.2"]);
-    until("the first to be down", async || health(&rig) == [false, true]).await;
+    let fixture =
+        Fixture::with(&[silent.address, working.address], Limits { stagger: SOON, resend: SOON, ..unhurried() }).await;
+    assert_eq!(fixture.look_up("first.test.").await, ["192.0.2.2"]);
+    until("the first to be down", async || health(&fixture) == [false, true]).await;
     // On a slow machine the silent one may be asked as well, but not every time.
     let mut number = 0;
     until("a query that spares it", async || {
         number += 1;
         let name = format!("{number}.test.");
-        assert_eq!(rig.look_up(&name).await, ["192.0.2.2"]);
+        assert_eq!(fixture.look_up(&name).await, ["192.0.2.2"]);
         silent.heard().iter().all(|(query, _)| query.queries[0].name.to_ascii() != name)
     })
     .await;
@@ -229,43 +229,47 @@ async fn an_upstream_that_comes_back_is_found_by_a_probe() {
     .await;
     let second = Upstream::start(|query, _| vec![answer(query, [2], 0)]).await;
     let limits = Limits { stagger: SOON, resend: SOON, probe: SOON, deadline: 10 * SOON, ..unhurried() };
-    let rig = Rig::with(&[first.address, second.address], limits).await;
-    until("the second to take over", async || rig.look_up("a.test.").await == ["192.0.2.2"] && !health(&rig)[0]).await;
-    until("the attempt to end", async || rig.metric("upstream_results_total{result=\"timed_out\"}") > 0).await;
+    let fixture = Fixture::with(&[first.address, second.address], limits).await;
+    until("the second to take over", async || {
+        fixture.look_up("a.test.").await == ["192.0.2.2"] && !health(&fixture)[0]
+    })
+    .await;
+    until("the attempt to end", async || fixture.metric("upstream_results_total{result=\"timed_out\"}") > 0).await;
     switch.store(true, Ordering::SeqCst);
-    until("the first to be back", async || rig.look_up("a.test.").await == ["192.0.2.1"] && health(&rig)[0]).await;
+    until("the first to be back", async || fixture.look_up("a.test.").await == ["192.0.2.1"] && health(&fixture)[0])
+        .await;
 }
 
 #[tokio::test]
 async fn a_lost_query_is_sent_again_and_silence_ends_in_servfail() {
     let upstream = Upstream::silent().await;
-    let rig = Rig::with(&[upstream.address], Limits { resend: SOON, ..unhurried() }).await;
-    let (answers, ()) = tokio::join!(rig.look_up("a.test."), upstream.answer_late(1, 7));
+    let fixture = Fixture::with(&[upstream.address], Limits { resend: SOON, ..unhurried() }).await;
+    let (answers, ()) = tokio::join!(fixture.look_up("a.test."), upstream.answer_late(1, 7));
     assert_eq!(answers, ["192.0.2.7"]);
 
-    let rig = Rig::with(&[upstream.address], Limits { deadline: SOON, ..unhurried() }).await;
-    assert_eq!(rig.ask("a.test.", RecordType::A).await.metadata.response_code, ResponseCode::ServFail);
-    assert_eq!(rig.drops("upstreams_failed"), 1);
+    let fixture = Fixture::with(&[upstream.address], Limits { deadline: SOON, ..unhurried() }).await;
+    assert_eq!(fixture.ask("a.test.", RecordType::A).await.metadata.response_code, ResponseCode::ServFail);
+    assert_eq!(fixture.drops("upstreams_failed"), 1);
 }
 
 #[tokio::test]
 async fn a_query_that_comes_back_with_our_mark_fails_without_any_timeout() {
-    let mut rig = Rig::start(&[]).await;
-    let own = rig.address(Side::Vlan, Transport::Udp).await;
-    rig.edit(|config| config.upstreams = vec![own]).await;
-    assert_eq!(rig.ask("a.test.", RecordType::A).await.metadata.response_code, ResponseCode::ServFail);
-    assert_eq!((rig.drops("loop"), rig.metric("queries_total{side=\"vlan\"}")), (1, 2));
+    let mut fixture = Fixture::start(&[]).await;
+    let own = fixture.address(Side::Vlan, Transport::Udp).await;
+    fixture.edit(|config| config.upstreams = vec![own]).await;
+    assert_eq!(fixture.ask("a.test.", RecordType::A).await.metadata.response_code, ResponseCode::ServFail);
+    assert_eq!((fixture.drops("loop"), fixture.metric("queries_total{side=\"vlan\"}")), (1, 2));
 }
 
 #[tokio::test]
 async fn a_loop_through_a_resolver_that_drops_our_mark_fails_with_bounded_work() {
-    let mut other = Rig::start(&[]).await;
+    let mut other = Fixture::start(&[]).await;
     let limits = Limits { resend: SOON, ..unhurried() };
-    let rig = Rig::with(&[other.address(Side::Vlan, Transport::Udp).await], limits).await;
-    let own = rig.address(Side::Vlan, Transport::Udp).await;
+    let fixture = Fixture::with(&[other.address(Side::Vlan, Transport::Udp).await], limits).await;
+    let own = fixture.address(Side::Vlan, Transport::Udp).await;
     other.edit(|config| config.upstreams = vec![own]).await;
-    assert_eq!(rig.ask("a.test.", RecordType::A).await.metadata.response_code, ResponseCode::ServFail);
-    assert!(rig.drops("loop") > 0 && rig.metric("lookups_total{outcome=\"forwarded\"}") <= 2);
+    assert_eq!(fixture.ask("a.test.", RecordType::A).await.metadata.response_code, ResponseCode::ServFail);
+    assert!(fixture.drops("loop") > 0 && fixture.metric("lookups_total{outcome=\"forwarded\"}") <= 2);
 }
 
 #[tokio::test]
@@ -276,8 +280,8 @@ async fn one_source_cannot_use_up_the_forwards() {
     })
     .await;
     let (forwards, waiting) = (Quota { total: 16, per_source: 4 }, Quota { total: 64, per_source: 6 });
-    let rig = Rig::with(&[upstream.address], Limits { forwards, waiting, ..unhurried() }).await;
-    let greedy = rig.udp(3).await;
+    let fixture = Fixture::with(&[upstream.address], Limits { forwards, waiting, ..unhurried() }).await;
+    let greedy = fixture.udp(3).await;
     // Four are forwarded, two more names are too many, two repeats may wait, and one more may not.
     for number in [0, 1, 2, 3, 4, 5, 0, 0, 0] {
         greedy.send(&query(&format!("{number}.test."), RecordType::A)).await;
@@ -286,18 +290,18 @@ async fn one_source_cannot_use_up_the_forwards() {
         assert_eq!(greedy.receive().await.metadata.response_code, ResponseCode::ServFail);
     }
     assert_eq!(data(&greedy.ask(&query(API, RecordType::A)).await), ["10.1.0.4"]);
-    assert_eq!(rig.drops("source_forward_limit"), 3);
-    assert_eq!(rig.look_up("quick.test.").await, ["192.0.2.1"]);
+    assert_eq!(fixture.drops("source_forward_limit"), 3);
+    assert_eq!(fixture.look_up("quick.test.").await, ["192.0.2.1"]);
 }
 
 #[tokio::test]
 async fn the_cache_stays_within_its_bytes() {
     let upstream = Upstream::answering(1).await;
-    let rig = Rig::with(&[upstream.address], Limits { cache_bytes: 16_384, ..unhurried() }).await;
+    let fixture = Fixture::with(&[upstream.address], Limits { cache_bytes: 16_384, ..unhurried() }).await;
     for number in 0..200 {
-        rig.look_up(&format!("{number}.test.")).await;
+        fixture.look_up(&format!("{number}.test.")).await;
     }
-    assert!((15_000..=16_384).contains(&rig.metric("cache_bytes")));
+    assert!((15_000..=16_384).contains(&fixture.metric("cache_bytes")));
 }
 
 #[tokio::test]
@@ -307,15 +311,15 @@ async fn an_outside_name_with_our_domain_added_does_not_get_an_upstreams_wildcar
         vec![answer(query, if is_own_record { vec![7] } else { vec![80, 81] }, 300)]
     })
     .await;
-    let mut rig = Rig::start(&[upstream.address]).await;
-    rig.edit(|config| config.host_domain = Some("a.apps.test".parse().unwrap())).await;
+    let mut fixture = Fixture::start(&[upstream.address]).await;
+    fixture.edit(|config| config.host_domain = Some("a.apps.test".parse().unwrap())).await;
     for name in ["quay.io.a.apps.test.", "Registry.Example.ORG.a.apps.test.", "quay.io.a.apps.test."] {
-        let reply = rig.ask(name, RecordType::A).await;
+        let reply = fixture.ask(name, RecordType::A).await;
         assert_eq!((reply.metadata.response_code, reply.answers.len()), (ResponseCode::NXDomain, 0), "{name}");
     }
-    assert_eq!(rig.look_up("db.prod.a.apps.test.").await, ["192.0.2.7"]);
+    assert_eq!(fixture.look_up("db.prod.a.apps.test.").await, ["192.0.2.7"]);
     for name in ["console.apps.a.apps.test.", "grafana.a.apps.test.", "quay.io.b.apps.test."] {
-        assert_eq!(rig.look_up(name).await, ["192.0.2.80", "192.0.2.81"], "{name}");
+        assert_eq!(fixture.look_up(name).await, ["192.0.2.80", "192.0.2.81"], "{name}");
     }
 }
 
@@ -331,9 +335,9 @@ async fn with_no_wildcard_every_name_in_our_domain_passes_and_with_no_word_on_on
             vec![if is_known { answer(query, [7], 300) } else { reply(query, probed) }]
         })
         .await;
-        let mut rig = Rig::start(&[upstream.address]).await;
-        rig.edit(|config| config.host_domain = Some("a.test".parse().unwrap())).await;
-        assert_eq!(rig.ask("db.prod.a.test.", RecordType::A).await.metadata.response_code, code);
+        let mut fixture = Fixture::start(&[upstream.address]).await;
+        fixture.edit(|config| config.host_domain = Some("a.test".parse().unwrap())).await;
+        assert_eq!(fixture.ask("db.prod.a.test.", RecordType::A).await.metadata.response_code, code);
     }
 }
 
@@ -349,10 +353,10 @@ async fn a_wildcard_that_is_an_alias_answers_no_type_of_an_outside_name() {
         vec![message]
     })
     .await;
-    let mut rig = Rig::start(&[upstream.address]).await;
-    rig.edit(|config| config.host_domain = Some("a.apps.test".parse().unwrap())).await;
+    let mut fixture = Fixture::start(&[upstream.address]).await;
+    fixture.edit(|config| config.host_domain = Some("a.apps.test".parse().unwrap())).await;
     for kind in [RecordType::AAAA, RecordType::A, RecordType::HTTPS] {
-        assert_eq!(rig.ask("quay.io.a.apps.test.", kind).await.metadata.response_code, ResponseCode::NXDomain);
-        assert_eq!(rig.ask("db.prod.a.apps.test.", kind).await.metadata.response_code, ResponseCode::NoError);
+        assert_eq!(fixture.ask("quay.io.a.apps.test.", kind).await.metadata.response_code, ResponseCode::NXDomain);
+        assert_eq!(fixture.ask("db.prod.a.apps.test.", kind).await.metadata.response_code, ResponseCode::NoError);
     }
 }

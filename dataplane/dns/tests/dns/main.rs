@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod aliases;
+mod fixture;
 mod forwarding;
 mod host_names;
 mod local_names;
@@ -9,6 +10,5 @@ mod misbehaving;
 mod negative;
 mod properties;
 mod reverse_names;
-mod rig;
 mod sockets;
 mod upstream;

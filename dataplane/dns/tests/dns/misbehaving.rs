@@ -12,7 +12,7 @@ use hickory_proto::{
 use tombolo_dns::{Limits, Transport};
 
 use crate::{
-    rig::{Rig, unhurried, until},
+    fixture::{Fixture, unhurried, until},
     upstream::{Upstream, answer, reply},
 };
 
@@ -56,7 +56,7 @@ async fn denying() -> Upstream {
 async fn any_failure_leads_to_the_next_upstream() {
     for (case, script) in FAILURES.into_iter().enumerate() {
         let (bad, good) = (Upstream::start(script).await, Upstream::answering(1).await);
-        assert_eq!(Rig::start(&[bad.address, good.address]).await.look_up(NAME).await, ["192.0.2.1"], "{case}");
+        assert_eq!(Fixture::start(&[bad.address, good.address]).await.look_up(NAME).await, ["192.0.2.1"], "{case}");
     }
 }
 
@@ -76,7 +76,11 @@ async fn a_failure_with_edns_and_one_more_without_are_both_retried() {
         })
         .await;
         let public = denying().await;
-        assert_eq!(Rig::start(&[upstream.address, public.address]).await.look_up(NAME).await, ["192.0.2.1"], "{case}");
+        assert_eq!(
+            Fixture::start(&[upstream.address, public.address]).await.look_up(NAME).await,
+            ["192.0.2.1"],
+            "{case}"
+        );
     }
 }
 
@@ -84,7 +88,10 @@ async fn a_failure_with_edns_and_one_more_without_are_both_retried() {
 async fn with_nothing_better_an_empty_answer_is_passed_on_but_a_referral_is_not() {
     for (script, code) in [(lame as Script, ResponseCode::NoError), (referral, ResponseCode::ServFail)] {
         let upstream = Upstream::start(script).await;
-        assert_eq!(Rig::start(&[upstream.address]).await.ask(NAME, RecordType::A).await.metadata.response_code, code);
+        assert_eq!(
+            Fixture::start(&[upstream.address]).await.ask(NAME, RecordType::A).await.metadata.response_code,
+            code
+        );
     }
 }
 
@@ -92,9 +99,9 @@ async fn with_nothing_better_an_empty_answer_is_passed_on_but_a_referral_is_not(
 async fn an_upstream_that_drops_edns_is_asked_without_from_then_on() {
     let upstream =
         Upstream::start(|query, _| query.edns.is_none().then(|| answer(query, [1], 300)).into_iter().collect()).await;
-    let rig = Rig::with(&[upstream.address], Limits { resend: SOON, ..unhurried() }).await;
+    let fixture = Fixture::with(&[upstream.address], Limits { resend: SOON, ..unhurried() }).await;
     for name in [NAME, "b.test."] {
-        assert_eq!(rig.look_up(name).await, ["192.0.2.1"]);
+        assert_eq!(fixture.look_up(name).await, ["192.0.2.1"]);
     }
     assert_eq!(upstream.heard().iter().filter(|(query, _)| query.edns.is_some()).count(), 2);
 }
@@ -103,15 +110,15 @@ async fn an_upstream_that_drops_edns_is_asked_without_from_then_on() {
 async fn a_slow_upstreams_address_beats_a_later_ones_denial_but_a_silent_one_is_given_up() {
     let (slow, public) = (Upstream::silent().await, denying().await);
     let limits = Limits { stagger: SOON, resend: SOON, ..unhurried() };
-    let rig = Rig::with(&[slow.address, public.address], limits).await;
+    let fixture = Fixture::with(&[slow.address, public.address], limits).await;
     let late = async {
-        until("the denial", async || rig.metric("upstream_results_total{result=\"answered\"}") == 1).await;
+        until("the denial", async || fixture.metric("upstream_results_total{result=\"answered\"}") == 1).await;
         slow.answer_late(0, 7).await;
     };
-    assert_eq!(tokio::join!(rig.look_up(NAME), late).0, ["192.0.2.7"]);
+    assert_eq!(tokio::join!(fixture.look_up(NAME), late).0, ["192.0.2.7"]);
 
-    let rig = Rig::with(&[slow.address, public.address], Limits { negative_hold: SOON, ..limits }).await;
-    assert_eq!(rig.ask(NAME, RecordType::A).await.metadata.response_code, ResponseCode::NXDomain);
+    let fixture = Fixture::with(&[slow.address, public.address], Limits { negative_hold: SOON, ..limits }).await;
+    assert_eq!(fixture.ask(NAME, RecordType::A).await.metadata.response_code, ResponseCode::NXDomain);
 }
 
 #[tokio::test]
@@ -125,14 +132,14 @@ async fn an_answer_is_taken_despite_flaws_that_a_stub_resolver_overlooks() {
     ];
     for (case, flaw) in flaws.into_iter().enumerate() {
         let upstream = Upstream::silent().await;
-        let rig = Rig::start(&[upstream.address]).await;
+        let fixture = Fixture::start(&[upstream.address]).await;
         let flawed = async {
             until("the query", async || !upstream.heard().is_empty()).await;
             let mut bytes = answer(&upstream.heard()[0].0, [1], 300).to_vec().unwrap();
             flaw(&mut bytes);
             upstream.send(0, &bytes).await;
         };
-        assert_eq!(tokio::join!(rig.look_up(NAME), flawed).0, ["192.0.2.1"], "{case}");
+        assert_eq!(tokio::join!(fixture.look_up(NAME), flawed).0, ["192.0.2.1"], "{case}");
     }
 }
 
@@ -145,5 +152,5 @@ async fn over_tcp_a_stray_message_is_skipped_and_the_truncation_bit_ignored() {
         vec![stray, real]
     })
     .await;
-    assert_eq!(Rig::start(&[upstream.address]).await.look_up(NAME).await, ["192.0.2.1"]);
+    assert_eq!(Fixture::start(&[upstream.address]).await.look_up(NAME).await, ["192.0.2.1"]);
 }

@@ -9,10 +9,10 @@ use hickory_proto::{
 };
 use parking_lot::Mutex;
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
-use tombolo_dns::{Transport, invariants};
+use tombolo_dns::{Transport, fuzz};
 
 use crate::{
-    rig::{Rig, with_edns},
+    fixture::{Fixture, with_edns},
     upstream::{Upstream, reply, soa},
 };
 
@@ -82,8 +82,8 @@ proptest! {
                 *at.get_mut(&mut bytes) = *byte;
             }
             bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len())));
-            invariants::query(&bytes);
-            invariants::response(&bytes);
+            fuzz::query(&bytes);
+            fuzz::response(&bytes);
         }
     }
 }
@@ -100,14 +100,14 @@ fn hickory_reads_from_us_what_the_upstream_sent() {
     }));
     proptest!(seeded(150), |(query in query(), sections in sections())| runtime.block_on(async {
         script.lock().clone_from(&sections);
-        let rig = Rig::start(&[upstream.address]).await;
-        let whole = rig.tcp(2).await.ask(&query).await;
+        let fixture = Fixture::start(&[upstream.address]).await;
+        let whole = fixture.tcp(2).await.ask(&query).await;
         let ttls = |records: &[Record]| records.iter().map(|record| record.ttl).collect::<Vec<_>>();
         for (got, sent) in [&whole.answers, &whole.authorities, &whole.additionals].into_iter().zip(&sections) {
             assert_eq!((got, ttls(got)), (sent, ttls(sent)));
         }
 
-        let udp = rig.udp(2).await;
+        let udp = fixture.udp(2).await;
         udp.send(&query).await;
         let bytes = udp.receive_bytes().await;
         assert!(bytes.len() <= usize::from(query.max_payload().min(1232)));

@@ -5,7 +5,7 @@ use hickory_proto::{
 use tombolo_dns::Host;
 
 use crate::{
-    rig::{API, Rig, data, host, record},
+    fixture::{API, Fixture, data, host, record},
     upstream::{Upstream, closed_port, reply},
 };
 
@@ -25,7 +25,7 @@ async fn an_address_has_the_name_of_its_reservation_record_lease_or_upstream() {
         vec![message]
     })
     .await;
-    let mut rig = Rig::start(&[upstream.address]).await;
+    let mut fixture = Fixture::start(&[upstream.address]).await;
     let records = [
         ("*.apps.test", "10.1.0.9"),
         ("static.test", "10.1.0.9"),
@@ -34,8 +34,8 @@ async fn an_address_has_the_name_of_its_reservation_record_lease_or_upstream() {
         ("far.test", "10.2.0.8"),
         ("known.test", "10.2.0.7"),
     ];
-    rig.edit(|config| config.records.extend(records.map(|(name, address)| record(name, address, None)))).await;
-    rig.dns.set_hosts([host("chosen", 9), Host { reserved: true, ..host("db", 20) }]);
+    fixture.edit(|config| config.records.extend(records.map(|(name, address)| record(name, address, None)))).await;
+    fixture.dns.set_hosts([host("chosen", 9), Host { reserved: true, ..host("db", 20) }]);
     for (reversed, name) in [
         ("4.0.1", API),
         ("9.0.1", "static.test."),
@@ -45,7 +45,7 @@ async fn an_address_has_the_name_of_its_reservation_record_lease_or_upstream() {
         ("7.0.2", "site.test."),
     ] {
         assert_eq!(
-            data(&rig.ask(&format!("{reversed}.10.in-addr.arpa."), RecordType::PTR).await),
+            data(&fixture.ask(&format!("{reversed}.10.in-addr.arpa."), RecordType::PTR).await),
             [name],
             "{reversed}"
         );
@@ -57,9 +57,9 @@ async fn an_unknown_address_in_the_subnet_has_no_name_when_no_upstream_answers()
     let (closed, _socket) = closed_port().await;
     let refusing = Upstream::start(|query, _| vec![reply(query, ResponseCode::Refused)]).await;
     for upstream in [closed, refusing.address] {
-        let rig = Rig::start(&[upstream]).await;
+        let fixture = Fixture::start(&[upstream]).await;
         for _ in ["fresh", "cached"] {
-            let reply = rig.ask("7.0.1.10.in-addr.arpa.", RecordType::PTR).await;
+            let reply = fixture.ask("7.0.1.10.in-addr.arpa.", RecordType::PTR).await;
             assert_eq!((reply.metadata.response_code, reply.authorities.len()), (ResponseCode::NXDomain, 1));
         }
     }

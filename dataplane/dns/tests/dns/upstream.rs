@@ -16,7 +16,7 @@ use tokio::{
 };
 use tombolo_dns::Transport;
 
-use crate::rig::{Tcp, framed, until};
+use crate::fixture::{Tcp, framed, until};
 
 pub struct Upstream {
     pub address: SocketAddr,

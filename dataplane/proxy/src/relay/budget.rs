@@ -11,7 +11,7 @@ use tokio::{
     time::{Sleep, sleep},
 };
 use tombolo_net::{
-    Exhausted, Quota, Share, Shares, Source,
+    Exhausted, Permit, Quota, QuotaTracker, Source,
     socket_options::{send_queue_memory, set_window_clamp},
 };
 
@@ -47,23 +47,23 @@ impl Buffers {
 
 #[derive(Debug)]
 pub struct Budget {
-    memory: Shares,
-    fast_flows: Shares,
+    memory: QuotaTracker,
+    fast_flows: QuotaTracker,
 }
 
 impl Budget {
     pub fn new(memory: Quota) -> Self {
-        Self { memory: Shares::new(memory), fast_flows: Shares::new(FAST_FLOWS) }
+        Self { memory: QuotaTracker::new(memory), fast_flows: QuotaTracker::new(FAST_FLOWS) }
     }
 
     /// What an idle connection holds.
-    pub fn admit(&self, holder: Source) -> Result<Share, Exhausted> {
+    pub fn admit(&self, holder: Source) -> Result<Permit, Exhausted> {
         self.reserve(holder, CONNECTION)
     }
 
-    pub fn reserve(&self, holder: Source, bytes: usize) -> Result<Share, Exhausted> {
-        let mut share = self.memory.empty(holder);
-        share.grow(bytes).map(|()| share)
+    pub fn reserve(&self, holder: Source, bytes: usize) -> Result<Permit, Exhausted> {
+        let mut permit = self.memory.empty(holder);
+        permit.grow(bytes).map(|()| permit)
     }
 
     pub(super) fn account(&self, holder: Source, source: &TcpStream, sink: &TcpStream) -> Account<'_> {
@@ -84,9 +84,9 @@ pub(super) struct Account<'a> {
 
 #[derive(Debug)]
 struct Charge {
-    memory: Share,
+    memory: Permit,
     /// One while it has large buffers.
-    fast: Share,
+    fast: Permit,
     /// Bytes moved in this period.
     recent: usize,
     was_blocked: bool,

@@ -13,7 +13,6 @@ use tokio::{
 
 use super::{
     budget::Account,
-    gather::Gather,
     pipes::{Pipe, Pipes},
 };
 
@@ -48,7 +47,6 @@ impl End {
 pub struct Flow<'a> {
     backlog: Backlog<'a>,
     is_bulk: bool,
-    gather: Gather,
     pub(super) account: Option<Account<'a>>,
 }
 
@@ -63,7 +61,7 @@ impl<'a> Flow<'a> {
     /// `first` has been read from the source already.
     pub fn new(first: Vec<u8>) -> Self {
         let backlog = if first.is_empty() { Backlog::None } else { Backlog::Copied(first) };
-        Self { backlog, is_bulk: false, gather: Gather::default(), account: None }
+        Self { backlog, is_bulk: false, account: None }
     }
 
     /// Moves data until one side would block. `moved` hears of the bytes that the sink takes.
@@ -89,9 +87,6 @@ impl<'a> Flow<'a> {
             && account.audit(cx, (source, sink), total.get(), backlog).is_err()
         {
             return Poll::Ready(End::OverBudget);
-        }
-        if end.is_pending() {
-            self.gather.before_waiting(cx, source);
         }
         end
     }
@@ -127,7 +122,6 @@ impl<'a> Flow<'a> {
             // Zero is left for a plain read to confirm: splice also returns it at a byte marked urgent.
             Ok(length) => {
                 self.is_bulk = length >= SMALL_SPLICE;
-                self.gather.note(length);
                 if length > 0 {
                     self.backlog = Backlog::Piped(pipe);
                 }

@@ -2,7 +2,6 @@
 
 mod budget;
 mod flow;
-mod gather;
 mod pipes;
 
 use std::{future::poll_fn, net::Shutdown, task::Poll, time::Duration};
@@ -13,7 +12,7 @@ use tokio::{
     net::TcpStream,
     time::timeout,
 };
-use tombolo_net::{Source, Tally};
+use tombolo_net::{Counters, Source};
 
 use self::flow::{End, Flow};
 pub use self::{
@@ -22,8 +21,8 @@ pub use self::{
 };
 use crate::metrics::{Direction, Dropped};
 
-/// How long the last words of a peer that is gone may take to reach the other.
-const LAST_WORDS: Duration = Duration::from_secs(30);
+/// How long the last bytes of a peer that is gone may take to reach the other.
+const LINGER: Duration = Duration::from_secs(30);
 /// How much the other may send meanwhile.
 const LINGER_BYTES: u64 = 64 << 10;
 
@@ -35,7 +34,7 @@ pub struct Relay<'a> {
     to_backend: Flow<'a>,
     to_client: Flow<'a>,
     pipes: &'a Pipes,
-    bytes: &'a Tally<Direction>,
+    bytes: &'a Counters<Direction>,
     ended_cleanly: bool,
 }
 
@@ -46,14 +45,14 @@ impl<'a> Relay<'a> {
         backend: TcpStream,
         hello: Vec<u8>,
         pipes: &'a Pipes,
-        bytes: &'a Tally<Direction>,
+        bytes: &'a Counters<Direction>,
     ) -> Self {
         let (to_backend, to_client) = (Flow::new(hello), Flow::new(Vec::new()));
         Self { client, backend, to_backend, to_client, pipes, bytes, ended_cleanly: false }
     }
 
     /// Charges what it holds to `holder`.
-    pub(crate) fn within(mut self, budget: &'a Budget, holder: Source) -> Self {
+    pub fn within(mut self, budget: &'a Budget, holder: Source) -> Self {
         self.to_backend.account = Some(budget.account(holder, &self.client, &self.backend));
         self.to_client.account = Some(budget.account(holder, &self.backend, &self.client));
         self
@@ -98,7 +97,7 @@ impl<'a> Relay<'a> {
             End::OverBudget => return Err(Dropped::MemoryLimit),
             // A server may answer and close without reading the whole request. That answer is still wanted.
             End::SinkClosed | End::SinkFailed => {
-                if timeout(LAST_WORDS, flowing).await != Ok(End::Finished) || first == End::SinkFailed {
+                if timeout(LINGER, flowing).await != Ok(End::Finished) || first == End::SinkFailed {
                     return Err(Dropped::Reset);
                 }
                 half_close(sink);
@@ -120,7 +119,7 @@ impl<'a> Relay<'a> {
             }
         };
         // Its stream is whole, but may not have left our socket, and closing over unread input would discard it.
-        let _ = timeout(LAST_WORDS, copy(&mut survivor.take(LINGER_BYTES), &mut tokio::io::sink())).await;
+        let _ = timeout(LINGER, copy(&mut survivor.take(LINGER_BYTES), &mut tokio::io::sink())).await;
         Ok(())
     }
 

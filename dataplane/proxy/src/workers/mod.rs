@@ -1,27 +1,38 @@
 //! Backends that are a cluster's VMs. There is a pool for each cluster and port that a route or a check uses.
 
-mod pool;
+mod dialer;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    net::Ipv4Addr,
+    net::{IpAddr, Ipv4Addr},
     sync::Arc,
 };
 
 use arc_swap::ArcSwap;
-pub use pool::Pool;
-use pool::Reach;
-use tokio::{runtime::Handle, task::AbortHandle};
 use tombolo_api::{
     dataplane::{Backend, IngressCheck, ProxyConfig},
     value::ObjectKey,
 };
 
-use crate::{Limits, members::Members, metrics::Metrics};
+use self::dialer::Dialer;
+use crate::{
+    members::Members,
+    metrics::Metrics,
+    options::Limits,
+    pool::{CheckedPool, Pool},
+};
+
+/// One port of one cluster's VMs.
+#[derive(Debug)]
+pub struct WorkerPool {
+    pub cluster: ObjectKey,
+    pub pool: Arc<Pool>,
+    pub dialer: Arc<Dialer>,
+}
 
 /// The pools, and the tasks that check their workers. Dropping it stops the checks.
 pub struct Workers {
-    reach: Arc<Reach>,
+    dialer: Arc<Dialer>,
     metrics: Arc<Metrics>,
     members: Arc<ArcSwap<Members>>,
     pools: HashMap<(ObjectKey, u16), Checked>,
@@ -29,26 +40,15 @@ pub struct Workers {
 }
 
 struct Checked {
-    pool: Arc<Pool>,
+    hosts: CheckedPool<Dialer>,
     /// In place of the cluster's members.
     address: Option<Ipv4Addr>,
-    /// Members may be set from any thread.
-    runtime: Handle,
-    checks: HashMap<Ipv4Addr, Check>,
-}
-
-struct Check(AbortHandle);
-
-impl Drop for Check {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
 }
 
 impl Workers {
     pub fn new(vlan: &str, limits: Limits, metrics: Arc<Metrics>, members: Arc<ArcSwap<Members>>) -> Self {
         Self {
-            reach: Arc::new(Reach::new(vlan, limits)),
+            dialer: Arc::new(Dialer::new(vlan, limits)),
             metrics,
             members,
             pools: HashMap::new(),
@@ -69,7 +69,7 @@ impl Workers {
         let mut used: HashMap<_, _> =
             self.ingress_checks.iter().map(|check| ((check.cluster.clone(), check.port), check.address)).collect();
         if let Some(config) = config {
-            self.reach.set_source(config.server);
+            self.dialer.set_source(config.server);
             for route in config.listeners.iter().flat_map(|listener| &listener.routes) {
                 if let Backend::Workers { cluster, port } = &route.backend {
                     used.insert((cluster.clone(), *port), None);
@@ -84,14 +84,15 @@ impl Workers {
         }
     }
 
-    pub fn pool(&mut self, cluster: &ObjectKey, port: u16) -> Arc<Pool> {
-        self.start(cluster, port, None)
+    pub fn pool(&mut self, cluster: &ObjectKey, port: u16) -> Arc<WorkerPool> {
+        let pool = self.start(cluster, port, None);
+        Arc::new(WorkerPool { cluster: cluster.clone(), pool, dialer: self.dialer.clone() })
     }
 
     /// Whether a router answers each ingress check, by its label, as far as that is known.
     pub fn routers(&self) -> BTreeMap<String, bool> {
         let outcome = |check: &IngressCheck| {
-            Some((check.label(), self.pools.get(&(check.cluster.clone(), check.port))?.pool.is_up()?))
+            Some((check.label(), self.pools.get(&(check.cluster.clone(), check.port))?.hosts.pool.is_up()?))
         };
         self.ingress_checks.iter().filter_map(outcome).collect()
     }
@@ -99,23 +100,18 @@ impl Workers {
     fn start(&mut self, cluster: &ObjectKey, port: u16, address: Option<Ipv4Addr>) -> Arc<Pool> {
         let checked = self.pools.entry((cluster.clone(), port)).or_insert_with(|| {
             let healthy = self.metrics.healthy_workers.get_or_create_owned(&labels(cluster, port));
-            let pool = Arc::new(Pool::new(cluster.clone(), port, self.reach.clone(), healthy));
-            let mut checked = Checked { pool, address, runtime: Handle::current(), checks: HashMap::new() };
+            let mut checked = Checked { hosts: CheckedPool::new(port, self.dialer.clone(), healthy), address };
             checked.follow(cluster, &self.members.load());
             checked
         });
-        checked.pool.clone()
+        checked.hosts.pool.clone()
     }
 }
 
 impl Checked {
     fn follow(&mut self, cluster: &ObjectKey, members: &Members) {
         let addresses = self.address.map_or_else(|| members.of(cluster), |address| [address].into());
-        self.checks.retain(|address, _| addresses.contains(address));
-        for (address, doubted) in self.pool.set_workers(&addresses) {
-            let task = self.runtime.spawn(self.pool.clone().keep_checking(address, doubted));
-            self.checks.insert(address, Check(task.abort_handle()));
-        }
+        self.hosts.set_hosts(&addresses.into_iter().map(IpAddr::V4).collect());
     }
 }
 

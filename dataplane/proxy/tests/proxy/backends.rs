@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tombolo_api::dataplane::{Backend, Selector};
 use tombolo_proxy::{Options, Side};
 
-use crate::rig::{NEVER, Rig, SOON, Server, converse, private_address, route, until, with_limits};
+use crate::fixture::{Fixture, NEVER, SOON, Server, converse, private_address, route, until, with_limits};
 
 type Directory = Arc<Mutex<Vec<IpAddr>>>;
 
@@ -30,17 +30,17 @@ async fn twins() -> (Server, TcpSocket) {
 }
 
 /// A proxy whose one backend is a name, which resolves to what the directory holds.
-async fn by_name(port: u16, addresses: &[IpAddr], options: Options) -> (Rig, Directory) {
+async fn by_name(port: u16, addresses: &[IpAddr], options: Options) -> (Fixture, Directory) {
     let directory = Directory::new(Mutex::new(addresses.to_vec()));
     let entries = directory.clone();
     let options = Options { lookup: Arc::new(move |_| Ok(entries.lock().clone())), ..options };
     let backend = Backend::Name { host: "backend.test".parse().unwrap(), port };
-    (Rig::with(options, vec![route(Selector::Rest, backend)]).await, directory)
+    (Fixture::with(options, vec![route(Selector::Rest, backend)]).await, directory)
 }
 
 /// Waits for a lookup that began after this call.
-async fn looked_up(rig: &Rig, result: &str) {
-    let count = || rig.metric(&format!("backend_lookups_total{{result=\"{result}\"}}"));
+async fn looked_up(fixture: &Fixture, result: &str) {
+    let count = || fixture.metric(&format!("backend_lookups_total{{result=\"{result}\"}}"));
     let before = count();
     until("two more lookups", async || count() >= before + 2).await;
 }
@@ -48,15 +48,15 @@ async fn looked_up(rig: &Rig, result: &str) {
 #[tokio::test]
 async fn a_backend_may_appear_late_and_move_without_cutting_a_connection() {
     let socket = closed_port(([127, 0, 0, 1], 0).into()).unwrap();
-    let mut rig = Rig::start(vec![route(Selector::Rest, Backend::Missing)]).await;
-    rig.turns_away(b"", "backend_missing").await;
-    rig.edit(|config| config.listeners[0].routes[0].backend = Backend::Address(socket.local_addr().unwrap())).await;
-    rig.turns_away(b"", "backend_refused").await;
+    let mut fixture = Fixture::start(vec![route(Selector::Rest, Backend::Missing)]).await;
+    fixture.turns_away(b"", "backend_missing").await;
+    fixture.edit(|config| config.listeners[0].routes[0].backend = Backend::Address(socket.local_addr().unwrap())).await;
+    fixture.turns_away(b"", "backend_refused").await;
 
     let (first, second) = (Server(socket.listen(8).unwrap()), Server::start().await);
-    let (mut client, mut backend) = rig.reach(b"one", &first).await;
-    rig.edit(|config| config.listeners[0].routes[0].backend = second.backend()).await;
-    rig.reach(b"two", &second).await;
+    let (mut client, mut backend) = fixture.reach(b"one", &first).await;
+    fixture.edit(|config| config.listeners[0].routes[0].backend = second.backend()).await;
+    fixture.reach(b"two", &second).await;
     converse(&mut client, &mut backend).await;
 }
 
@@ -67,7 +67,7 @@ async fn a_backend_that_does_not_answer_times_out() {
     let address = listener.local_addr().unwrap();
     let _queued = TcpStream::connect(address).await.unwrap();
     let options = with_limits(|limits| limits.connect = SOON);
-    Rig::with(options, vec![route(Selector::Rest, Backend::Address(address))])
+    Fixture::with(options, vec![route(Selector::Rest, Backend::Address(address))])
         .await
         .turns_away(b"", "backend_timeout")
         .await;
@@ -78,15 +78,15 @@ async fn a_name_is_followed_as_it_appears_moves_and_fails_to_resolve() {
     let (first, second) = twins().await;
     let second = Server(second.listen(8).unwrap());
     let [one, two] = [&first, &second].map(|server| server.0.local_addr().unwrap());
-    let (rig, directory) =
+    let (fixture, directory) =
         by_name(one.port(), &[], with_limits(|limits| (limits.refresh, limits.retry) = (SOON, SOON))).await;
-    rig.turns_away(b"", "backend_unresolved").await;
+    fixture.turns_away(b"", "backend_unresolved").await;
     for (addresses, result, server) in
         [(vec![one.ip()], "found", &first), (vec![two.ip()], "found", &second), (vec![], "failed", &second)]
     {
         *directory.lock() = addresses;
-        looked_up(&rig, result).await;
-        rig.reach(b"hello", server).await;
+        looked_up(&fixture, result).await;
+        fixture.reach(b"hello", server).await;
     }
 }
 
@@ -94,13 +94,13 @@ async fn a_name_is_followed_as_it_appears_moves_and_fails_to_resolve() {
 async fn connections_and_reloads_cause_no_lookup_and_a_dead_address_is_passed_over() {
     let (alive, dead) = twins().await;
     let [good, bad] = [alive.0.local_addr().unwrap(), dead.local_addr().unwrap()];
-    let (mut rig, _) =
+    let (mut fixture, _) =
         by_name(good.port(), &[bad.ip(), good.ip()], with_limits(|limits| limits.retry = SOON / 50)).await;
     for _ in 0..20 {
-        rig.reach(b"hello", &alive).await;
-        rig.edit(|_| {}).await;
+        fixture.reach(b"hello", &alive).await;
+        fixture.edit(|_| {}).await;
     }
-    assert_eq!(rig.metric("backend_lookups_total{result=\"found\"}"), 1);
+    assert_eq!(fixture.metric("backend_lookups_total{result=\"found\"}"), 1);
 }
 
 #[tokio::test]
@@ -108,27 +108,27 @@ async fn a_refused_connection_brings_the_next_lookup_forward() {
     let (alive, dead) = twins().await;
     let [good, bad] = [alive.0.local_addr().unwrap(), dead.local_addr().unwrap()];
     let options = with_limits(|limits| (limits.refresh, limits.retry) = (NEVER, SOON));
-    let (rig, directory) = by_name(good.port(), &[bad.ip()], options).await;
-    let found = || rig.metric("backend_lookups_total{result=\"found\"}");
+    let (fixture, directory) = by_name(good.port(), &[bad.ip()], options).await;
+    let found = || fixture.metric("backend_lookups_total{result=\"found\"}");
     until("the first lookup", async || found() == 1).await;
     *directory.lock() = vec![good.ip()];
-    rig.turns_away(b"", "backend_refused").await;
+    fixture.turns_away(b"", "backend_refused").await;
     until("the second lookup", async || found() == 2).await;
-    rig.reach(b"hello", &alive).await;
+    fixture.reach(b"hello", &alive).await;
 }
 
 #[tokio::test]
 async fn a_route_that_points_back_at_the_proxy_is_not_followed() {
     let own = private_address(23_443);
     let (server, own) = (*own.ip(), SocketAddr::from(own));
-    let (mut rig, _) = by_name(own.port(), &[own.ip()], with_limits(|_| {})).await;
+    let (mut fixture, _) = by_name(own.port(), &[own.ip()], with_limits(|_| {})).await;
 
-    rig.edit(|config| (config.server, config.listeners[0].port) = (server, own.port())).await;
-    assert_eq!(rig.proxy.local_addresses(Side::Vlan).await, [own]);
-    rig.turns_away(b"", "loop").await;
+    fixture.edit(|config| (config.server, config.listeners[0].port) = (server, own.port())).await;
+    assert_eq!(fixture.proxy.local_addresses(Side::Vlan).await, [own]);
+    fixture.turns_away(b"", "loop").await;
     for address in [own, (server.to_ipv6_mapped(), own.port()).into()] {
-        rig.edit(|config| config.listeners[0].routes[0].backend = Backend::Address(address)).await;
-        rig.turns_away(b"", "loop").await;
+        fixture.edit(|config| config.listeners[0].routes[0].backend = Backend::Address(address)).await;
+        fixture.turns_away(b"", "loop").await;
     }
-    assert_eq!(rig.metric("connections_total{side=\"vlan\"}"), 3);
+    assert_eq!(fixture.metric("connections_total{side=\"vlan\"}"), 3);
 }

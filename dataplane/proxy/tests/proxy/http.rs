@@ -3,51 +3,53 @@ use tombolo_api::dataplane::Selector;
 use tombolo_proxy::Options;
 
 use crate::{
+    fixture::{Fixture, SOON, Server, names, route, unhurried, with_limits},
     hello::hello,
-    rig::{Rig, SOON, Server, names, route, unhurried, with_limits},
 };
 
 pub fn request(headers: &str) -> Vec<u8> {
     format!("GET /a?b HTTP/1.1\r\nAccept: */*\r\n{headers}\r\n\r\n").into()
 }
 
-async fn start(options: Options, server: &Server) -> Rig {
-    let mut rig = Rig::with(options, vec![route(names(&["*.apps.test"]), server.backend())]).await;
-    rig.edit(|config| config.listeners[0].http = true).await;
-    rig
+async fn start(options: Options, server: &Server) -> Fixture {
+    let mut fixture = Fixture::with(options, vec![route(names(&["*.apps.test"]), server.backend())]).await;
+    fixture.edit(|config| config.listeners[0].http = true).await;
+    fixture
 }
 
 #[tokio::test]
 async fn the_host_names_a_request_in_any_case_and_with_any_port_and_tls_still_works() {
     let (apps, console) = (Server::start().await, Server::start().await);
-    let mut rig = start(unhurried(), &apps).await;
-    rig.edit(|config| config.listeners[0].routes.push(route(names(&["console.apps.test"]), console.backend()))).await;
+    let mut fixture = start(unhurried(), &apps).await;
+    fixture
+        .edit(|config| config.listeners[0].routes.push(route(names(&["console.apps.test"]), console.backend())))
+        .await;
     for host in ["Host: console.apps.test", "hOST:\tConsole.APPS.test:8080 ", "host:console.apps.test.:"] {
-        rig.reach(&request(host), &console).await;
+        fixture.reach(&request(host), &console).await;
     }
-    rig.reach(&request("X-Forwarded-Host: console.apps.test\r\nHost: a.apps.test"), &apps).await;
-    rig.reach(b"\r\nGET / HTTP/1.0\nHost: a.apps.test\n\n", &apps).await;
-    rig.reach(&hello("console.apps.test"), &console).await;
+    fixture.reach(&request("X-Forwarded-Host: console.apps.test\r\nHost: a.apps.test"), &apps).await;
+    fixture.reach(b"\r\nGET / HTTP/1.0\nHost: a.apps.test\n\n", &apps).await;
+    fixture.reach(&hello("console.apps.test"), &console).await;
 }
 
 #[tokio::test]
 async fn a_request_in_single_bytes_or_with_large_headers_or_a_body_arrives_unchanged() {
     let server = Server::start().await;
-    let rig = start(unhurried(), &server).await;
-    let (mut client, small) = (rig.client(2).await, request("Host: a.apps.test"));
+    let fixture = start(unhurried(), &server).await;
+    let (mut client, small) = (fixture.client(2).await, request("Host: a.apps.test"));
     for byte in &small {
         client.write_u8(*byte).await.unwrap();
         tokio::task::yield_now().await;
     }
     server.expect(&small).await;
-    rig.reach(&request(&format!("Cookie: {}\r\nHost: a.apps.test", "c".repeat(60_000))), &server).await;
-    rig.reach(&[small, vec![0; 70_000]].concat(), &server).await;
+    fixture.reach(&request(&format!("Cookie: {}\r\nHost: a.apps.test", "c".repeat(60_000))), &server).await;
+    fixture.reach(&[small, vec![0; 70_000]].concat(), &server).await;
 }
 
 #[tokio::test]
 async fn what_names_no_route_is_closed_and_counted_or_goes_to_the_rest() {
     let (apps, other) = (Server::start().await, Server::start().await);
-    let mut rig = start(unhurried(), &apps).await;
+    let mut fixture = start(unhurried(), &apps).await;
     let cases = [
         (request("Host: other.test"), "unknown_name"),
         (request("Host: [::1]:80"), "unknown_name"),
@@ -62,22 +64,22 @@ async fn what_names_no_route_is_closed_and_counted_or_goes_to_the_rest() {
         (vec![0], "not_http"),
     ];
     for (bytes, reason) in &cases {
-        rig.turns_away(bytes, reason).await;
+        fixture.turns_away(bytes, reason).await;
     }
-    rig.edit(|config| config.listeners[0].routes.push(route(Selector::Rest, other.backend()))).await;
+    fixture.edit(|config| config.listeners[0].routes.push(route(Selector::Rest, other.backend()))).await;
     for (bytes, _) in &cases {
-        rig.reach(bytes, &other).await;
+        fixture.reach(bytes, &other).await;
     }
 }
 
 #[tokio::test]
 async fn headers_that_never_end_time_out() {
-    let rig = start(with_limits(|limits| limits.hello = SOON), &Server::start().await).await;
-    rig.turns_away(b"GET / HTTP/1.1\r\nHost: a.apps.test\r\n", "hello_timeout").await;
+    let fixture = start(with_limits(|limits| limits.hello = SOON), &Server::start().await).await;
+    fixture.turns_away(b"GET / HTTP/1.1\r\nHost: a.apps.test\r\n", "hello_timeout").await;
 }
 
 #[tokio::test]
 async fn other_ports_do_not_read_the_host() {
-    let rig = Rig::start(vec![route(names(&["*.apps.test"]), Server::start().await.backend())]).await;
-    rig.turns_away(&request("Host: a.apps.test"), "not_tls").await;
+    let fixture = Fixture::start(vec![route(names(&["*.apps.test"]), Server::start().await.backend())]).await;
+    fixture.turns_away(&request("Host: a.apps.test"), "not_tls").await;
 }

@@ -3,6 +3,7 @@
 
 mod backends;
 mod clusters;
+mod fixture;
 mod hello;
 mod http;
 mod lifecycle;
@@ -10,6 +11,5 @@ mod limits;
 mod properties;
 mod relaying;
 mod revocation;
-mod rig;
 mod routing;
 mod workers;

@@ -1,13 +1,13 @@
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 use rustls::server::Acceptor;
-use tombolo_proxy::{Greeting, HelloReader, invariants};
+use tombolo_proxy::{HelloReader, Preread, fuzz};
 
 use crate::{
     hello::{NO_NAME, hello, in_records, message, padded_hello},
     http::request,
 };
 
-fn read(bytes: &[u8]) -> Option<Greeting> {
+fn read(bytes: &[u8]) -> Option<Preread> {
     HelloReader::default().advance(bytes)
 }
 
@@ -34,10 +34,10 @@ fn bare_hello(extensions: Option<&[u8]>) -> Vec<u8> {
 #[test]
 fn a_hello_may_have_no_extensions_but_not_two_names_or_an_empty_one() {
     let name = [0, 0, 0, 6, 0, 4, 0, 0, 1, b'a'];
-    assert_eq!(read(&bare_hello(None)), Some(Greeting::Nameless));
-    assert_eq!(read(&bare_hello(Some(&name))), Some(Greeting::Named(b"a".to_vec())));
-    assert_eq!(read(&bare_hello(Some(&name.repeat(2)))), Some(Greeting::Malformed));
-    assert_eq!(read(&bare_hello(Some(&[0, 0, 0, 5, 0, 3, 0, 0, 0]))), Some(Greeting::Malformed));
+    assert_eq!(read(&bare_hello(None)), Some(Preread::Nameless));
+    assert_eq!(read(&bare_hello(Some(&name))), Some(Preread::Named(b"a".to_vec())));
+    assert_eq!(read(&bare_hello(Some(&name.repeat(2)))), Some(Preread::Malformed));
+    assert_eq!(read(&bare_hello(Some(&[0, 0, 0, 5, 0, 3, 0, 0, 0]))), Some(Preread::Malformed));
 }
 
 proptest! {
@@ -50,9 +50,9 @@ proptest! {
         record in prop_oneof![1..8_usize, 1..=16_384_usize],
     ) {
         let bytes = in_records(&message(&padded_hello(name.as_deref().unwrap_or(NO_NAME), padding)), record);
-        prop_assert_eq!(read(&bytes), Some(name.map_or(Greeting::Nameless, |name| Greeting::Named(name.into()))));
+        prop_assert_eq!(read(&bytes), Some(name.map_or(Preread::Nameless, |name| Preread::Named(name.into()))));
         prop_assert_eq!(read(&bytes[..bytes.len() - 1]), None);
-        invariants::client_hello(&bytes);
+        fuzz::client_hello(&bytes);
     }
 
     #[test]
@@ -62,11 +62,11 @@ proptest! {
             *at.get_mut(&mut damaged) = byte;
         }
         let bytes = in_records(&damaged, 100);
-        invariants::client_hello(&bytes);
-        if let (Some(Some(theirs)), Some(Greeting::Named(ours))) = (read_with_rustls(&bytes), read(&bytes)) {
+        fuzz::client_hello(&bytes);
+        if let (Some(Some(theirs)), Some(Preread::Named(ours))) = (read_with_rustls(&bytes), read(&bytes)) {
             prop_assert!(ours.eq_ignore_ascii_case(theirs.as_bytes()));
         }
-        if read(&bytes) == Some(Greeting::Nameless) {
+        if read(&bytes) == Some(Preread::Nameless) {
             prop_assert_eq!(read_with_rustls(&bytes).flatten(), None);
         }
     }
@@ -77,7 +77,7 @@ proptest! {
         for (at, byte) in damage {
             *at.get_mut(&mut bytes) = byte;
         }
-        invariants::client_hello(&bytes);
+        fuzz::client_hello(&bytes);
     }
 
     #[test]
@@ -86,6 +86,6 @@ proptest! {
         for (at, byte) in damage {
             *at.get_mut(&mut bytes) = byte;
         }
-        invariants::client_hello(&bytes);
+        fuzz::client_hello(&bytes);
     }
 }

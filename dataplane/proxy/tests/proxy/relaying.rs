@@ -10,15 +10,15 @@ use tombolo_api::dataplane::Selector;
 use tombolo_proxy::{Options, Side};
 
 use crate::{
+    fixture::{Fixture, SOON, Server, TIMEOUT, converse, expect, names, rest, route, unhurried, until, with_limits},
     hello::hello,
-    rig::{PATIENCE, Rig, SOON, Server, converse, expect, names, rest, route, unhurried, until, with_limits},
 };
 
-async fn connected(options: Options) -> (Rig, TcpStream, TcpStream) {
+async fn connected(options: Options) -> (Fixture, TcpStream, TcpStream) {
     let server = Server::start().await;
-    let rig = Rig::with(options, vec![route(Selector::Rest, server.backend())]).await;
-    let (client, backend) = rig.reach(b"hello", &server).await;
-    (rig, client, backend)
+    let fixture = Fixture::with(options, vec![route(Selector::Rest, server.backend())]).await;
+    let (client, backend) = fixture.reach(b"hello", &server).await;
+    (fixture, client, backend)
 }
 
 /// A prime period, so that a lost or repeated buffer shows.
@@ -35,7 +35,7 @@ fn reset(stream: TcpStream) {
 #[tokio::test]
 async fn bulk_data_passes_both_ways_at_once_with_pipes_or_without() {
     for pipes in [0, 1, 8] {
-        let (rig, mut client, mut backend) = connected(with_limits(|limits| limits.pipes = pipes)).await;
+        let (fixture, mut client, mut backend) = connected(with_limits(|limits| limits.pipes = pipes)).await;
         let (up, down) = (pattern(12 << 20, 251), pattern(9 << 20, 241));
         let exchange = async |stream: &mut TcpStream, send: &[u8], wanted: &[u8]| {
             let (mut reader, mut writer) = stream.split();
@@ -45,15 +45,15 @@ async fn bulk_data_passes_both_ways_at_once_with_pipes_or_without() {
             assert!(received == wanted);
         };
         tokio::join!(exchange(&mut client, &up, &down), exchange(&mut backend, &down, &up));
-        assert_eq!(rig.metric("relayed_bytes_total{direction=\"to_client\"}"), 9 << 20);
-        assert_eq!(rig.metric("busy_pipes"), 0, "an idle connection holds a pipe");
+        assert_eq!(fixture.metric("relayed_bytes_total{direction=\"to_client\"}"), 9 << 20);
+        assert_eq!(fixture.metric("busy_pipes"), 0, "an idle connection holds a pipe");
         converse(&mut client, &mut backend).await;
     }
 }
 
 #[tokio::test]
 async fn the_response_arrives_whole_after_the_client_shuts_down_its_writing_side() {
-    let (rig, mut client, mut backend) = connected(unhurried()).await;
+    let (fixture, mut client, mut backend) = connected(unhurried()).await;
     client.shutdown().await.unwrap();
     assert_eq!(rest(&mut backend).await.unwrap(), b"");
     let response = pattern(8 << 20, 251);
@@ -62,13 +62,13 @@ async fn the_response_arrives_whole_after_the_client_shuts_down_its_writing_side
         drop(backend);
     };
     assert!(tokio::join!(rest(&mut client), respond).0.unwrap() == response);
-    until("the connection to end", async || rig.proxy.open_connections() == 0).await;
-    assert_eq!(rig.drops("reset"), 0);
+    until("the connection to end", async || fixture.proxy.open_connections() == 0).await;
+    assert_eq!(fixture.drops("reset"), 0);
 }
 
 #[tokio::test]
 async fn the_client_may_go_on_after_the_backend_shuts_down_its_writing_side() {
-    let (_rig, mut client, mut backend) = connected(unhurried()).await;
+    let (_fixture, mut client, mut backend) = connected(unhurried()).await;
     backend.shutdown().await.unwrap();
     assert_eq!(rest(&mut client).await.unwrap(), b"");
     client.write_all(b"more").await.unwrap();
@@ -78,7 +78,7 @@ async fn the_client_may_go_on_after_the_backend_shuts_down_its_writing_side() {
 
 #[tokio::test]
 async fn a_slow_client_gets_all_that_a_closed_backend_sent_even_if_it_writes_again() {
-    let (rig, mut client, mut backend) = connected(unhurried()).await;
+    let (fixture, mut client, mut backend) = connected(unhurried()).await;
     SockRef::from(&client).set_recv_buffer_size(64 << 10).unwrap();
     let response = pattern(400 << 10, 251);
     let respond = async {
@@ -89,7 +89,7 @@ async fn a_slow_client_gets_all_that_a_closed_backend_sent_even_if_it_writes_aga
         // The client reads only while that is what keeps the proxy from taking the whole response.
         let mut read = 0;
         until("the proxy to take the response", async || {
-            let is_taken = rig.metric("relayed_bytes_total{direction=\"to_client\"}") == response.len() as u64;
+            let is_taken = fixture.metric("relayed_bytes_total{direction=\"to_client\"}") == response.len() as u64;
             read += if is_taken { 0 } else { client.try_read(&mut [0; 8192]).unwrap_or(0) };
             is_taken
         })
@@ -106,42 +106,42 @@ async fn a_slow_client_gets_all_that_a_closed_backend_sent_even_if_it_writes_aga
 
 #[tokio::test]
 async fn a_reset_is_passed_on_after_the_data_before_it() {
-    let (rig, mut client, mut backend) = connected(unhurried()).await;
+    let (fixture, mut client, mut backend) = connected(unhurried()).await;
     backend.write_all(b"413 too large").await.unwrap();
     reset(backend);
     expect(&mut client, b"413 too large").await;
     assert_eq!(rest(&mut client).await, Err(ErrorKind::ConnectionReset));
-    assert_eq!(rig.drops("reset"), 1);
+    assert_eq!(fixture.drops("reset"), 1);
 
-    let (_rig, client, mut backend) = connected(unhurried()).await;
+    let (_fixture, client, mut backend) = connected(unhurried()).await;
     reset(client);
     assert_eq!(rest(&mut backend).await, Err(ErrorKind::ConnectionReset));
 }
 
 #[tokio::test]
 async fn a_client_that_stops_reading_and_then_leaves_frees_its_pipe() {
-    let (rig, client, mut backend) = connected(unhurried()).await;
+    let (fixture, client, mut backend) = connected(unhurried()).await;
     let flood = tokio::spawn(async move { while backend.write_all(&[0; 1 << 16]).await.is_ok() {} });
     // A flow can also stall on a short copy. Reading a little moves it on.
     until("a pipe to fill", async || {
-        rig.metric("busy_pipes") == 1 || {
+        fixture.metric("busy_pipes") == 1 || {
             let _ = client.try_read(&mut vec![0; 1 << 20]);
             false
         }
     })
     .await;
     drop(client);
-    until("the connection to end", async || rig.proxy.open_connections() == 0).await;
+    until("the connection to end", async || fixture.proxy.open_connections() == 0).await;
     flood.await.unwrap();
-    assert_eq!((rig.metric("busy_pipes"), rig.metric("open_connections")), (0, 0));
+    assert_eq!((fixture.metric("busy_pipes"), fixture.metric("open_connections")), (0, 0));
 }
 
 #[tokio::test]
 async fn a_quiet_connection_outlasts_every_deadline_that_the_proxy_has() {
     let server = Server::start().await;
     let options = with_limits(|limits| (limits.hello, limits.connect) = (4 * SOON, 4 * SOON));
-    let rig = Rig::with(options, vec![route(names(&["api.test"]), server.backend())]).await;
-    let (mut client, mut backend) = rig.reach(&hello("api.test"), &server).await;
+    let fixture = Fixture::with(options, vec![route(names(&["api.test"]), server.backend())]).await;
+    let (mut client, mut backend) = fixture.reach(&hello("api.test"), &server).await;
     // The quiet is the input.
     tokio::time::sleep(12 * SOON).await;
     converse(&mut client, &mut backend).await;
@@ -149,8 +149,8 @@ async fn a_quiet_connection_outlasts_every_deadline_that_the_proxy_has() {
 
 #[tokio::test]
 async fn both_legs_have_a_keepalive_timer() {
-    let (rig, client, backend) = connected(unhurried()).await;
-    let listener = rig.proxy.local_addresses(Side::Vlan).await[0];
+    let (fixture, client, backend) = connected(unhurried()).await;
+    let listener = fixture.proxy.local_addresses(Side::Vlan).await[0];
     let legs =
         [(listener, client.local_addr().unwrap()), (backend.peer_addr().unwrap(), backend.local_addr().unwrap())];
     for (local, remote) in
@@ -170,11 +170,11 @@ async fn both_legs_have_a_keepalive_timer() {
 
 #[tokio::test]
 async fn the_tail_of_a_long_burst_arrives_though_the_stream_stays_open() {
-    let (_rig, mut client, mut backend) = connected(unhurried()).await;
+    let (_fixture, mut client, mut backend) = connected(unhurried()).await;
     for length in [(16 << 20) + 1, 1, (5 << 20) + 3000, 20_000] {
         let (sent, mut received) = (pattern(length, 251), vec![0; length]);
         let exchange = async { tokio::try_join!(backend.write_all(&sent), client.read_exact(&mut received)) };
-        timeout(PATIENCE, exchange).await.unwrap().unwrap();
+        timeout(TIMEOUT, exchange).await.unwrap().unwrap();
         assert!(sent == received);
     }
 }

@@ -11,8 +11,8 @@ use std::{
 use tombolo_api::dataplane::{Backend, ProxyConfig, Selector};
 
 use crate::{
+    fixture::{Fixture, SOON, Server, converse, names, route, until, with_limits},
     hello::hello,
-    rig::{Rig, SOON, Server, converse, names, route, until, with_limits},
 };
 
 #[tokio::test]
@@ -20,20 +20,20 @@ async fn an_edit_resets_the_connections_that_it_leads_elsewhere_and_no_other() {
     let (server, other) = (Server::start().await, Server::start().await);
     let hosts = ["removed.test", "moved.test", "withheld.test", "a.outranked.test", "kept.test"];
     let patterns = ["removed.test", "moved.test", "withheld.test", "*.outranked.test", "kept.test"];
-    let mut rig = Rig::start(patterns.map(|pattern| route(names(&[pattern]), server.backend())).into()).await;
+    let mut fixture = Fixture::start(patterns.map(|pattern| route(names(&[pattern]), server.backend())).into()).await;
     let mut open = Vec::new();
     for host in hosts {
-        open.push(rig.reach(&hello(host), &server).await);
+        open.push(fixture.reach(&hello(host), &server).await);
     }
     let routes = vec![
         route(names(&["moved.test", "a.outranked.test"]), other.backend()),
         route(names(&["withheld.test"]), Backend::Missing),
         route(names(&["*.outranked.test", "new.test", "kept.test"]), server.backend()),
     ];
-    rig.edit(|config| config.listeners[0].routes = routes).await;
+    fixture.edit(|config| config.listeners[0].routes = routes).await;
     let (mut client, mut backend) = open.pop().unwrap();
     for connection in open {
-        rig.revokes(connection, 4).await;
+        fixture.revokes(connection, 4).await;
     }
     converse(&mut client, &mut backend).await;
 }
@@ -41,13 +41,13 @@ async fn an_edit_resets_the_connections_that_it_leads_elsewhere_and_no_other() {
 #[tokio::test]
 async fn a_connection_ends_with_its_port_or_the_whole_component() {
     let server = Server::start().await;
-    let rig = Rig::start(vec![route(Selector::Rest, server.backend())]).await;
-    let portless = ProxyConfig { listeners: Vec::new(), ..rig.config.clone() };
+    let fixture = Fixture::start(vec![route(Selector::Rest, server.backend())]).await;
+    let portless = ProxyConfig { listeners: Vec::new(), ..fixture.config.clone() };
     for (count, config) in [(1, Some(&portless)), (2, None)] {
-        rig.proxy.reload(Some(&rig.config)).await.unwrap();
-        let connection = rig.reach(b"one", &server).await;
-        rig.proxy.reload(config).await.unwrap();
-        rig.revokes(connection, count).await;
+        fixture.proxy.reload(Some(&fixture.config)).await.unwrap();
+        let connection = fixture.reach(b"one", &server).await;
+        fixture.proxy.reload(config).await.unwrap();
+        fixture.revokes(connection, count).await;
     }
 }
 
@@ -58,18 +58,18 @@ async fn a_connection_outlasts_new_addresses_of_the_proxy_and_of_its_target_and_
     let current = host.clone();
     options.lookup = Arc::new(move |_| Ok(vec![IpAddr::from([127, 0, 0, current.load(Relaxed)])]));
     let by_name = Backend::Name { host: "db.test".parse().unwrap(), port: server.0.local_addr().unwrap().port() };
-    let mut rig = Rig::with(options, vec![route(Selector::Rest, by_name)]).await;
-    let (mut client, mut backend) = rig.reach(b"one", &server).await;
+    let mut fixture = Fixture::with(options, vec![route(Selector::Rest, by_name)]).await;
+    let (mut client, mut backend) = fixture.reach(b"one", &server).await;
 
     host.store(8, Relaxed);
-    let lookups = |rig: &Rig| rig.metric("backend_lookups_total{result=\"found\"}");
-    let before = lookups(&rig);
-    until("the new address", async || lookups(&rig) > before + 1).await;
-    rig.edit(|config| config.server = Ipv4Addr::new(127, 0, 0, 9)).await;
-    rig.edit(|config| config.listeners[0].routes.push(route(names(&["a.test"]), other.backend()))).await;
-    let witness = rig.reach(&hello("a.test"), &other).await;
-    assert_eq!(witness.0.peer_addr().unwrap().ip(), rig.config.server);
-    rig.edit(|config| config.listeners[0].routes[1].backend = Backend::Missing).await;
-    rig.revokes(witness, 1).await;
+    let lookups = |fixture: &Fixture| fixture.metric("backend_lookups_total{result=\"found\"}");
+    let before = lookups(&fixture);
+    until("the new address", async || lookups(&fixture) > before + 1).await;
+    fixture.edit(|config| config.server = Ipv4Addr::new(127, 0, 0, 9)).await;
+    fixture.edit(|config| config.listeners[0].routes.push(route(names(&["a.test"]), other.backend()))).await;
+    let witness = fixture.reach(&hello("a.test"), &other).await;
+    assert_eq!(witness.0.peer_addr().unwrap().ip(), fixture.config.server);
+    fixture.edit(|config| config.listeners[0].routes[1].backend = Backend::Missing).await;
+    fixture.revokes(witness, 1).await;
     converse(&mut client, &mut backend).await;
 }

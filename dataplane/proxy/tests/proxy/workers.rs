@@ -12,7 +12,7 @@ use tombolo_api::{
 };
 use tombolo_proxy::Limits;
 
-use crate::rig::{NEVER, PATIENCE, Rig, SOON, expect, names, route, until, with_limits};
+use crate::fixture::{Fixture, NEVER, SOON, TIMEOUT, expect, names, route, until, with_limits};
 
 /// One of four addresses of this process's own. Each test has a port of its own below the ephemeral ones.
 fn address(worker: u8) -> Ipv4Addr {
@@ -53,39 +53,39 @@ fn red() -> ObjectKey {
     ObjectKey::new("clusters", "red")
 }
 
-fn set_members(rig: &Rig, workers: &[u8]) {
-    rig.proxy.set_members(workers.iter().map(|worker| (address(*worker), red())), []);
+fn set_members(fixture: &Fixture, workers: &[u8]) {
+    fixture.proxy.set_members(workers.iter().map(|worker| (address(*worker), red())), []);
 }
 
 /// Unless `change` says otherwise, each worker is checked once only.
-async fn start(port: u16, workers: &[u8], change: impl FnOnce(&mut Limits)) -> Rig {
+async fn start(port: u16, workers: &[u8], change: impl FnOnce(&mut Limits)) -> Fixture {
     let options = with_limits(|limits| {
         (limits.check, limits.recheck, limits.attempt) = (NEVER, NEVER, NEVER);
         change(limits);
     });
-    let rig = Rig::with(options, vec![route(Selector::Rest, Backend::Workers { cluster: red(), port })]).await;
-    set_members(&rig, workers);
-    rig
+    let fixture = Fixture::with(options, vec![route(Selector::Rest, Backend::Workers { cluster: red(), port })]).await;
+    set_members(&fixture, workers);
+    fixture
 }
 
 fn gauge(port: u16) -> String {
     format!("healthy_workers{{hosted_cluster=\"clusters/red\",port=\"{port}\"}}")
 }
 
-async fn until_healthy(rig: &Rig, port: u16, count: u64) {
-    until("healthy workers", async || rig.metric(&gauge(port)) == count).await;
+async fn until_healthy(fixture: &Fixture, port: u16, count: u64) {
+    until("healthy workers", async || fixture.metric(&gauge(port)) == count).await;
 }
 
-async fn visit(rig: &Rig) -> (u8, TcpStream) {
-    let mut client = rig.client(2).await;
-    (timeout(PATIENCE, client.read_u8()).await.unwrap().unwrap(), client)
+async fn visit(fixture: &Fixture) -> (u8, TcpStream) {
+    let mut client = fixture.client(2).await;
+    (timeout(TIMEOUT, client.read_u8()).await.unwrap().unwrap(), client)
 }
 
 /// Who answers the next `count` connections, sorted.
-async fn answers(rig: &Rig, count: usize) -> Vec<u8> {
+async fn answers(fixture: &Fixture, count: usize) -> Vec<u8> {
     let mut workers = Vec::new();
     for _ in 0..count {
-        workers.push(visit(rig).await.0);
+        workers.push(visit(fixture).await.0);
     }
     workers.sort();
     workers
@@ -94,108 +94,110 @@ async fn answers(rig: &Rig, count: usize) -> Vec<u8> {
 #[tokio::test]
 async fn the_clusters_healthy_members_take_turns() {
     let _workers = [0, 2, 3].map(|number| Worker::start(number, 9101));
-    let rig = start(9101, &[], |_| {}).await;
+    let fixture = start(9101, &[], |_| {}).await;
     let members = [0, 1, 2].map(|number| (address(number), red()));
-    rig.proxy.set_members(members.into_iter().chain([(address(3), ObjectKey::new("clusters", "blue"))]), []);
-    until_healthy(&rig, 9101, 2).await;
-    assert_eq!(answers(&rig, 6).await, [0, 0, 0, 2, 2, 2]);
+    fixture.proxy.set_members(members.into_iter().chain([(address(3), ObjectKey::new("clusters", "blue"))]), []);
+    until_healthy(&fixture, 9101, 2).await;
+    assert_eq!(answers(&fixture, 6).await, [0, 0, 0, 2, 2, 2]);
 }
 
 #[tokio::test]
 async fn checks_notice_a_worker_stop_and_return_with_no_traffic() {
     let (_stays, stops) = (Worker::start(0, 9102), Worker::start(1, 9102));
-    let rig = start(9102, &[0, 1], |limits| (limits.check, limits.recheck) = (SOON, SOON)).await;
-    until_healthy(&rig, 9102, 2).await;
+    let fixture = start(9102, &[0, 1], |limits| (limits.check, limits.recheck) = (SOON, SOON)).await;
+    until_healthy(&fixture, 9102, 2).await;
     stops.stop().await;
-    until_healthy(&rig, 9102, 1).await;
+    until_healthy(&fixture, 9102, 1).await;
     let _returns = Worker::start(1, 9102);
-    until_healthy(&rig, 9102, 2).await;
-    assert_eq!(answers(&rig, 2).await, [0, 1]);
+    until_healthy(&fixture, 9102, 2).await;
+    assert_eq!(answers(&fixture, 2).await, [0, 1]);
 }
 
 #[tokio::test]
 async fn a_new_member_serves_as_soon_as_it_accepts() {
     let _early = Worker::start(0, 9103);
-    let rig = start(9103, &[0], |limits| limits.recheck = SOON).await;
-    assert_eq!(answers(&rig, 1).await, [0]);
-    set_members(&rig, &[1]);
-    rig.turns_away(b"", "no_healthy_worker").await;
+    let fixture = start(9103, &[0], |limits| limits.recheck = SOON).await;
+    assert_eq!(answers(&fixture, 1).await, [0]);
+    set_members(&fixture, &[1]);
+    fixture.turns_away(b"", "no_healthy_worker").await;
     let _late = Worker::start(1, 9103);
-    until_healthy(&rig, 9103, 1).await;
-    assert_eq!(answers(&rig, 1).await, [1]);
+    until_healthy(&fixture, 9103, 1).await;
+    assert_eq!(answers(&fixture, 1).await, [1]);
 }
 
 #[tokio::test]
 async fn a_refused_connection_tries_the_next_worker_and_brings_the_check_forward() {
     let (stays, stops) = (Worker::start(0, 9104), Worker::start(1, 9104));
-    let rig = start(9104, &[0, 1], |limits| limits.recheck = SOON).await;
-    until_healthy(&rig, 9104, 2).await;
+    let fixture = start(9104, &[0, 1], |limits| limits.recheck = SOON).await;
+    until_healthy(&fixture, 9104, 2).await;
     stops.stop().await;
-    assert_eq!(answers(&rig, 4).await, [0; 4]);
-    until_healthy(&rig, 9104, 1).await;
+    assert_eq!(answers(&fixture, 4).await, [0; 4]);
+    until_healthy(&fixture, 9104, 1).await;
     stays.stop().await;
-    rig.turns_away(b"", "backend_refused").await;
-    until_healthy(&rig, 9104, 0).await;
-    rig.turns_away(b"", "no_healthy_worker").await;
+    fixture.turns_away(b"", "backend_refused").await;
+    until_healthy(&fixture, 9104, 0).await;
+    fixture.turns_away(b"", "no_healthy_worker").await;
 }
 
 #[tokio::test]
 async fn a_slow_connection_tries_the_next_worker() {
     // The first check fills its backlog, and it then ignores further SYNs.
     let (_silent, _worker) = (listen(0, 9105, 0), Worker::start(1, 9105));
-    let rig = start(9105, &[0, 1], |limits| limits.attempt = 10 * SOON).await;
-    until_healthy(&rig, 9105, 2).await;
-    assert_eq!(answers(&rig, 2).await, [1, 1]);
+    let fixture = start(9105, &[0, 1], |limits| limits.attempt = 10 * SOON).await;
+    until_healthy(&fixture, 9105, 2).await;
+    assert_eq!(answers(&fixture, 2).await, [1, 1]);
 }
 
 #[tokio::test]
 async fn with_no_member_or_only_the_proxys_own_address_connections_are_closed_and_counted() {
     let own = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let rig = start(own.local_addr().unwrap().port(), &[], |_| {}).await;
-    rig.turns_away(b"", "no_healthy_worker").await;
-    rig.proxy.set_members([(Ipv4Addr::LOCALHOST, red())], []);
-    rig.turns_away(b"", "no_healthy_worker").await;
+    let fixture = start(own.local_addr().unwrap().port(), &[], |_| {}).await;
+    fixture.turns_away(b"", "no_healthy_worker").await;
+    fixture.proxy.set_members([(Ipv4Addr::LOCALHOST, red())], []);
+    fixture.turns_away(b"", "no_healthy_worker").await;
 }
 
 #[tokio::test]
 async fn health_turns_and_connections_outlast_reloads_and_changes_of_other_members() {
     let workers = [0, 1].map(|number| Worker::start(number, 9106));
-    let mut rig = start(9106, &[0, 1], |_| {}).await;
-    until_healthy(&rig, 9106, 2).await;
-    let (first, mut client) = visit(&rig).await;
-    rig.edit(|config| config.listeners[0].http = true).await;
-    assert_eq!(answers(&rig, 1).await, [1 - first]);
+    let mut fixture = start(9106, &[0, 1], |_| {}).await;
+    until_healthy(&fixture, 9106, 2).await;
+    let (first, mut client) = visit(&fixture).await;
+    fixture.edit(|config| config.listeners[0].http = true).await;
+    assert_eq!(answers(&fixture, 1).await, [1 - first]);
 
     // A fresh check would now fail.
     for worker in workers {
         worker.stop().await;
     }
-    rig.edit(|config| config.listeners[0].http = false).await;
-    set_members(&rig, &[0, 1, 2]);
-    assert_eq!(rig.metric(&gauge(9106)), 2);
+    fixture.edit(|config| config.listeners[0].http = false).await;
+    set_members(&fixture, &[0, 1, 2]);
+    assert_eq!(fixture.metric(&gauge(9106)), 2);
     client.write_all(b"ping").await.unwrap();
     expect(&mut client, b"ping").await;
-    set_members(&rig, &[]);
-    assert_eq!(rig.metric(&gauge(9106)), 0);
-    assert_eq!(crate::rig::rest(&mut client).await, Err(std::io::ErrorKind::ConnectionReset));
+    set_members(&fixture, &[]);
+    assert_eq!(fixture.metric(&gauge(9106)), 0);
+    assert_eq!(crate::fixture::rest(&mut client).await, Err(std::io::ErrorKind::ConnectionReset));
 }
 
 #[tokio::test]
 async fn checks_come_from_the_proxys_address_and_only_while_a_route_uses_the_port() {
     let [old, new] = [9107, 9108].map(|port| listen(0, port, 128));
-    let mut rig = start(9107, &[0], |limits| (limits.check, limits.recheck) = (SOON, SOON)).await;
-    timeout(PATIENCE, old.accept()).await.unwrap().unwrap();
-    rig.edit(|config| {
-        config.server = Ipv4Addr::new(127, 0, 0, 9);
-        config.listeners[0].routes = vec![route(names(&["a.test"]), Backend::Workers { cluster: red(), port: 9108 })];
-    })
-    .await;
-    assert!(!rig.metrics().contains(&gauge(9107)));
+    let mut fixture = start(9107, &[0], |limits| (limits.check, limits.recheck) = (SOON, SOON)).await;
+    timeout(TIMEOUT, old.accept()).await.unwrap().unwrap();
+    fixture
+        .edit(|config| {
+            config.server = Ipv4Addr::new(127, 0, 0, 9);
+            config.listeners[0].routes =
+                vec![route(names(&["a.test"]), Backend::Workers { cluster: red(), port: 9108 })];
+        })
+        .await;
+    assert!(!fixture.metrics().contains(&gauge(9107)));
 
     let old = old.into_std().unwrap();
     while old.accept().is_ok() {}
     for _ in 0..3 {
-        assert_eq!(timeout(PATIENCE, new.accept()).await.unwrap().unwrap().1.ip(), rig.config.server);
+        assert_eq!(timeout(TIMEOUT, new.accept()).await.unwrap().unwrap().1.ip(), fixture.config.server);
     }
     old.accept().unwrap_err();
 }

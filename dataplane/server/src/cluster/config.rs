@@ -12,9 +12,9 @@ use tombolo_api::dataplane::CONFIG_KEY;
 
 use crate::desired::{Desired, Revision};
 
-pub async fn follow_config(api: Api<ConfigMap>, name: String, cache: ConfigCache, desire: watch::Sender<Desired>) {
+pub async fn follow_config(api: Api<ConfigMap>, name: String, cache: ConfigCache, set_desired: watch::Sender<Desired>) {
     if let Some(revision) = cache.load() {
-        desire.send_if_modified(|desired| desired.update(Ok(revision)));
+        set_desired.send_if_modified(|desired| desired.update(Ok(revision)));
     }
     super::follow(&api, &name, |map| {
         // The controller puts a deleted one back, or else this pod is about to go too.
@@ -25,7 +25,7 @@ pub async fn follow_config(api: Api<ConfigMap>, name: String, cache: ConfigCache
         let offered = offered.map_err(|why| {
             format!("cannot use ConfigMap {name}: {why}; check that the controller runs, and is of this pod's release")
         });
-        if desire.send_if_modified(|desired| desired.update(offered))
+        if set_desired.send_if_modified(|desired| desired.update(offered))
             && let Some(Err(error)) = good.map(|text| cache.store(text))
         {
             tracing::warn!(%error, "cannot keep a copy of the configuration, so a restart needs the API server");

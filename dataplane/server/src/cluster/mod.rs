@@ -4,7 +4,7 @@ mod config;
 mod ledger;
 mod report;
 
-use std::{pin::pin, time::Duration};
+use std::{net::Ipv4Addr, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::Context;
 pub use config::{ConfigCache, follow_config};
@@ -17,6 +17,7 @@ use kube::{
 pub use ledger::Ledger;
 pub use report::report;
 use tokio::time::{sleep, timeout};
+use tombolo_api::dataplane::ObjectNames;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,6 +26,21 @@ const RETRY: Duration = Duration::from_secs(1);
 /// Also how long a watch can hang on an API server that vanished without a word.
 const WATCH_SECONDS: u32 = 30;
 const PROBE_PAUSE: Duration = Duration::from_secs(2);
+
+/// What a pod is told about itself.
+#[derive(Clone, Debug)]
+pub struct Pod {
+    pub objects: ObjectNames,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// The interface on the pod network.
+    pub interface: String,
+    /// The address of its node.
+    pub node: Option<Ipv4Addr>,
+    /// Turns ActiveStandby on.
+    pub election_key_file: Option<PathBuf>,
+}
 
 /// Reads the pod's credentials. It sends nothing, so it works while the API server is down.
 pub async fn connect(namespace: &str) -> anyhow::Result<Api<ConfigMap>> {

@@ -14,8 +14,8 @@ use tokio::{
 };
 use tombolo_api::dataplane::{Outages, Report, VERSION};
 
-use super::{RETRY, attempt, follow};
-use crate::{Pod, health::Health, leaks::Leaks};
+use super::{Pod, RETRY, attempt, follow};
+use crate::{health::Health, leaks::Leaks};
 
 /// The least time from one write to the next, for news that changes a condition.
 const PROMPT: Duration = Duration::from_millis(200);

@@ -51,7 +51,7 @@ pub enum Fitness {
     Hung = 0,
     /// It does not reach the API server, and so perhaps no backend either.
     Isolated = 1,
-    Sound = 2,
+    Healthy = 2,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,31 +75,17 @@ pub struct Echo {
     pub stamp: u64,
 }
 
-/// Why an advert was ignored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ignored {
-    Malformed,
-    UnknownVersion,
-    /// Forged, or from another Infra on the same VLAN.
-    BadSignature,
-    /// No newer than one already seen from its sender.
-    Replayed,
-    /// Genuine, but with no proof that it is recent: a first greeting, or a recording.
-    Unproven,
-}
-
-impl Ignored {
-    pub const ALL: [Self; 5] =
-        [Self::Malformed, Self::UnknownVersion, Self::BadSignature, Self::Replayed, Self::Unproven];
-
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Malformed => "malformed",
-            Self::UnknownVersion => "unknown_version",
-            Self::BadSignature => "bad_signature",
-            Self::Replayed => "replayed",
-            Self::Unproven => "unproven",
-        }
+tombolo_net::label! {
+    /// Why an advert was ignored.
+    pub enum Ignored as "reason" {
+        Malformed = "malformed",
+        UnknownVersion = "unknown_version",
+        /// Forged, or from another Infra on the same VLAN.
+        BadSignature = "bad_signature",
+        /// No newer than one already seen from its sender.
+        Replayed = "replayed",
+        /// Genuine, but with no proof that it is recent: a process's first advert, or a recording.
+        Unproven = "unproven",
     }
 }
 
@@ -137,7 +123,7 @@ impl Advert {
             fitness: match fitness {
                 0 => Fitness::Hung,
                 1 => Fitness::Isolated,
-                2 => Fitness::Sound,
+                2 => Fitness::Healthy,
                 _ => return Err(Ignored::Malformed),
             },
             sender: process(&mut rest)?,
@@ -198,7 +184,7 @@ mod tests {
 
     fn adverts() -> impl Strategy<Value = Advert> {
         let role = prop_oneof![Just(Role::Out), Just(Role::Standby), Just(Role::Active)];
-        let fitness = prop_oneof![Just(Fitness::Hung), Just(Fitness::Isolated), Just(Fitness::Sound)];
+        let fitness = prop_oneof![Just(Fitness::Hung), Just(Fitness::Isolated), Just(Fitness::Healthy)];
         let echo = any::<(u128, u64)>().prop_map(|(id, stamp)| Echo { process: ProcessId(id), stamp });
         (any::<(u128, u64, u64, u64)>(), role, fitness, vec(echo, 0..=MAX_ECHOES)).prop_map(
             |((id, stamp, term, audience), role, fitness, echoes)| Advert {

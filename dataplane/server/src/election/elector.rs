@@ -15,9 +15,9 @@ use tokio::{runtime, sync::watch, time::sleep_until};
 use super::{
     ADDRESS_LIFETIME, HOLD, INTERVAL,
     advert::{Key, ProcessId, Role},
+    liveness::Liveness,
     machine::{Election, Observation},
     metrics::Metrics,
-    vitals::Vitals,
 };
 use crate::vlan::{Floating, Interface, Link};
 
@@ -26,7 +26,7 @@ const BATCH: usize = 256;
 /// How long a pod stays out of the election after it failed to hold the addresses.
 const RETRY: Duration = Duration::from_secs(5);
 /// Nothing answers the advert that ends a process, so it is repeated against loss.
-const FAREWELLS: usize = 3;
+const FINAL_ADVERTS: usize = 3;
 
 /// The addresses that a pod offers to hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ pub struct Candidacy {
 
 /// Where this pod stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct ElectionState {
     pub role: Role,
     /// The role of the other pod, unless it is silent or out.
     pub peer: Option<Role>,
@@ -50,17 +50,17 @@ pub struct Standing {
 /// A handle to the election. Dropping it hands the addresses over.
 pub struct Elector {
     candidacy: watch::Sender<Option<Candidacy>>,
-    standing: watch::Receiver<Standing>,
-    vitals: Vitals,
+    state: watch::Receiver<ElectionState>,
+    liveness: Liveness,
 }
 
 impl Elector {
     /// The election has a thread of its own, so that no load on the services can pass for a dead pod.
-    pub fn start(interface: &str, key: Key, vitals: Vitals, registry: &mut Registry) -> anyhow::Result<Self> {
+    pub fn start(interface: &str, key: Key, liveness: Liveness, registry: &mut Registry) -> anyhow::Result<Self> {
         let (candidacy, offers) = watch::channel(None);
-        let (standings, standing) =
-            watch::channel(Standing { role: Role::Out, peer: None, until: Instant::now(), problem: None });
-        let shell = Shell {
+        let (states, state) =
+            watch::channel(ElectionState { role: Role::Out, peer: None, until: Instant::now(), problem: None });
+        let runner = Runner {
             election: Election::new(key, process_id()?),
             started: Instant::now(),
             interface: interface.to_owned(),
@@ -68,37 +68,37 @@ impl Elector {
             link: None,
             frames: 0,
             problem: None,
-            next_survey: Instant::now(),
+            next_check: Instant::now(),
             offer: None,
             role: Role::Out,
             failure: None,
-            standings,
-            vitals: vitals.clone(),
+            states,
+            liveness: liveness.clone(),
             metrics: Metrics::register(registry),
         };
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
-        thread::Builder::new().name("election".into()).spawn(move || runtime.block_on(shell.run(offers)))?;
-        Ok(Self { candidacy, standing, vitals })
+        thread::Builder::new().name("election".into()).spawn(move || runtime.block_on(runner.run(offers)))?;
+        Ok(Self { candidacy, state, liveness })
     }
 
     /// Says that the services' runtime still runs.
-    pub fn beat(&self) {
-        self.vitals.beat();
+    pub fn heartbeat(&self) {
+        self.liveness.heartbeat();
     }
 
     pub fn stand(&self, candidacy: Candidacy) {
         self.candidacy.send_if_modified(|offer| offer.replace(candidacy.clone()) != Some(candidacy));
     }
 
-    pub fn standing(&self) -> watch::Receiver<Standing> {
-        self.standing.clone()
+    pub fn state(&self) -> watch::Receiver<ElectionState> {
+        self.state.clone()
     }
 
     /// Returns once the addresses are gone from the interface and the peer has been told.
     pub async fn leave(self) {
-        let Self { candidacy, mut standing, .. } = self;
+        let Self { candidacy, mut state, .. } = self;
         drop(candidacy);
-        while standing.changed().await.is_ok() {}
+        while state.changed().await.is_ok() {}
     }
 }
 
@@ -108,7 +108,7 @@ fn process_id() -> anyhow::Result<ProcessId> {
     Ok(ProcessId(born << 64 | u128::from(u64::from_be_bytes(random.expose()))))
 }
 
-struct Shell {
+struct Runner {
     election: Election,
     started: Instant,
     interface: String,
@@ -117,17 +117,17 @@ struct Shell {
     frames: u64,
     /// What the last look at the interface found wrong.
     problem: Option<String>,
-    next_survey: Instant,
+    next_check: Instant,
     offer: Option<Candidacy>,
     role: Role,
     /// When and why the addresses could last not be added.
     failure: Option<(Instant, String)>,
-    standings: watch::Sender<Standing>,
-    vitals: Vitals,
+    states: watch::Sender<ElectionState>,
+    liveness: Liveness,
     metrics: Metrics,
 }
 
-impl Shell {
+impl Runner {
     async fn run(mut self, mut offers: watch::Receiver<Option<Candidacy>>) {
         loop {
             self.step();
@@ -147,24 +147,24 @@ impl Shell {
             }
         }
         self.reconsider(None);
-        let farewell = self.step();
-        if let (Some(link), Some(advert)) = (&self.link, farewell) {
-            (1..FAREWELLS).for_each(|_| link.advertise(&advert));
+        let final_advert = self.step();
+        if let (Some(link), Some(advert)) = (&self.link, final_advert) {
+            (1..FINAL_ADVERTS).for_each(|_| link.advertise(&advert));
         }
     }
 
     /// Feeds the election, carries out its decision, and returns the advert that it sent.
     fn step(&mut self) -> Option<Vec<u8>> {
-        if Instant::now() >= self.next_survey {
-            self.next_survey = Instant::now() + INTERVAL / 2;
-            self.problem = self.survey().err();
+        if Instant::now() >= self.next_check {
+            self.next_check = Instant::now() + INTERVAL / 2;
+            self.problem = self.check_interface().err();
         }
         self.failure.take_if(|(when, _)| when.elapsed() >= RETRY);
         self.read_adverts();
 
         let able = self.offer.is_some() && self.problem.is_none() && self.failure.is_none();
         let now = self.started.elapsed();
-        let fitness = self.vitals.fitness(self.started + now);
+        let fitness = self.liveness.fitness(self.started + now);
         let decision = self.election.decide(Observation { now, able, fitness, frames: self.frames });
         // A change of role always comes with an advert, so this also paces the renewal of the addresses.
         if let Some(advert) = &decision.advert {
@@ -185,13 +185,13 @@ impl Shell {
         for _ in 0..BATCH {
             let Some(payload) = link.receive(&mut buffer) else { break };
             if let Err(reason) = self.election.receive(payload, self.started.elapsed()) {
-                self.metrics.ignored(reason).inc();
+                self.metrics.ignored.count(reason);
             }
         }
     }
 
     /// Looks at the interface, and opens the socket if it is new.
-    fn survey(&mut self) -> Result<(), String> {
+    fn check_interface(&mut self) -> Result<(), String> {
         let name = &self.interface;
         let interface = Interface::read(name)?;
         self.frames = interface.frames_received();
@@ -207,7 +207,7 @@ impl Shell {
     fn take_role(&mut self, role: Role) {
         let before = std::mem::replace(&mut self.role, role);
         if role != before {
-            tracing::info!(?role, ?before, fitness = ?self.vitals.fitness(Instant::now()), "election");
+            tracing::info!(?role, ?before, fitness = ?self.liveness.fitness(Instant::now()), "election");
         }
         match (before, role) {
             (Role::Active, Role::Active) => self.hold(),
@@ -256,15 +256,15 @@ impl Shell {
         let failure = self.failure.as_ref().map(|(_, why)| why.clone());
         let problem = self.problem.clone().or(failure);
         let role = if problem.is_some() { Role::Out } else { self.role };
-        let new = Standing { role, peer, until, problem };
+        let new = ElectionState { role, peer, until, problem };
         // A flood of frames must not wake the other threads for each one.
-        self.standings.send_if_modified(|old| {
+        self.states.send_if_modified(|old| {
             let differs = (old.role, old.peer, &old.problem) != (new.role, new.peer, &new.problem);
-            let news = differs || new.until >= old.until + INTERVAL / 2;
-            if news {
+            let is_modified = differs || new.until >= old.until + INTERVAL / 2;
+            if is_modified {
                 *old = new;
             }
-            news
+            is_modified
         });
     }
 }

@@ -56,8 +56,8 @@ pub struct Election {
     frames_alone: u64,
     previous: Option<Observation>,
     peers: Peers,
-    /// The roster when the last advert was sent.
-    greeted: Vec<(ProcessId, bool)>,
+    /// The known peers when the last advert was sent.
+    advertised_peers: Vec<(ProcessId, bool)>,
     stamp: u64,
     next_advert: Duration,
     announce_until: Duration,
@@ -71,7 +71,7 @@ impl Election {
             id,
             role: Role::Out,
             role_since: Duration::ZERO,
-            fitness: Fitness::Sound,
+            fitness: Fitness::Healthy,
             outdone_since: None,
             aside_until: Duration::ZERO,
             term: 0,
@@ -79,7 +79,7 @@ impl Election {
             frames_alone: 0,
             previous: None,
             peers: Peers::default(),
-            greeted: Vec::new(),
+            advertised_peers: Vec::new(),
             stamp: 0,
             next_advert: Duration::ZERO,
             announce_until: Duration::ZERO,
@@ -120,7 +120,7 @@ impl Election {
             self.frames_alone = 0;
         }
         // The loser of a partition may have drawn VMs to itself, and may stand down before we see it as a holder.
-        let is_new = |peer: &Proven| !self.greeted.contains(&(peer.advert.sender, true));
+        let is_new = |peer: &Proven| !self.advertised_peers.contains(&(peer.advert.sender, true));
         if self.role == Role::Active && self.peers.alive().any(is_new) {
             self.announce_until = now + ANNOUNCE_FOR;
         }
@@ -146,7 +146,7 @@ impl Election {
         if changed {
             self.enter(role, now);
         }
-        let due = changed || now >= self.next_advert || self.peers.roster() != self.greeted;
+        let due = changed || now >= self.next_advert || self.peers.known() != self.advertised_peers;
         let announce = due && role == Role::Active && (now < self.announce_until || now >= self.announced + REFRESH);
         if announce {
             self.announced = now;
@@ -206,7 +206,7 @@ impl Election {
         let micros = u64::try_from(now.as_nanos().div_ceil(1000)).unwrap_or(u64::MAX);
         self.stamp = micros.max(self.stamp.saturating_add(1));
         self.next_advert = now + INTERVAL;
-        self.greeted = self.peers.roster();
+        self.advertised_peers = self.peers.known();
         let (sender, stamp, role, term) = (self.id, self.stamp, self.role, self.term);
         let (fitness, audience) = (self.fitness, self.audience());
         Advert { sender, stamp, role, fitness, term, audience, echoes: self.peers.echoes() }.encode(&self.key)

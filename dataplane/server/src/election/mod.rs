@@ -3,6 +3,7 @@
 
 mod advert;
 mod elector;
+mod liveness;
 mod machine;
 mod metrics;
 mod peers;
@@ -10,13 +11,12 @@ mod peers;
 mod scenarios;
 #[cfg(test)]
 mod simulation;
-mod vitals;
 
 use std::time::Duration;
 
 pub use advert::{Key, Role, fuzz};
-pub use elector::{Candidacy, Elector, Standing};
-pub use vitals::Vitals;
+pub use elector::{Candidacy, ElectionState, Elector};
+pub use liveness::Liveness;
 
 /// Between adverts.
 const INTERVAL: Duration = Duration::from_millis(200);

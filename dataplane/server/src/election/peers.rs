@@ -62,7 +62,7 @@ impl Peers {
     }
 
     /// Who is known, and who of them is proven. A change calls for an advert at once.
-    pub fn roster(&self) -> Vec<(ProcessId, bool)> {
+    pub fn known(&self) -> Vec<(ProcessId, bool)> {
         self.0.iter().map(|peer| (peer.id, peer.proven.is_some())).collect()
     }
 

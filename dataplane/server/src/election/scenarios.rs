@@ -97,8 +97,8 @@ fn a_pod_that_returns_does_not_take_the_addresses_back() {
 
 #[test]
 fn a_holder_hands_over_to_a_standby_that_stays_fitter_and_does_not_take_the_addresses_back() {
-    use Fitness::{Hung, Isolated, Sound};
-    for (seed, fitness) in (0..9).zip([(Isolated, Sound), (Hung, Sound), (Hung, Isolated)].into_iter().cycle()) {
+    use Fitness::{Healthy, Hung, Isolated};
+    for (seed, fitness) in (0..9).zip([(Isolated, Healthy), (Hung, Healthy), (Hung, Isolated)].into_iter().cycle()) {
         let (mut vlan, holder, standby) = Vlan::settled(seed);
         vlan.delay = 1 + seed as u32;
         (vlan.pods[holder].fitness, vlan.pods[standby].fitness) = fitness;
@@ -106,7 +106,7 @@ fn a_holder_hands_over_to_a_standby_that_stays_fitter_and_does_not_take_the_addr
         vlan.run_with(seconds(2), |vlan| assert!(vlan.holders().len() <= 1, "seed {seed}"));
         stays(&mut vlan, standby, seconds(12));
         assert_eq!((vlan.arp, vlan.pods[holder].role), (Some(standby), Role::Standby));
-        (vlan.pods[holder].fitness, vlan.pods[standby].fitness) = (Sound, Sound);
+        (vlan.pods[holder].fitness, vlan.pods[standby].fitness) = (Healthy, Healthy);
         stays(&mut vlan, standby, seconds(12));
     }
 }
@@ -114,8 +114,8 @@ fn a_holder_hands_over_to_a_standby_that_stays_fitter_and_does_not_take_the_addr
 #[test]
 fn outages_of_the_api_server_that_the_pods_see_at_different_times_cause_no_failover() {
     let (mut vlan, holder, standby) = Vlan::settled(0);
-    let outage = [(holder, Fitness::Isolated, 8), (standby, Fitness::Isolated, 15), (standby, Fitness::Sound, 8)];
-    for (pod, fitness, time) in [&outage[..], &[(holder, Fitness::Sound, 1)]].concat().repeat(2) {
+    let outage = [(holder, Fitness::Isolated, 8), (standby, Fitness::Isolated, 15), (standby, Fitness::Healthy, 8)];
+    for (pod, fitness, time) in [&outage[..], &[(holder, Fitness::Healthy, 1)]].concat().repeat(2) {
         vlan.pods[pod].fitness = fitness;
         stays(&mut vlan, holder, seconds(time));
     }

@@ -73,7 +73,7 @@ impl Vlan {
             role: Role::Out,
             serves_until: Duration::ZERO,
             able: true,
-            fitness: Fitness::Sound,
+            fitness: Fitness::Healthy,
             frozen: false,
             deaf: false,
             mute: false,

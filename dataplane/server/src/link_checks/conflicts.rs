@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io, net::Ipv4Addr, time::Duration};
 
 use tokio::time::sleep;
 use tombolo_api::{dataplane::PROBE_INTERFACE, value::Mac};
-use tombolo_net::neighbours::{Neighbour, neighbours, solicit};
+use tombolo_net::neighbours::resolve;
 
 use super::Interfaces;
 use crate::vlan::{Interface, Link, arp_sender};
@@ -51,13 +51,11 @@ impl Method {
                 holders.extend(senders.take(MAX_FRAMES).flatten().filter(is_rival));
             }
             Self::ProbeInterface { sender } => {
-                ours.iter().try_for_each(|address| solicit(PROBE_INTERFACE, Some(sender), *address))?;
-                for _ in 0..POLLS {
-                    sleep(POLL).await;
-                    let answers = neighbours(PROBE_INTERFACE)?.into_iter().filter_map(|(address, entry)| match entry {
-                        Neighbour::Known { mac, confirmed: Some(_) } => Some((address, mac)),
-                        _ => None,
-                    });
+                for poll in 0..POLLS {
+                    let table =
+                        resolve(PROBE_INTERFACE, Some(sender), if poll == 0 { ours } else { &[] }, POLL).await?;
+                    let answered = table.into_iter().filter(|(_, entry)| entry.has_answered());
+                    let answers = answered.filter_map(|(address, entry)| Some((address, entry.mac()?)));
                     holders.extend(answers.filter(is_rival));
                 }
             }

@@ -13,7 +13,7 @@ use tombolo_api::dataplane::{LinkReport, Outages};
 use crate::{
     desired::Desired,
     health::Health,
-    outages::{ONSET, failing, follow},
+    outages::{FAILURE_THRESHOLD, failing, follow, update},
 };
 
 /// Before each broadcast. It also lets the pod that had the addresses before this one end.
@@ -30,13 +30,7 @@ pub async fn watch(
     health: watch::Receiver<Health>,
     found: watch::Sender<Outages>,
 ) {
-    let publish = |edit: &dyn Fn(&mut LinkReport)| {
-        found.send_if_modified(|outages| {
-            let before = outages.link.clone();
-            edit(outages.link.get_or_insert_default());
-            outages.link != before
-        });
-    };
+    let publish = |edit: &dyn Fn(&mut LinkReport)| update(&found, |it| edit(it.link.get_or_insert_default()));
     let revision = || desired.borrow().revision.clone();
     let (vlan, method) = (&interfaces.vlan, conflicts::Method::available(&interfaces));
     // The first report then has all that is known at once, which spares a write.
@@ -60,17 +54,17 @@ pub async fn watch(
         let answers = or_nothing(neighbours::any_answers(vlan, &revision()?.config, leased).await.map(Some))?;
         Some(((), (!answers).then_some(())))
     };
-    // The MTU is only read on the same beat.
-    let beat = || ready(None::<((), Option<()>)>);
+    // The MTU is only read at the same pace.
+    let heartbeat = || ready(None::<((), Option<()>)>);
     tokio::join!(
-        follow(health.clone(), ONSET, conflicts, |all| {
+        follow(health.clone(), FAILURE_THRESHOLD, conflicts, |all| {
             publish(&|it| it.conflicts = method.map(|_| failing(&all).collect()));
         }),
-        follow(health.clone(), ONSET, dhcp_servers, |all| {
+        follow(health.clone(), FAILURE_THRESHOLD, dhcp_servers, |all| {
             publish(&|it| it.dhcp_server = failing(&all).next().map(|((), server)| server));
         }),
         follow(health.clone(), 1, silence, |all| publish(&|it| it.answers = all.get(&()).map(Option::is_none))),
-        follow(health.clone(), 1, beat, |_| publish(&|it| it.mtu = mtu(vlan))),
+        follow(health.clone(), 1, heartbeat, |_| publish(&|it| it.mtu = mtu(vlan))),
     );
 }
 

@@ -63,7 +63,7 @@ impl Program {
         let peer = |command: Cmd, program| setting.with_libraries(command).arg(setting.path_of(program));
         let command = match self {
             Self::Tombolo => {
-                command.args(["tombolo", "dataplane", "--interface=vlan", "--state-dir"]).arg(state).arg("--infra")
+                command.args(["tombolo-dataplane", "--interface=vlan", "--state-dir"]).arg(state).arg("--infra")
             }
             Self::Kea => peer(command, "kea-dhcp4")
                 .env("KEA_PIDFILE_DIR", env::temp_dir())

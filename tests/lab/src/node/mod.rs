@@ -130,6 +130,9 @@ fn gather_programs(plan: &Plan) -> Result<()> {
     // Copies, so that a build on the host changes nothing in a running lab.
     fs::copy(stage::THIS_PROGRAM, bin.join("xtask")).context("copying the launcher")?;
     fs::copy(&plan.binary, bin.join("tombolo")).with_context(|| format!("copying {}", plan.binary.display()))?;
+    if let Some(dataplane) = crate::image::dataplane_beside(&plan.binary) {
+        fs::copy(dataplane, bin.join(crate::image::DATAPLANE_BINARY)).context("copying the data plane's binary")?;
+    }
 
     symlink(plan.multus.clone().unwrap_or_else(|| bin.join("xtask")), cni_bin.join("multus"))?;
     symlink(bin.join("xtask"), cni_bin.join(ovn::PLUGIN))?;

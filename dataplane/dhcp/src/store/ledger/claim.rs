@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{CHECK_EVERY, Failure, LAZY_END, Ledger, survey::Survey};
+use super::{CHECK_EVERY, Failure, LAZY_END, Ledger, snapshot::Snapshot};
 use crate::{
     engine::{Engine, Health, cap_deadline},
     store::{IDLE, Pause, placement::Placement, shard::Header},
@@ -14,14 +14,14 @@ const FOLLOW_EVERY: Duration = Duration::from_secs(2);
 impl Ledger {
     /// Reads everything, then claims or repairs the ledger.
     pub(super) async fn sync(&mut self) -> Result<(), Failure> {
-        let survey = self.survey().await?;
-        let (count, engine) = (survey.count(), self.context.engine.clone());
+        let snapshot = self.snapshot().await?;
+        let (count, engine) = (snapshot.count(), self.context.engine.clone());
         let outdated = {
             let mut engine = engine.lock();
-            if engine.tenure() != self.tenure {
+            if engine.session() != self.session {
                 return Err(Failure::Conflict);
             }
-            self.take_in(survey, &mut engine)
+            self.take_in(snapshot, &mut engine)
         };
         let outdated = if self.must_claim { (0..count).collect() } else { outdated };
         // One goes first, so that a ledger that refuses writes does not use up the budget.
@@ -34,7 +34,7 @@ impl Ledger {
             self.write(&Vec::from_iter(0..count), &[]).await?;
         }
         let mut engine = engine.lock();
-        if engine.tenure() == self.tenure {
+        if engine.session() == self.session {
             (self.claimed, self.must_claim, self.copy.is_whole) = (Some(self.header.epoch), false, true);
             self.next_read = (self.context.clock)() + CHECK_EVERY;
             self.copy.save(&engine, &[]);
@@ -45,15 +45,15 @@ impl Ledger {
 
     /// Keeps a standby's table and local copy up to date.
     pub(super) async fn follow(&mut self) -> Pause {
-        let survey = self.survey().await;
+        let snapshot = self.snapshot().await;
         self.next_read = (self.context.clock)() + FOLLOW_EVERY.max(Duration::from_secs(self.configured().into()) / 4);
         let engine = self.context.engine.clone();
         let mut engine = engine.lock();
-        let health = match survey {
-            _ if engine.tenure().is_some() => return Pause::For(Duration::ZERO),
-            Ok(survey) => {
-                if survey.shards.iter().any(|(index, seen)| self.placement.version(*index) != Some(&seen.version)) {
-                    self.take_in(survey, &mut engine);
+        let health = match snapshot {
+            _ if engine.session().is_some() => return Pause::For(Duration::ZERO),
+            Ok(snapshot) => {
+                if snapshot.shards.iter().any(|(index, seen)| self.placement.version(*index) != Some(&seen.version)) {
+                    self.take_in(snapshot, &mut engine);
                 }
                 Health::Ready
             }
@@ -64,28 +64,28 @@ impl Ledger {
         Pause::Idle(IDLE)
     }
 
-    async fn survey(&self) -> Result<Survey, Failure> {
-        Survey::read(&*self.blobs, self.configured().max(self.header.shards)).await
+    async fn snapshot(&self) -> Result<Snapshot, Failure> {
+        Snapshot::read(&*self.blobs, self.configured().max(self.header.shards)).await
     }
 
-    /// Merges a survey into the table and the placement. Returns the shards that must be written even with no claim.
-    fn take_in(&mut self, mut survey: Survey, engine: &mut Engine) -> Vec<u32> {
+    /// Merges a snapshot into the table and the placement. Returns the shards that must be written even with no claim.
+    fn take_in(&mut self, mut snapshot: Snapshot, engine: &mut Engine) -> Vec<u32> {
         let time = (self.context.clock)();
-        let (now, newest) = (time.as_secs(), survey.newest());
+        let (now, newest) = (time.as_secs(), snapshot.newest());
         // A shard from before our claim was restored from a backup, and the table knows better.
         let is_foreign = |header: Header| {
             header.writer != self.header.writer && self.claimed.is_none_or(|ours| header.epoch >= ours)
         };
         let foreign: BTreeSet<u32> =
-            survey.shards.iter().filter(|(_, seen)| seen.header.is_some_and(is_foreign)).map(|(at, _)| *at).collect();
+            snapshot.shards.iter().filter(|(_, seen)| seen.header.is_some_and(is_foreign)).map(|(at, _)| *at).collect();
         self.header.shards = self.header.shards.max(newest.shards);
-        let intact = survey.is_intact(self.header.shards);
+        let intact = snapshot.is_intact(self.header.shards);
 
         let knows_all = (self.claimed.is_some() && foreign.is_empty()) || (self.copy.is_whole && !engine.has_peer);
         let is_lost = !intact && !knows_all;
-        if self.tenure.is_some() {
-            self.must_claim |= !foreign.is_empty() || survey.count() > self.header.shards;
-            let terms = survey.records.values().map(|record| record.term).chain(engine.policy().map(|it| it.term));
+        if self.session.is_some() {
+            self.must_claim |= !foreign.is_empty() || snapshot.count() > self.header.shards;
+            let terms = snapshot.records.values().map(|record| record.term).chain(engine.policy().map(|it| it.term));
             let longest = terms.max().unwrap_or(0);
             if is_lost {
                 self.header.recovering_until = now + u64::from(longest) + 1;
@@ -103,20 +103,20 @@ impl Ledger {
         // Records stay in the shard that has them: moving one would lose it if only the first write succeeded.
         let mut placement = Placement::default();
         let mut outdated = BTreeSet::new();
-        for (&index, seen) in &survey.shards {
+        for (&index, seen) in &snapshot.shards {
             placement.shard(index).version = Some(seen.version.clone());
             if seen.needs_repair || self.placement.version(index) != Some(&seen.version) {
                 outdated.insert(index);
             }
         }
-        survey.homes.iter().for_each(|(address, index)| placement.insert(*address, *index));
+        snapshot.homes.iter().for_each(|(address, index)| placement.insert(*address, *index));
         self.placement = placement;
 
         // An old copy of a lost shard may name the wrong holder. The hold on new leases protects the right one.
-        let distrusts_copy = is_lost && self.tenure.is_some();
+        let distrusts_copy = is_lost && self.session.is_some();
         if !foreign.is_empty() || distrusts_copy {
-            let is_ours = |address| survey.homes.get(&address).is_some_and(|index| !foreign.contains(index));
-            let mut theirs = survey.records.clone();
+            let is_ours = |address| snapshot.homes.get(&address).is_some_and(|index| !foreign.contains(index));
+            let mut theirs = snapshot.records.clone();
             theirs.retain(|address, _| !is_ours(*address));
             engine.merge(&theirs, is_ours, intact || distrusts_copy, now);
         }
@@ -124,7 +124,7 @@ impl Ledger {
         self.note_changes(engine);
 
         for lease in engine.table.iter() {
-            let (address, stored) = (lease.record.address, survey.records.remove(&lease.record.address));
+            let (address, stored) = (lease.record.address, snapshot.records.remove(&lease.record.address));
             if stored.as_ref() != Some(&lease.record) {
                 self.placement.mark_unwritten(address, time + LAZY_END);
             }
@@ -132,7 +132,7 @@ impl Ledger {
                 outdated.insert(self.placement.place(address));
             }
         }
-        survey.records.into_keys().for_each(|address| self.placement.mark_unwritten(address, time + LAZY_END));
+        snapshot.records.into_keys().for_each(|address| self.placement.mark_unwritten(address, time + LAZY_END));
         outdated.into_iter().collect()
     }
 }

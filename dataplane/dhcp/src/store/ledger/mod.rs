@@ -5,7 +5,7 @@
 //! goes to. After any failure, a server reads everything again before it writes.
 
 mod claim;
-mod survey;
+mod snapshot;
 
 use std::{
     collections::BTreeSet,
@@ -57,11 +57,11 @@ pub struct Ledger {
     budget: Budget,
     /// What we put on each shard.
     header: Header,
-    /// The epoch of our last claim in this tenure that succeeded.
+    /// The epoch of our last claim in this session that succeeded.
     claimed: Option<u64>,
     /// Whether a claim was begun and not finished.
     must_claim: bool,
-    tenure: Option<u64>,
+    session: Option<u64>,
     /// When to next read, to check, to follow or to try again.
     next_read: Duration,
     checks: u32,
@@ -79,7 +79,7 @@ impl Ledger {
             header: Header::default(),
             claimed: None,
             must_claim: true,
-            tenure: None,
+            session: None,
             next_read: Duration::ZERO,
             checks: 0,
         }
@@ -91,8 +91,8 @@ impl Ledger {
         let (health, has_tickets, follows) = {
             let engine = self.context.engine.clone();
             let mut engine = engine.lock();
-            if engine.tenure() != self.tenure {
-                (self.tenure, self.claimed, self.must_claim) = (engine.tenure(), None, true);
+            if engine.session() != self.session {
+                (self.session, self.claimed, self.must_claim) = (engine.session(), None, true);
                 self.header.writer = RandomState::new().hash_one(time);
                 self.next_read = time;
             }
@@ -104,8 +104,8 @@ impl Ledger {
         };
         let may_read = time >= self.next_read;
         let outcome = match health {
-            _ if self.tenure.is_none() && follows && may_read => return self.follow().await,
-            _ if self.tenure.is_none() => return Pause::Idle(IDLE),
+            _ if self.session.is_none() && follows && may_read => return self.follow().await,
+            _ if self.session.is_none() => return Pause::Idle(IDLE),
             Health::Ready if self.configured() > self.placement.count() => Err(Failure::Conflict),
             Health::Ready if self.budget.is_spent() => return Pause::For(IDLE),
             Health::Ready if has_tickets => self.grant().await,
@@ -144,7 +144,7 @@ impl Ledger {
             Failure::Unavailable(cause) => (Health::Failed(cause), RETRY),
         };
         self.next_read = time + delay;
-        if engine.tenure() == self.tenure {
+        if engine.session() == self.session {
             engine.set_health(health, time.as_secs());
         }
         Pause::For(delay.min(IDLE))
@@ -195,8 +195,8 @@ impl Ledger {
         let mut writes = Vec::new();
         {
             let mut engine = engine.lock();
-            // A server that has stepped down may still write what it knew, but not under a later tenure.
-            if engine.tenure().is_some_and(|tenure| Some(tenure) != self.tenure) {
+            // A server that has stepped down may still write what it knew, but not under a later session.
+            if engine.session().is_some_and(|session| Some(session) != self.session) {
                 return Err(Failure::Conflict);
             }
             self.note_changes(&mut engine);

@@ -19,11 +19,11 @@ use tombolo_api::dataplane::{DnsConfig, Record};
 use tombolo_dns::{Devices, Dns, Host, Limits, Options, Side, Transport};
 
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 pub const NEVER: Duration = Duration::from_secs(3600);
 pub const API: &str = "api.hub.example.com.";
 
-pub struct Rig {
+pub struct Fixture {
     pub dns: Dns,
     pub config: DnsConfig,
     registry: Registry,
@@ -55,16 +55,16 @@ pub fn host(name: &str, number: u8) -> Host {
     Host { name: name.parse().unwrap(), address: [10, 1, 0, number].into(), reserved: false }
 }
 
-impl Rig {
+impl Fixture {
     pub async fn start(upstreams: &[SocketAddr]) -> Self {
         Self::with(upstreams, unhurried()).await
     }
 
     pub async fn with(upstreams: &[SocketAddr], limits: Limits) -> Self {
         let devices = Devices { vlan: "lo".into(), pod_network: Some("lo".into()) };
-        let mut rig = Self::idle(Options { devices, port: 0, limits });
-        rig.edit(|config| config.upstreams = upstreams.to_vec()).await;
-        rig
+        let mut fixture = Self::idle(Options { devices, port: 0, limits });
+        fixture.edit(|config| config.upstreams = upstreams.to_vec()).await;
+        fixture
     }
 
     pub fn idle(options: Options) -> Self {
@@ -132,7 +132,7 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
             sleep(Duration::from_millis(10)).await;
         }
     };
-    timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("still waiting for {what}"));
+    timeout(TIMEOUT, wait).await.unwrap_or_else(|_| panic!("still waiting for {what}"));
 }
 
 pub fn query(name: &str, kind: RecordType) -> Message {
@@ -169,7 +169,7 @@ impl Udp {
 
     pub async fn receive_bytes(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(65_536);
-        timeout(PATIENCE, self.0.recv_buf(&mut bytes)).await.unwrap().unwrap();
+        timeout(TIMEOUT, self.0.recv_buf(&mut bytes)).await.unwrap().unwrap();
         bytes
     }
 
@@ -195,7 +195,7 @@ pub fn framed(message: &Message) -> Vec<u8> {
 impl Tcp {
     /// `None` once the other side has closed.
     pub async fn receive(&mut self) -> Option<Message> {
-        let mut bytes = vec![0; timeout(PATIENCE, self.0.read_u16()).await.unwrap().ok()?.into()];
+        let mut bytes = vec![0; timeout(TIMEOUT, self.0.read_u16()).await.unwrap().ok()?.into()];
         self.0.read_exact(&mut bytes).await.unwrap();
         Some(Message::from_vec(&bytes).unwrap())
     }

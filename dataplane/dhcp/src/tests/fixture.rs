@@ -10,9 +10,9 @@ use tombolo_api::{
 use super::client::*;
 use crate::{
     Metrics,
-    engine::{Engine, Health, Policy, Sighting},
+    dropped::Dropped,
+    engine::{Engine, Health, Policy, ProbeResult},
     lease::Record,
-    metrics::Dropped,
 };
 
 pub const LEASE: u64 = 3600;
@@ -43,7 +43,7 @@ pub fn reserve(client: u32, address: Ipv4Addr, name: Option<&str>) -> Reservatio
     Reservation { mac: mac(client), ip: address, hostname: name.map(|name| name.parse().unwrap()) }
 }
 
-pub struct Rig {
+pub struct Fixture {
     pub engine: Engine,
     pub metrics: Metrics,
     pub now: u64,
@@ -53,7 +53,7 @@ pub struct Rig {
     machines: Vec<Machine>,
 }
 
-impl Rig {
+impl Fixture {
     pub fn new(config: DhcpConfig) -> Self {
         Self::with_records(config, Vec::new())
     }
@@ -61,12 +61,13 @@ impl Rig {
     pub fn with_records(config: DhcpConfig, records: Vec<Record>) -> Self {
         let metrics = Metrics::default();
         let engine = Engine::new(records, metrics.clone(), START);
-        let mut rig = Self { engine, metrics, now: START, link: Some(BTreeMap::new()), config, machines: Vec::new() };
-        rig.reload(|_| {});
-        rig.engine.set_active(true, START);
-        rig.engine.set_complete();
-        rig.engine.set_health(Health::Ready, START);
-        rig
+        let mut fixture =
+            Self { engine, metrics, now: START, link: Some(BTreeMap::new()), config, machines: Vec::new() };
+        fixture.reload(|_| {});
+        fixture.engine.set_active(true, START);
+        fixture.engine.set_complete();
+        fixture.engine.set_health(Health::Ready, START);
+        fixture
     }
 
     pub fn reload(&mut self, change: impl FnOnce(&mut DhcpConfig)) {
@@ -86,13 +87,14 @@ impl Rig {
     /// Gives the engine the result of every check that it asks for.
     pub fn check(&mut self) {
         let Some(link) = &self.link else { return };
-        let ask = |address| (address, link.get(&address).map_or(Sighting::Silent, |mac| Sighting::Answered(*mac)));
+        let ask =
+            |address| (address, link.get(&address).map_or(ProbeResult::Silent, |mac| ProbeResult::Answered(*mac)));
         loop {
-            let sightings: Vec<_> = self.engine.addresses_to_check(self.now).into_iter().map(ask).collect();
-            if sightings.is_empty() {
+            let results: Vec<_> = self.engine.addresses_to_check(self.now).into_iter().map(ask).collect();
+            if results.is_empty() {
                 return;
             }
-            self.engine.observe(&sightings, self.now);
+            self.engine.observe(&results, self.now);
         }
     }
 

@@ -1,7 +1,10 @@
-//! The listeners, and the way of a connection: admit, choose a host, relay.
+//! A TCP load balancer over hosts that pass a health check. A connection is admitted, given a host, and relayed.
+
+mod check;
+mod metrics;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
@@ -16,21 +19,30 @@ use tokio::{
     sync::Semaphore,
     time::timeout,
 };
+use tokio_rustls::TlsConnector;
 use tokio_util::{
     sync::CancellationToken,
     task::{AbortOnDropHandle, TaskTracker},
 };
-use tombolo_api::balancer::{Check, Config, VERSION};
+use tombolo_api::balancer::{Config, VERSION};
 use tombolo_net::accept;
-use tombolo_proxy::{Limits, Pipes, Relay, raise_open_file_limit, tune};
 
-use crate::{
+use self::{
     check::Checker,
-    metrics::{Lost, Metrics, of_port},
-    pool::Pool,
+    metrics::{DropReason, Metrics, of_port},
+};
+use crate::{
+    dial::dial_directly,
+    options::{Limits, raise_open_file_limit},
+    pool::{CheckedPool, Pool},
+    relay::{Pipes, Relay},
+    tcp::tune,
 };
 
 const BACKLOG: i32 = 4096;
+/// How long a client waits for one host. It covers one lost SYN.
+const ATTEMPT: Duration = Duration::from_millis(1500);
+const MAX_ATTEMPTS: usize = 4;
 
 pub struct Balancer {
     address: Option<IpAddr>,
@@ -49,19 +61,14 @@ struct Shared {
 }
 
 struct Port {
-    pool: Arc<Pool>,
+    hosts: CheckedPool<Checker>,
     listening: AbortOnDropHandle<()>,
 }
 
-impl Drop for Port {
-    fn drop(&mut self) {
-        self.pool.set_hosts(&BTreeSet::new(), Check::Connect);
-    }
-}
-
 impl Balancer {
-    /// With no address it listens on all, of both families. Registers the `tombolo_balancer_*` metrics.
-    pub fn new(address: Option<IpAddr>, registry: &mut Registry) -> anyhow::Result<Self> {
+    /// With no address it listens on all, of both families. `tls` is for the check of `/readyz`.
+    /// Registers the `tombolo_balancer_*` metrics.
+    pub fn new(address: Option<IpAddr>, tls: TlsConnector, registry: &mut Registry) -> Self {
         let limits = Limits::for_open_files(raise_open_file_limit());
         let shared = Arc::new(Shared {
             metrics: Metrics::register(registry),
@@ -70,7 +77,7 @@ impl Balancer {
             connections: TaskTracker::new(),
             cut: CancellationToken::new(),
         });
-        Ok(Self { address, shared, checker: Arc::new(Checker::new()?), ports: BTreeMap::new() })
+        Self { address, shared, checker: Arc::new(Checker::new(tls)), ports: BTreeMap::new() }
     }
 
     /// Open connections stay, even if their port or host is gone. A port that cannot be opened holds up no other.
@@ -86,9 +93,9 @@ impl Balancer {
                 }
             }
         }
-        self.checker.set_targets(config.ports.len() * config.hosts.len());
+        self.checker.configure(config);
         self.shared.metrics.hosts.set(config.hosts.len() as i64);
-        self.ports.values().for_each(|port| port.pool.set_hosts(&config.hosts, config.check));
+        self.ports.values_mut().for_each(|port| port.hosts.set_hosts(&config.hosts));
         ensure!(failures.is_empty(), failures.join("; "));
         Ok(())
     }
@@ -121,9 +128,9 @@ impl Balancer {
                 .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, number).into()))?,
         };
         let healthy = self.shared.metrics.healthy.get_or_create_owned(&of_port(number));
-        let pool = Pool::new(number, self.checker.clone(), healthy);
-        let listening = tokio::spawn(listen(self.shared.clone(), listener, pool.clone()));
-        Ok(Port { pool, listening: AbortOnDropHandle::new(listening) })
+        let hosts = CheckedPool::new(number, self.checker.clone(), healthy);
+        let listening = tokio::spawn(listen(self.shared.clone(), listener, hosts.pool.clone()));
+        Ok(Port { hosts, listening: AbortOnDropHandle::new(listening) })
     }
 }
 
@@ -142,18 +149,18 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 async fn listen(shared: Arc<Shared>, listener: TcpListener, pool: Arc<Pool>) {
     let metrics = &shared.metrics;
     loop {
-        let (client, _) = accept(&listener, || metrics.drops.count(Lost::AcceptFailed)).await;
+        let (client, _) = accept(&listener, || metrics.drops.count(DropReason::AcceptFailed)).await;
         metrics.accepted.inc();
         let Ok(place) = shared.room.clone().try_acquire_owned() else {
-            metrics.drops.count(Lost::ConnectionLimit);
+            metrics.drops.count(DropReason::ConnectionLimit);
             continue;
         };
         metrics.open.inc();
         let (own, pool) = (shared.clone(), pool.clone());
         shared.connections.spawn(async move {
             let ended = own.cut.run_until_cancelled(serve(&own, client, &pool)).await;
-            if let Err(lost) = ended.unwrap_or(Err(Lost::Shutdown)) {
-                own.metrics.drops.count(lost);
+            if let Err(reason) = ended.unwrap_or(Err(DropReason::Shutdown)) {
+                own.metrics.drops.count(reason);
             }
             own.metrics.open.dec();
             drop(place);
@@ -161,7 +168,25 @@ async fn listen(shared: Arc<Shared>, listener: TcpListener, pool: Arc<Pool>) {
     }
 }
 
-async fn serve(shared: &Shared, client: TcpStream, pool: &Pool) -> Result<(), Lost> {
-    let host = Box::pin(pool.connect()).await?;
-    Relay::new(client, host, Vec::new(), &shared.pipes, &shared.metrics.bytes).run().await.map_err(|_| Lost::Reset)
+async fn serve(shared: &Shared, client: TcpStream, pool: &Pool) -> Result<(), DropReason> {
+    let host = Box::pin(connect(pool)).await?;
+    Relay::new(client, host, Vec::new(), &shared.pipes, &shared.metrics.bytes)
+        .run()
+        .await
+        .map_err(|_| DropReason::Reset)
+}
+
+/// A host that awaits its first check serves only while none is known to be healthy, as just after a start.
+async fn connect(pool: &Pool) -> Result<TcpStream, DropReason> {
+    let [healthy, unchecked] = pool.candidates();
+    let candidates = if healthy.is_empty() { unchecked } else { healthy };
+    let mut failure = DropReason::NoHealthyHost;
+    for host in candidates.into_iter().take(MAX_ATTEMPTS) {
+        if let Ok(stream) = dial_directly(host, ATTEMPT).await {
+            return Ok(stream);
+        }
+        failure = DropReason::HostUnreachable;
+        pool.recheck(host.ip());
+    }
+    Err(failure)
 }

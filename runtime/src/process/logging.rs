@@ -1,12 +1,16 @@
-use std::io::{IsTerminal, stderr};
+//! The logging flags, and what else goes to standard error.
+
+use std::{
+    fmt::Display,
+    io::{IsTerminal, Write, stderr},
+};
 
 use anyhow::{Context, bail};
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 #[derive(clap::Args)]
-#[group(id = "logging")]
 #[command(next_help_heading = "Logging")]
-pub struct Args {
+pub struct Logging {
     /// How log lines are written.
     #[arg(long, env = "TOMBOLO_LOG_FORMAT", global = true, value_enum, default_value_t = Format::Text)]
     log_format: Format,
@@ -21,7 +25,7 @@ enum Format {
     Json,
 }
 
-impl Args {
+impl Logging {
     pub fn init(&self) -> anyhow::Result<()> {
         // To the filter, any bare word is a target, so a mistyped level would silence the log.
         let is_unknown = |word: &&str| {
@@ -43,4 +47,15 @@ impl Args {
         }
         Ok(())
     }
+}
+
+/// One line. It may repeat a user's text, so whatever could move the cursor or turn the text round is spelled out.
+pub fn tell(line: impl Display) {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut text = String::new();
+    for c in line.to_string().chars() {
+        if is_unsafe(c) { text.extend(c.escape_default()) } else { text.push(c) }
+    }
+    text.push('\n');
+    let _ = stderr().write_all(text.as_bytes());
 }

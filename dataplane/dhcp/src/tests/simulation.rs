@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tombolo_api::dataplane::{DhcpConfig, MAX_LEASES, Machine};
 
-use super::{client::*, rig::START};
+use super::{client::*, fixture::START};
 use crate::{
     Blob, BlobError, BlobFuture, Blobs, Metrics,
     engine::{Engine, Health, Policy},
@@ -169,7 +169,7 @@ impl Pod {
     }
 }
 
-pub struct World {
+pub struct Simulation {
     pub api: Arc<Mutex<Api>>,
     pub pods: Vec<Pod>,
     pub config: DhcpConfig,
@@ -179,15 +179,15 @@ pub struct World {
     has_peer: bool,
 }
 
-impl World {
+impl Simulation {
     /// One pod, or two that are peers. The first is active and has yet to read the ledger.
     pub fn new(config: DhcpConfig, shards: usize, pods: usize) -> Self {
         let api = Arc::new(Mutex::new(Api { shards: vec![Blob::default(); shards], ..Api::default() }));
         let time = Arc::new(Mutex::new(Duration::from_secs(START)));
-        let mut world = Self { api, pods: Vec::new(), config, machines: Vec::new(), time, has_peer: pods > 1 };
-        world.pods = (0..pods).map(|_| world.start(TempDir::new().unwrap())).collect();
-        world.pods[0].set_active(true);
-        world
+        let mut simulation = Self { api, pods: Vec::new(), config, machines: Vec::new(), time, has_peer: pods > 1 };
+        simulation.pods = (0..pods).map(|_| simulation.start(TempDir::new().unwrap())).collect();
+        simulation.pods[0].set_active(true);
+        simulation
     }
 
     pub fn time(&self) -> Duration {

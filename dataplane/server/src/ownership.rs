@@ -7,31 +7,31 @@ use tokio::sync::watch;
 use tombolo_api::dataplane::{Component, Config, Fault, FaultReason};
 
 use crate::{
-    election::{Candidacy, Elector, Role, Standing},
+    election::{Candidacy, ElectionState, Elector, Role},
     vlan::{self, Forwarding, Interface},
 };
 
-pub struct Tenure {
+pub struct AddressOwnership {
     name: String,
-    giver: Giver,
+    assigned_by: AssignedBy,
     interface: Result<Interface, String>,
     /// The interface's index when it was last seen.
     index: Option<usize>,
     forwarding: Forwarding,
 }
 
-enum Giver {
+enum AssignedBy {
     /// Standalone.
     Admin,
     /// `Single`.
     Attachment { announced: Vec<Ipv4Addr> },
     /// `ActiveStandby`.
-    Election { elector: Elector, standing: watch::Receiver<Standing> },
+    Election { elector: Elector, state: watch::Receiver<ElectionState> },
 }
 
 /// What the process holds at one moment.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Holding {
+pub struct Addresses {
     /// It is the holder, and has every address.
     pub active: bool,
     /// It has the DHCP server's address.
@@ -47,27 +47,27 @@ pub struct Holding {
     pub faults: Vec<Fault>,
 }
 
-impl Tenure {
+impl AddressOwnership {
     pub fn by_admin(interface: &str) -> Self {
-        Self::new(interface, Giver::Admin)
+        Self::new(interface, AssignedBy::Admin)
     }
 
     pub fn by_attachment(interface: &str) -> Self {
-        Self::new(interface, Giver::Attachment { announced: Vec::new() })
+        Self::new(interface, AssignedBy::Attachment { announced: Vec::new() })
     }
 
     pub fn by_election(interface: &str, elector: Elector) -> Self {
-        Self::new(interface, Giver::Election { standing: elector.standing(), elector })
+        Self::new(interface, AssignedBy::Election { state: elector.state(), elector })
     }
 
-    fn new(name: &str, giver: Giver) -> Self {
+    fn new(name: &str, assigned_by: AssignedBy) -> Self {
         let interface = Interface::read(name);
         let index = interface.as_ref().ok().and_then(Interface::index);
-        Self { name: name.to_owned(), giver, interface, index, forwarding: Forwarding::read(name) }
+        Self { name: name.to_owned(), assigned_by, interface, index, forwarding: Forwarding::read(name) }
     }
 
     /// Looks at the interface again. Returns whether it is another one than before.
-    pub fn survey(&mut self) -> bool {
+    pub fn refresh(&mut self) -> bool {
         self.interface = Interface::read(&self.name);
         let Ok(interface) = &self.interface else { return false };
         self.forwarding = Forwarding::read(&self.name);
@@ -75,14 +75,14 @@ impl Tenure {
     }
 
     /// Tells the election, if there is one, that the services' runtime still runs.
-    pub fn beat(&self) {
-        if let Giver::Election { elector, .. } = &self.giver {
-            elector.beat();
+    pub fn heartbeat(&self) {
+        if let AssignedBy::Election { elector, .. } = &self.assigned_by {
+            elector.heartbeat();
         }
     }
 
     pub fn is_elected(&self) -> bool {
-        matches!(self.giver, Giver::Election { .. })
+        matches!(self.assigned_by, AssignedBy::Election { .. })
     }
 
     pub fn forwarding(&self) -> bool {
@@ -95,30 +95,30 @@ impl Tenure {
     }
 
     /// Draws the traffic for the addresses of `config`: by standing for election, or by telling the VLAN of a new pod.
-    pub fn seek(&mut self, config: &Config) {
+    pub fn claim(&mut self, config: &Config) {
         let addresses = config.addresses();
-        match &mut self.giver {
-            Giver::Election { elector, .. } => {
+        match &mut self.assigned_by {
+            AssignedBy::Election { elector, .. } => {
                 elector.stand(Candidacy { addresses, prefix_len: config.subnet.prefix_len() });
             }
-            Giver::Attachment { announced } if *announced != addresses => {
+            AssignedBy::Attachment { announced } if *announced != addresses => {
                 announced.clone_from(&addresses);
                 tokio::spawn(vlan::solicit_from(self.name.clone(), addresses));
             }
-            Giver::Attachment { .. } | Giver::Admin => {}
+            AssignedBy::Attachment { .. } | AssignedBy::Admin => {}
         }
     }
 
-    pub fn holding(&self, config: &Config) -> Holding {
-        match &self.giver {
-            Giver::Admin => self.if_linked(given(&self.interface, config, admin_remedy)),
-            Giver::Attachment { .. } => self.if_linked(given(&self.interface, config, attachment_remedy)),
-            Giver::Election { standing, .. } => elected(&standing.borrow(), Instant::now()),
+    pub fn holding(&self, config: &Config) -> Addresses {
+        match &self.assigned_by {
+            AssignedBy::Admin => self.if_linked(given(&self.interface, config, admin_remedy)),
+            AssignedBy::Attachment { .. } => self.if_linked(given(&self.interface, config, attachment_remedy)),
+            AssignedBy::Election { state, .. } => elected(&state.borrow(), Instant::now()),
         }
     }
 
     /// Addresses stay on an interface that has lost its carrier, but serve nobody.
-    fn if_linked(&self, mut holding: Holding) -> Holding {
+    fn if_linked(&self, mut holding: Addresses) -> Addresses {
         if let Ok(Err(why)) = self.interface.as_ref().map(Interface::check_link) {
             (holding.active, holding.cut_off) = (false, true);
             holding.faults.insert(0, missing(None, why));
@@ -128,15 +128,15 @@ impl Tenure {
 
     /// Waits for news of the election, if there is one.
     pub async fn changed(&mut self) -> anyhow::Result<()> {
-        match &mut self.giver {
-            Giver::Election { standing, .. } => standing.changed().await.context("the election stopped"),
+        match &mut self.assigned_by {
+            AssignedBy::Election { state, .. } => state.changed().await.context("the election stopped"),
             _ => std::future::pending().await,
         }
     }
 
     /// Hands elected addresses over to the peer.
     pub async fn end(self) {
-        if let Giver::Election { elector, .. } = self.giver {
+        if let AssignedBy::Election { elector, .. } = self.assigned_by {
             elector.leave().await;
         }
     }
@@ -157,10 +157,16 @@ fn attachment_remedy(_: &str, _: Ipv4Addr, _: u8) -> String {
     "check that the attachment's plugin honours the `ips` that a pod asks for, then delete the pod".to_owned()
 }
 
-fn given(interface: &Result<Interface, String>, config: &Config, remedy: fn(&str, Ipv4Addr, u8) -> String) -> Holding {
+fn given(
+    interface: &Result<Interface, String>,
+    config: &Config,
+    remedy: fn(&str, Ipv4Addr, u8) -> String,
+) -> Addresses {
     let interface = match interface {
         Ok(interface) => interface,
-        Err(why) => return Holding { cut_off: true, faults: vec![missing(None, why.clone())], ..Holding::default() },
+        Err(why) => {
+            return Addresses { cut_off: true, faults: vec![missing(None, why.clone())], ..Addresses::default() };
+        }
     };
     let wanted = [
         config.dhcp.as_ref().map(|dhcp| (Component::Dhcp, "DHCP", dhcp.server)),
@@ -173,25 +179,25 @@ fn given(interface: &Result<Interface, String>, config: &Config, remedy: fn(&str
         let remedy = remedy(&interface.name, address, config.subnet.prefix_len());
         missing(Some(component), format!("the {title} address {address} is not on {}; {remedy}", interface.name))
     };
-    Holding {
+    Addresses {
         active: lacking.is_empty(),
         dhcp: held.iter().any(|(component, ..)| *component == Component::Dhcp),
         cut_off: held.is_empty() && !lacking.is_empty(),
         faults: lacking.into_iter().map(explain).collect(),
-        ..Holding::default()
+        ..Addresses::default()
     }
 }
 
-fn elected(standing: &Standing, now: Instant) -> Holding {
-    let active = standing.role == Role::Active && now < standing.until;
-    Holding {
+fn elected(state: &ElectionState, now: Instant) -> Addresses {
+    let active = state.role == Role::Active && now < state.until;
+    Addresses {
         active,
         dhcp: active,
-        cut_off: standing.problem.is_some(),
-        undecided: !active && (standing.role, standing.peer) != (Role::Standby, Some(Role::Active)),
-        peer_stands_by: standing.peer == Some(Role::Standby) && now < standing.until,
-        until: Some(standing.until),
-        faults: standing.problem.iter().map(|why| missing(None, why.clone())).collect(),
+        cut_off: state.problem.is_some(),
+        undecided: !active && (state.role, state.peer) != (Role::Standby, Some(Role::Active)),
+        peer_stands_by: state.peer == Some(Role::Standby) && now < state.until,
+        until: Some(state.until),
+        faults: state.problem.iter().map(|why| missing(None, why.clone())).collect(),
     }
 }
 
@@ -227,11 +233,11 @@ mod tests {
 
     #[test]
     fn a_missing_address_is_the_fault_of_its_component_alone() {
-        let holding = Tenure::by_admin("lo").holding(&config([127, 0, 0, 1], [192, 0, 2, 4]));
+        let holding = AddressOwnership::by_admin("lo").holding(&config([127, 0, 0, 1], [192, 0, 2, 4]));
         let message = "the proxy address 192.0.2.4 is not on lo; add it with `ip address add 192.0.2.4/24 dev lo`";
         assert_eq!(
             holding,
-            Holding { faults: vec![missing(Some(Component::Proxy), message.into())], ..Holding::default() }
+            Addresses { faults: vec![missing(Some(Component::Proxy), message.into())], ..Addresses::default() }
         );
     }
 
@@ -239,7 +245,7 @@ mod tests {
     fn with_no_address_or_no_interface_it_is_cut_off() {
         let config = config([192, 0, 2, 3], [192, 0, 2, 4]);
         for (interface, faults) in [("lo", 2), ("absent0", 1)] {
-            let holding = Tenure::by_attachment(interface).holding(&config);
+            let holding = AddressOwnership::by_attachment(interface).holding(&config);
             assert_eq!((holding.cut_off, holding.active, holding.faults.len()), (true, false, faults));
         }
     }
@@ -247,27 +253,28 @@ mod tests {
     #[test]
     fn with_its_addresses_but_no_carrier_it_is_cut_off() {
         let config = config([127, 0, 0, 1], [127, 0, 0, 1]);
-        for mut tenure in [Tenure::by_attachment("lo"), Tenure::by_admin("lo")] {
-            assert_eq!(tenure.holding(&config), Holding { active: true, ..Holding::default() });
-            tenure.interface.as_mut().unwrap().running = false;
+        for mut ownership in [AddressOwnership::by_attachment("lo"), AddressOwnership::by_admin("lo")] {
+            assert_eq!(ownership.holding(&config), Addresses { active: true, ..Addresses::default() });
+            ownership.interface.as_mut().unwrap().running = false;
             let faults = vec![missing(None, "lo has no link; check the node's connection to the VLAN".into())];
-            assert_eq!(tenure.holding(&config), Holding { cut_off: true, faults, ..Holding::default() });
+            assert_eq!(ownership.holding(&config), Addresses { cut_off: true, faults, ..Addresses::default() });
         }
     }
 
     #[test]
     fn a_holder_whose_time_has_lapsed_does_not_serve() {
         let now = Instant::now();
-        let standing = Standing { role: Role::Active, peer: None, until: now + Duration::from_secs(1), problem: None };
-        assert!(elected(&standing, now).dhcp);
-        assert!(!elected(&standing, standing.until).dhcp);
+        let state =
+            ElectionState { role: Role::Active, peer: None, until: now + Duration::from_secs(1), problem: None };
+        assert!(elected(&state, now).dhcp);
+        assert!(!elected(&state, state.until).dhcp);
     }
 
     #[test]
     fn only_a_peer_that_was_just_heard_as_the_standby_is_known_to_serve_nobody() {
         let (now, until) = (Instant::now(), Instant::now() + Duration::from_secs(1));
         let stands_by =
-            |peer, at| elected(&Standing { role: Role::Active, peer, until, problem: None }, at).peer_stands_by;
+            |peer, at| elected(&ElectionState { role: Role::Active, peer, until, problem: None }, at).peer_stands_by;
         assert_eq!([None, Some(Role::Active), Some(Role::Standby)].map(|it| stands_by(it, now)), [false, false, true]);
         assert!(!stands_by(Some(Role::Standby), until));
     }
@@ -276,7 +283,7 @@ mod tests {
     fn a_standby_has_started_only_once_it_knows_the_holder() {
         let now = Instant::now();
         let undecided =
-            |peer| elected(&Standing { role: Role::Standby, peer, until: now, problem: None }, now).undecided;
+            |peer| elected(&ElectionState { role: Role::Standby, peer, until: now, problem: None }, now).undecided;
         assert_eq!([None, Some(Role::Standby), Some(Role::Active)].map(undecided), [true, true, false]);
     }
 }

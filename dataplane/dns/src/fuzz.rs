@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tombolo_net::Transport;
 
-use crate::wire::{Answer, Dialect, Invalid, MAX_DATAGRAM, Own, Query, Rcode, RecordSet, Rejected, kind};
+use crate::wire::{Answer, EdnsMode, Invalid, MAX_DATAGRAM, Own, Query, Rcode, RecordSet, Rejected, kind};
 
 /// Treats `message` as a client's query.
 pub fn query(message: &[u8]) {
@@ -14,7 +14,7 @@ pub fn query(message: &[u8]) {
         Ok(query) => {
             query.reply_error(Rcode::Refused, &mut reply);
             assert!(reply.len() <= message.len(), "an error is longer than its query");
-            let forwarded = Query::parse(&query.question.to_query(1, Dialect::Marked([7; 8])));
+            let forwarded = Query::parse(&query.question.to_query(1, EdnsMode::Marked([7; 8])));
             assert!(forwarded.is_ok_and(|forwarded| forwarded.question == query.question && forwarded.bears([7; 8])));
 
             reply.clear();

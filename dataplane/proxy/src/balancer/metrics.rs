@@ -2,12 +2,13 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
-use tombolo_net::{Tally, label};
-use tombolo_proxy::Direction;
+use tombolo_net::{Counters, label};
+
+use crate::metrics::Direction;
 
 label! {
     /// Why a connection was turned away or cut.
-    pub enum Lost as "reason" {
+    pub enum DropReason as "reason" {
         AcceptFailed = "accept_failed",
         ConnectionLimit = "connection_limit",
         NoHealthyHost = "no_healthy_host",
@@ -19,8 +20,8 @@ label! {
 
 pub struct Metrics {
     pub accepted: Counter,
-    pub drops: Tally<Lost>,
-    pub bytes: Tally<Direction>,
+    pub drops: Counters<DropReason>,
+    pub bytes: Counters<Direction>,
     pub open: Gauge,
     pub hosts: Gauge,
     pub healthy: Family<[(&'static str, String); 1], Gauge>,
@@ -31,8 +32,8 @@ impl Metrics {
         let registry = registry.sub_registry_with_prefix("tombolo_balancer");
         let metrics = Self {
             accepted: Counter::default(),
-            drops: Tally::register(registry, "drops", "Connections turned away or cut"),
-            bytes: Tally::register(registry, "relayed_bytes", "Bytes relayed"),
+            drops: Counters::register(registry, "drops", "Connections turned away or cut"),
+            bytes: Counters::register(registry, "relayed_bytes", "Bytes relayed"),
             open: Gauge::default(),
             hosts: Gauge::default(),
             healthy: Family::default(),

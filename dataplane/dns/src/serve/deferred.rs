@@ -1,21 +1,11 @@
-//! A query that could not be answered at once.
+//! Answers a query that could not be answered at once.
 
 use std::time::{Duration, Instant};
 
 use tokio::time::timeout;
 
-use crate::{
-    responder::{Client, Wait},
-    serve::Shared,
-    wire::Query,
-};
-
-#[derive(Debug)]
-pub struct Deferred {
-    pub query: Query,
-    pub client: Client,
-    pub wait: Wait,
-}
+use super::Shared;
+use crate::responder::{Deferred, Wait};
 
 impl Deferred {
     /// The reply, by the names that are in force when the wait ends.
@@ -24,13 +14,13 @@ impl Deferred {
         let (mut wait, mut out) = (Some(wait), Vec::new());
         while let Some(current) = wait.take() {
             match current {
-                Wait::NameCheck(check, share) => {
+                Wait::NameCheck(check, permit) => {
                     // It leaves time to forward the query, so a check that hangs does not hide the upstream's name.
                     let _ = timeout(shared.context.limits.resend, check.first_result()).await;
-                    drop(share);
+                    drop(permit);
                     wait = shared.responder.load().look_up(&query, client, true, Instant::now(), &mut out);
                 }
-                Wait::Upstream(waiting) => match waiting.settle().await {
+                Wait::Upstream(waiting) => match waiting.wait().await {
                     Ok(answer) => shared.responder.load().relay(&query, client, &answer, Duration::ZERO, &mut out),
                     Err(_) if shared.responder.load().fall_back(&query, client, &mut out) => {}
                     Err(rcode) => query.reply_error(rcode, &mut out),

@@ -7,7 +7,7 @@ use std::{
 use parking_lot::Mutex;
 use tombolo_api::value::Mac;
 
-/// Who holds a share.
+/// Who holds a permit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     /// All addresses of one network card together.
@@ -40,10 +40,10 @@ pub enum Exhausted {
 /// Besides its fixed limit, a source gets no more once it holds as much as is left. So several greedy sources still
 /// leave room for a modest one.
 #[derive(Clone, Debug)]
-pub struct Shares(Arc<Mutex<Book>>);
+pub struct QuotaTracker(Arc<Mutex<Usage>>);
 
 #[derive(Debug)]
-struct Book {
+struct Usage {
     per_source: usize,
     free: usize,
     held: HashMap<Source, usize>,
@@ -51,42 +51,42 @@ struct Book {
 
 /// What one user holds, until this is dropped.
 #[derive(Debug)]
-pub struct Share {
-    shares: Shares,
+pub struct Permit {
+    tracker: QuotaTracker,
     source: Source,
     amount: usize,
 }
 
-impl Shares {
+impl QuotaTracker {
     pub fn new(quota: Quota) -> Self {
-        Self(Arc::new(Mutex::new(Book { per_source: quota.per_source, free: quota.total, held: HashMap::new() })))
+        Self(Arc::new(Mutex::new(Usage { per_source: quota.per_source, free: quota.total, held: HashMap::new() })))
     }
 
-    /// A share of one unit.
-    pub fn take(&self, source: impl Into<Source>) -> Result<Share, Exhausted> {
-        let mut share = self.empty(source);
-        share.grow(1).map(|()| share)
+    /// A permit for one unit.
+    pub fn take(&self, source: impl Into<Source>) -> Result<Permit, Exhausted> {
+        let mut permit = self.empty(source);
+        permit.grow(1).map(|()| permit)
     }
 
-    /// A share of nothing yet.
-    pub fn empty(&self, source: impl Into<Source>) -> Share {
-        Share { shares: self.clone(), source: source.into(), amount: 0 }
+    /// A permit for nothing yet.
+    pub fn empty(&self, source: impl Into<Source>) -> Permit {
+        Permit { tracker: self.clone(), source: source.into(), amount: 0 }
     }
 }
 
-impl Share {
+impl Permit {
     pub fn grow(&mut self, amount: usize) -> Result<(), Exhausted> {
         if amount == 0 {
             return Ok(());
         }
-        let mut book = self.shares.0.lock();
-        let held = book.held.get(&self.source).copied().unwrap_or(0);
-        let left = book.free.checked_sub(amount).ok_or(Exhausted::Total)?;
-        if held >= book.free || held + amount > book.per_source {
+        let mut usage = self.tracker.0.lock();
+        let held = usage.held.get(&self.source).copied().unwrap_or(0);
+        let left = usage.free.checked_sub(amount).ok_or(Exhausted::Total)?;
+        if held >= usage.free || held + amount > usage.per_source {
             return Err(Exhausted::Source);
         }
-        book.free = left;
-        book.held.insert(self.source, held + amount);
+        usage.free = left;
+        usage.held.insert(self.source, held + amount);
         self.amount += amount;
         Ok(())
     }
@@ -100,9 +100,9 @@ impl Share {
         if amount >= self.amount {
             return self.grow(amount - self.amount);
         }
-        let (returned, mut book) = (self.amount - amount, self.shares.0.lock());
-        book.free += returned;
-        if let Entry::Occupied(mut held) = book.held.entry(self.source) {
+        let (returned, mut usage) = (self.amount - amount, self.tracker.0.lock());
+        usage.free += returned;
+        if let Entry::Occupied(mut held) = usage.held.entry(self.source) {
             *held.get_mut() -= returned;
             if *held.get() == 0 {
                 held.remove();
@@ -113,7 +113,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for Permit {
     fn drop(&mut self) {
         let _ = self.resize(0);
     }
@@ -123,27 +123,27 @@ impl Drop for Share {
 mod tests {
     use super::*;
 
-    fn take_all(shares: &Shares, host: u8) -> Vec<Share> {
-        std::iter::from_fn(|| shares.take([10, 0, 0, host]).ok()).collect()
+    fn take_all(tracker: &QuotaTracker, host: u8) -> Vec<Permit> {
+        std::iter::from_fn(|| tracker.take([10, 0, 0, host]).ok()).collect()
     }
 
     #[test]
     fn greedy_sources_leave_room_for_another() {
-        let shares = Shares::new(Quota { total: 100, per_source: 40 });
-        let held = [1, 2, 3, 4].map(|host| take_all(&shares, host));
+        let tracker = QuotaTracker::new(Quota { total: 100, per_source: 40 });
+        let held = [1, 2, 3, 4].map(|host| take_all(&tracker, host));
         assert_eq!(held.each_ref().map(Vec::len), [40, 30, 15, 8]);
-        assert_eq!(shares.take([10, 0, 0, 1]).unwrap_err(), Exhausted::Source);
-        assert!(shares.take([10, 0, 0, 5]).is_ok());
+        assert_eq!(tracker.take([10, 0, 0, 1]).unwrap_err(), Exhausted::Source);
+        assert!(tracker.take([10, 0, 0, 5]).is_ok());
     }
 
     #[test]
     fn the_total_holds_against_any_number_of_sources_and_all_is_given_back() {
-        let shares = Shares::new(Quota { total: 100, per_source: 40 });
-        let held: Vec<_> = (0..200).flat_map(|host| take_all(&shares, host)).collect();
+        let tracker = QuotaTracker::new(Quota { total: 100, per_source: 40 });
+        let held: Vec<_> = (0..200).flat_map(|host| take_all(&tracker, host)).collect();
         assert_eq!(held.len(), 100);
-        assert_eq!(shares.take([10, 0, 1, 1]).unwrap_err(), Exhausted::Total);
+        assert_eq!(tracker.take([10, 0, 1, 1]).unwrap_err(), Exhausted::Total);
         drop(held);
-        let book = shares.0.lock();
-        assert_eq!((book.free, book.held.len()), (100, 0));
+        let usage = tracker.0.lock();
+        assert_eq!((usage.free, usage.held.len()), (100, 0));
     }
 }

@@ -25,27 +25,27 @@ pub struct Seen {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct Snapshot {
     pub shards: BTreeMap<u32, Seen>,
     pub records: BTreeMap<Ipv4Addr, Record>,
     pub homes: BTreeMap<Ipv4Addr, u32>,
 }
 
-impl Survey {
+impl Snapshot {
     /// Reads `count` shards, and any more that they tell of: the peer may have had a later configuration.
     pub async fn read(blobs: &dyn Blobs, mut count: u32) -> Result<Self, Failure> {
-        let mut survey = Self::default();
+        let mut snapshot = Self::default();
         if count == 0 {
             return Err(Failure::Unavailable("the configuration names no ledger shard".into()));
         }
-        while survey.count() < count.min(MAX_SHARDS) {
+        while snapshot.count() < count.min(MAX_SHARDS) {
             let read = |index| async move { blobs.read(index).await.map(|blob| (index, blob)) };
-            for (index, blob) in try_join_all((survey.count()..count.min(MAX_SHARDS)).map(read)).await? {
-                survey.add(index, blob.version, shard::decode(&blob.bytes))?;
+            for (index, blob) in try_join_all((snapshot.count()..count.min(MAX_SHARDS)).map(read)).await? {
+                snapshot.add(index, blob.version, shard::decode(&blob.bytes))?;
             }
-            count = count.max(survey.newest().shards);
+            count = count.max(snapshot.newest().shards);
         }
-        Ok(survey)
+        Ok(snapshot)
     }
 
     pub fn count(&self) -> u32 {

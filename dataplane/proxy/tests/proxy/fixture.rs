@@ -17,11 +17,11 @@ use tombolo_api::dataplane::{Backend, Listener, ProxyConfig, Route, Selector};
 use tombolo_proxy::{Devices, Limits, Options, Proxy, Side};
 
 /// Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 pub const NEVER: Duration = Duration::from_secs(3600);
 pub const SOON: Duration = Duration::from_millis(50);
 
-pub struct Rig {
+pub struct Fixture {
     pub proxy: Proxy,
     pub config: ProxyConfig,
     registry: Registry,
@@ -55,7 +55,7 @@ pub fn route(selector: Selector, backend: Backend) -> Route {
     Route { selector, backend, pod_network: false, cluster: None }
 }
 
-impl Rig {
+impl Fixture {
     pub async fn start(routes: Vec<Route>) -> Self {
         Self::with(unhurried(), routes).await
     }
@@ -68,9 +68,9 @@ impl Rig {
             ingress_checks: Vec::new(),
             listeners: vec![Listener { port: 0, routes, http: false }],
         };
-        let mut rig = Self { proxy: Proxy::new(options, &mut registry), config, registry };
-        rig.edit(|_| {}).await;
-        rig
+        let mut fixture = Self { proxy: Proxy::new(options, &mut registry), config, registry };
+        fixture.edit(|_| {}).await;
+        fixture
     }
 
     pub async fn edit(&mut self, change: impl FnOnce(&mut ProxyConfig)) {
@@ -140,7 +140,7 @@ impl Server {
 
     /// The next connection, which must open with `bytes`.
     pub async fn expect(&self, bytes: &[u8]) -> TcpStream {
-        let (mut stream, _) = timeout(PATIENCE, self.0.accept()).await.unwrap().unwrap();
+        let (mut stream, _) = timeout(TIMEOUT, self.0.accept()).await.unwrap().unwrap();
         expect(&mut stream, bytes).await;
         stream
     }
@@ -155,14 +155,14 @@ pub async fn connect(address: SocketAddr, host: u8) -> TcpStream {
 
 pub async fn expect(stream: &mut TcpStream, bytes: &[u8]) {
     let mut received = vec![0; bytes.len()];
-    timeout(PATIENCE, stream.read_exact(&mut received)).await.unwrap().unwrap();
+    timeout(TIMEOUT, stream.read_exact(&mut received)).await.unwrap().unwrap();
     assert!(received == bytes, "other bytes arrived");
 }
 
 /// Everything up to the end of the stream.
 pub async fn rest(stream: &mut TcpStream) -> Result<Vec<u8>, io::ErrorKind> {
     let mut bytes = Vec::new();
-    timeout(PATIENCE, stream.read_to_end(&mut bytes)).await.unwrap().map(|_| bytes).map_err(|error| error.kind())
+    timeout(TIMEOUT, stream.read_to_end(&mut bytes)).await.unwrap().map(|_| bytes).map_err(|error| error.kind())
 }
 
 /// Checks that data still passes both ways.
@@ -179,5 +179,5 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
             sleep(Duration::from_millis(10)).await;
         }
     };
-    timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("still waiting for {what}"));
+    timeout(TIMEOUT, wait).await.unwrap_or_else(|_| panic!("still waiting for {what}"));
 }

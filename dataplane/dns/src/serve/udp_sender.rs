@@ -21,7 +21,7 @@ const NEIGHBOURS_MAX_AGE: Duration = Duration::from_millis(100);
 /// `ATF_COM`, in the flags of an ARP entry.
 const COMPLETE: u32 = 2;
 
-pub struct Outlet {
+pub struct UdpSender {
     pub socket: UdpSocket,
     /// The whole send buffer, as it is asked for: Linux doubles the figure. `None` on the pod network, where clients are
     /// behind a router and have no ARP entries.
@@ -35,7 +35,7 @@ struct Congestion {
     read: Instant,
 }
 
-impl Outlet {
+impl UdpSender {
     pub fn new(socket: UdpSocket, side: Side) -> io::Result<Self> {
         let whole = (side == Side::Vlan).then_some(SockRef::from(&socket).send_buffer_size()? / 2);
         if let Some(whole) = whole {
@@ -99,12 +99,12 @@ mod tests {
 
     #[test]
     fn the_reserve_is_closed_to_strangers_and_is_kept_back_again_afterwards() {
-        let outlet = Outlet::new(UdpSocket::bind("127.0.0.1:0").unwrap(), Side::Vlan).unwrap();
-        let size = || SockRef::from(&outlet.socket).send_buffer_size().unwrap();
+        let sender = UdpSender::new(UdpSocket::bind("127.0.0.1:0").unwrap(), Side::Vlan).unwrap();
+        let size = || SockRef::from(&sender.socket).send_buffer_size().unwrap();
         let (usual, stranger) = (size(), Ipv4Addr::LOCALHOST);
-        outlet.open_reserve();
-        assert_eq!((outlet.admits(stranger), size()), (false, 2 * usual));
-        outlet.congestion.lock().as_mut().unwrap().since -= CONGESTION;
-        assert_eq!((outlet.admits(stranger), size()), (true, usual));
+        sender.open_reserve();
+        assert_eq!((sender.admits(stranger), size()), (false, 2 * usual));
+        sender.congestion.lock().as_mut().unwrap().since -= CONGESTION;
+        assert_eq!((sender.admits(stranger), size()), (true, usual));
     }
 }

@@ -17,23 +17,28 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 use tombolo_api::balancer::{Check, Config, VERSION};
-use tombolo_balancer::Balancer;
+use tombolo_proxy::Balancer;
+use tombolo_runtime::process::{Trust, client_tls};
 
 fn at(last: u8) -> IpAddr {
     Ipv4Addr::new(127, 9, 0, last).into()
 }
 
 /// Below the kernel's range, so that no client has it.
-struct Rig {
+struct Fixture {
     port: u16,
     balancer: Balancer,
     registry: Registry,
 }
 
-impl Rig {
+impl Fixture {
     fn new(port: u16) -> Self {
         let mut registry = Registry::default();
-        Self { port, balancer: Balancer::new(Some(at(100)), &mut registry).unwrap(), registry }
+        Self {
+            port,
+            balancer: Balancer::new(Some(at(100)), client_tls(Trust::Anyone).unwrap(), &mut registry),
+            registry,
+        }
     }
 
     fn config(&self, hosts: &[IpAddr], check: Check) -> Config {
@@ -96,60 +101,60 @@ async fn echoes(stream: &mut TcpStream) -> bool {
 
 #[tokio::test]
 async fn hosts_take_turns_and_one_that_goes_costs_no_client_its_connection() {
-    let mut rig = Rig::new(10_601);
-    let (_a, b) = (rig.host(at(1), 'a').await.unwrap(), rig.host(at(2), 'b').await.unwrap());
-    rig.balance(&[at(1), at(2), at(3)], 2).await;
-    assert_eq!(rig.shares().await, [('a', 6), ('b', 6)]);
+    let mut fixture = Fixture::new(10_601);
+    let (_a, b) = (fixture.host(at(1), 'a').await.unwrap(), fixture.host(at(2), 'b').await.unwrap());
+    fixture.balance(&[at(1), at(2), at(3)], 2).await;
+    assert_eq!(fixture.shares().await, [('a', 6), ('b', 6)]);
 
     b.abort();
     let _ = b.await;
-    assert_eq!(rig.shares().await, [('a', 12)]);
-    rig.wait_for_healthy(1).await;
+    assert_eq!(fixture.shares().await, [('a', 12)]);
+    fixture.wait_for_healthy(1).await;
 
-    let _late = rig.host(at(3), 'c').await.unwrap();
-    rig.wait_for_healthy(2).await;
-    assert_eq!(rig.shares().await, [('a', 6), ('c', 6)]);
+    let _late = fixture.host(at(3), 'c').await.unwrap();
+    fixture.wait_for_healthy(2).await;
+    assert_eq!(fixture.shares().await, [('a', 6), ('c', 6)]);
 }
 
 #[tokio::test]
 async fn a_reload_drops_no_connection_and_a_shutdown_cuts_what_is_left() {
-    let mut rig = Rig::new(10_602);
-    let _hosts = (rig.host(at(1), 'a').await.unwrap(), rig.host(at(2), 'b').await.unwrap());
-    rig.balance(&[at(1)], 1).await;
-    let (_, mut old) = rig.connect().await.unwrap();
-    rig.balance(&[at(2)], 1).await;
-    assert_eq!(rig.shares().await, [('b', 12)]);
+    let mut fixture = Fixture::new(10_602);
+    let _hosts = (fixture.host(at(1), 'a').await.unwrap(), fixture.host(at(2), 'b').await.unwrap());
+    fixture.balance(&[at(1)], 1).await;
+    let (_, mut old) = fixture.connect().await.unwrap();
+    fixture.balance(&[at(2)], 1).await;
+    assert_eq!(fixture.shares().await, [('b', 12)]);
     assert!(echoes(&mut old).await);
 
-    let newer = Config { version: VERSION + 1, ..rig.config(&[], Check::Connect) };
-    assert!(rig.balancer.reload(&newer).await.unwrap_err().to_string().contains("version 2"));
-    assert_eq!(rig.shares().await, [('b', 12)]);
+    let newer = Config { version: VERSION + 1, ..fixture.config(&[], Check::Connect) };
+    assert!(fixture.balancer.reload(&newer).await.unwrap_err().to_string().contains("version 2"));
+    assert_eq!(fixture.shares().await, [('b', 12)]);
 
-    rig.balancer.reload(&Config { ports: [].into(), ..rig.config(&[], Check::Connect) }).await.unwrap();
-    assert_eq!(rig.connect().await.unwrap_err().kind(), std::io::ErrorKind::ConnectionRefused);
+    fixture.balancer.reload(&Config { ports: [].into(), ..fixture.config(&[], Check::Connect) }).await.unwrap();
+    assert_eq!(fixture.connect().await.unwrap_err().kind(), std::io::ErrorKind::ConnectionRefused);
     assert!(echoes(&mut old).await);
-    rig.balancer.shutdown(Duration::ZERO).await;
+    fixture.balancer.shutdown(Duration::ZERO).await;
     assert!(!echoes(&mut old).await);
 }
 
 #[tokio::test]
 async fn a_host_that_speaks_no_tls_fails_the_check_of_readyz_and_then_clients_are_turned_away() {
-    let mut rig = Rig::new(10_603);
-    let _host = rig.host(at(1), 'a').await.unwrap();
-    rig.balance(&[at(1)], 1).await;
-    rig.balancer.reload(&rig.config(&[at(1)], Check::Readyz)).await.unwrap();
-    rig.wait_for_healthy(0).await;
-    assert!(rig.connect().await.is_err());
-    rig.wait_for("drops_total{reason=\"no_healthy_host\"} 1\n").await;
+    let mut fixture = Fixture::new(10_603);
+    let _host = fixture.host(at(1), 'a').await.unwrap();
+    fixture.balance(&[at(1)], 1).await;
+    fixture.balancer.reload(&fixture.config(&[at(1)], Check::Readyz)).await.unwrap();
+    fixture.wait_for_healthy(0).await;
+    assert!(fixture.connect().await.is_err());
+    fixture.wait_for("drops_total{reason=\"no_healthy_host\"} 1\n").await;
 }
 
 #[tokio::test]
 async fn hosts_of_both_families_share_a_port() {
-    let mut rig = Rig::new(10_604);
-    let Ok(_six) = rig.host(Ipv6Addr::LOCALHOST.into(), '6').await else {
+    let mut fixture = Fixture::new(10_604);
+    let Ok(_six) = fixture.host(Ipv6Addr::LOCALHOST.into(), '6').await else {
         return writeln!(std::io::stderr(), "NOT RUN: an IPv6 host, since this machine has no ::1").unwrap();
     };
-    let _four = rig.host(at(1), '4').await.unwrap();
-    rig.balance(&[at(1), Ipv6Addr::LOCALHOST.into()], 2).await;
-    assert_eq!(rig.shares().await, [('4', 6), ('6', 6)]);
+    let _four = fixture.host(at(1), '4').await.unwrap();
+    fixture.balance(&[at(1), Ipv6Addr::LOCALHOST.into()], 2).await;
+    assert_eq!(fixture.shares().await, [('4', 6), ('6', 6)]);
 }

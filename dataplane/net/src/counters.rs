@@ -6,11 +6,13 @@ use prometheus_client::{
 };
 
 /// An enum whose variants are the values of a metric's label. Declare one with [`label!`](crate::label).
-pub trait Label: Copy {
+pub trait Label: Copy + 'static {
     const NAME: &'static str;
-    const VALUES: &'static [&'static str];
+    const ALL: &'static [Self];
 
-    /// Its place in `VALUES`.
+    fn label(self) -> &'static str;
+
+    /// Its place in `ALL`.
     fn index(self) -> usize;
 }
 
@@ -28,7 +30,13 @@ macro_rules! label {
 
         impl $crate::Label for $type {
             const NAME: &'static str = $name;
-            const VALUES: &'static [&'static str] = &[$($value),+];
+            const ALL: &'static [Self] = &[$(Self::$variant),+];
+
+            fn label(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $value,)+
+                }
+            }
 
             fn index(self) -> usize {
                 self as usize
@@ -39,15 +47,15 @@ macro_rules! label {
 
 /// A counter for each value of a label. All are exported from the start, and counting takes no lock or lookup.
 #[derive(Debug)]
-pub struct Tally<L> {
+pub struct Counters<L> {
     counters: Box<[Counter]>,
     label: PhantomData<L>,
 }
 
-impl<L: Label> Tally<L> {
+impl<L: Label> Counters<L> {
     pub fn register(registry: &mut Registry, name: &str, help: &str) -> Self {
         let family = Family::<[(&str, &str); 1], Counter>::default();
-        let counters = L::VALUES.iter().map(|value| family.get_or_create_owned(&[(L::NAME, *value)])).collect();
+        let counters = L::ALL.iter().map(|value| family.get_or_create_owned(&[(L::NAME, value.label())])).collect();
         registry.register(name, help, family);
         Self { counters, label: PhantomData }
     }

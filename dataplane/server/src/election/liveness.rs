@@ -6,19 +6,19 @@ use tokio::sync::watch;
 
 use super::advert::Fitness;
 
-/// The services' runtime beats every second.
+/// The services' runtime sends a heartbeat every second.
 const STALE: Duration = Duration::from_secs(5);
 
 /// Clones share their state.
 #[derive(Clone, Debug, Default)]
-pub struct Vitals {
-    beat: watch::Sender<Option<Instant>>,
+pub struct Liveness {
+    heartbeat: watch::Sender<Option<Instant>>,
     reaches_cluster: watch::Sender<bool>,
 }
 
-impl Vitals {
-    pub fn beat(&self) {
-        self.beat.send_replace(Some(Instant::now()));
+impl Liveness {
+    pub fn heartbeat(&self) {
+        self.heartbeat.send_replace(Some(Instant::now()));
     }
 
     pub fn set_reaches_cluster(&self, reaches: bool) {
@@ -26,10 +26,10 @@ impl Vitals {
     }
 
     pub(super) fn fitness(&self, now: Instant) -> Fitness {
-        if self.beat.borrow().is_none_or(|beat| now >= beat + STALE) {
+        if self.heartbeat.borrow().is_none_or(|heartbeat| now >= heartbeat + STALE) {
             Fitness::Hung
         } else if *self.reaches_cluster.borrow() {
-            Fitness::Sound
+            Fitness::Healthy
         } else {
             Fitness::Isolated
         }
@@ -42,12 +42,12 @@ mod tests {
 
     #[test]
     fn a_pod_is_sound_only_with_a_recent_beat_and_an_answer_from_the_cluster() {
-        let (vitals, start) = (Vitals::default(), Instant::now());
-        assert_eq!(vitals.fitness(start), Fitness::Hung);
-        vitals.beat();
-        assert_eq!(vitals.fitness(start), Fitness::Isolated);
-        vitals.set_reaches_cluster(true);
-        assert_eq!(vitals.fitness(start), Fitness::Sound);
-        assert_eq!(vitals.fitness(Instant::now() + STALE), Fitness::Hung);
+        let (liveness, start) = (Liveness::default(), Instant::now());
+        assert_eq!(liveness.fitness(start), Fitness::Hung);
+        liveness.heartbeat();
+        assert_eq!(liveness.fitness(start), Fitness::Isolated);
+        liveness.set_reaches_cluster(true);
+        assert_eq!(liveness.fitness(start), Fitness::Healthy);
+        assert_eq!(liveness.fitness(Instant::now() + STALE), Fitness::Hung);
     }
 }

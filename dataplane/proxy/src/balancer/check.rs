@@ -1,12 +1,9 @@
 //! One health check of one port of one host.
 
-use std::{
-    net::SocketAddr,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, bail, ensure};
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, copy, sink},
     net::TcpStream,
@@ -14,49 +11,39 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::TlsConnector;
-use tombolo_api::balancer::Check;
-use tombolo_proxy::{Dropped, dial_directly};
-use tombolo_runtime::process::{Trust, client_tls};
+use tombolo_api::balancer::{Check, Config};
+
+use crate::{
+    dial::dial_directly,
+    metrics::Dropped,
+    pool::{Health, HealthCheck, Outcome, Pool},
+};
 
 /// Long enough for one lost SYN to be sent again.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const PERIOD: Duration = Duration::from_secs(2);
+/// The pause before a failed check is repeated, and the least between any two.
+const RECHECK: Duration = Duration::from_millis(250);
 /// With many hosts and ports, the period grows so that there are no more checks than this.
 const PER_SECOND: u64 = 500;
 /// Each takes a descriptor.
 const AT_ONCE: usize = 128;
 const MAX_ANSWER: u64 = 16 << 10;
 
-pub enum Outcome {
-    Passed,
-    Failed(String),
-    /// Our own shortage of sockets says nothing about the host.
-    Unknown,
-}
-
 pub struct Checker {
-    /// The tenant's authority is not known here, and nothing secret is sent.
     tls: TlsConnector,
     slots: Semaphore,
-    targets: AtomicU64,
+    /// What to check, and how often.
+    settings: Mutex<(Check, Duration)>,
 }
 
-impl Checker {
-    pub fn new() -> anyhow::Result<Self> {
-        Ok(Self { tls: client_tls(Trust::Anyone)?, slots: Semaphore::new(AT_ONCE), targets: AtomicU64::new(0) })
-    }
+impl HealthCheck for Checker {
+    const RETRIES: bool = true;
 
-    pub fn set_targets(&self, count: usize) {
-        self.targets.store(count as u64, Relaxed);
-    }
-
-    pub fn period(&self) -> Duration {
-        PERIOD.max(Duration::from_secs(self.targets.load(Relaxed) / PER_SECOND))
-    }
-
-    pub async fn check(&self, check: Check, address: SocketAddr) -> Outcome {
+    async fn run(&self, address: SocketAddr) -> Outcome {
+        let (check, _) = *self.settings.lock();
         let _slot = self.slots.acquire().await;
-        let stream = match dial_directly(address, PATIENCE).await {
+        let stream = match dial_directly(address, TIMEOUT).await {
             Ok(stream) => stream,
             Err(Dropped::NoSocket) => return Outcome::Unknown,
             Err(Dropped::BackendRefused) => return Outcome::Failed("it refuses connections".to_owned()),
@@ -64,12 +51,32 @@ impl Checker {
         };
         match check {
             Check::Connect => Outcome::Passed,
-            Check::Readyz => match timeout(PATIENCE, self.ask_readyz(stream, address)).await {
+            Check::Readyz => match timeout(TIMEOUT, self.ask_readyz(stream, address)).await {
                 Ok(Ok(())) => Outcome::Passed,
                 Ok(Err(error)) => Outcome::Failed(format!("{error:#}")),
-                Err(_) => Outcome::Failed(format!("/readyz did not answer within {PATIENCE:?}")),
+                Err(_) => Outcome::Failed(format!("/readyz did not answer within {TIMEOUT:?}")),
             },
         }
+    }
+
+    fn pause(&self, _: &Pool, _: Duration, _: bool) -> (Duration, Duration) {
+        let (_, period) = *self.settings.lock();
+        (RECHECK, period)
+    }
+
+    fn log_change(host: SocketAddr, health: Health, why: &str) {
+        tracing::info!(host = %host.ip(), port = host.port(), ?health, "{why}");
+    }
+}
+
+impl Checker {
+    pub fn new(tls: TlsConnector) -> Self {
+        Self { tls, slots: Semaphore::new(AT_ONCE), settings: Mutex::new((Check::Connect, PERIOD)) }
+    }
+
+    pub fn configure(&self, config: &Config) {
+        let targets = (config.ports.len() * config.hosts.len()) as u64;
+        *self.settings.lock() = (config.check, PERIOD.max(Duration::from_secs(targets / PER_SECOND)));
     }
 
     async fn ask_readyz(&self, stream: TcpStream, address: SocketAddr) -> anyhow::Result<()> {
@@ -88,7 +95,7 @@ impl Checker {
             }
         };
         // Closing over unread input would reset the connection, which the server logs.
-        let _ = timeout(PATIENCE / 10, copy(&mut stream, &mut sink())).await;
+        let _ = timeout(TIMEOUT / 10, copy(&mut stream, &mut sink())).await;
         match code {
             200 => Ok(()),
             _ => bail!("/readyz answers {code}"),

@@ -1,4 +1,4 @@
-//! `tombolo dataplane`.
+//! The command line of `tombolo dataplane` and of `tombolo-dataplane`.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -7,8 +7,8 @@ use std::{
 
 use anyhow::Context;
 use tombolo_api::dataplane::ObjectNames;
-use tombolo_dataplane::{Form, Options, Pod};
-use tombolo_runtime::process::Shutdown;
+
+use crate::cluster::Pod;
 
 const IN_A_POD: &str = "In a pod (the controller sets these)";
 
@@ -16,19 +16,19 @@ const IN_A_POD: &str = "In a pod (the controller sets these)";
 pub struct Args {
     /// Run without Kubernetes: serve the Infra in this file, and follow edits to it
     #[arg(long, env = "TOMBOLO_INFRA", value_name = "FILE", required_unless_present = "name")]
-    infra: Option<PathBuf>,
+    pub(crate) infra: Option<PathBuf>,
 
     /// The interface on the VLAN. With --infra, it must already have the Infra's addresses
     #[arg(long, env = "TOMBOLO_INTERFACE", value_name = "IF")]
-    interface: String,
+    pub(crate) interface: String,
 
     /// Where leases are kept across restarts. It is created if need be
     #[arg(long, env = "TOMBOLO_STATE_DIR", value_name = "DIR")]
-    state_dir: PathBuf,
+    pub(crate) state_dir: PathBuf,
 
     /// Serve /metrics, /healthz and /readyz here. In a pod, on the pod network only
     #[arg(long, env = "TOMBOLO_METRICS_LISTEN", value_name = "ADDR")]
-    metrics_listen: Option<SocketAddr>,
+    pub(crate) metrics_listen: Option<SocketAddr>,
 
     /// The stem of the names of the configuration, status and ledger ConfigMaps
     #[arg(long, env = "TOMBOLO_NAME", value_name = "BASE", help_heading = IN_A_POD)]
@@ -61,23 +61,20 @@ pub struct Args {
     election_key_file: Option<PathBuf>,
 }
 
-pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
-    tombolo_dataplane::exit_on_panic();
-    let form = match args.infra {
-        Some(infra) => Form::Standalone { infra },
-        None => Form::Pod(Pod {
-            objects: ObjectNames { base: args.name.context("--name is required")? },
-            namespace: args.namespace.context("--namespace is required")?,
-            name: args.pod_name.context("--pod-name is required")?,
-            uid: args.pod_uid.context("--pod-uid is required")?,
-            interface: args.pod_interface,
-            node: match args.node_ip {
+impl Args {
+    /// For when there is no `--infra`.
+    pub(crate) fn into_pod(self) -> anyhow::Result<Pod> {
+        Ok(Pod {
+            objects: ObjectNames { base: self.name.context("--name is required")? },
+            namespace: self.namespace.context("--namespace is required")?,
+            name: self.pod_name.context("--pod-name is required")?,
+            uid: self.pod_uid.context("--pod-uid is required")?,
+            interface: self.pod_interface,
+            node: match self.node_ip {
                 Some(IpAddr::V4(node)) => Some(node),
                 _ => None,
             },
-            election_key_file: args.election_key_file,
-        }),
-    };
-    let Args { interface, state_dir, metrics_listen, .. } = args;
-    tombolo_dataplane::run(Options { interface, state_dir, metrics_listen, form }, shutdown).await
+            election_key_file: self.election_key_file,
+        })
+    }
 }

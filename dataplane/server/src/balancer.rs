@@ -1,4 +1,4 @@
-//! The process around a balancer: it follows a file, and answers probes.
+//! `tombolo balancer`, the process around a balancer: it follows a file, and answers probes.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -13,9 +13,8 @@ use prometheus_client::{
 };
 use tokio::{net::TcpListener, time::sleep};
 use tombolo_api::{balancer::Config, dataplane::short_hash};
-use tombolo_runtime::process::{Limits, Shutdown, probes, serve};
-
-use crate::Balancer;
+use tombolo_proxy::Balancer;
+use tombolo_runtime::process::{Limits, Shutdown, Trust, client_tls, probes, serve};
 
 const POLL: Duration = Duration::from_millis(500);
 /// After a signal, how long new connections are still taken, while the nodes learn that this pod is going.
@@ -24,21 +23,31 @@ const DRAIN: Duration = Duration::from_secs(20);
 
 type Info = Family<[(&'static str, String); 1], Gauge>;
 
-pub struct Options {
-    pub config: PathBuf,
-    pub address: Option<IpAddr>,
-    pub metrics_listen: SocketAddr,
+#[derive(clap::Args)]
+pub struct Args {
+    /// The ports, the hosts and their check, as the controller writes them. Edits to it are followed
+    #[arg(long, env = "TOMBOLO_BALANCER_CONFIG", value_name = "FILE")]
+    config: PathBuf,
+
+    /// Listen only on this address, not on all
+    #[arg(long, env = "TOMBOLO_BALANCER_ADDRESS", value_name = "IP")]
+    address: Option<IpAddr>,
+
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, env = "TOMBOLO_METRICS_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:8080")]
+    metrics_listen: SocketAddr,
 }
 
 /// It is ready once it listens, whatever the health of the hosts: they are often installed through it.
-pub async fn run(Options { config, address, metrics_listen }: Options, signalled: Shutdown) -> anyhow::Result<()> {
+pub async fn run(Args { config, address, metrics_listen }: Args, signalled: Shutdown) -> anyhow::Result<()> {
     let mut registry = Registry::default();
     let is_current: Gauge = Gauge::default();
     registry.register("tombolo_balancer_config_loaded", "1 if the file is in force as it is now", is_current.clone());
     // The controller reads it, to know when a change has arrived.
     let info = Info::default();
     registry.register("tombolo_balancer_config_info", "The hash of the file that was last loaded", info.clone());
-    let mut balancer = Balancer::new(address, &mut registry)?;
+    // The tenant's authority is not known here, and nothing secret is sent.
+    let mut balancer = Balancer::new(address, client_tls(Trust::Anyone)?, &mut registry);
     let mut in_force = None;
     follow(&config, &mut in_force, &mut balancer, &info).await?;
     is_current.set(1);

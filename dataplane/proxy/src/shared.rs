@@ -1,0 +1,35 @@
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use tokio::sync::Notify;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tombolo_net::QuotaTracker;
+
+use crate::{
+    members::Members,
+    metrics::Metrics,
+    options::Limits,
+    outliers::OutlierDetector,
+    relay::{Budget, Pipes},
+    routes::Routes,
+};
+
+/// What every connection works with.
+pub struct Shared {
+    pub limits: Limits,
+    pub metrics: Arc<Metrics>,
+    pub routes: ArcSwap<Routes>,
+    pub members: Arc<ArcSwap<Members>>,
+    pub connections: QuotaTracker,
+    pub budget: Budget,
+    /// The name of the VLAN's interface.
+    pub vlan: String,
+    pub hello_bytes: QuotaTracker,
+    pub pipes: Pipes,
+    pub outliers: OutlierDetector,
+    pub tasks: TaskTracker,
+    /// Cancelled when the time for draining is up.
+    pub cut: CancellationToken,
+    /// Wakes every open connection after a change to `routes`, `members` or `cut`.
+    pub changed: Notify,
+}
