@@ -50,11 +50,14 @@ fn real_clients_are_served_by_a_pod() -> Result<()> {
 fn serves_real_clients(mut fixture: DhcpFixture) -> Result<()> {
     let vm = || fixture.vlan().vm();
     let (squatter, first, second, third, fourth, reserved) = (vm()?, vm()?, vm()?, vm()?, vm()?, vm()?);
-    squatter.add_address("10.77.1.1/16")?;
+    // At first it answers a client's probe, which has no sender, and not the server's. So it is the client that finds it.
+    squatter.enter(|| Ok(fs::write("/proc/sys/net/ipv4/conf/eth0/arp_ignore", "2")?))?;
+    squatter.add_address("10.77.1.1/32")?;
 
     let lease = first.udhcpc_with(&["-a500", "-A", "1", "-x", "hostname:first"])?;
     assert!(lease.log.contains("declin"), "{}", lease.log);
     assert_eq!(lease.address, address(1, 2));
+    squatter.add_address("10.77.1.1/16")?;
     poll("the client's name", || {
         let answer = first.dig(["+short", "-x", "10.77.1.2"])?;
         ensure!(answer.starts_with("first."), "{answer}");
