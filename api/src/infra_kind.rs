@@ -12,6 +12,17 @@ use crate::{
 
 pub struct InfraKind;
 
+impl InfraKind {
+    /// Where the attachment of the Infra `key` may be.
+    pub fn attachment_lookups(key: &ObjectKey, network: &NetworkConfig) -> Vec<ObjectRef> {
+        let (stated, name) = network.attachment();
+        let namespaces = stated.map_or_else(|| vec![key.namespace.as_str(), FALLBACK_NAMESPACE], |stated| vec![stated]);
+        // An empty namespace, as in `/vlan`, would stand for a cluster-scoped object.
+        let namespaces = namespaces.into_iter().filter(|namespace| !namespace.is_empty());
+        namespaces.map(|it| ObjectRef { kind: kinds::ATTACHMENT, key: ObjectKey::new(it, name) }).collect()
+    }
+}
+
 impl Kind for InfraKind {
     fn name(&self) -> &'static str {
         "infra"
@@ -49,10 +60,10 @@ impl Kind for InfraKind {
     }
 
     fn lookups(&self, key: &ObjectKey, object: &Value) -> Vec<ObjectRef> {
-        let network = NetworkConfig::deserialize(&object["spec"]["networkConfig"]).unwrap_or_default();
-        let (stated, name) = network.attachment();
-        let namespaces = stated.map_or_else(|| vec![key.namespace.as_str(), FALLBACK_NAMESPACE], |stated| vec![stated]);
-        namespaces.into_iter().map(|it| ObjectRef { kind: kinds::ATTACHMENT, key: ObjectKey::new(it, name) }).collect()
+        // A candidate takes longer to read, but a wrong type beside the attachment's name does not hide it.
+        let network = NetworkConfig::deserialize(&object["spec"]["networkConfig"])
+            .unwrap_or_else(|_| Candidate::read(object, "").spec.network_config);
+        Self::attachment_lookups(key, &network)
     }
 
     /// oooi has other kinds in our group, and they too have a `networkConfig`.

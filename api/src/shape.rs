@@ -1,4 +1,4 @@
-//! Holds JSON to a CRD's schema. Where serde would stop at the first wrong type, this names each one and mends it,
+//! Holds JSON to a CRD's schema. Where serde would stop at the first wrong type, this names each one and fixes it,
 //! so that the rest of the object can still be checked.
 
 use serde::de::DeserializeOwned;

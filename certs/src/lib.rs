@@ -52,7 +52,7 @@ impl Certificates {
 
     /// Ready from the time that there is a certificate which the API server trusts, for as long as it is unexpired.
     ///
-    /// Later trouble with the Secret or the `caBundle` does not count. Every replica would see it at the same moment,
+    /// A later problem with the Secret or the `caBundle` does not count. Every replica would see it at the same moment,
     /// and emptying the Service would only make the outage outlast the repair.
     pub fn readiness(&self) -> Result<(), String> {
         self.serving.readiness(Timestamp::now())

@@ -9,6 +9,9 @@ use kube::{
 };
 use tombolo_api::value::parse_label;
 
+/// Selects the controller's Deployment.
+pub const CONTROLLER_LABELS: &str = "app.kubernetes.io/name=tombolo,app.kubernetes.io/component=controller";
+
 #[derive(clap::Args)]
 #[group(id = "cluster")]
 pub struct Args {

@@ -9,15 +9,14 @@ mod controller;
 mod crds;
 mod diagnosis;
 mod inputs;
-mod leases;
 mod migrate;
 mod options;
 mod output;
 mod plugin;
+mod reader;
 mod render;
 mod self_test;
 mod settings;
-mod status;
 mod validate;
 mod webhook;
 
@@ -26,6 +25,8 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tombolo_runtime::process::{Logging, Shutdown, block_on, run_service};
+
+use crate::diagnosis::{leases, status};
 
 /// A pod with no CPU limit sees every core of its node, and each thread keeps a heap of its own.
 const THREADS: usize = 2;
@@ -78,13 +79,13 @@ enum Command {
 fn main() -> ExitCode {
     let parser = match plugin::role() {
         plugin::Role::Own => Cli::command(),
-        plugin::Role::Plugin => plugin::dress(Cli::command()),
-        plugin::Role::Completer => return inquire(plugin::complete(Cli::command())),
+        plugin::Role::Plugin => plugin::for_kubectl(Cli::command()),
+        plugin::Role::Completer => return query(plugin::complete(Cli::command())),
     };
     let Cli { command, logging } = Cli::from_arg_matches(&parser.get_matches()).unwrap_or_else(|error| error.exit());
     let result = match command {
-        Command::Status(args) => return inquire(status::run(args)),
-        Command::Leases(args) => return inquire(leases::run(args)),
+        Command::Status(args) => return query(status::run(args)),
+        Command::Leases(args) => return query(leases::run(args)),
         Command::Webhook(args) => serve(&logging, |shutdown| webhook::run(args, shutdown)),
         Command::Controller(args) => run_service(CONTROLLER_THREADS, &logging, |stop| controller::run(*args, stop)),
         Command::Option(args) => run_service(CONTROLLER_THREADS, &logging, |shutdown| options::run(args, shutdown)),
@@ -111,7 +112,7 @@ where
 }
 
 /// For a command that only reads, so a signal may simply end it. Its 1 is a finding, so a failure is 2.
-fn inquire(work: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
+fn query(work: impl Future<Output = anyhow::Result<ExitCode>>) -> ExitCode {
     block_on(THREADS, work).unwrap_or_else(|error| {
         output::tell(format_args!("error: {}", crate::diagnosis::print::printable(&format!("{error:#}"))));
         ExitCode::from(2)

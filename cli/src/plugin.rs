@@ -5,7 +5,7 @@ use std::{path::Path, process::ExitCode};
 
 use clap::{Arg, Command, FromArgMatches};
 
-use crate::diagnosis::Reader;
+use crate::{diagnosis::find, reader::Reader};
 
 /// The last line of a completion, in Cobra's protocol.
 const NO_FILES: &str = ":4";
@@ -27,7 +27,7 @@ pub fn role() -> Role {
 }
 
 /// The servers still run, but nobody at kubectl is looking for them.
-pub fn dress(command: Command) -> Command {
+pub fn for_kubectl(command: Command) -> Command {
     let hide = |command: Command, name| command.mut_subcommand(name, |subcommand| subcommand.hide(true));
     ["webhook", "dataplane", "balancer", "completions"].into_iter().fold(command.bin_name("kubectl tombolo"), hide)
 }
@@ -36,17 +36,17 @@ pub fn dress(command: Command) -> Command {
 pub async fn complete(command: Command) -> anyhow::Result<ExitCode> {
     let mut words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
     let partial = words.pop().unwrap_or_default();
-    let mut command = dress(command);
+    let mut command = for_kubectl(command);
     command.build();
-    let offers = offers(&command, &words, &partial).await;
-    let directive = if offers.is_some() { NO_FILES } else { FILES };
-    let offers = offers.into_iter().flatten().filter(|offer| offer.starts_with(&partial));
-    crate::output::print(&offers.chain([directive.to_owned()]).map(|line| line + "\n").collect::<String>())?;
+    let candidates = candidates(&command, &words, &partial).await;
+    let directive = if candidates.is_some() { NO_FILES } else { FILES };
+    let candidates = candidates.into_iter().flatten().filter(|word| word.starts_with(&partial));
+    crate::output::print(&candidates.chain([directive.to_owned()]).map(|line| line + "\n").collect::<String>())?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// `None` leaves it to the shell.
-async fn offers(command: &Command, words: &[String], partial: &str) -> Option<Vec<String>> {
+async fn candidates(command: &Command, words: &[String], partial: &str) -> Option<Vec<String>> {
     let Some(first) = words.first() else {
         return Some(command.get_subcommands().filter(|it| !it.is_hide_set()).map(|it| it.get_name().into()).collect());
     };
@@ -66,5 +66,5 @@ async fn offers(command: &Command, words: &[String], partial: &str) -> Option<Ve
         return None;
     }
     let cluster = crate::cluster::Args::from_arg_matches(&matches).ok()?;
-    Some(async { Reader(cluster.connect().await?).names().await }.await.unwrap_or_default())
+    Some(async { find::names(&Reader::new(cluster.connect().await?)).await }.await.unwrap_or_default())
 }

@@ -4,11 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use kube::{Api, api::PostParams};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
-use tombolo_api::infra::{API_VERSION, KIND, paths};
+use tombolo_api::{
+    infra::{API_VERSION, InfraStatus, KIND, paths},
+    kinds::INFRA,
+};
 use tombolo_runtime::{
-    cluster::{Apis, Object, kinds::INFRA},
+    cluster::{Apis, Object},
     process::Shutdown,
 };
 
@@ -70,12 +74,11 @@ pub async fn run(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
 async fn becomes_ready(api: &Api<Object>, name: &str, timeout: Duration) -> anyhow::Result<()> {
     let started = Instant::now();
     loop {
-        let infra = api.get(name).await?;
-        let mut conditions = infra.data.pointer("/status/conditions").and_then(Value::as_array).into_iter().flatten();
-        match conditions.find(|condition| condition["type"] == "Ready") {
-            Some(ready) if ready["status"] == "True" => return Ok(()),
+        let status = InfraStatus::deserialize(&api.get(name).await?.data["status"]).unwrap_or_default();
+        match status.condition("Ready") {
+            Some(ready) if ready.status == "True" => return Ok(()),
             _ if started.elapsed() < timeout => sleep(Duration::from_millis(200)).await,
-            Some(ready) => bail!("an Infra with no components is not Ready: {}", ready["message"]),
+            Some(ready) => bail!("an Infra with no components is not Ready: {:?}", ready.message),
             None => bail!("the controller wrote no status in {timeout:?}; see its pod and its log"),
         }
     }

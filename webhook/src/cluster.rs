@@ -2,21 +2,34 @@
 
 use std::sync::Arc;
 
-use ipnet::Ipv4Net;
+use ipnet::{IpNet, Ipv4Net};
 use kube::Client;
 use serde_json::Value;
 use tombolo_api::{
     attachment::{Attachment, NetworkId},
     infra::{Inventory, Lookup, Neighbour, PortState},
     kind::ObjectRef,
+    kinds,
     meta::Meta,
     value::{ObjectKey, parse_label, parse_object_name},
 };
 use tombolo_runtime::cluster::{
-    Annotated, Apis, Cache, Instance, ManualSlice, Metadata, Networks, OwnRanges, Projection, Service, Watch, kinds,
+    Annotated, Apis, Cache, Instance, ManualSlice, Metadata, Networks, OwnRanges, Projection, Service, Watch,
 };
 
-use crate::{ClusterOptions, records::Recorder};
+use crate::records::Recorder;
+
+pub struct ClusterOptions {
+    pub client: Client,
+    /// The operator's, where grants are recorded.
+    pub namespace: String,
+    /// The controller. It writes Infras for HostedClusters, whose authors' rights were checked when they asked.
+    pub trusted_user: Option<String>,
+    /// Anyone may use the attachments in these.
+    pub shared_attachment_namespaces: Vec<String>,
+    /// The cluster's own ranges, beyond those that its API shows.
+    pub ranges: Vec<IpNet>,
+}
 
 pub struct Cluster {
     pub client: Client,

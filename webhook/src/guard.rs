@@ -7,13 +7,11 @@ use tombolo_api::{
     hosted::{HostedCluster, check_deletion, check_departure},
     infra::{Candidate, Lookup, OVERRIDE_ANNOTATION},
     kind::Kind,
+    kinds::{HOSTED_CLUSTER, INFRA, ResourceKind, VM_INSTANCE},
     meta::{self, Meta},
     value::ObjectKey,
 };
-use tombolo_runtime::cluster::{
-    Apis, Instance, Projection,
-    kinds::{HOSTED_CLUSTER, INFRA, ResourceKind, VM_INSTANCE},
-};
+use tombolo_runtime::cluster::{Apis, Instance, Projection};
 
 use crate::{
     cluster::Cluster,
@@ -53,7 +51,8 @@ fn departure(key: &ObjectKey, old: &Value, new: &Value, cluster: &Cluster) -> Op
 
 async fn deletion(old: &Value, request: &Request, cluster: &Cluster) -> Result<Option<FieldError>, kube::Error> {
     let infra = Candidate::from_cluster(old, "");
-    let (uid, permit) = (old["metadata"]["uid"].as_str().unwrap_or_default(), infra.permit.as_deref());
+    let metadata = meta::of(old);
+    let (uid, permit) = (metadata.uid(), infra.permit.as_deref());
     // The controller deletes an Infra only with its cluster, or on that cluster's token.
     let is_allowed =
         Requester::new(cluster, &request.user_info).is_trusted() || check_deletion(uid, "", permit).is_none();
@@ -64,10 +63,10 @@ async fn deletion(old: &Value, request: &Request, cluster: &Cluster) -> Result<O
         check_deletion(uid, &format!("{} {named}", kind.name), permit)
     };
     // One command often deletes the users and then the Infra, so the caches only say whom to ask about.
-    let mut leaving = Vec::new();
+    let mut terminating = Vec::new();
     for (key, member) in cluster.hosted.by_index(&infra.key.to_string()) {
-        match living(HOSTED_CLUSTER, &key, cluster).await? {
-            None => leaving.push(member),
+        match get_unless_terminating(HOSTED_CLUSTER, &key, cluster).await? {
+            None => terminating.push(member),
             Some(live) if HostedCluster::read(key.clone(), &live).is_some_and(|it| it.infra() == Some(&infra.key)) => {
                 return Ok(refuse(HOSTED_CLUSTER, &key));
             }
@@ -79,9 +78,11 @@ async fn deletion(old: &Value, request: &Request, cluster: &Cluster) -> Result<O
     for attachment in cluster.networks.attachments_on(&network) {
         for (key, instance) in cluster.instances.by_index(&attachment.to_string()) {
             let is_torn_down =
-                leaving.iter().any(|member| member.0.has_vm(&key.namespace, instance.infra_id.as_deref()));
+                terminating.iter().any(|member| member.0.has_vm(&key.namespace, instance.infra_id.as_deref()));
             if instance.runs_on(&attachment) && !is_torn_down {
-                let live = living(VM_INSTANCE, &key, cluster).await?.and_then(|live| Instance::read(&key, &live));
+                let live = get_unless_terminating(VM_INSTANCE, &key, cluster)
+                    .await?
+                    .and_then(|live| Instance::read(&key, &live));
                 if live.is_some_and(|live| live.runs_on(&attachment)) {
                     return Ok(refuse(VM_INSTANCE, &key));
                 }
@@ -92,7 +93,11 @@ async fn deletion(old: &Value, request: &Request, cluster: &Cluster) -> Result<O
 }
 
 /// The object, unless it or its namespace is gone or going.
-async fn living(kind: ResourceKind, key: &ObjectKey, cluster: &Cluster) -> Result<Option<Value>, kube::Error> {
+async fn get_unless_terminating(
+    kind: ResourceKind,
+    key: &ObjectKey,
+    cluster: &Cluster,
+) -> Result<Option<Value>, kube::Error> {
     if cluster.is_terminating(&key.namespace) {
         return Ok(None);
     }

@@ -8,13 +8,10 @@ use tombolo_api::{
     grant::{self, Grants, Reference},
     hosted::{HostedCluster, InfraRequest, ProvisionedInfra, annotations},
     infra::{Claim, paths},
-    kind::Kind,
+    kinds::{HOSTED_CLUSTER, INFRA},
     value::{ObjectKey, parse_object_name},
 };
-use tombolo_runtime::cluster::{
-    Apis,
-    kinds::{HOSTED_CLUSTER, INFRA},
-};
+use tombolo_runtime::cluster::Apis;
 
 use crate::{
     cluster::Cluster,
@@ -48,12 +45,12 @@ pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Res
     let mut grants = Grants::from_iter(new.request_grant());
     let namespace = new.control_plane_namespace();
     let reach = requester.ask(&Right::ReachNamespace(namespace.clone()), &key.namespace).await?;
-    // An admin who fixes another annotation does not vouch for the cluster.
+    // An admin who fixes another annotation does not approve the cluster.
     let is_new_request = old.as_ref().is_none_or(|old| old.request_grant() != new.request_grant());
-    let vouches = request.old_object.is_none()
+    let approves = request.old_object.is_none()
         || request.is_approval()
         || (is_new_request && cluster.namespace(&namespace).is_some());
-    grants.extend((vouches && reach == Answer::Granted).then(|| new.namespace_grant()));
+    grants.extend((approves && reach == Answer::Granted).then(|| new.namespace_grant()));
     if request.is_approval() && requester.ask(&Right::UseExternal, &key.namespace).await? == Answer::Granted {
         grants.insert(new.endpoints_grant());
     }
@@ -99,8 +96,9 @@ async fn check_infra(
 ) -> Result<Option<Claim>, kube::Error> {
     let (requester, earlier) = (Requester::new(cluster, &request.user_info), &grants_of(stored.as_ref()));
     let infra = ProvisionedInfra::new(manifest, stored.as_ref());
-    let ([as_defaults, as_written], key) =
-        (infra.admit(&cluster.view(InfraKind.lookups(&infra.new.key, manifest)).await?), &infra.new.key);
+    let key = &infra.new.key;
+    let view = cluster.view(InfraKind::attachment_lookups(key, &infra.new.spec.network_config)).await?;
+    let [as_defaults, as_written] = infra.admit(&view);
     let before = Before { plan: as_defaults.old_draft.as_ref(), grants: earlier, is_approval: request.is_approval() };
     let mut may_use_attachment = true;
     // With no draft the Infra is not written, and fixing it changes an annotation.

@@ -18,13 +18,13 @@ mod uploads;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use ipnet::IpNet;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tombolo_api::kind::Kind;
 pub use tombolo_certs::{OwnCa, Source};
 use tombolo_runtime::process::{Limits, Shutdown, probes, serve};
 
+pub use crate::cluster::ClusterOptions;
 use crate::{cluster::Cluster, metrics::Metrics, routes::Webhook};
 
 pub struct Options {
@@ -36,18 +36,6 @@ pub struct Options {
     /// How long to keep serving after a signal, while the Service's endpoints drain.
     pub shutdown_delay: Duration,
     pub kinds: Vec<&'static dyn Kind>,
-}
-
-pub struct ClusterOptions {
-    pub client: kube::Client,
-    /// The operator's, where grants are recorded.
-    pub namespace: String,
-    /// The controller. It writes Infras for HostedClusters, whose authors' rights were checked when they asked.
-    pub trusted_user: Option<String>,
-    /// Anyone may use the attachments in these.
-    pub shared_attachment_namespaces: Vec<String>,
-    /// The cluster's own ranges, beyond those that its API shows.
-    pub ranges: Vec<IpNet>,
 }
 
 pub async fn run(options: Options, signalled: Shutdown) -> anyhow::Result<()> {

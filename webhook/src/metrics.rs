@@ -11,8 +11,8 @@ use prometheus_client::{
 use tombolo_api::{
     field::{ErrorKind, Findings},
     kind::{Kind, Stage},
+    kinds::{HOSTED_CLUSTER, ResourceKind},
 };
-use tombolo_runtime::cluster::kinds::{HOSTED_CLUSTER, ResourceKind};
 
 use crate::review::{Request, Response};
 
@@ -68,7 +68,7 @@ impl Metrics {
         let kind = self.kinds.iter().find(|kind| request.is_about(**kind)).map_or("other", |kind| kind.name);
         let result = match response {
             Response::Evaluated { findings, .. } if !findings.errors.is_empty() => {
-                self.add_denials(kind, gravest_reason(findings), 1);
+                self.add_denials(kind, worst_reason(findings), 1);
                 DENIED
             }
             Response::Evaluated { .. } | Response::Patch(_) => ALLOWED,
@@ -88,6 +88,6 @@ impl Metrics {
     }
 }
 
-fn gravest_reason(findings: &Findings) -> &'static str {
+fn worst_reason(findings: &Findings) -> &'static str {
     REASONS.into_iter().find(|(kind, _)| findings.has(*kind)).map_or(INVALID, |(_, reason)| reason)
 }

@@ -11,12 +11,10 @@ use kube::{Client, core::Status};
 use serde_json::Value;
 use tombolo_api::{
     grant::{GrantRecord, Grants, Proofs},
+    kinds::{HOSTED_CLUSTER, ResourceKind},
     value::{ObjectKey, parse_label, parse_object_name},
 };
-use tombolo_runtime::cluster::{
-    Apis, GrantStore,
-    kinds::{HOSTED_CLUSTER, ResourceKind},
-};
+use tombolo_runtime::cluster::{Apis, GrantStore};
 
 use crate::review::Request;
 
@@ -30,7 +28,7 @@ pub struct Recorder {
     client: Client,
     store: GrantStore,
     /// When each caller's budget will be full again.
-    debts: Mutex<HashMap<IpAddr, Instant>>,
+    refilled_at: Mutex<HashMap<IpAddr, Instant>>,
 }
 
 /// What a review found.
@@ -44,7 +42,7 @@ pub struct Outcome {
 
 impl Recorder {
     pub fn new(client: &Client, namespace: &str) -> Self {
-        Self { client: client.clone(), store: GrantStore::new(client, namespace), debts: Mutex::default() }
+        Self { client: client.clone(), store: GrantStore::new(client, namespace), refilled_at: Mutex::default() }
     }
 
     pub async fn record(&self, kind: ResourceKind, request: &Request, outcome: Outcome) -> kube::Result<()> {
@@ -78,7 +76,7 @@ impl Recorder {
             return Ok(());
         }
         for record in &records {
-            self.spend(request.peer, serde_json::to_vec(record).map_or(0, |text| text.len()) + OVERHEAD)?;
+            self.rate_limit(request.peer, serde_json::to_vec(record).map_or(0, |text| text.len()) + OVERHEAD)?;
             self.store.write(record).await?;
         }
         Ok(())
@@ -100,10 +98,10 @@ impl Recorder {
         })
     }
 
-    fn spend(&self, peer: IpAddr, bytes: usize) -> kube::Result<()> {
-        let (mut debts, now) = (self.debts.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
-        debts.retain(|_, until| *until > now);
-        let until = debts.entry(peer).or_insert(now);
+    fn rate_limit(&self, peer: IpAddr, bytes: usize) -> kube::Result<()> {
+        let (mut refilled_at, now) = (self.refilled_at.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        refilled_at.retain(|_, until| *until > now);
+        let until = refilled_at.entry(peer).or_insert(now);
         if *until - now > TIME_PER_BYTE * BURST_BYTES {
             let status = Status::failure("too many grants have been recorded of late", "TooManyRequests");
             return Err(kube::Error::Api(status.with_code(429).into()));

@@ -15,12 +15,10 @@ use tombolo_api::{
     hosted::OWNER_ANNOTATION,
     infra::Plan,
     kind::{self, Kind},
+    kinds::{self, ResourceKind},
     value::ObjectKey,
 };
-use tombolo_runtime::cluster::{
-    Apis,
-    kinds::{self, ResourceKind},
-};
+use tombolo_runtime::cluster::Apis;
 
 use crate::{cluster::Cluster, review::Request};
 

@@ -14,8 +14,10 @@ use axum::{
 use futures::StreamExt;
 use serde_json::Value;
 use tokio::{sync::SemaphorePermit, time::timeout};
-use tombolo_api::kind::{Kind, Stage};
-use tombolo_runtime::cluster::kinds::HOSTED_CLUSTER;
+use tombolo_api::{
+    kind::{Kind, Stage},
+    kinds::HOSTED_CLUSTER,
+};
 
 use crate::{
     admit,
@@ -36,7 +38,7 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(8);
 const GUARD_TIMEOUT: Duration = Duration::from_secs(4);
 
-type Refusal = (StatusCode, String);
+type HttpError = (StatusCode, String);
 
 pub struct Webhook {
     pub cluster: Option<Cluster>,
@@ -61,8 +63,8 @@ impl Webhook {
         self.cluster.as_ref().map_or(Ok(()), Cluster::readiness)
     }
 
-    async fn answer(&self, stage: Stage, peer: SocketAddr, body: Body) -> Result<Json<Value>, Refusal> {
-        let (review, _room) = read(body, &self.budget).await?;
+    async fn answer(&self, stage: Stage, peer: SocketAddr, body: Body) -> Result<Json<Value>, HttpError> {
+        let (review, _permit) = read(body, &self.budget).await?;
         let request = Request::new(review, peer.ip());
         let kind = self.kinds.iter().copied().find(|kind| request.is_about(kind.resource()));
         let started = Instant::now();
@@ -96,7 +98,7 @@ impl Webhook {
     }
 }
 
-async fn read(body: Body, budget: &Budget) -> Result<(Review, Option<SemaphorePermit<'_>>), Refusal> {
+async fn read(body: Body, budget: &Budget) -> Result<(Review, Option<SemaphorePermit<'_>>), HttpError> {
     let upload = budget.begin();
     let received = async {
         let too_slow = |_| (StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive within {BODY_TIMEOUT:?}\n"));
@@ -108,21 +110,21 @@ async fn read(body: Body, budget: &Budget) -> Result<(Review, Option<SemaphorePe
                 format!("the body is over the limit of {MAX_VALUES} values\n"),
             ));
         }
-        let room = budget.decode(bytes.len(), values).await;
-        Ok((bytes, room))
+        let permit = budget.decode(bytes.len(), values).await;
+        Ok((bytes, permit))
     };
-    let (bytes, room) = tokio::select! {
+    let (bytes, permit) = tokio::select! {
         biased;
         () = upload.evicted() => Err((StatusCode::SERVICE_UNAVAILABLE, "too many bodies are in flight; try again\n".to_owned())),
         received = received => received,
     }?;
     match serde_json::from_slice::<Review>(&bytes) {
-        Ok(review) => Ok((review, room)),
+        Ok(review) => Ok((review, permit)),
         Err(error) => Err((StatusCode::BAD_REQUEST, format!("not an AdmissionReview: {error}\n"))),
     }
 }
 
-async fn receive(body: Body, upload: &Upload<'_>) -> Result<Vec<u8>, Refusal> {
+async fn receive(body: Body, upload: &Upload<'_>) -> Result<Vec<u8>, HttpError> {
     let too_large =
         || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {} MiB\n", MAX_BODY >> 20));
     if body.size_hint().lower() > MAX_BODY as u64 {

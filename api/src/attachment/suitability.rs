@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{CniConfig, OVN, Plugin};
+use super::cni::{CniConfig, OVN, Plugin};
 use crate::value::ObjectKey;
 
 const USE_ANOTHER: &str = "name a bridge or an OVN localnet on the same VLAN";

@@ -1,5 +1,6 @@
 //! The objects through which a data plane pod and the controller talk.
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use sha2::{Digest, Sha256};
 
 /// On everything that the controller makes for an Infra: that Infra's UID.
@@ -68,4 +69,9 @@ pub fn config_hash(text: &str) -> String {
 /// The first 64 bits of a SHA-256, in hex.
 pub fn short_hash(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The bytes in one of a ledger's ConfigMaps.
+pub fn ledger_shard(map: &ConfigMap) -> &[u8] {
+    map.binary_data.as_ref().and_then(|data| data.get(LEDGER_KEY)).map_or(&[], |bytes| &bytes.0)
 }

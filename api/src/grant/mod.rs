@@ -8,19 +8,13 @@ mod record;
 
 use std::{collections::BTreeSet, fmt, net::SocketAddr};
 
-pub use record::{GrantRecord, Proofs};
+pub use record::{APPROVE_ANNOTATION, GrantRecord, Grants, Proofs};
 
 use crate::{
     field::FieldPath,
-    hosted::{HostedCluster, InfraRequest},
-    infra::{AttachmentName, Candidate, FALLBACK_NAMESPACE, InfraSpec, Plan, paths},
+    infra::{AttachmentName, FALLBACK_NAMESPACE, InfraSpec, Plan, paths},
     value::{ObjectKey, Target},
 };
-
-/// A new value has the webhook check the references that have no grant, against the rights of whoever sets it.
-pub const APPROVE_ANNOTATION: &str = "hostedcluster.densityops.com/approve";
-
-pub type Grants = BTreeSet<String>;
 
 /// Something in an Infra's spec that may take a right.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,26 +105,6 @@ pub fn provisioning(cluster: &ObjectKey, spec: &InfraSpec) -> String {
     let network = &spec.network_config;
     let (cidr, gateway, attachment) = (&network.cidr, &network.gateway, &network.network_attachment_definition);
     format!("an Infra for HostedCluster {cluster} with {cidr} via {gateway} on {attachment}")
-}
-
-impl HostedCluster {
-    /// The grant without which its annotations are not followed.
-    pub fn request_grant(&self) -> Option<String> {
-        match &self.request {
-            InfraRequest::Provision(manifest) => Some(provisioning(&self.key, &Candidate::read(manifest, "").spec)),
-            InfraRequest::Attach(infra) => Some(membership(&self.key, infra)),
-            InfraRequest::Unclear => None,
-        }
-    }
-
-    /// The grant for its control-plane namespace, which it needs while no HostedControlPlane there points back.
-    pub fn namespace_grant(&self) -> String {
-        format!("the Services of HostedCluster {}", self.key)
-    }
-
-    pub fn endpoints_grant(&self) -> String {
-        format!("manual endpoints of HostedCluster {}", self.key)
-    }
 }
 
 /// A condition's message. `resource` is as kubectl takes it.

@@ -11,8 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{APPROVE_ANNOTATION, Grants};
-use crate::{hosted::annotations, value::ObjectKey};
+use crate::value::ObjectKey;
+
+/// A new value has the webhook check the references that have no grant, against the rights of whoever sets it.
+pub const APPROVE_ANNOTATION: &str = "hostedcluster.densityops.com/approve";
+
+pub type Grants = BTreeSet<String>;
 
 /// What a stored object shows of the writes that made it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,11 +32,8 @@ impl Proofs {
         Self::new(object, json!([object["metadata"]["generation"], object["spec"]]))
     }
 
-    pub fn of_hosted_cluster(object: &Value) -> Self {
-        Self::new(object, annotations::ours(&object["metadata"]["annotations"]).into())
-    }
-
-    fn new(object: &Value, mut reviewed: Value) -> Self {
+    /// `reviewed` is the part of `object` that the webhook reviews.
+    pub(crate) fn new(object: &Value, mut reviewed: Value) -> Self {
         let metadata = &object["metadata"];
         let digest = |what: &Value| {
             let text = json!([metadata["uid"], metadata["namespace"], metadata["name"], what]).to_string();

@@ -4,7 +4,11 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Map, Value, json};
 
-use super::{PROVISIONED_LABEL, RouterPorts, control_plane_namespace};
+use super::{
+    names::{PROVISIONED_LABEL, control_plane_namespace},
+    resource::Dns,
+    router_ports::RouterPorts,
+};
 use crate::{
     field::{FieldError, FieldPath, Findings},
     infra::{API_VERSION, GROUP, KIND, OVERRIDE_ANNOTATION, paths},
@@ -80,7 +84,7 @@ pub(super) struct Read {
 }
 
 /// `dns` is the cluster's `spec.dns`, and `domain` what that comes to.
-pub(super) fn read(cluster: &ObjectKey, annotations: &Value, dns: &Value, domain: Option<&DnsName>) -> Option<Read> {
+pub(super) fn read(cluster: &ObjectKey, annotations: &Value, dns: &Dns, domain: Option<&DnsName>) -> Option<Read> {
     let ours = Some(ours(annotations)).filter(|ours| ours.keys().any(|name| !PERMITS.contains(&name.as_str())))?;
     let text = |name: &str| ours.get(name).and_then(Value::as_str);
     let mut found = Findings::default();
@@ -101,7 +105,7 @@ pub(super) fn read(cluster: &ObjectKey, annotations: &Value, dns: &Value, domain
         }
         let (name, base) = domain.and_then(|domain| domain.as_str().split_once('.')).unzip();
         // With passthrough HyperShift fills in the base domain later, and a change of name then would be unsafe.
-        let prefix = dns["baseDomainPrefix"].as_str().and_then(|it| it.split('.').next()).filter(|it| !it.is_empty());
+        let prefix = dns.base_domain_prefix.as_deref().and_then(|it| it.split('.').next()).filter(|it| !it.is_empty());
         InfraRequest::Provision(manifest(cluster, name.or(prefix), base, text))
     } else if let Some(infra) = text(INFRA) {
         found

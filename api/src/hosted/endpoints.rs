@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use serde_json::Value;
-
+use super::resource::{Publishing, Resource};
 use crate::{
     infra::control_plane::{API_PORT, API_SERVICE, HTTPS_PORT, IGNITION, KONNECTIVITY, OAUTH},
     value::{DnsName, looks_like_address},
@@ -76,8 +75,7 @@ impl Published {
     }
 
     /// `host`, `host:port`, or a URL.
-    fn parse(text: &Value) -> Self {
-        let text = text.as_str().unwrap_or_default();
+    fn parse(text: &str) -> Self {
         let authority = text.trim_start_matches("https://").split('/').next().unwrap_or_default();
         match authority.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?))) {
             Some((host, port)) => Self::at(host, Some(port)),
@@ -86,51 +84,37 @@ impl Published {
     }
 }
 
-pub(super) fn read(cluster: &Value) -> [(Role, Published); 4] {
-    let status = &cluster["status"];
-    let (endpoint, stated) = (&status["controlPlaneEndpoint"], strategy(cluster, "APIServer"));
-    let api = match Published::at(endpoint["host"].as_str().unwrap_or_default(), endpoint["port"].as_u64()) {
-        Published::Pending
-            if stated["type"] == "Route" && stated["route"]["hostname"].as_str().is_none_or(str::is_empty) =>
-        {
+pub(super) fn read(Resource { spec, status, .. }: &Resource) -> [(Role, Published); 4] {
+    let (endpoint, stated) = (&status.control_plane_endpoint, spec.publishing("APIServer"));
+    let api = match Published::at(&endpoint.host, endpoint.port) {
+        Published::Pending if stated.kind == "Route" && stated.route.hostname.is_empty() => {
             Published::Unnamed("by a Route with no hostname, so the cluster never starts".to_owned())
         }
         published => published,
     };
-    let ignition = Published::parse(&status["ignitionEndpoint"]);
+    let ignition = Published::parse(&status.ignition_endpoint);
     // With another kind of authentication there is no OAuth server.
-    let authentication = cluster["spec"]["configuration"]["authentication"]["type"].as_str().unwrap_or_default();
-    let has_oauth = matches!(authentication, "" | "IntegratedOAuth");
-    let oauth = if has_oauth { Published::parse(&status["oauthCallbackURLTemplate"]) } else { Published::Absent };
-    let konnectivity = konnectivity(cluster, &ignition);
+    let has_oauth = matches!(spec.configuration.authentication.kind.as_str(), "" | "IntegratedOAuth");
+    let oauth = if has_oauth { Published::parse(&status.oauth_callback) } else { Published::Absent };
+    let konnectivity = konnectivity(&spec.publishing("Konnectivity"), &ignition);
     [(Role::Api, api), (Role::OAuth, oauth), (Role::Ignition, ignition), (Role::Konnectivity, konnectivity)]
 }
 
-/// Null if the cluster does not list the service.
-pub(super) fn strategy<'a>(cluster: &'a Value, service: &str) -> &'a Value {
-    let mut services = cluster["spec"]["services"].as_array().into_iter().flatten();
-    services.find(|listed| listed["service"] == service).map_or(&Value::Null, |it| &it["servicePublishingStrategy"])
-}
-
 /// The status has no field for it.
-fn konnectivity(cluster: &Value, ignition: &Published) -> Published {
-    let strategy = strategy(cluster, "Konnectivity");
-    let text = |block: &str, field: &str| strategy[block][field].as_str().filter(|text| !text.is_empty());
-    match (strategy["type"].as_str(), text("route", "hostname"), text("loadBalancer", "hostname")) {
-        (Some("Route"), Some(host), _) => Published::at(host, Some(HTTPS_PORT.into())),
-        (Some("Route"), None, _) => {
+fn konnectivity(Publishing { kind, route, load_balancer, node_port }: &Publishing, ignition: &Published) -> Published {
+    match kind.as_str() {
+        "Route" if route.hostname.is_empty() => {
             let Published::Named(ignition) = ignition else { return Published::Routed { guess: None } };
             let rest = ignition.host.as_str().strip_prefix("ignition-server-");
             let host = rest.and_then(|rest| format!("konnectivity-server-{rest}").parse().ok());
             Published::Routed { guess: host.map(|host| Endpoint { host, port: HTTPS_PORT }) }
         }
-        (Some("LoadBalancer"), _, Some(host)) => Published::at(host, Some(KONNECTIVITY.1.into())),
-        (Some("LoadBalancer"), _, None) => {
+        "Route" => Published::at(&route.hostname, Some(HTTPS_PORT.into())),
+        "LoadBalancer" if load_balancer.hostname.is_empty() => {
             Published::Unnamed("by a load balancer with no hostname, which DNS cannot redirect".to_owned())
         }
-        (Some("NodePort"), ..) => {
-            Published::at(text("nodePort", "address").unwrap_or_default(), strategy["nodePort"]["port"].as_u64())
-        }
+        "LoadBalancer" => Published::at(&load_balancer.hostname, Some(KONNECTIVITY.1.into())),
+        "NodePort" => Published::at(&node_port.address, node_port.port),
         _ => Published::Absent,
     }
 }

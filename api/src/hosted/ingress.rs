@@ -2,12 +2,14 @@
 
 use std::net::Ipv4Addr;
 
-use serde_json::Value;
-
-use super::annotations::{self, APPS_ADDRESS, APPS_PORTS};
+use super::{
+    annotations::{self, APPS_ADDRESS, APPS_PORTS},
+    resource::{HostPorts, IngressDomains, Platform, Resource},
+    router_ports::RouterPorts,
+};
 use crate::{
     infra::control_plane::{HTTP_PORT, HTTPS_PORT},
-    value::{DnsName, Malformed, parse_port},
+    value::DnsName,
 };
 
 const PRIVATE_ANNOTATION: &str = "hypershift.openshift.io/private-ingress-controller";
@@ -23,13 +25,6 @@ pub struct Ingress {
     pub source: PortSource,
 }
 
-/// Where the router is reached on the cluster's nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RouterPorts {
-    pub https: u16,
-    pub http: Option<u16>,
-}
-
 /// Where the router's ports can be learned, if neither the spec nor an annotation gives them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PortSource {
@@ -37,57 +32,30 @@ pub enum PortSource {
     Passthrough(String),
     /// cloud-provider-kubevirt copies the router's LoadBalancer Service there, with its node ports as targets.
     Mirror,
-    /// Only the guest knows.
+    /// Only the hosted cluster knows.
     Guest,
     /// Its nodes are no KubeVirt VMs, so their ports would not help.
     NoVms,
 }
 
-impl RouterPorts {
-    /// Those of a router on its node's own network. They are tried while no others are known.
-    pub const HOST_NETWORK: Self = Self { https: HTTPS_PORT, http: Some(HTTP_PORT) };
-
-    /// `https=PORT,http=PORT` in any order, or the HTTPS port alone.
-    pub(super) fn parse(text: &str) -> Result<Self, Malformed> {
-        let malformed = || Malformed("must be like https=30443,http=30080, where http may be left out".to_owned());
-        let (mut https, mut http) = (None, None);
-        for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
-            let (scheme, port) = item.split_once('=').unwrap_or(("https", item));
-            let slot = match scheme.trim().to_ascii_lowercase().as_str() {
-                "https" => &mut https,
-                "http" => &mut http,
-                _ => return Err(malformed()),
-            };
-            if slot.replace(parse_port(port.trim())?).is_some() {
-                return Err(malformed());
-            }
-        }
-        Ok(Self { https: https.ok_or_else(malformed)?, http })
-    }
-}
-
 impl Ingress {
     /// `address` and `ports` are those of our annotations.
     pub(super) fn read(
-        cluster: &Value,
+        Resource { metadata, spec, .. }: &Resource,
         domain: Option<&DnsName>,
         address: Option<Ipv4Addr>,
         ports: Option<RouterPorts>,
     ) -> Self {
-        let spec = &cluster["spec"];
-        let strategy = &spec["operatorConfiguration"]["ingressOperator"]["endpointPublishingStrategy"];
-        let is_private = match strategy["type"].as_str() {
-            Some(kind) => kind == "Private",
-            None => cluster["metadata"]["annotations"][PRIVATE_ANNOTATION] == "true",
-        };
-        let is_disabled =
-            spec["capabilities"]["disabled"].as_array().is_some_and(|all| all.contains(&"Ingress".into()));
+        let strategy = &spec.operator_configuration.ingress_operator.endpoint_publishing_strategy;
+        let published_as = strategy.kind.as_deref();
+        let is_private = published_as.map_or(metadata.annotations[PRIVATE_ANNOTATION] == "true", |it| it == "Private");
+        let is_disabled = spec.capabilities.disabled.iter().any(|it| it == "Ingress");
         let is_wanted = address.is_some() || ports.is_some() || !(is_private || is_disabled);
         Self {
-            domains: if is_wanted { domains(&spec["configuration"]["ingress"], domain) } else { Vec::new() },
+            domains: if is_wanted { domains(&spec.configuration.ingress, domain) } else { Vec::new() },
             address,
-            ports: ports.or_else(|| (strategy["type"] == "HostNetwork").then(|| host_ports(&strategy["hostNetwork"]))),
-            source: source(&spec["platform"], strategy),
+            ports: ports.or_else(|| (published_as == Some("HostNetwork")).then(|| host_ports(&strategy.host_network))),
+            source: source(&spec.platform, published_as),
         }
     }
 
@@ -113,9 +81,9 @@ impl Ingress {
 }
 
 /// New routes get `appsDomain`, and the console stays under `domain`.
-fn domains(stated: &Value, cluster_domain: Option<&DnsName>) -> Vec<DnsName> {
+fn domains(stated: &IngressDomains, cluster_domain: Option<&DnsName>) -> Vec<DnsName> {
     let mut domains: Vec<DnsName> =
-        ["appsDomain", "domain"].into_iter().filter_map(|field| stated[field].as_str()?.parse().ok()).collect();
+        [&stated.apps_domain, &stated.domain].into_iter().filter_map(|name| name.parse().ok()).collect();
     domains.dedup();
     if domains.is_empty() {
         domains.extend(cluster_domain.and_then(|domain| domain.prefixed("apps").ok()));
@@ -123,17 +91,16 @@ fn domains(stated: &Value, cluster_domain: Option<&DnsName>) -> Vec<DnsName> {
     domains
 }
 
-fn host_ports(stated: &Value) -> RouterPorts {
-    let port = |field: &str| u16::try_from(stated[field].as_u64()?).ok().filter(|&port| port != 0);
-    RouterPorts { https: port("httpsPort").unwrap_or(HTTPS_PORT), http: port("httpPort").or(Some(HTTP_PORT)) }
+fn host_ports(stated: &HostPorts) -> RouterPorts {
+    let or = |port, default| if port == 0 { default } else { port };
+    RouterPorts { https: or(stated.https_port, HTTPS_PORT), http: Some(or(stated.http_port, HTTP_PORT)) }
 }
 
-fn source(platform: &Value, strategy: &Value) -> PortSource {
-    let kubevirt = &platform["kubevirt"];
-    match kubevirt["generateID"].as_str() {
-        _ if platform["type"] != "KubeVirt" => PortSource::NoVms,
-        _ if strategy["type"] == "LoadBalancerService" => PortSource::Mirror,
-        Some(id) if kubevirt["baseDomainPassthrough"] == true => {
+fn source(Platform { kind, kubevirt }: &Platform, published_as: Option<&str>) -> PortSource {
+    match &kubevirt.generate_id {
+        _ if kind != "KubeVirt" => PortSource::NoVms,
+        _ if published_as == Some("LoadBalancerService") => PortSource::Mirror,
+        Some(id) if kubevirt.base_domain_passthrough => {
             PortSource::Passthrough(format!("default-ingress-passthrough-service-{id}"))
         }
         _ => PortSource::Guest,

@@ -5,8 +5,11 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 use ipnet::Ipv4Net;
 
 use super::{
-    Endpoint, HostedCluster, PortSource, Published, Role, RouterPorts,
     annotations::{self, APPS_ADDRESS, APPS_PORTS},
+    cluster::HostedCluster,
+    endpoints::{Endpoint, Published, Role},
+    ingress::PortSource,
+    router_ports::RouterPorts,
 };
 use crate::{
     dataplane::{IngressCheck, Selector},
@@ -18,7 +21,7 @@ use crate::{
     value::{NamePattern, ObjectKey, Target},
 };
 
-/// How one cluster fares.
+/// The result for one cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Joined {
     /// `name:port` of all that leads to it.
@@ -70,15 +73,15 @@ pub fn join(plan: &Plan, clusters: &[HostedCluster], has_own_control_plane: bool
     };
     let own = proxy.control_plane_namespace.clone();
     let is_own = |cluster: &HostedCluster| cluster.control_plane_namespace() == own;
-    let is_vacant = !has_own_control_plane && !clusters.is_empty() && !clusters.iter().any(is_own);
-    if is_vacant {
+    let is_unused = !has_own_control_plane && !clusters.is_empty() && !clusters.iter().any(is_own);
+    if is_unused {
         proxy.names.clear();
         proxy.routes.retain(|route| !route.control_plane);
     }
     let is_users_rest = |route: &&RoutePlan| !route.control_plane && route.selector == Selector::Rest;
     let users_ports = &proxy.routes.iter().filter(is_users_rest).map(|route| route.port).collect();
     let join = |cluster: &HostedCluster| {
-        let is_default = is_own(cluster) || (is_vacant && clusters.len() == 1);
+        let is_default = is_own(cluster) || (is_unused && clusters.len() == 1);
         let mut joiner = Joiner { dns, proxy, users_ports, cluster, is_default, joined: Joined::default() };
         cluster.endpoints.iter().for_each(|(role, published)| joiner.service(*role, published));
         joiner.ingress(*subnet);
@@ -135,7 +138,7 @@ impl Joiner<'_> {
         }
     }
 
-    /// Pods in the guest reach their API through a node-local HAProxy, under any server name or none. The control
+    /// Pods in the hosted cluster reach their API through a node-local HAProxy, under any server name or none. The control
     /// plane's own router, too, sends every name that it does not know to the API.
     fn by_source(&mut self, api: &Endpoint, target: &Target) {
         let has_no_vms = self.cluster.ingress.source == PortSource::NoVms;
@@ -156,7 +159,7 @@ impl Joiner<'_> {
             {
                 let members = Some(self.cluster.key.clone());
                 self.proxy.routes.push(route(port, selector.clone(), target.clone(), members));
-                if is_for_all && self.taker(port, &selector).is_none() {
+                if is_for_all && self.target_of(port, &selector).is_none() {
                     self.proxy.routes.push(route(port, selector, target.clone(), None));
                 }
             }
@@ -228,8 +231,9 @@ impl Joiner<'_> {
     fn redirect(&mut self, name: &NamePattern, ports: &[(u16, Target)]) {
         let selector = Selector::Names(vec![name.clone()]);
         let recorded = || self.dns.records.iter().filter(|(record, _)| record == name);
-        let goes_elsewhere =
-            |(port, target): &(u16, Target)| self.taker(*port, &selector).is_some_and(|taker| taker != target);
+        let goes_elsewhere = |(port, target): &(u16, Target)| {
+            self.target_of(*port, &selector).is_some_and(|target_of| target_of != target)
+        };
         if ports.iter().any(goes_elsewhere) || recorded().any(|(_, address)| *address != self.proxy.server) {
             return self.conflict(name);
         }
@@ -238,7 +242,7 @@ impl Joiner<'_> {
             self.dns.redirected.push(name.clone());
         }
         for (port, target) in ports {
-            if self.taker(*port, &selector).is_none() {
+            if self.target_of(*port, &selector).is_none() {
                 self.proxy.routes.push(route(*port, selector.clone(), target.clone(), None));
             }
             self.joined.names.push(format!("{name}:{port}"));
@@ -246,7 +250,7 @@ impl Joiner<'_> {
     }
 
     /// Where the route for all sources that shares a name with `selector` leads.
-    fn taker(&self, port: u16, selector: &Selector) -> Option<&Target> {
+    fn target_of(&self, port: u16, selector: &Selector) -> Option<&Target> {
         let overlaps = |route: &&RoutePlan| match (&route.selector, selector) {
             (Selector::Names(taken), Selector::Names(wanted)) => wanted.iter().any(|name| taken.contains(name)),
             (taken, wanted) => taken == wanted,

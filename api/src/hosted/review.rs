@@ -4,8 +4,9 @@
 use serde_json::Value;
 
 use super::{
-    HostedCluster,
     annotations::{self, APPS_ADDRESS},
+    cluster::HostedCluster,
+    resource::Resource,
     warnings::warn_of_spec,
 };
 use crate::{
@@ -18,7 +19,7 @@ impl HostedCluster {
     pub fn warnings(&self, object: &Value) -> Findings {
         let mut found = Findings::default();
         self.faults.iter().for_each(|fault| found.warn(&fault.path, fault.message()));
-        warn_of_spec(object, &mut found);
+        warn_of_spec(&Resource::read(object).spec, &mut found);
         found
     }
 

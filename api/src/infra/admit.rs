@@ -92,7 +92,7 @@ impl Admission {
     }
 }
 
-/// Judges a create, or an update of `old`, whose defaults are yet to be written.
+/// Checks a create, or an update of `old`, whose defaults are yet to be written.
 pub fn admit(new: &Candidate, old: Option<&Candidate>, authorship: &Authorship, lookup: &dyn Lookup) -> Admission {
     let mut admission = match old {
         Some(old) => update(new, old, authorship, lookup),
@@ -114,7 +114,7 @@ fn update(new: &Candidate, old: &Candidate, authorship: &Authorship, lookup: &dy
     if let (Some(leased), Some(dhcp)) = (old.leased, admission.draft.as_ref().and_then(|plan| plan.dhcp.as_ref())) {
         change::warn_of_stranded_leases(leased, dhcp.range, &mut admission.findings);
     }
-    excuse_old_conflicts(&mut admission, before.draft.as_ref(), &new.key, lookup);
+    allow_existing_conflicts(&mut admission, before.draft.as_ref(), &new.key, lookup);
     Admission { old_draft: before.draft, ..admission }
 }
 
@@ -141,7 +141,7 @@ fn check_in_place(mut admission: Admission, key: &ObjectKey, lookup: &dyn Lookup
     admission
 }
 
-/// Judges an object as it is stored, which it may have been without the webhook.
+/// Checks an object as it is stored, which it may have been without the webhook.
 pub fn readmit(stored: &Candidate, lookup: &dyn Lookup) -> Admission {
     let mut admission = reassess(stored, lookup);
     size::check(&mut admission, stored.applied.as_ref(), &stored.key, size::LATE_DEFAULTS);
@@ -195,7 +195,7 @@ fn assess(candidate: &Candidate, earlier: Option<&Earlier<'_>>, lookup: &dyn Loo
 }
 
 /// After a race both Infras are stored and the controller serves one. The loser must not block the winner's edits.
-fn excuse_old_conflicts(admission: &mut Admission, old: Option<&Plan>, key: &ObjectKey, view: &dyn Lookup) {
+fn allow_existing_conflicts(admission: &mut Admission, old: Option<&Plan>, key: &ObjectKey, view: &dyn Lookup) {
     let (Some(old), Some(new), false) = (old, &admission.draft, admission.conflicts.is_empty()) else { return };
     let network = view.network(&new.attachment.key(&key.namespace));
     let (Some(old_claim), Some(new_claim)) = (Claim::of(old), Claim::of(new)) else { return };

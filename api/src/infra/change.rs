@@ -12,7 +12,7 @@ use crate::{
 /// Something that running VMs depend on.
 struct Guarded {
     path: FieldPath,
-    /// In one spelling. Read from the spec and not the plan, so that an invalid update is judged too.
+    /// In one spelling. Read from the spec and not the plan, so that an invalid update is checked too.
     value: Option<String>,
     /// Whether going from no value to one is harmless.
     may_appear: bool,

@@ -14,7 +14,7 @@ use crate::{
     attachment::{Attachment, NetworkId},
     field::{FieldPath, Findings},
     hosted::{HostedCluster, InfraRequest, ProvisionedInfra},
-    infra::{Claim, Inventory, Lookup, Neighbour, Occupancy, PortState, warn_of_references},
+    infra::{Admission, Claim, Inventory, Lookup, Neighbour, Occupancy, Plan, PortState, readmit, warn_of_references},
     kind::{Evaluation, Kind, Stage, Submission},
     value::ObjectKey,
 };
@@ -42,7 +42,7 @@ pub struct Checked<'a> {
     pub kind: &'static str,
     pub key: ObjectKey,
     pub findings: Findings,
-    /// The whole object with its defaults, if it is valid. Null for a kind that is not ours.
+    /// The whole object with its defaults. Null for a kind that is not ours.
     pub defaulted: Value,
 }
 
@@ -74,15 +74,17 @@ impl<'a> Batch<'a> {
         let mut inputs = Vec::from_iter(inputs.map(|input| (kind.key(&input.1.object, namespace), input)).enumerate());
         let replaced: HashSet<_> = inputs.iter().map(|(_, (key, _))| key).collect();
         let mut places = HashMap::new();
-        for (key, object) in stored.iter().filter(|(key, _)| !replaced.contains(key)) {
-            self.settle(key, &self.admit(kind, key, object, Some(object)));
+        for (key, document) in stored.iter().filter(|(key, _)| !replaced.contains(key)) {
+            // As the controller sees it. Admitted as an update of itself, it would be excused its conflicts.
+            let admission = document.infra(namespace).map(|infra| readmit(&infra, self));
+            self.occupy(key, admission.as_ref().and_then(Admission::plan));
             places.insert(key.clone(), "among the old objects".to_owned());
         }
         // Those that are stored have their addresses already, so a new one's defaults must keep clear of them.
         inputs.sort_by_key(|(_, (key, _))| !stored.contains_key(key));
         let mut all = BTreeMap::new();
         for (position, (key, (file, document))) in inputs {
-            let old = stored.get(&key).copied();
+            let old = stored.get(&key).map(|old| &old.object);
             let (mut findings, defaulted) = self.evaluate(kind, &key, document, old, &places);
             let (name, is_generated) = (FieldPath::new("metadata.name"), document.object["metadata"]["name"].is_null());
             match places.insert(key.clone(), format!("{file}:{}", document.line(&FieldPath::ROOT))) {
@@ -109,7 +111,7 @@ impl<'a> Batch<'a> {
             let mut findings = cluster.warnings(object);
             let claim = match &cluster.request {
                 InfraRequest::Provision(manifest) => {
-                    let stored = infras.get(&cluster.key).copied();
+                    let stored = infras.get(&cluster.key).map(|stored| &stored.object);
                     let [admission, _] = ProvisionedInfra::new(manifest, stored).admit(self);
                     ProvisionedInfra::warn(&admission.findings.errors, &mut findings);
                     admission.plan().and_then(Claim::of)
@@ -123,20 +125,14 @@ impl<'a> Batch<'a> {
         self.inputs.iter().filter_map(check).collect()
     }
 
-    fn stored_of(&self, kind: &dyn Kind) -> BTreeMap<ObjectKey, &'a Value> {
+    fn stored_of(&self, kind: &dyn Kind) -> BTreeMap<ObjectKey, &'a Document> {
         let documents = self.stored.iter().map(|(_, document)| document).filter(|it| it.is_meant_as(kind));
-        documents.map(|document| (kind.key(&document.object, self.namespace), &document.object)).collect()
-    }
-
-    fn admit(&self, kind: &dyn Kind, key: &ObjectKey, object: &Value, old: Option<&Value>) -> Evaluation {
-        let (others, seed) = (&self.objects, RandomState::new().hash_one(key));
-        kind.admit(&Submission { stage: Stage::File, key, object, old, others, networks: self, seed })
+        documents.map(|document| (kind.key(&document.object, self.namespace), document)).collect()
     }
 
     /// A valid object is a neighbour of those after it.
-    fn settle(&mut self, key: &ObjectKey, Evaluation { findings, network, .. }: &Evaluation) {
-        let valid = network.as_ref().filter(|network| findings.errors.is_empty() && network.conflicts.is_empty());
-        let Some(plan) = valid.and_then(|network| network.plan.as_ref()) else { return };
+    fn occupy(&mut self, key: &ObjectKey, plan: Option<&Plan>) {
+        let Some(plan) = plan else { return };
         let network = self.network(&plan.attachment.key(&key.namespace));
         let Some(claim) = Claim::of(plan) else { return };
         self.claims.insert(key.clone(), claim.clone());
@@ -152,17 +148,20 @@ impl<'a> Batch<'a> {
         old: Option<&Value>,
         places: &HashMap<ObjectKey, String>,
     ) -> (Findings, Value) {
-        let mut evaluation = self.admit(kind, key, &document.object, old);
-        evaluation.findings.lead_with(document.check_envelope(kind).errors);
-        if let Some(plan) = evaluation.network.as_ref().and_then(|network| network.plan.as_ref()) {
-            warn_of_references(plan, &key.namespace, self, &mut evaluation.findings);
+        let (object, others, seed) = (&document.object, &self.objects, RandomState::new().hash_one(key));
+        let Evaluation { mut findings, patch, network, .. } =
+            kind.admit(&Submission { stage: Stage::File, key, object, old, others, networks: self, seed });
+        findings.lead_with(document.check_envelope(kind).errors);
+        let plan = network.as_ref().and_then(|network| network.plan.as_ref());
+        if let Some(plan) = plan {
+            warn_of_references(plan, &key.namespace, self, &mut findings);
         }
-        self.settle(key, &evaluation);
-        let (Evaluation { mut findings, patch, network, .. }, mut defaulted) = (evaluation, document.object.clone());
         for (other, collision) in network.iter().flat_map(|network| &network.conflicts) {
             let place = places.get(other).map_or("", String::as_str);
             findings.errors.push(collision.error(&format!("Infra {other} ({place})")));
         }
+        self.occupy(key, plan.filter(|_| findings.errors.is_empty()));
+        let mut defaulted = object.clone();
         if let Err(error) = json_patch::patch(&mut defaulted, &patch)
             && findings.errors.is_empty()
         {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::scene::*;
+use crate::fixture::*;
 
 fn localnet(changes: Value) -> Value {
     let mut config = json!({"name": "vms", "type": "ovn-k8s-cni-overlay", "topology": "localnet", "netAttachDefName": "clusters/vlan"});

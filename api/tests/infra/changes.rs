@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tombolo_api::infra::{Admission, Candidate, OVERRIDE_ANNOTATION, readmit};
 
-use crate::scene::*;
+use crate::fixture::*;
 
 fn update(changes: Value, permit: &str) -> Admission {
     let world = World::default();

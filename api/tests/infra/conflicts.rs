@@ -6,7 +6,7 @@ use tombolo_api::{
     value::ObjectKey,
 };
 
-use crate::scene::*;
+use crate::fixture::*;
 
 fn beside(name: &str, changes: Value) -> World {
     let claim = Claim::of(World::default().create(&infra(changes)).plan().unwrap()).unwrap();

@@ -8,7 +8,7 @@ use tombolo_api::{
     value::ObjectKey,
 };
 
-use crate::scene::*;
+use crate::fixture::*;
 
 fn annotated(name: &str, annotations: Value, changes: Value) -> Option<HostedCluster> {
     let prefixed = |(name, value): (&String, &Value)| (format!("hostedcluster.densityops.com/{name}"), value.clone());

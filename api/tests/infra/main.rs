@@ -4,11 +4,11 @@
 mod attachments;
 mod changes;
 mod conflicts;
+mod fixture;
 mod hosted;
 mod messages;
 mod plans;
 mod properties;
 mod rules;
-mod scene;
 mod size;
 mod updates;

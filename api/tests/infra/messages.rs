@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::scene::*;
+use crate::fixture::*;
 
 fn admit(changes: Value) -> tombolo_api::infra::Admission {
     World::default().create(&infra(changes))

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tombolo_api::dataplane::{Backend, Config};
 
-use crate::scene::*;
+use crate::fixture::*;
 
 fn config(changes: Value) -> Config {
     let by_name = |service: &tombolo_api::value::ObjectKey, port| Backend::Name {

@@ -12,7 +12,7 @@ use proptest::{
 use serde_json::{Value, json};
 use tombolo_api::infra::{Candidate, Claim};
 
-use crate::scene::*;
+use crate::fixture::*;
 
 /// Addresses are last octets under 10.0.0, and the subnet starts at 16.
 #[derive(Clone, Debug)]
@@ -189,7 +189,7 @@ proptest! {
     }
 
     #[test]
-    fn any_value_in_any_field_is_judged_by_field(
+    fn any_value_in_any_field_is_checked_by_field(
         field in select(vec![
             "networkConfig.cidr", "networkConfig.gateway", "networkConfig.networkAttachmentDefinition", "networkConfig.mtu",
             "networkConfig.dnsServers", "dhcp.leaseTime", "dhcp.rangeEnd", "dhcp.reservations", "dhcp.routes", "dhcp.options",
@@ -207,7 +207,7 @@ proptest! {
 }
 
 #[test]
-fn the_layouts_cover_both_verdicts() {
+fn the_layouts_cover_valid_and_invalid() {
     let mut runner = proptest::test_runner::TestRunner::new(seeded());
     let valid =
         (0..1000).filter(|_| layouts().new_tree(&mut runner).unwrap().current().brute_force().is_some()).count();

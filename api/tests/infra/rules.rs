@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::scene::*;
+use crate::fixture::*;
 
 #[track_caller]
 fn denies(changes: Value, field: &str, reason: &str) {

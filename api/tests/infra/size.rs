@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tombolo_api::dataplane::Backend;
 
-use crate::scene::*;
+use crate::fixture::*;
 
 /// Short entries grow the most on their way into the configuration, and `padding` makes each record longer.
 fn crowded(padding: usize) -> Value {

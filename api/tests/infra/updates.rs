@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::scene::*;
+use crate::fixture::*;
 
 fn bridge(mtu: u16) -> Value {
     json!({"type": "bridge", "bridge": "br0", "mtu": mtu})
@@ -151,7 +151,7 @@ fn one_written_range_end_is_completed_from_the_old_range() {
 #[test]
 fn removing_a_wrong_stored_value_mends_the_object() {
     let old = infra(json!({"infraComponents": {"dhcp": {"leaseTime": "soon"}, "dns": {"serverIP": "192.168.100.1"}}}));
-    let mended = spec(&World::default().update(&old, &infra(json!({}))));
-    assert_eq!(mended["infraComponents"]["dhcp"]["leaseTime"], "1h");
-    assert_eq!(mended["infraComponents"]["dns"]["serverIP"], "192.168.100.3");
+    let fixed = spec(&World::default().update(&old, &infra(json!({}))));
+    assert_eq!(fixed["infraComponents"]["dhcp"]["leaseTime"], "1h");
+    assert_eq!(fixed["infraComponents"]["dns"]["serverIP"], "192.168.100.3");
 }

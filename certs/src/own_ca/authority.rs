@@ -8,7 +8,7 @@ use super::schedule::{Schedule, after};
 use crate::certificate::Certificate;
 
 /// How many certificates a new Secret takes over from the bundles.
-const MOST_INHERITED: usize = 16;
+const MAX_RECOVERED: usize = 16;
 
 /// A CA that the bundles should hold.
 #[derive(Clone, PartialEq)]
@@ -27,7 +27,7 @@ impl Authority {
         Self { certificate, key, trusted_since: None, keep_until: None }
     }
 
-    fn is_in_office(&self) -> bool {
+    fn is_signing(&self) -> bool {
         self.key.is_some() && self.keep_until.is_none()
     }
 }
@@ -54,7 +54,7 @@ impl View {
         !self.bundles.is_empty() && self.bundles.iter().all(|bundle| bundle.contains(ca))
     }
 
-    /// What the Secret should list now, as judged by a replica that serves `leaf`. `create` makes a new CA.
+    /// What the Secret should list now, as seen by a replica that serves `leaf`. `create` makes a new CA.
     pub fn revise<E>(
         &self,
         leaf: Option<&Leaf>,
@@ -62,15 +62,16 @@ impl View {
         now: Timestamp,
         create: impl FnOnce() -> Result<Authority, E>,
     ) -> Result<Vec<Authority>, E> {
-        let mut listed = if self.authorities.is_empty() { self.inherited() } else { self.authorities.clone() };
+        let mut listed =
+            if self.authorities.is_empty() { self.recovered_from_bundles() } else { self.authorities.clone() };
         if let Some(leaf) = leaf.filter(|leaf| now <= leaf.not_after) {
             keep_issuer(&mut listed, leaf, schedule);
         }
         listed
             .retain(|ca| schedule.may_be_valid(&ca.certificate, now) && ca.keep_until.is_none_or(|until| now <= until));
 
-        match listed.iter_mut().rfind(|ca| ca.is_in_office()) {
-            Some(newest) if !schedule.wants_successor(&newest.certificate, now) => {
+        match listed.iter_mut().rfind(|ca| ca.is_signing()) {
+            Some(newest) if !schedule.needs_rotation(&newest.certificate, now) => {
                 if self.trusts(&newest.certificate) {
                     newest.trusted_since.get_or_insert(now);
                     let newest = newest.certificate.clone();
@@ -86,11 +87,11 @@ impl View {
     }
 
     /// With the Secret lost, the bundles are the only record of whose leaves the other replicas serve.
-    fn inherited(&self) -> Vec<Authority> {
+    fn recovered_from_bundles(&self) -> Vec<Authority> {
         let mut found: Vec<&Certificate> = self.bundles.iter().flatten().collect();
         found.sort_by_key(|&ca| (Reverse(ca.not_before), ca.der.as_ref()));
         found.dedup();
-        found.into_iter().take(MOST_INHERITED).rev().map(|ca| Authority::new(ca.clone(), None)).collect()
+        found.into_iter().take(MAX_RECOVERED).rev().map(|ca| Authority::new(ca.clone(), None)).collect()
     }
 }
 

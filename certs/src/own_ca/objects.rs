@@ -38,7 +38,7 @@ pub struct RequestError {
 
 impl RequestError {
     /// Whether another writer was first.
-    pub fn is_lost_race(&self) -> bool {
+    pub fn is_conflict(&self) -> bool {
         matches!(&*self.cause, kube::Error::Api(status) if status.code == 409)
     }
 }

@@ -39,7 +39,7 @@ impl Schedule {
     }
 
     /// Two thirds through its life. A shorter lifetime, or the wider margins of a longer one, apply at once.
-    pub fn wants_successor(&self, ca: &Certificate, now: Timestamp) -> bool {
+    pub fn needs_rotation(&self, ca: &Certificate, now: Timestamp) -> bool {
         let lifetime = (ca.not_after.duration_since(ca.not_before) - BACKDATE).min(self.ca);
         now.duration_since(ca.not_before) - BACKDATE >= lifetime * 2 / 3 || !self.is_safely_valid(ca, now)
     }

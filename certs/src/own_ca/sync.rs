@@ -26,7 +26,7 @@ const TICK: Duration = Duration::from_secs(1);
 /// A pass runs this often even if no watch reports a thing.
 const RESYNC: Duration = Duration::from_secs(60);
 const PASS_TIMEOUT: Duration = Duration::from_secs(15);
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 enum PassError {
@@ -75,13 +75,13 @@ impl Synchronizer {
                         continue;
                     }
                 }
-                Err(PassError::Request(error)) if error.is_lost_race() => {}
+                Err(PassError::Request(error)) if error.is_conflict() => {}
                 Err(error) => {
                     tracing::warn!(%error, "cannot keep the CA up to date; will retry");
                     self.metrics.errors.inc();
                     self.serving.explain(error.to_string());
                     let _ = timeout(retry, changed.notified()).await;
-                    retry = (retry * 2).min(LONGEST_RETRY);
+                    retry = (retry * 2).min(MAX_BACKOFF);
                 }
             }
             sleep(PAUSE).await;

@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Container};
 use kube::{Api, Client, Config, ResourceExt, api::ListParams};
 
-const SELECTOR: &str = "app.kubernetes.io/name=tombolo,app.kubernetes.io/component=controller";
+use crate::cluster::CONTROLLER_LABELS;
 
 pub struct Deployed {
     pub namespace: String,
@@ -19,10 +19,13 @@ impl Deployed {
     pub async fn find(client: &Client, namespace: Option<&str>) -> anyhow::Result<Self> {
         let api: Api<Deployment> =
             namespace.map_or_else(|| Api::all(client.clone()), |it| Api::namespaced(client.clone(), it));
-        let found = api.list(&ListParams::default().labels(SELECTOR)).await.context("cannot list Deployments")?.items;
+        let found =
+            api.list(&ListParams::default().labels(CONTROLLER_LABELS)).await.context("cannot list Deployments")?.items;
         let deployment = match found.as_slice() {
             [only] => only,
-            [] => bail!("no Deployment has the labels {SELECTOR}; with none to take over from, leave out --take-over"),
+            [] => bail!(
+                "no Deployment has the labels {CONTROLLER_LABELS}; with none to take over from, leave out --take-over"
+            ),
             _ => bail!("{} controllers are deployed; choose one with --namespace", found.len()),
         };
         let namespace = deployment.namespace().unwrap_or_default();

@@ -6,16 +6,15 @@ use tombolo_api::{
     field::Findings,
     hosted::{HostedCluster, InfraRequest, PROVISIONED_LABEL, ProvisionedInfra, annotations},
     infra::Offline,
+    kinds::{HOSTED_CLUSTER, INFRA},
+    meta::{self, Meta},
     value::ObjectKey,
 };
-use tombolo_runtime::cluster::kinds::{HOSTED_CLUSTER, INFRA};
 
-use crate::diagnosis::{
-    read::{Reader, key_of},
-    verdict::{Diagnosis, Finding, Link, State},
-};
+use super::finding::{Diagnosis, Finding, Link, State};
+use crate::reader::Reader;
 
-pub struct Refusal {
+pub struct RejectedCluster {
     pub cluster: ObjectKey,
     /// The Infra that it asks for.
     pub infra: Option<ObjectKey>,
@@ -23,15 +22,15 @@ pub struct Refusal {
 }
 
 /// Those of a namespace, or of all. Someone who may not list HostedClusters learns of none.
-pub async fn refusals(reader: &Reader, namespace: Option<&str>, infras: &[Value]) -> Vec<Refusal> {
+pub async fn rejections(reader: &Reader, namespace: &str, infras: &[Value]) -> Vec<RejectedCluster> {
     check_all(reader, list(reader, namespace).await.unwrap_or_default(), infras).await
 }
 
 /// Those of the clusters that ask for this Infra, or have its name.
-pub async fn refusals_for(reader: &Reader, key: &ObjectKey, infras: &[Value]) -> Vec<Refusal> {
-    let mut clusters = match list(reader, None).await {
+pub async fn rejections_for(reader: &Reader, key: &ObjectKey, infras: &[Value]) -> Vec<RejectedCluster> {
+    let mut clusters = match list(reader, "").await {
         Some(everywhere) => everywhere,
-        None => list(reader, Some(&key.namespace)).await.unwrap_or_default(),
+        None => list(reader, &key.namespace).await.unwrap_or_default(),
     };
     clusters.retain(|cluster| cluster.key == *key || cluster.infra() == Some(key));
     check_all(reader, clusters, infras).await
@@ -40,22 +39,23 @@ pub async fn refusals_for(reader: &Reader, key: &ObjectKey, infras: &[Value]) ->
 /// For a name that no Infra has: why, if a HostedCluster has that name or asks for it.
 pub async fn without_infra(reader: &Reader, name: &str) -> Option<Diagnosis> {
     let key = ObjectKey::new(reader.namespace(), name);
-    let parts: Vec<_> = refusals_for(reader, &key, &[]).await.into_iter().map(|refusal| refusal.finding).collect();
+    let parts: Vec<_> =
+        rejections_for(reader, &key, &[]).await.into_iter().map(|rejection| rejection.finding).collect();
     let link = (!parts.is_empty()).then(|| Link::new("spec", parts))?;
     let (ObjectKey { namespace, name }, state) = (key, link.finding.state);
     Some(Diagnosis { namespace, name, state, stale: None, cause: Some(link.clone()), network: None, links: vec![link] })
 }
 
-async fn list(reader: &Reader, namespace: Option<&str>) -> Option<Vec<HostedCluster>> {
-    let objects = reader.list(HOSTED_CLUSTER, namespace, "").await.ok()?.unwrap_or_default();
-    Some(objects.iter().filter_map(|object| HostedCluster::read(key_of(object), object)).collect())
+async fn list(reader: &Reader, namespace: &str) -> Option<Vec<HostedCluster>> {
+    let objects = reader.list(HOSTED_CLUSTER, namespace, "").await.ok()?;
+    Some(objects.iter().filter_map(|object| HostedCluster::read(ObjectKey::of(object, ""), object)).collect())
 }
 
 /// `infras` have been read already.
-async fn check_all(reader: &Reader, clusters: Vec<HostedCluster>, infras: &[Value]) -> Vec<Refusal> {
-    let refusal = async |cluster: HostedCluster| {
+async fn check_all(reader: &Reader, clusters: Vec<HostedCluster>, infras: &[Value]) -> Vec<RejectedCluster> {
+    let rejection = async |cluster: HostedCluster| {
         let wanted = cluster.infra().cloned();
-        let infra = match (&wanted, infras.iter().find(|infra| Some(key_of(infra)) == wanted)) {
+        let infra = match (&wanted, infras.iter().find(|infra| Some(ObjectKey::of(infra, "")) == wanted)) {
             (Some(key), None) => reader.get(INFRA, key).await.ok(),
             (_, known) => Some(known.cloned()),
         };
@@ -63,25 +63,25 @@ async fn check_all(reader: &Reader, clusters: Vec<HostedCluster>, infras: &[Valu
             Some(infra) => check(&cluster, infra.as_ref()),
             None => invalid(&cluster, Vec::new(), State::Warning),
         };
-        Some(Refusal { finding: finding?, infra: wanted, cluster: cluster.key })
+        Some(RejectedCluster { finding: finding?, infra: wanted, cluster: cluster.key })
     };
-    join_all(clusters.into_iter().map(refusal)).await.into_iter().flatten().collect()
+    join_all(clusters.into_iter().map(rejection)).await.into_iter().flatten().collect()
 }
 
 /// An Infra that exists goes on serving its last spec, so then a refusal is only a warning.
 pub fn check(cluster: &HostedCluster, infra: Option<&Value>) -> Option<Finding> {
     let state = if infra.is_some() { State::Warning } else { State::Broken };
     let (key, join) = (&cluster.key, annotations::path(annotations::INFRA));
-    let amiss = |state, reason, what: String| Finding::amiss(state, reason, format!("HostedCluster {key}: {what}"));
+    let finding = |state, reason, what: String| Finding::new(state, reason, format!("HostedCluster {key}: {what}"));
     match &cluster.request {
         InfraRequest::Attach(wanted) if infra.is_none() => Some(
-            amiss(state, "InfraNotFound", format!("{join}: Infra {wanted} does not exist"))
-                .fix("create it, or correct the annotation"),
+            finding(state, "InfraNotFound", format!("{join}: Infra {wanted} does not exist"))
+                .with_remedy("create it, or correct the annotation"),
         ),
-        InfraRequest::Provision(_) if infra.is_some_and(|it| it["metadata"]["labels"][PROVISIONED_LABEL] != "true") => {
+        InfraRequest::Provision(_) if infra.is_some_and(|it| meta::of(it).label(PROVISIONED_LABEL) != Some("true")) => {
             Some(
-                amiss(State::Broken, "NameTaken", format!("Infra {key} exists and was not made for this cluster"))
-                    .fix(format!("delete it, or join it with {join}")),
+                finding(State::Broken, "NameTaken", format!("Infra {key} exists and was not made for this cluster"))
+                    .with_remedy(format!("delete it, or join it with {join}")),
             )
         }
         InfraRequest::Provision(manifest) if infra.is_none_or(|infra| !includes(&infra["spec"], &manifest["spec"])) => {
@@ -93,7 +93,7 @@ pub fn check(cluster: &HostedCluster, infra: Option<&Value>) -> Option<Finding> 
                 if infra.is_some() { "its Infra does not follow its annotations" } else { "it has got no Infra" };
             let events = format!("see why: kubectl events -n {} --for hostedcluster/{}", key.namespace, key.name);
             invalid(cluster, found.warnings.iter().map(ToString::to_string).collect(), state)
-                .or_else(|| Some(amiss(state, "InfraRefused", what.to_owned()).fix(events)))
+                .or_else(|| Some(finding(state, "InfraRefused", what.to_owned()).with_remedy(events)))
         }
         _ => invalid(cluster, Vec::new(), state),
     }
@@ -102,8 +102,9 @@ pub fn check(cluster: &HostedCluster, infra: Option<&Value>) -> Option<Finding> 
 fn invalid(cluster: &HostedCluster, mut errors: Vec<String>, state: State) -> Option<Finding> {
     errors.extend(cluster.faults.iter().map(ToString::to_string));
     let key = &cluster.key;
-    let finding = Finding::amiss(state, "InvalidAnnotation", format!("HostedCluster {key}: {}", errors.join("; ")));
-    (!errors.is_empty()).then(|| finding.fix(format!("kubectl edit -n {} hostedcluster/{}", key.namespace, key.name)))
+    let finding = Finding::new(state, "InvalidAnnotation", format!("HostedCluster {key}: {}", errors.join("; ")));
+    (!errors.is_empty())
+        .then(|| finding.with_remedy(format!("kubectl edit -n {} hostedcluster/{}", key.namespace, key.name)))
 }
 
 /// Whether `live` has every value of `wanted`.

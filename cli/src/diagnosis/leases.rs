@@ -1,59 +1,97 @@
-//! Who holds which address, by the store's word.
+//! `tombolo leases`: who holds which address, as the ledger or a journal has it.
 
-use std::{net::Ipv4Addr, path::Path};
+use std::{
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use anyhow::anyhow;
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use k8s_openapi::ByteString;
-use serde::{Deserialize, Serialize};
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde::Serialize;
 use tombolo_api::{
-    dataplane::{LEASES_PER_SHARD, LEDGER_KEY, MAX_LEASES, Machine},
+    dataplane::{LEASES_PER_SHARD, MAX_LEASES, Machine, ledger_shard},
+    kinds::CONFIG_MAP,
     value::Mac,
 };
 use tombolo_dhcp::{Entry, Listing, OpenError};
-use tombolo_runtime::cluster::kinds::CONFIG_MAP;
 
-use crate::diagnosis::{evidence::Subject, gather, read::Reader};
+use super::{find, observe, print, state::ObservedInfra};
+use crate::{
+    output::{self, Format, tell},
+    reader::Reader,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Renewals are written lazily, so a + after an expiry means that or later.\n\n\
+                        Exit codes: 0 the list is whole, 1 a part of the ledger is unreadable, 2 nothing could be read.")]
+pub struct Args {
+    /// The Infra.
+    #[arg(required_unless_present = "state_dir")]
+    name: Option<String>,
+    /// Read a standalone server's leases instead. It may be running.
+    #[arg(long, env = "TOMBOLO_STATE_DIR", value_name = "DIR", conflicts_with = "name")]
+    #[arg(value_hint = clap::ValueHint::DirPath)]
+    state_dir: Option<PathBuf>,
+    /// Print data rather than a table.
+    #[arg(short, long, env = "TOMBOLO_OUTPUT", value_enum)]
+    output: Option<Format>,
+    #[command(flatten)]
+    cluster: crate::cluster::Args,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let now = Timestamp::now();
+    let found = match &args.state_dir {
+        Some(dir) => of_state_dir(dir, now)?,
+        None => of_infra(&Reader::new(args.cluster.connect().await?), &args.name.unwrap_or_default(), now).await?,
+    };
+    match args.output {
+        Some(format) => output::print_objects(&[serde_json::to_value(&found)?], format)?,
+        None => output::print(&table(&found, now))?,
+    }
+    found.unreadable.iter().for_each(|why| tell(format_args!("warning: {why}")));
+    Ok(if found.unreadable.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
 
 #[derive(Debug, Serialize)]
-pub struct Leases {
-    pub leases: Vec<Lease>,
+struct Leases {
+    leases: Vec<Lease>,
     /// Why some may be missing.
-    pub unreadable: Vec<String>,
+    unreadable: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Lease {
-    pub address: Ipv4Addr,
-    pub mac: Option<Mac>,
-    pub hostname: Option<String>,
+struct Lease {
+    address: Ipv4Addr,
+    mac: Option<Mac>,
+    hostname: Option<String>,
     /// `namespace/name`.
-    pub vm: Option<String>,
-    pub expires: Timestamp,
+    vm: Option<String>,
+    expires: Timestamp,
     /// Renewals are written lazily, so with this `expires` is only the earliest that it may end.
-    pub may_be_renewed: bool,
+    may_be_renewed: bool,
     /// A client found the address in use, and nobody gets it until `expires`.
-    pub declined: bool,
+    declined: bool,
 }
 
-pub async fn of_infra(reader: &Reader, name: &str, now: Timestamp) -> anyhow::Result<Leases> {
-    let infra = Subject::read(&reader.infra(name).await?);
-    let config = gather::exchange(reader, &infra).await.map_err(anyhow::Error::msg)?.config.map(|(config, _)| config);
+async fn of_infra(reader: &Reader, name: &str, now: Timestamp) -> anyhow::Result<Leases> {
+    let infra = ObservedInfra::read(&find::infra(reader, name).await?);
+    let config = observe::data_plane(reader, &infra).await?.config.map(|(config, _)| config);
     let (counted, machines) = config.map(|config| (config.ledger_shards, config.machines)).unwrap_or_default();
     // The ledger outlasts the configuration while every component is off.
     let most = MAX_LEASES.div_ceil(LEASES_PER_SHARD);
     let shards = 0..if counted == 0 { most } else { counted.min(most) };
     let keys: Vec<_> = shards.map(|shard| infra.child(|names| names.ledger(shard))).collect();
-    let maps = try_join_all(keys.iter().map(|key| reader.get(CONFIG_MAP, key))).await.map_err(anyhow::Error::msg)?;
+    let maps = try_join_all(keys.iter().map(|key| reader.get::<ConfigMap>(CONFIG_MAP, key))).await?;
 
     let (mut listing, mut unreadable) = (Listing::default(), Vec::new());
     for (key, map) in keys.iter().zip(maps) {
         let outcome = match map {
-            Some(map) => {
-                listing.add_shard(&ByteString::deserialize(&map["binaryData"][LEDGER_KEY]).unwrap_or_default().0)
-            }
+            Some(map) => listing.add_shard(ledger_shard(&map)),
             None if counted == 0 => Ok(()),
             None => Err("is missing".to_owned()),
         };
@@ -62,7 +100,7 @@ pub async fn of_infra(reader: &Reader, name: &str, now: Timestamp) -> anyhow::Re
     Ok(Leases { leases: held(&listing, &machines, now), unreadable })
 }
 
-pub fn of_state_dir(dir: &Path, now: Timestamp) -> anyhow::Result<Leases> {
+fn of_state_dir(dir: &Path, now: Timestamp) -> anyhow::Result<Leases> {
     let listing = Listing::of_journal(dir).map_err(|error| match error {
         OpenError::Io { path, cause } if cause.kind() == std::io::ErrorKind::NotFound => {
             anyhow!("there is no {}; name the --state-dir of a standalone server that has served DHCP", path.display())
@@ -83,4 +121,28 @@ fn held(listing: &Listing, machines: &[Machine], now: Timestamp) -> Vec<Lease> {
         declined: entry.is_quarantined,
     };
     listing.held(machines, now.as_second().unsigned_abs()).into_iter().map(lease).collect()
+}
+
+fn table(leases: &Leases, now: Timestamp) -> String {
+    let row = |lease: &Lease| {
+        let holder = if lease.declined { Some("(declined)".to_owned()) } else { lease.mac.map(|mac| mac.to_string()) };
+        let left = lease.expires.as_second().saturating_sub(now.as_second());
+        let expires = match (left > 0, lease.may_be_renewed) {
+            (true, true) => format!("in {}+", span(left)),
+            (true, false) => format!("in {}", span(left)),
+            (false, _) => "due+".to_owned(),
+        };
+        vec![Some(lease.address.to_string()), holder, lease.hostname.clone(), lease.vm.clone(), Some(expires)]
+    };
+    print::table(["ADDRESS", "MAC", "HOSTNAME", "VM", "EXPIRES"], leases.leases.iter().map(row)).join("\n") + "\n"
+}
+
+/// Rounded down, in the manner of kubectl's ages.
+fn span(seconds: i64) -> String {
+    match (seconds / 86_400, seconds / 3600, seconds / 60) {
+        (2.., hours, _) => format!("{}d{}h", hours / 24, hours % 24),
+        (_, 2.., minutes) => format!("{}h{}m", minutes / 60, minutes % 60),
+        (_, _, minutes @ 2..) => format!("{minutes}m"),
+        _ => format!("{seconds}s"),
+    }
 }

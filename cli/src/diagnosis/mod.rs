@@ -1,24 +1,20 @@
 //! `tombolo status` and `tombolo leases`.
 //!
 //! ```text
-//! API server ─▶ gather ─▶ Evidence ─▶ judge ─▶ Diagnosis ─▶ print, or JSON
+//! API server ─▶ observe ─▶ Observed ─▶ checks ─▶ Diagnosis ─▶ print, or JSON
 //! ```
 //!
-//! Only `read` does I/O with the cluster. It gets and lists, and dials no pod.
+//! Both only get and list. They dial no pod.
 
-mod evidence;
-mod gather;
+mod checks;
+pub mod find;
+mod finding;
 mod hosted;
-mod judge;
 pub mod leases;
+mod observe;
+mod overview;
 pub mod print;
-mod read;
+mod state;
+pub mod status;
 #[cfg(test)]
 mod tests;
-mod verdict;
-
-pub use gather::{gather, gather_fleet};
-pub use hosted::without_infra;
-pub use judge::{judge, judge_fleet};
-pub use read::Reader;
-pub use verdict::State;

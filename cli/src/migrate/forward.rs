@@ -1,38 +1,38 @@
-//! From oooi to tombolo: note the leases, stop oooi's servers, fill the ledger, let the controller start.
+//! From oooi to tombolo: save the leases, stop oooi's servers, fill the ledger, let the controller start.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::Service;
 use serde_json::{Value, json};
 use tombolo_api::{
     dataplane::{Component, DhcpConfig, MAX_LEASES},
     grant::APPROVE_ANNOTATION,
     infra::Lookup,
+    kinds::{DEPLOYMENT, POD, SERVICE, VM_INSTANCE},
+    meta,
     value::{ObjectKey, parse_duration},
 };
 use tombolo_controller::oooi::{self, ServedBy};
 use tombolo_dhcp::Inheritance;
-use tombolo_runtime::cluster::{
-    Apis,
-    kinds::{POD, SERVICE, VM_INSTANCE},
+
+use super::{
+    cluster_state::ClusterState,
+    lease_store::{self, Ledger},
+    leases::{self, Holders, Nic},
+    migration::{Migration, status_of},
+    oooi_kinds::{DHCP_SERVER, PROXY_SERVER, ServerResource},
+    preflight::{OooiProxy, Preflight},
 };
 
-use crate::migrate::{
-    leases::{self, Card, Holders},
-    review::{Children, Review},
-    scene::{self, DEPLOYMENT, DHCP_SERVER, PROXY_SERVER, Scene},
-    site::{Site, status_of},
-    stores::{self, Ledger},
-};
-
-pub enum Outlook {
+pub enum Preparation {
     Done,
     Refused,
     Ready(Box<Move>),
 }
 
 pub struct Move {
-    pins: Value,
+    overrides: Value,
     pool: Option<Pool>,
 }
 
@@ -40,119 +40,130 @@ pub struct Move {
 struct Pool {
     dhcp: DhcpConfig,
     /// The longest that oooi may have promised, in seconds.
-    term: u32,
+    lease_time: u32,
     attachments: BTreeSet<ObjectKey>,
     /// oooi's DHCP pods.
     pods: Vec<String>,
     hold: bool,
 }
 
-/// Says what a move would do, or what is in its way. Changes nothing.
-pub async fn prepare(site: &Site<'_>, scene: &Scene, hold: bool) -> Result<Outlook> {
-    let (key, status) = (&site.owner.key, status_of(site.infra));
-    let pods: Vec<_> = scene.pods.iter().filter(|pod| pod.server.infra.as_ref() == Some(key)).collect();
-    if ServedBy::decide(site.stated(), &status, !pods.is_empty()) == ServedBy::Tombolo {
+/// Says what a move would do, or what is in its way. Changes nothing. With `hold`, new VMs wait where an address may
+/// be in use without our knowing.
+pub async fn prepare(
+    migration: &Migration<'_>,
+    cluster: &ClusterState,
+    hold: bool,
+    is_dry_run: bool,
+) -> Result<Preparation> {
+    let (key, status) = (&migration.owner.key, status_of(migration.infra));
+    let pods: Vec<_> = cluster.pods.iter().filter(|pod| pod.server.infra.as_ref() == Some(key)).collect();
+    if ServedBy::decide(migration.served_by, &status, !pods.is_empty()) == ServedBy::Tombolo {
         let reason = status.condition("Ready").map_or("no status yet", |ready| &ready.reason);
-        site.tell(format_args!("is tombolo's already ({})", reason.escape_debug()));
-        return Ok(Outlook::Done);
+        migration.print(format_args!("is tombolo's already ({})", reason.escape_debug()));
+        return Ok(Preparation::Done);
     }
     let proxy = format!("{}-proxy", key.name);
-    let children = Children {
-        proxy_server: site.get(PROXY_SERVER, &proxy).await?,
-        proxy_service: site.get(SERVICE, &proxy).await?,
+    let oooi_proxy = OooiProxy {
+        target_namespace: migration.get(PROXY_SERVER, &proxy).await?.and_then(ServerResource::target_namespace),
+        cluster_ip: migration.get::<Service>(SERVICE, &proxy).await?.and_then(|service| service.spec?.cluster_ip),
     };
-    let mut review = Review::of(site.infra, &children, scene);
-    for ObjectKey { namespace, name } in &scene.operators {
+    let mut preflight = Preflight::of(migration.infra, &oooi_proxy, cluster);
+    for ObjectKey { namespace, name } in &cluster.operators {
         let running =
             format!("oooi's operator runs; stop it: kubectl scale deployment {name} -n {namespace} --replicas 0");
-        if site.options.is_dry_run { &mut review.notes } else { &mut review.obstacles }.push(running);
+        if is_dry_run { &mut preflight.notes } else { &mut preflight.blockers }.push(running);
     }
-    if review.obstacles.is_empty() && oooi::is_awaited(&status) {
-        let trial = site.assign(ServedBy::Oooi, approving(site, review.patch()), true).await;
-        review.obstacles.extend(trial.err().map(|error| format!("{error:#}")));
+    if preflight.blockers.is_empty() && oooi::is_awaited(&status) {
+        let trial = migration.assign(ServedBy::Oooi, approving(migration, preflight.patch()), true).await;
+        preflight.blockers.extend(trial.err().map(|error| format!("{error:#}")));
     }
-    review.notes.iter().for_each(|note| site.tell(format_args!("note: {note}")));
-    review.obstacles.iter().for_each(|obstacle| site.tell(format_args!("cannot move: {obstacle}")));
-    let Some(plan) = review.plan.as_ref().filter(|_| review.obstacles.is_empty()) else { return Ok(Outlook::Refused) };
+    preflight.notes.iter().for_each(|note| migration.print(format_args!("note: {note}")));
+    preflight.blockers.iter().for_each(|blocker| migration.print(format_args!("cannot move: {blocker}")));
+    let Some(plan) = preflight.plan.as_ref().filter(|_| preflight.blockers.is_empty()) else {
+        return Ok(Preparation::Refused);
+    };
 
-    for (path, value) in &review.pins {
-        site.tell(format_args!("will set spec.{path} to {value}, to serve what oooi served"));
+    for (path, value) in &preflight.overrides {
+        migration.print(format_args!("will set spec.{path} to {value}, to serve what oooi served"));
     }
-    let deployments = site.ooois(DEPLOYMENT).await?;
+    let deployments = migration.oooi_names(DEPLOYMENT).await?;
     if !deployments.is_empty() {
-        site.tell(format_args!("will scale to 0: {}", deployments.join(", ")));
+        migration.print(format_args!("will scale to 0: {}", deployments.join(", ")));
     }
     let Some(dhcp) = plan.dhcp.clone() else {
-        return Ok(Outlook::Ready(Box::new(Move { pins: review.patch(), pool: None })));
+        return Ok(Preparation::Ready(Box::new(Move { overrides: preflight.patch(), pool: None })));
     };
-    let server = site.get(DHCP_SERVER, &format!("{}-dhcp", key.name)).await?;
-    let promised = server["spec"]["leaseConfig"]["leaseTime"].as_str().and_then(|time| parse_duration(time).ok());
+    let server = migration.get(DHCP_SERVER, &format!("{}-dhcp", key.name)).await?;
+    let promised = server.and_then(ServerResource::lease_time).and_then(|time| parse_duration(&time).ok());
     let serving = pods.iter().filter(|pod| pod.server.component == Component::Dhcp);
     let pool = Pool {
-        term: dhcp.lease_time.max(promised.unwrap_or_default()).as_secs().try_into().unwrap_or(u32::MAX),
-        attachments: scene.attachments_on(&scene.network(&plan.attachment.key(&key.namespace))),
+        lease_time: dhcp.lease_time.max(promised.unwrap_or_default()).as_secs().try_into().unwrap_or(u32::MAX),
+        attachments: cluster.attachments_on(&cluster.network(&plan.attachment.key(&key.namespace))),
         pods: serving.map(|pod| pod.key.name.clone()).collect(),
         dhcp,
         hold,
     };
-    let (mut holders, mut ooois) = (stores::read_ledger(site).await?.holders, pool.logged(site).await?);
-    let doubt = pool.complete(site, &mut holders, &mut ooois).await?;
-    site.tell(format_args!("will carry {}", pool.account(&holders, doubt.as_deref())));
-    Ok(Outlook::Ready(Box::new(Move { pins: review.patch(), pool: Some(pool) })))
+    let (mut holders, mut from_oooi) =
+        (lease_store::read_ledger(migration).await?.holders, pool.logged(migration).await?);
+    let uncertainty = pool.complete(migration, &mut holders, &mut from_oooi).await?;
+    migration.print(format_args!("will carry {}", pool.describe(&holders, uncertainty.as_deref())));
+    Ok(Preparation::Ready(Box::new(Move { overrides: preflight.patch(), pool: Some(pool) })))
 }
 
-pub async fn run(site: &Site<'_>, Move { pins, pool }: Move) -> Result<()> {
-    site.wait_until_tombolo_stands_aside().await.context("nothing was changed")?;
+pub async fn run(migration: &Migration<'_>, Move { overrides, pool }: Move) -> Result<()> {
+    migration.wait_until_data_plane_is_stopped().await.context("nothing was changed")?;
     if let Some(pool) = &pool {
-        stores::write_note(site, &pool.logged(site).await?).await?;
+        lease_store::write_snapshot(migration, &pool.logged(migration).await?).await?;
     }
-    site.assign(ServedBy::Oooi, approving(site, pins), false).await?;
-    let command = site.command();
+    migration.assign(ServedBy::Oooi, approving(migration, overrides), false).await?;
+    let command = migration.command();
     let outage = format!("the VLAN may have no service. To go on: {command}. To go back: {command} --undo");
-    switch(site, pool.as_ref()).await.context(outage)
+    switch(migration, pool.as_ref()).await.context(outage)
 }
 
 /// oooi's Infras were stored with nobody's rights checked. Whoever moves one vouches for what it refers to.
-fn approving(site: &Site<'_>, mut patch: Value) -> Value {
-    let version = &site.infra["metadata"]["resourceVersion"];
+fn approving(migration: &Migration<'_>, mut patch: Value) -> Value {
+    let version = meta::of(migration.infra).resource_version;
     json_patch::merge(&mut patch, &json!({"metadata": {"annotations": {APPROVE_ANNOTATION: version}}}));
     patch
 }
 
-async fn switch(site: &Site<'_>, pool: Option<&Pool>) -> Result<()> {
-    site.tell("stopping oooi's servers");
-    site.scale(&site.ooois(DEPLOYMENT).await?, 0).await?;
-    site.wait(async || {
-        let pods = site.ooois(POD).await?;
-        ensure!(pods.is_empty(), "oooi's pods have not ended: {}", pods.join(", "));
-        Ok(())
-    })
-    .await?;
+async fn switch(migration: &Migration<'_>, pool: Option<&Pool>) -> Result<()> {
+    migration.print("stopping oooi's servers");
+    migration.scale(&migration.oooi_names(DEPLOYMENT).await?, 0).await?;
+    migration
+        .wait(async || {
+            let pods = migration.oooi_names(POD).await?;
+            ensure!(pods.is_empty(), "oooi's pods have not ended: {}", pods.join(", "));
+            Ok(())
+        })
+        .await?;
 
     let mut is_held = false;
     if let Some(pool) = pool {
-        // A VM that got its first lease after the log was read shows up here, as known or as a doubt.
-        let (Ledger { shards, mut holders }, mut ooois) =
-            (stores::read_ledger(site).await?, stores::read_note(site).await?);
-        let doubt = pool.complete(site, &mut holders, &mut ooois).await?;
-        is_held = doubt.is_some() && pool.hold;
-        let inheritance = Inheritance { holders: &holders, term: pool.term, is_partial: is_held };
-        stores::write_note(site, &ooois).await?;
-        stores::write_ledger(site, &inheritance, shards).await?;
-        site.tell(format_args!("carried {}", pool.account(&holders, doubt.as_deref())));
+        // A VM that got its first lease after the log was read shows up here, as known or as unknown.
+        let (Ledger { shards, mut holders }, mut from_oooi) =
+            (lease_store::read_ledger(migration).await?, lease_store::read_snapshot(migration).await?);
+        let uncertainty = pool.complete(migration, &mut holders, &mut from_oooi).await?;
+        is_held = uncertainty.is_some() && pool.hold;
+        let inheritance = Inheritance { holders: &holders, term: pool.lease_time, is_partial: is_held };
+        lease_store::write_snapshot(migration, &from_oooi).await?;
+        lease_store::write_ledger(migration, &inheritance, shards).await?;
+        migration.print(format_args!("carried {}", pool.describe(&holders, uncertainty.as_deref())));
     }
 
-    site.assign(ServedBy::Tombolo, json!({}), false).await?;
-    site.wait(async || {
-        let status = site.status().await?;
-        let ready = status.condition("Ready").context("the controller has not answered")?;
-        // A pod that has read its ledger reports the pool.
-        let serves_holders = is_held && ready.reason == "LedgerUnavailable" && status.pool.is_some();
-        ensure!(ready.status == "True" || serves_holders, "{}: {}", ready.reason, ready.message.escape_debug());
-        Ok(())
-    })
-    .await?;
-    site.tell(if is_held {
+    migration.assign(ServedBy::Tombolo, json!({}), false).await?;
+    migration
+        .wait(async || {
+            let status = migration.status().await?;
+            let ready = status.condition("Ready").context("the controller has not answered")?;
+            // A pod that has read its ledger reports the pool.
+            let serves_holders = is_held && ready.reason == "LedgerUnavailable" && status.pool.is_some();
+            ensure!(ready.status == "True" || serves_holders, "{}: {}", ready.reason, ready.message.escape_debug());
+            Ok(())
+        })
+        .await?;
+    migration.print(if is_held {
         "served by tombolo; Ready once new VMs are served too"
     } else {
         "served by tombolo, and Ready"
@@ -162,16 +173,16 @@ async fn switch(site: &Site<'_>, pool: Option<&Pool>) -> Result<()> {
 
 impl Pool {
     /// What oooi's log says, now or at an earlier attempt.
-    async fn logged(&self, site: &Site<'_>) -> Result<Holders> {
-        let mut holders = stores::read_note(site).await?;
-        if site.stated() == Some(ServedBy::Tombolo) {
+    async fn logged(&self, migration: &Migration<'_>) -> Result<Holders> {
+        let mut holders = lease_store::read_snapshot(migration).await?;
+        if migration.served_by == Some(ServedBy::Tombolo) {
             // That move was completed, so the ledger is newer.
             holders.clear();
         }
         for pod in &self.pods {
-            match stores::read_log(site, pod).await {
+            match lease_store::read_log(migration, pod).await {
                 Ok(log) => leases::update(&mut holders, leases::logged(&log)),
-                Err(error) => site.tell(format_args!("note: cannot read the log of pod {pod}: {error:#}")),
+                Err(error) => migration.print(format_args!("note: cannot read the log of pod {pod}: {error:#}")),
             }
         }
         Ok(holders)
@@ -179,32 +190,37 @@ impl Pool {
 
     /// Adds oooi's leases to those of the ledger, and what VMs report to both. Returns why addresses may be in use
     /// that `holders` still lacks.
-    async fn complete(&self, site: &Site<'_>, holders: &mut Holders, ooois: &mut Holders) -> Result<Option<String>> {
-        leases::update(holders, ooois.clone());
+    async fn complete(
+        &self,
+        migration: &Migration<'_>,
+        holders: &mut Holders,
+        from_oooi: &mut Holders,
+    ) -> Result<Option<String>> {
+        leases::update(holders, from_oooi.clone());
         let recorded = holders.clone();
-        let instances = scene::list(VM_INSTANCE, VM_INSTANCE.everywhere(&site.options.client), "").await;
-        let cards = instances.iter().flatten().flat_map(|(vm, instance)| Card::of(vm, instance, &self.attachments));
-        let unknown = leases::complete(holders, &Vec::from_iter(cards), &self.dhcp);
-        ooois.extend(holders.iter().filter(|(address, _)| !recorded.contains_key(address)));
+        let instances = migration.reader.list(VM_INSTANCE, "", "").await;
+        let nics = instances.iter().flatten().flat_map(|instance| Nic::of(instance, &self.attachments));
+        let unknown = leases::complete(holders, &Vec::from_iter(nics), &self.dhcp);
+        from_oooi.extend(holders.iter().filter(|(address, _)| !recorded.contains_key(address)));
         if holders.len() > MAX_LEASES as usize {
-            bail!("{} has {} leases, and a data plane holds at most {MAX_LEASES}", site.owner.key, holders.len());
+            bail!("{} has {} leases, and a data plane holds at most {MAX_LEASES}", migration.owner.key, holders.len());
         }
         Ok(match (instances, unknown.first(), unknown.len()) {
-            (Err(error), ..) => Some(format!("{error:#}")),
+            (Err(error), ..) => Some(error.to_string()),
             (_, None, _) => None,
             (_, Some(vm), 1) => Some(format!("the address of VM {vm} is unknown")),
             (_, Some(vm), count) => Some(format!("the addresses of {count} VMs are unknown, such as {vm}")),
         })
     }
 
-    fn account(&self, holders: &Holders, doubt: Option<&str>) -> String {
+    fn describe(&self, holders: &Holders, uncertainty: Option<&str>) -> String {
         let leases = format!("{} lease{}", holders.len(), if holders.len() == 1 { "" } else { "s" });
-        match doubt {
+        match uncertainty {
             None => format!("{leases}; every running VM's address is known"),
-            Some(doubt) if self.hold => {
-                format!("{leases}; {doubt}, so new VMs wait {} s while the others renew", self.term)
+            Some(uncertainty) if self.hold => {
+                format!("{leases}; {uncertainty}, so new VMs wait {} s while the others renew", self.lease_time)
             }
-            Some(doubt) => format!("{leases}; {doubt}, so a new VM may be given an address that is in use"),
+            Some(uncertainty) => format!("{leases}; {uncertainty}, so a new VM may be given an address that is in use"),
         }
     }
 }

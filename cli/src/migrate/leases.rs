@@ -1,7 +1,7 @@
 //! Who holds which address under oooi.
 //!
 //! Its `leases.txt` is a Pebble database that the server keeps open, on a volume that one node mounts. But the server
-//! logs each address that it gives, never gives it to a second card, and answers only running KubeVirt VMs. So the
+//! logs each address that it gives, never gives it to a second NIC, and answers only running KubeVirt VMs. So the
 //! picture is whole once each of those has an address.
 
 use std::{
@@ -9,19 +9,20 @@ use std::{
     net::Ipv4Addr,
 };
 
-use serde_json::Value;
 use tombolo_api::{
     dataplane::DhcpConfig,
+    meta::Meta,
     value::{Mac, ObjectKey},
 };
+use tombolo_runtime::cluster::{Interface, VirtualMachineInstance};
 
 pub type Holders = BTreeMap<Ipv4Addr, Mac>;
 
-/// Adds leases that are newer than those known. A card has one address.
+/// Adds leases that are newer than those known. A NIC has one address.
 pub fn update(holders: &mut Holders, newer: impl IntoIterator<Item = (Ipv4Addr, Mac)>) {
-    let mut by_card: BTreeMap<_, _> = holders.iter().map(|(address, mac)| (*mac, *address)).collect();
+    let mut by_nic: BTreeMap<_, _> = holders.iter().map(|(address, mac)| (*mac, *address)).collect();
     for (address, mac) in newer {
-        if let Some(old) = by_card.insert(mac, address).filter(|old| holders.get(old) == Some(&mac)) {
+        if let Some(old) = by_nic.insert(mac, address).filter(|old| holders.get(old) == Some(&mac)) {
             holders.remove(&old);
         }
         holders.insert(address, mac);
@@ -29,15 +30,15 @@ pub fn update(holders: &mut Holders, newer: impl IntoIterator<Item = (Ipv4Addr, 
 }
 
 /// The server also logs what every guest in the cluster reports, line breaks and all, so any line may be a guest's. It
-/// never gives a card two addresses, nor an address to two cards: of lines that say so, none counts.
+/// never gives a NIC two addresses, nor an address to two NICs: of lines that say so, none counts.
 pub fn logged(log: &str) -> Holders {
     let leases: BTreeSet<_> = log.lines().filter_map(lease_in).collect();
-    let (mut of_address, mut of_card) = (BTreeMap::new(), BTreeMap::new());
+    let (mut of_address, mut of_nic) = (BTreeMap::new(), BTreeMap::new());
     for (address, mac) in &leases {
         *of_address.entry(address).or_insert(0) += 1;
-        *of_card.entry(mac).or_insert(0) += 1;
+        *of_nic.entry(mac).or_insert(0) += 1;
     }
-    leases.iter().filter(|(address, mac)| of_address[address] == 1 && of_card[mac] == 1).copied().collect()
+    leases.iter().filter(|(address, mac)| of_address[address] == 1 && of_nic[mac] == 1).copied().collect()
 }
 
 /// Only a line's own message counts, and none of its other fields.
@@ -47,63 +48,51 @@ fn lease_in(line: &str) -> Option<(Ipv4Addr, Mac)> {
     Some((address.parse().ok()?, mac.parse().ok().filter(|mac: &Mac| mac.is_unicast())?))
 }
 
-/// A running VM's card on the network.
+/// A running VM's NIC on the network.
 #[derive(Debug, PartialEq)]
-pub struct Card {
+pub struct Nic {
     vm: ObjectKey,
     mac: Mac,
     /// By the guest's own word.
     addresses: BTreeSet<Ipv4Addr>,
 }
 
-impl Card {
-    pub fn of(vm: &ObjectKey, instance: &Value, attachments: &BTreeSet<ObjectKey>) -> Vec<Self> {
-        fn items(list: &Value) -> impl Iterator<Item = &Value> {
-            list.as_array().into_iter().flatten()
-        }
-        if matches!(instance["status"]["phase"].as_str(), Some("Succeeded" | "Failed")) {
-            return Vec::new();
-        }
-        let interfaces = || items(&instance["status"]["interfaces"]);
-        let mac_of = |interface: &Value| interface["mac"].as_str()?.parse::<Mac>().ok();
-        let card = |network: &Value| {
-            let attachment = network["multus"]["networkName"].as_str()?;
-            let (namespace, name) = attachment.split_once('/').unwrap_or((&vm.namespace, attachment));
-            attachments.get(&ObjectKey::new(namespace, name))?;
-            let mac = mac_of(interfaces().find(|interface| interface["name"] == network["name"])?)?;
-            // An OpenShift node moves its address to a bridge that has the card's MAC address.
-            let same = interfaces().filter(|interface| mac_of(interface) == Some(mac));
-            let addresses =
-                same.flat_map(|interface| items(&interface["ipAddresses"]).chain([&interface["ipAddress"]]));
-            let addresses = addresses.filter_map(|address| address.as_str()?.parse().ok()).collect();
-            Some(Self { vm: vm.clone(), mac, addresses })
+impl Nic {
+    pub fn of(instance: &VirtualMachineInstance, attachments: &BTreeSet<ObjectKey>) -> Vec<Self> {
+        let vm = instance.metadata.key();
+        let nic = |(name, _): (&str, ObjectKey)| {
+            let mac = instance.interface(name)?.mac()?;
+            // An OpenShift node moves its address to a bridge that has the NIC's MAC address.
+            let same = instance.interfaces().filter(|interface| interface.mac() == Some(mac));
+            Some(Self { vm: vm.clone(), mac, addresses: same.flat_map(Interface::addresses).collect() })
         };
-        items(&instance["spec"]["networks"]).filter_map(card).collect()
+        let networks = instance.multus_networks(&vm.namespace);
+        networks.filter(|(_, attachment)| attachments.contains(attachment)).filter_map(nic).collect()
     }
 }
 
 /// Adds what guests report to `holders`, where nothing contradicts it. Returns the VMs whose address stays unknown.
-pub fn complete(holders: &mut Holders, cards: &[Card], dhcp: &DhcpConfig) -> BTreeSet<ObjectKey> {
+pub fn complete(holders: &mut Holders, nics: &[Nic], dhcp: &DhcpConfig) -> BTreeSet<ObjectKey> {
     holders.retain(|address, _| dhcp.subnet.contains(address));
     let reserved = dhcp.reservations.iter().map(|reservation| reservation.mac);
     let known: BTreeSet<Mac> = holders.values().copied().chain(reserved).collect();
     let mut unknown = BTreeSet::new();
     // Such a record may be forged, or older than a lease that the log has lost. Neither side is believed.
-    for card in cards.iter().filter(|card| card.addresses.iter().any(|address| dhcp.range.contains(*address))) {
+    for nic in nics.iter().filter(|nic| nic.addresses.iter().any(|address| dhcp.range.contains(*address))) {
         let recorded = holders.len();
-        holders.retain(|address, mac| *mac != card.mac || card.addresses.contains(address));
-        unknown.extend((holders.len() < recorded).then(|| card.vm.clone()));
+        holders.retain(|address, mac| *mac != nic.mac || nic.addresses.contains(address));
+        unknown.extend((holders.len() < recorded).then(|| nic.vm.clone()));
     }
-    for card in cards.iter().filter(|card| !known.contains(&card.mac)) {
-        let is_contested = |address| cards.iter().any(|it| it.mac != card.mac && it.addresses.contains(address));
-        let in_range: Vec<_> = card.addresses.iter().filter(|address| dhcp.range.contains(**address)).collect();
+    for nic in nics.iter().filter(|nic| !known.contains(&nic.mac)) {
+        let is_contested = |address| nics.iter().any(|it| it.mac != nic.mac && it.addresses.contains(address));
+        let in_range: Vec<_> = nic.addresses.iter().filter(|address| dhcp.range.contains(**address)).collect();
         match in_range[..] {
             [address] if !holders.contains_key(address) && !is_contested(address) => {
-                holders.insert(*address, card.mac);
+                holders.insert(*address, nic.mac);
             }
             // A static address, which we never give out.
-            [] if card.addresses.iter().any(|address| dhcp.subnet.contains(address)) => {}
-            _ => drop(unknown.insert(card.vm.clone())),
+            [] if nic.addresses.iter().any(|address| dhcp.subnet.contains(address)) => {}
+            _ => drop(unknown.insert(nic.vm.clone())),
         }
     }
     unknown
@@ -114,7 +103,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::migrate::review::tests::reviewed;
+    use crate::migrate::preflight::tests::checked;
 
     fn ip(last: u8) -> Ipv4Addr {
         Ipv4Addr::new(10, 0, 0, last)
@@ -125,7 +114,7 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_lease_displaces_those_of_its_address_and_of_its_card() {
+    fn a_newer_lease_displaces_those_of_its_address_and_of_its_nic() {
         let mut holders = [(ip(100), mac(1)), (ip(101), mac(2))].into();
         update(&mut holders, [(ip(100), mac(3)), (ip(102), mac(1)), (ip(103), mac(2))]);
         assert_eq!(holders, [(ip(100), mac(3)), (ip(102), mac(1)), (ip(103), mac(2))].into());
@@ -137,7 +126,7 @@ mod tests {
 time="t" level=info msg="found IP address 10.0.0.101 for MAC 02:00:00:00:00:02" prefix="plugins/range"
 time="t" level=info msg="found IP address 10.0.0.102 for MAC 02:00:00:00:00:03" prefix="plugins/range"
 time="t" level=info msg="found IP address 10.0.0.100 for MAC 02:00:00:00:00:01" prefix="plugins/range"
-time="t" level=info msg=instances instances=[{vm ns [{ a guest's name for its card
+time="t" level=info msg=instances instances=[{vm ns [{ a guest's name for its nic
 time="t" level=info msg="found IP address 10.0.0.103 for MAC 02:00:00:00:00:02" prefix="plugins/range"
 time="t" level=info msg="found IP address 10.0.0.102 for MAC 02:00:00:00:00:09" prefix="plugins/range"
 }]}] prefix="plugins/kubevirt"
@@ -149,27 +138,28 @@ time="t" level=info msg="found IP address 10.0.0.104 for MAC 02:00:00:00:00:05"#
 
     #[test]
     fn a_guest_is_believed_only_where_nothing_contradicts_it() {
-        let dhcp = reviewed(&json!({}), |_, _| {}).plan.unwrap().dhcp.unwrap();
-        let card = |n: u8, addresses: &[u8]| Card {
+        let dhcp = checked(&json!({}), |_, _| {}).plan.unwrap().dhcp.unwrap();
+        let nic = |n: u8, addresses: &[u8]| Nic {
             vm: ObjectKey::new("ns", n.to_string()),
             mac: mac(n),
             addresses: addresses.iter().copied().map(ip).collect(),
         };
-        let (logged, believed, fixed) = (card(1, &[100, 110]), card(2, &[101, 50]), card(3, &[51]));
-        let doubted = [card(4, &[]), card(5, &[100]), card(6, &[102]), card(7, &[102]), card(8, &[103, 104])];
-        let (misrecorded, silent) = (card(9, &[105]), card(10, &[]));
-        let cards: Vec<_> = [logged, believed, fixed, misrecorded, silent].into_iter().chain(doubted).collect();
+        let (logged, believed, fixed) = (nic(1, &[100, 110]), nic(2, &[101, 50]), nic(3, &[51]));
+        let doubted = [nic(4, &[]), nic(5, &[100]), nic(6, &[102]), nic(7, &[102]), nic(8, &[103, 104])];
+        let (misrecorded, silent) = (nic(9, &[105]), nic(10, &[]));
+        let nics: Vec<_> = [logged, believed, fixed, misrecorded, silent].into_iter().chain(doubted).collect();
         let recorded = [(ip(100), 1), (Ipv4Addr::new(10, 9, 9, 9), 4), (ip(106), 9), (ip(107), 10)];
-        let mut holders = recorded.map(|(address, card)| (address, mac(card))).into();
-        let unknown = complete(&mut holders, &cards, &dhcp);
+        let mut holders = recorded.map(|(address, nic)| (address, mac(nic))).into();
+        let unknown = complete(&mut holders, &nics, &dhcp);
         assert_eq!(holders, [(ip(100), mac(1)), (ip(101), mac(2)), (ip(107), mac(10))].into());
         assert_eq!(Vec::from_iter(unknown.iter().map(|vm| &vm.name)), ["4", "5", "6", "7", "8", "9"]);
     }
 
     #[test]
-    fn a_card_has_the_addresses_of_each_interface_with_its_mac_address() {
+    fn a_nic_has_the_addresses_of_each_interface_with_its_mac_address() {
         let (vm, here) = (ObjectKey::new("ns", "vm"), [ObjectKey::new("ns", "vlan")].into());
         let mut instance = json!({
+            "metadata": {"namespace": "ns", "name": "vm"},
             "spec": {"networks": [
                 {"name": "a", "multus": {"networkName": "vlan"}},
                 {"name": "b", "multus": {"networkName": "other/vlan"}},
@@ -181,10 +171,10 @@ time="t" level=info msg="found IP address 10.0.0.104 for MAC 02:00:00:00:00:05"#
             ]},
         });
         assert_eq!(
-            Card::of(&vm, &instance, &here),
-            [Card { vm: vm.clone(), mac: mac(1), addresses: [ip(100)].into() }]
+            Nic::of(&serde_json::from_value(instance.clone()).unwrap(), &here),
+            [Nic { vm: vm.clone(), mac: mac(1), addresses: [ip(100)].into() }]
         );
         instance["status"]["phase"] = json!("Failed");
-        assert_eq!(Card::of(&vm, &instance, &here), []);
+        assert_eq!(Nic::of(&serde_json::from_value(instance).unwrap(), &here), []);
     }
 }

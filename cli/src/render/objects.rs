@@ -7,7 +7,7 @@ use tombolo_api::{
     field::{ErrorKind, FieldPath},
     kind::Kind,
     kinds,
-    manifest::{Batch, Checked, Input},
+    manifest::{Batch, Checked, Document, Input},
     value::ObjectKey,
 };
 use tombolo_controller::{
@@ -40,17 +40,18 @@ pub fn render(
         let in_force = in_force(kind, namespace, old, new)?;
         let mut stored = old.to_vec();
         for (_, document) in stored.iter_mut().filter(|(_, document)| document.is_meant_as(kind)) {
-            in_force
-                .get(&kind.key(&document.object, namespace))
-                .into_iter()
-                .for_each(|it| document.object.clone_from(it));
+            if let Some(object) = in_force.get(&kind.key(&document.object, namespace)) {
+                document.object.clone_from(object);
+            }
         }
         let checked = Batch::new(namespace, new, &stored).check(kind);
         checked.iter().for_each(report_findings);
         if checked.iter().flat_map(|it| &it.findings.errors).any(|error| error.kind != ErrorKind::Unsafe) {
             return Err(Invalid);
         }
-        warn_of_what_is_left_out(kind, new, &in_force, &checked);
+        if kind.resource() == kinds::INFRA {
+            warn_of_what_is_left_out(new, &in_force, &checked);
+        }
         for Checked { file, document, kind: name, key, findings, defaulted } in checked {
             let line = document.line(&FieldPath::ROOT);
             let say = |level: &str, text: &str| tell(format_args!("{file}:{line}: {level}{name} {key}: {text}"));
@@ -85,8 +86,14 @@ fn summary(before: Option<&Preview>, after: &Preview, is_safe: bool) -> &'static
     }
 }
 
+/// Where both have an object, that of `preferred` counts. Within each, the last does, as with `kubectl apply`.
 fn manifests<'a>(namespace: &str, preferred: &'a [Input], others: &'a [Input]) -> Manifests<'a> {
-    Manifests::new(namespace, preferred.iter().chain(others).map(|(_, document)| &document.object).collect())
+    let without_repeats = |inputs: &'a [Input]| {
+        let id = |it: &'a Document| (it.object["apiVersion"].as_str(), it.kind(), ObjectKey::of(&it.object, namespace));
+        let last: BTreeMap<_, _> = inputs.iter().enumerate().map(|(at, (_, document))| (id(document), at)).collect();
+        BTreeSet::from_iter(last.into_values()).into_iter().filter_map(|at| Some(&inputs.get(at)?.1.object))
+    };
+    Manifests::new(namespace, without_repeats(preferred).chain(without_repeats(others)).collect())
 }
 
 fn with_namespace(mut object: Value, key: &ObjectKey) -> Value {
@@ -109,7 +116,7 @@ fn in_force(
             Some(applied) => applied.clone(),
             None if checked.findings.errors.is_empty() => checked.defaulted["spec"].clone(),
             // In a cluster, such an object is served by nothing, and so an edit of it strands nobody.
-            None if status.is_some() => continue,
+            None if checked.document.object.get("status").is_some() => continue,
             None => {
                 report_findings(&checked);
                 return Err(Invalid);
@@ -124,20 +131,15 @@ fn in_force(
     Ok(all)
 }
 
-fn warn_of_what_is_left_out(
-    kind: &dyn Kind,
-    new: &[Input],
-    in_force: &BTreeMap<ObjectKey, Value>,
-    checked: &[Checked<'_>],
-) {
-    let (name, replaced) = (kind.resource().name, BTreeSet::from_iter(checked.iter().map(|it| &it.key)));
+fn warn_of_what_is_left_out(new: &[Input], in_force: &BTreeMap<ObjectKey, Value>, checked: &[Checked<'_>]) {
+    let replaced = BTreeSet::from_iter(checked.iter().map(|it| &it.key));
     let others: Vec<_> = in_force.keys().filter(|key| !replaced.contains(key)).collect();
     if let Some(first) = others.first() {
         let count = others.len();
-        tell(format_args!("warning: {count} {name}s, such as {first}, are only in --previous, and are taken to stay"));
+        tell(format_args!("warning: {count} Infras, such as {first}, are only in --previous, and are taken to stay"));
     }
     let is_user = |(_, document): &Input| matches!(document.kind(), "HostedCluster" | "VirtualMachineInstance");
-    if kind.resource() == kinds::INFRA && new.iter().any(is_user) {
+    if new.iter().any(is_user) {
         tell("warning: the names, routes and leases that HostedClusters and VMs add are not rendered");
     }
 }

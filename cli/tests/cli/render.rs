@@ -30,7 +30,7 @@ fn the_derived_attachment_needs_its_original() {
 
 #[test]
 fn a_service_written_by_hand_is_a_backend_and_gets_a_policy_if_one_isolates_it() {
-    let scenery = "
+    let others = "
 apiVersion: v1
 kind: Service
 metadata: {name: kube-apiserver, namespace: clusters-my-cluster}
@@ -41,7 +41,7 @@ kind: NetworkPolicy
 metadata: {name: closed, namespace: clusters-my-cluster}
 spec: {podSelector: {}}
 ";
-    let outcome = folder().with("plane.yaml", scenery).run("render -f .");
+    let outcome = folder().with("plane.yaml", others).run("render -f .");
     assert!(outcome.says(0, "3 backends").stdout.contains("10.96.7.7:6443"));
     assert_eq!(kinds(&outcome).last().unwrap(), "NetworkPolicy");
 }

@@ -151,7 +151,7 @@ fn attachment(config: &str) -> String {
 }
 
 #[test]
-fn an_attachment_among_the_inputs_is_judged_as_in_a_cluster() {
+fn an_attachment_among_the_inputs_is_checked_as_in_a_cluster() {
     check(attachment(r#"{"type": "bridge", "ipam": {"type": "dhcp"}}"#)).says(0, "default/vlan has \"dhcp\" IPAM");
     check(attachment(r#"{"type": "bridge",}"#)).says(1, "attachment default/vlan cannot be used");
 }
@@ -185,7 +185,7 @@ fn cluster(annotations: &[(&str, &str)]) -> String {
 }
 
 #[test]
-fn an_annotated_hosted_cluster_is_judged_and_not_printed() {
+fn an_annotated_hosted_cluster_is_checked_and_not_printed() {
     let own = |name, value| {
         check(cluster(&[
             ("cidr", "192.168.100.0/24"),

@@ -8,7 +8,6 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use tombolo_api::{dataplane::Component, infra::InfraStatus, meta::Meta, value::ObjectKey};
 use tombolo_runtime::cluster::Projection;
-pub use tombolo_runtime::reconcile::owner::Owner;
 
 use super::problem::{Problem, Reason};
 

@@ -1,10 +1,11 @@
 use k8s_openapi::api::discovery::v1::{EndpointPort, EndpointSlice};
 use kube::Client;
-use tombolo_api::{meta::Meta, value::ObjectKey};
+use tombolo_api::{kinds, meta::Meta, value::ObjectKey};
 
-use crate::cluster::{Cache, Metadata, Projection, Service, Watch, kinds};
+use crate::cluster::{Cache, Metadata, Projection, Service, Watch};
 
-const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+/// On an EndpointSlice.
+pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 
 /// The port numbers of an EndpointSlice. They tell what a Service's named target port is on its pods.
 #[derive(Debug, PartialEq)]
@@ -20,7 +21,7 @@ impl Projection for EndpointPorts {
     fn project(_: &ObjectKey, slice: &EndpointSlice) -> Option<Self> {
         let port = |it: &EndpointPort| Some((it.name.as_deref().unwrap_or_default().into(), it.port?.try_into().ok()?));
         let ports = slice.ports.as_ref()?.iter().filter_map(port).collect();
-        Some(Self { service: slice.metadata.label(SERVICE_LABEL)?.into(), ports })
+        Some(Self { service: slice.metadata.label(SERVICE_NAME_LABEL)?.into(), ports })
     }
 
     fn index_keys(&self, key: &ObjectKey) -> Vec<String> {
@@ -42,7 +43,7 @@ impl Projection for ManualSlice {
     type Source = Metadata;
 
     fn project(key: &ObjectKey, slice: &Metadata) -> Option<Self> {
-        Some(Self(ObjectKey::new(&key.namespace, slice.metadata.label(SERVICE_LABEL)?)))
+        Some(Self(ObjectKey::new(&key.namespace, slice.metadata.label(SERVICE_NAME_LABEL)?)))
     }
 
     fn index_keys(&self, _: &ObjectKey) -> Vec<String> {

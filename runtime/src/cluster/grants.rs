@@ -10,11 +10,12 @@ use kube::{
 use tombolo_api::{
     dataplane::short_hash,
     grant::{GrantRecord, Grants, Proofs},
+    kinds::CONFIG_MAP,
     meta::Meta,
     value::ObjectKey,
 };
 
-use crate::cluster::{PART_LABEL, Projection, Watch, kinds::CONFIG_MAP};
+use crate::cluster::{PART_LABEL, Projection, Watch};
 
 const PART: &str = "grant";
 const KEY: &str = "grant.json";

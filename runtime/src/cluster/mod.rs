@@ -11,14 +11,14 @@ mod users;
 mod watch;
 
 pub use cache::{Cache, Projection};
-pub use endpoints::{EndpointPorts, ManualSlice};
+pub use endpoints::{EndpointPorts, ManualSlice, SERVICE_NAME_LABEL};
 pub use grants::GrantStore;
 pub use networks::{AttachmentEntry, Counted, InfraClaims, Networks, NicPolicy};
 pub use object::{Apis, Metadata, Object, get, list};
 pub use ranges::{OwnRanges, Ranges};
 pub use service::{Service, ServicePort};
 pub use tombolo_api::kinds;
-pub use users::{Annotated, Card, Instance};
+pub use users::{Annotated, Card, Instance, Interface, VirtualMachineInstance};
 pub use watch::Watch;
 
 /// Marks the ConfigMaps that are watched apart from the others: `ledger`, `claim` and `grant`.

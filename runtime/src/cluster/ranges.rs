@@ -7,9 +7,9 @@ use ipnet::{IpNet, Ipv4Net};
 use k8s_openapi::api::core::v1::NodeAddress;
 use kube::Client;
 use serde::Deserialize;
-use tombolo_api::value::ObjectKey;
+use tombolo_api::{kinds, value::ObjectKey};
 
-use crate::cluster::{Cache, Projection, Service, Watch, kinds};
+use crate::cluster::{Cache, Projection, Service, Watch};
 
 pub struct OwnRanges {
     configured: Vec<IpNet>,

@@ -37,7 +37,7 @@ pub struct Card {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct VirtualMachineInstance {
-    metadata: ObjectMeta,
+    pub metadata: ObjectMeta,
     spec: InstanceSpec,
     status: InstanceStatus,
 }
@@ -67,30 +67,57 @@ struct InstanceStatus {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Interface {
+pub struct Interface {
     /// The guest agent adds entries with none.
     name: Option<String>,
     mac: Option<String>,
     ip_address: Option<String>,
+    ip_addresses: Option<Vec<String>>,
+}
+
+impl VirtualMachineInstance {
+    /// Each with its attachment. `namespace` is the VM's.
+    pub fn multus_networks<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (&'a str, ObjectKey)> {
+        self.spec.networks.iter().flatten().filter_map(move |network| {
+            let attachment = network.multus.as_ref()?.network_name.as_deref()?;
+            let (namespace, attachment) = attachment.split_once('/').unwrap_or((namespace, attachment));
+            Some((network.name.as_deref()?, ObjectKey::new(namespace, attachment)))
+        })
+    }
+
+    /// None once the VM has ended.
+    pub fn interfaces(&self) -> impl Iterator<Item = &Interface> {
+        let has_ended = matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed"));
+        self.status.interfaces.iter().flatten().filter(move |_| !has_ended)
+    }
+
+    pub fn interface(&self, network: &str) -> Option<&Interface> {
+        self.interfaces().find(|interface| interface.name.as_deref() == Some(network))
+    }
+}
+
+impl Interface {
+    pub fn mac(&self) -> Option<Mac> {
+        self.mac.as_ref()?.parse().ok()
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
+        self.ip_addresses.iter().flatten().chain(&self.ip_address).filter_map(|address| address.parse().ok())
+    }
 }
 
 impl Projection for Instance {
     type Source = VirtualMachineInstance;
 
-    fn project(key: &ObjectKey, VirtualMachineInstance { metadata, spec, status }: &Self::Source) -> Option<Self> {
-        let has_ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
-        let card = |network: &Network| {
-            let (name, attachment) = (network.name.as_ref()?, network.multus.as_ref()?.network_name.as_ref()?);
-            let (namespace, attachment) = attachment.split_once('/').unwrap_or((&key.namespace, attachment));
-            let interface = status.interfaces.iter().flatten().find(|it| it.name == network.name && !has_ended);
-            Some(Card {
-                name: if name.len() <= MAX_CARD_NAME { name.clone() } else { short_hash(name.as_bytes()) },
-                attachment: ObjectKey::new(namespace, attachment),
-                mac: interface.and_then(|it| it.mac.as_ref()?.parse().ok()),
-                address: interface.and_then(|it| it.ip_address.as_ref()?.parse().ok()),
-            })
+    fn project(key: &ObjectKey, instance: &VirtualMachineInstance) -> Option<Self> {
+        let card = |(name, attachment): (&str, ObjectKey)| Card {
+            name: if name.len() <= MAX_CARD_NAME { name.to_owned() } else { short_hash(name.as_bytes()) },
+            attachment,
+            mac: instance.interface(name).and_then(Interface::mac),
+            address: instance.interface(name).and_then(|it| it.ip_address.as_ref()?.parse().ok()),
         };
-        let cards: Vec<_> = spec.networks.as_ref()?.iter().filter_map(card).collect();
+        let (metadata, cards) =
+            (&instance.metadata, Vec::from_iter(instance.multus_networks(&key.namespace).map(card)));
         let created = metadata.creation_timestamp.as_ref()?.0.to_string();
         (!cards.is_empty()).then(|| Self { infra_id: metadata.label(INFRA_ID_LABEL).map(Into::into), created, cards })
     }

@@ -11,12 +11,11 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use parking_lot::Mutex;
-use tombolo_api::{meta::Meta, value::ObjectKey};
+use tombolo_api::{kinds::ResourceKind, meta::Meta, value::ObjectKey};
 
 use crate::cluster::{
     Apis, Cache, Object, Projection,
     cache::{Sink, State},
-    kinds::ResourceKind,
 };
 
 /// The pause after a failed list or watch. It does not grow: a stale cache means wrong answers.

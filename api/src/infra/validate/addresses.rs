@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The addresses seen so far. With no usable subnet, it checks spelling only.
-pub(super) struct Book<'a> {
+pub(super) struct AddressChecker<'a> {
     space: Option<Space<'a>>,
     range: Option<AddressRange>,
     holders: HashMap<Ipv4Addr, String>,
@@ -23,7 +23,7 @@ pub(super) struct Book<'a> {
     suggestions_left: u8,
 }
 
-impl<'a> Book<'a> {
+impl<'a> AddressChecker<'a> {
     pub fn new(subnet: Option<Ipv4Net>, spec: &InfraSpec, neighbours: &'a Occupancy) -> Self {
         let space = subnet.map(|subnet| Space::of(subnet, spec, neighbours));
         Self { space, range: None, holders: HashMap::new(), suggestions_left: 32 }

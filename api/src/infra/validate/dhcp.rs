@@ -1,6 +1,6 @@
 use std::{collections::HashMap, net::Ipv4Addr, time::Duration};
 
-use super::{addresses::Book, dhcp_options, ignored_image, network::Network};
+use super::{addresses::AddressChecker, dhcp_options, ignored_image, network::Network};
 use crate::{
     dataplane::{DhcpConfig, Reservation, StaticRoute},
     field::Findings,
@@ -25,15 +25,20 @@ pub(super) struct Link<'a> {
     pub domain: Option<DnsName>,
 }
 
-pub(super) fn check(dhcp: &DhcpSpec, link: Link<'_>, book: &mut Book<'_>, found: &mut Findings) -> Option<DhcpConfig> {
+pub(super) fn check(
+    dhcp: &DhcpSpec,
+    link: Link<'_>,
+    checker: &mut AddressChecker<'_>,
+    found: &mut Findings,
+) -> Option<DhcpConfig> {
     ignored_image(paths::DHCP.child("image"), &dhcp.image, found);
     let lease_time = found.parse_optional(&paths::LEASE_TIME, &dhcp.lease_time, parse_lease_time);
     let known_only = found.parse_optional(&paths::CLIENTS, &dhcp.clients, |text| match text {
         "Any" | "KnownVMs" => Ok(text == "KnownVMs"),
         _ => Err(Malformed("must be Any or KnownVMs".to_owned())),
     });
-    let reservations = reservations(dhcp, book, found);
-    let routes = routes(dhcp, book, found);
+    let reservations = reservations(dhcp, checker, found);
+    let routes = routes(dhcp, checker, found);
     let ntp_servers =
         found.parse_each(&paths::DHCP.child("ntpServers"), &dhcp.ntp_servers, MAX_NTP_SERVERS, parse_ipv4);
     let path = paths::DHCP.child("searchDomains");
@@ -79,7 +84,7 @@ fn parse_lease_time(text: &str) -> Result<Duration, Malformed> {
     }
 }
 
-fn reservations(dhcp: &DhcpSpec, book: &mut Book<'_>, found: &mut Findings) -> Vec<Reservation> {
+fn reservations(dhcp: &DhcpSpec, checker: &mut AddressChecker<'_>, found: &mut Findings) -> Vec<Reservation> {
     let mut first_use = HashMap::new();
     let mut reservations = Vec::new();
     for (index, (path, item)) in
@@ -90,7 +95,7 @@ fn reservations(dhcp: &DhcpSpec, book: &mut Book<'_>, found: &mut Findings) -> V
         if first != index {
             found.duplicate(&path.child("mac"), &item.mac, format!("already reserved by reservations[{first}]"));
         }
-        let ip = book.reserved(&path.child("ip"), &item.ip, &format!("reserved by reservations[{index}]"), found);
+        let ip = checker.reserved(&path.child("ip"), &item.ip, &format!("reserved by reservations[{index}]"), found);
         let hostname = found.parse_optional(&path.child("hostname"), &item.hostname, parse_hostname);
         reservations.extend(mac.zip(ip).map(|(mac, ip)| Reservation { mac, ip, hostname }));
     }
@@ -113,7 +118,7 @@ fn parse_hostname(text: &str) -> Result<DnsName, Malformed> {
     }
 }
 
-fn routes(dhcp: &DhcpSpec, book: &Book<'_>, found: &mut Findings) -> Vec<StaticRoute> {
+fn routes(dhcp: &DhcpSpec, checker: &AddressChecker<'_>, found: &mut Findings) -> Vec<StaticRoute> {
     let mut routes: Vec<StaticRoute> = Vec::new();
     for (path, item) in found.items(&paths::DHCP.child("routes"), &dhcp.routes, MAX_ROUTES) {
         let destination = found.parse(&path.child("destination"), &item.destination, parse_cidr);
@@ -124,7 +129,7 @@ fn routes(dhcp: &DhcpSpec, book: &Book<'_>, found: &mut Findings) -> Vec<StaticR
                 format!("already routed via {}", earlier.via),
             );
         }
-        let via = book.router(&path.child("via"), &item.via, found);
+        let via = checker.router(&path.child("via"), &item.via, found);
         routes.extend(destination.zip(via).map(|(destination, via)| StaticRoute { destination, via }));
     }
     routes

@@ -25,10 +25,11 @@ pub(super) fn validate(
     found: &mut Findings,
 ) -> Option<Plan> {
     let network = network::check(spec, found);
-    let mut book = addresses::Book::new(network.subnet, spec, neighbours);
-    let range = spec.dhcp().and_then(|dhcp| book.range(dhcp, found));
-    let gateway = book.gateway(&spec.network_config.gateway, found);
-    let [dhcp_server, dns_server, proxy_server] = Component::ALL.map(|component| book.server(spec, component, found));
+    let mut checker = addresses::AddressChecker::new(network.subnet, spec, neighbours);
+    let range = spec.dhcp().and_then(|dhcp| checker.range(dhcp, found));
+    let gateway = checker.gateway(&spec.network_config.gateway, found);
+    let [dhcp_server, dns_server, proxy_server] =
+        Component::ALL.map(|component| checker.server(spec, component, found));
     let upstreams = dns::upstreams(spec, dns_server, found);
     let domain = dns::domain(spec, key, found);
 
@@ -43,7 +44,7 @@ pub(super) fn validate(
             dns_servers: dns::handed_out(spec, dns_server, &upstreams),
             domain: spec.dns().and(domain.clone()),
         };
-        dhcp::check(dhcp, link, &mut book, found)
+        dhcp::check(dhcp, link, &mut checker, found)
     });
     let dns = spec.dns().and_then(|dns| dns::check(dns, dns_server, upstreams, domain, proxy.as_ref(), found));
     let availability = found.parse_optional(&paths::AVAILABILITY, &spec.availability, parse_availability);

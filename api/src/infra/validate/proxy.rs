@@ -14,7 +14,7 @@ const MAX_ROUTES: usize = 256;
 const MAX_HOSTNAMES: usize = 64;
 
 /// Who takes each port and name. No name stands for the rest of a port.
-type Takers = HashMap<(u16, Option<NamePattern>), String>;
+type RouteOwners = HashMap<(u16, Option<NamePattern>), String>;
 
 pub(super) fn check(
     proxy: &ProxySpec,
@@ -37,17 +37,17 @@ pub(super) fn check(
     let (stated_namespace, service) =
         (namespace.as_deref().unwrap_or_default(), api_service.as_deref().unwrap_or_default());
     let mut routes = control_plane::routes(domain, stated_namespace, service);
-    let mut takers = Takers::new();
+    let mut owners = RouteOwners::new();
     for route in &routes {
         let names = match &route.selector {
             Selector::Names(names) => names.iter().cloned().map(Some).collect(),
             Selector::Rest => vec![None],
             Selector::NoName => Vec::new(),
         };
-        takers.extend(names.into_iter().map(|name| ((route.port, name), "the control plane".to_owned())));
+        owners.extend(names.into_iter().map(|name| ((route.port, name), "the control plane".to_owned())));
     }
     for (path, item) in found.items(&paths::PROXY.child("routes"), &proxy.routes, MAX_ROUTES) {
-        routes.extend(route(&path, item, &key.namespace, server, &mut takers, found));
+        routes.extend(route(&path, item, &key.namespace, server, &mut owners, found));
     }
     control_plane::take_the_rest(&mut routes);
     api_service?;
@@ -66,7 +66,7 @@ fn route(
     item: &ProxyRouteSpec,
     home: &str,
     server: Option<Ipv4Addr>,
-    takers: &mut Takers,
+    owners: &mut RouteOwners,
     found: &mut Findings,
 ) -> Option<RoutePlan> {
     let port = u16::try_from(item.port).ok().filter(|&port| port != 0);
@@ -83,7 +83,7 @@ fn route(
         found.parse_each(&path.child("hostnames"), &item.hostnames, MAX_HOSTNAMES, str::parse);
 
     let port = port?;
-    let mut take = |name: Option<&NamePattern>| takers.insert((port, name.cloned()), path.to_string());
+    let mut take = |name: Option<&NamePattern>| owners.insert((port, name.cloned()), path.to_string());
     let takes_rest = item.hostnames.iter().flatten().all(String::is_empty);
     if let Some(taker) = takes_rest.then(|| take(None)).flatten() {
         let detail = format!("{taker} already takes all of this port; give hostnames, or use another port");

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use super::text::{Palette, WIDTH};
-use crate::diagnosis::verdict::Network;
+use crate::diagnosis::finding::Network;
 
 /// Leaves room for the indent and the brackets.
 const CELLS: u64 = WIDTH as u64 - 6;
@@ -24,7 +24,7 @@ pub fn draw(network: &Network, palette: Palette) -> Vec<String> {
     let bar: String = bar(network).into_iter().map(|(symbol, cells)| paint(symbol, cells)).collect();
     let note = if network.in_force { "" } else { " (not in force yet)" };
     let mut lines = vec![format!("  {}{note}", palette.bold(&network.cidr.to_string())), format!("  [{bar}]")];
-    for (address, symbol, title) in landmarks(network) {
+    for (address, symbol, title) in fixed_addresses(network) {
         lines.push(format!("  {}   {title:<8} {address}", paint(symbol, 1)));
     }
     if let Some(range) = network.range {
@@ -36,7 +36,7 @@ pub fn draw(network: &Network, palette: Palette) -> Vec<String> {
     lines
 }
 
-fn landmarks(network: &Network) -> Vec<(Ipv4Addr, char, &'static str)> {
+fn fixed_addresses(network: &Network) -> Vec<(Ipv4Addr, char, &'static str)> {
     let all = [
         (Some(network.gateway), 'G', "gateway"),
         (network.dhcp, 'D', "DHCP"),
@@ -50,17 +50,17 @@ fn landmarks(network: &Network) -> Vec<(Ipv4Addr, char, &'static str)> {
 
 /// Each symbol with its number of cells. The leased share of the range is drawn from its start.
 fn bar(network: &Network) -> Vec<(char, u64)> {
-    let mut stretches = stretches(network);
+    let mut segments = segments(network);
     // One address is one cell, unless there is nothing else to fill the bar with.
-    if stretches.iter().any(|(symbol, _)| [UNUSED, RANGE].contains(symbol)) {
-        stretches.iter_mut().filter(|(symbol, _)| symbol.is_alphabetic()).for_each(|(_, size)| *size = 0);
+    if segments.iter().any(|(symbol, _)| [UNUSED, RANGE].contains(symbol)) {
+        segments.iter_mut().filter(|(symbol, _)| symbol.is_alphabetic()).for_each(|(_, size)| *size = 0);
     }
-    let total: u64 = stretches.iter().map(|(_, size)| size).sum();
+    let total: u64 = segments.iter().map(|(_, size)| size).sum();
     // The range needs two cells to show that it is partly used.
     let least = |symbol| if symbol == RANGE { 2 } else { 1 };
-    let spare = CELLS - stretches.iter().map(|(symbol, _)| least(*symbol)).sum::<u64>();
+    let spare = CELLS - segments.iter().map(|(symbol, _)| least(*symbol)).sum::<u64>();
     let (mut bar, mut passed) = (Vec::new(), 0);
-    for (symbol, size) in stretches {
+    for (symbol, size) in segments {
         // Rounding the running total makes the shares add up.
         let cells = least(symbol) + spare * (passed + size) / total - spare * passed / total;
         passed += size;
@@ -76,22 +76,22 @@ fn bar(network: &Network) -> Vec<(char, u64)> {
 
 /// The subnet from end to end, as symbols with their number of addresses. An invalid spec may have parts that overlap
 /// or lie outside: those are cut.
-fn stretches(network: &Network) -> Vec<(char, u64)> {
+fn segments(network: &Network) -> Vec<(char, u64)> {
     let number = |address: Ipv4Addr| u64::from(address.to_bits());
-    let mut parts: Vec<_> = landmarks(network).into_iter().map(|(at, symbol, _)| (at, at, symbol)).collect();
+    let mut parts: Vec<_> = fixed_addresses(network).into_iter().map(|(at, symbol, _)| (at, at, symbol)).collect();
     parts.extend(network.range.map(|range| (range.start, range.end, RANGE)));
     parts.sort();
     let (mut next, end) = (number(network.cidr.network()), number(network.cidr.broadcast()) + 1);
-    let mut stretches = Vec::new();
+    let mut segments = Vec::new();
     for (first, last, symbol) in parts {
         let from = number(first).clamp(next, end);
         let to = (number(last) + 1).clamp(from, end);
-        stretches.extend([(UNUSED, from - next), (symbol, to - from)]);
+        segments.extend([(UNUSED, from - next), (symbol, to - from)]);
         next = to;
     }
-    stretches.push((UNUSED, end - next));
-    stretches.retain(|(_, size)| *size > 0);
-    stretches
+    segments.push((UNUSED, end - next));
+    segments.retain(|(_, size)| *size > 0);
+    segments
 }
 
 #[cfg(test)]

@@ -3,14 +3,10 @@
 mod map;
 mod text;
 
-use jiff::Timestamp;
-pub use text::{Palette, printable};
-use text::{WIDTH, table, wrap};
+pub use text::{Palette, printable, table};
+use text::{WIDTH, wrap};
 
-use crate::diagnosis::{
-    leases::{Lease, Leases},
-    verdict::{Diagnosis, Finding, Fleet, State, Summary},
-};
+use crate::diagnosis::finding::{Diagnosis, Finding, Overview, State, Summary};
 
 /// Where a link's message starts.
 const MARGIN: usize = 22;
@@ -41,7 +37,7 @@ pub fn diagnosis(diagnosis: &Diagnosis, palette: Palette) -> String {
         for (index, part) in [&link.finding].into_iter().chain(&link.also).enumerate() {
             let name = if index == 0 { link.name } else { "" };
             let head = format!("  {name:<11}{}", palette.state(part.state, &format!("{:<9}", word(part.state))));
-            lines.extend(hang(&head, MARGIN, &part.message));
+            lines.extend(hanging_indent(&head, MARGIN, &part.message));
         }
     }
     if let Some(cause) = &diagnosis.cause {
@@ -60,20 +56,20 @@ fn explain(finding: &Finding) -> Vec<String> {
     let remedy = finding.remedy.iter().flat_map(|remedy| match remedy.split_once("kubectl ") {
         // A command stays on one line, to be copied.
         Some(_) => vec![format!("  Remedy: {}", printable(remedy))],
-        None => hang("  Remedy: ", 10, remedy),
+        None => hanging_indent("  Remedy: ", 10, remedy),
     });
-    hang("  Cause:  ", 10, &finding.message).into_iter().chain(remedy).collect()
+    hanging_indent("  Cause:  ", 10, &finding.message).into_iter().chain(remedy).collect()
 }
 
 /// `head` takes `margin` columns, and `text` is wrapped beside it. A long name reaches into the margin, to stay whole.
-fn hang(head: &str, margin: usize, text: &str) -> Vec<String> {
+fn hanging_indent(head: &str, margin: usize, text: &str) -> Vec<String> {
     let mut lines = wrap(text, WIDTH - margin).into_iter().peekable();
     let first = lines.next_if(|line| margin + line.len() <= WIDTH).unwrap_or_default();
     let indent = |line: String| " ".repeat(margin.min(WIDTH.saturating_sub(line.len()))) + &line;
     [format!("{head}{first}")].into_iter().chain(lines.map(indent)).collect()
 }
 
-pub fn fleet(fleet: &Fleet, with_namespace: bool, palette: Palette) -> String {
+pub fn overview(overview: &Overview, with_namespace: bool, palette: Palette) -> String {
     let row = |item: &Summary| {
         let cells = [
             Some(item.namespace.clone()),
@@ -86,32 +82,8 @@ pub fn fleet(fleet: &Fleet, with_namespace: bool, palette: Palette) -> String {
         cells.into_iter().skip((!with_namespace).into()).collect()
     };
     let titles = ["NAMESPACE", "NAME", "CIDR", "LEASED", "STATE", "REASON"].into_iter().skip((!with_namespace).into());
-    let lines = table(titles, fleet.items.iter().map(row));
-    let states = [State::Ok].into_iter().chain(fleet.items.iter().map(|item| item.finding.state));
+    let lines = table(titles, overview.items.iter().map(row));
+    let states = [State::Ok].into_iter().chain(overview.items.iter().map(|item| item.finding.state));
     let paint = |(line, state): (String, State)| if state > State::Ok { palette.state(state, &line) } else { line };
     lines.into_iter().zip(states).map(|line| paint(line) + "\n").collect()
-}
-
-pub fn leases(leases: &Leases, now: Timestamp) -> String {
-    let row = |lease: &Lease| {
-        let holder = if lease.declined { Some("(declined)".to_owned()) } else { lease.mac.map(|mac| mac.to_string()) };
-        let left = lease.expires.as_second().saturating_sub(now.as_second());
-        let expires = match (left > 0, lease.may_be_renewed) {
-            (true, true) => format!("in {}+", span(left)),
-            (true, false) => format!("in {}", span(left)),
-            (false, _) => "due+".to_owned(),
-        };
-        vec![Some(lease.address.to_string()), holder, lease.hostname.clone(), lease.vm.clone(), Some(expires)]
-    };
-    table(["ADDRESS", "MAC", "HOSTNAME", "VM", "EXPIRES"], leases.leases.iter().map(row)).join("\n") + "\n"
-}
-
-/// Rounded down, in the manner of kubectl's ages.
-fn span(seconds: i64) -> String {
-    match (seconds / 86_400, seconds / 3600, seconds / 60) {
-        (2.., hours, _) => format!("{}d{}h", hours / 24, hours % 24),
-        (_, 2.., minutes) => format!("{}h{}m", minutes / 60, minutes % 60),
-        (_, _, minutes @ 2..) => format!("{minutes}m"),
-        _ => format!("{seconds}s"),
-    }
 }

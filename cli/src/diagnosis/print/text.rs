@@ -1,6 +1,6 @@
 //! Colour, wrapping and tables. What others wrote passes through [`printable`] on its way.
 
-use crate::diagnosis::verdict::State;
+use crate::diagnosis::finding::State;
 
 pub const WIDTH: usize = 80;
 

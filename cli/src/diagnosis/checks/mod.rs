@@ -1,22 +1,20 @@
-//! From evidence to a verdict on each link, in the order in which a VM needs them. Pure.
+//! Checks each link of the chain, in the order in which a VM needs them. Pure.
 //!
-//! Live objects count before the Infra's status, so most links can be judged while the controller is down.
+//! Live objects count before the Infra's status, so most links can be checked while the controller is down.
 
-mod fleet;
 mod routes;
 mod serving;
-mod setup;
+pub mod setup;
 mod workload;
 
-pub use fleet::judge_fleet;
 use tombolo_api::infra::PoolStatus;
 
 use crate::diagnosis::{
-    evidence::Evidence,
-    verdict::{Diagnosis, Finding, Link, Network, State},
+    finding::{Diagnosis, Finding, Link, Network, State},
+    state::Observed,
 };
 
-type Check = fn(&Evidence) -> Vec<Finding>;
+type Check = fn(&Observed) -> Vec<Finding>;
 
 const LINKS: [(&str, Check); 10] = [
     ("controller", setup::controller),
@@ -32,7 +30,7 @@ const LINKS: [(&str, Check); 10] = [
 ];
 
 /// The link under which each condition about the VLAN is shown.
-const LINK_CHECKS: [(&str, &str); 5] = [
+const VLAN_CONDITIONS: [(&str, &str); 5] = [
     ("NeighborsReachable", "attachment"),
     ("VMsAttached", "attachment"),
     ("MTUFits", "attachment"),
@@ -40,13 +38,13 @@ const LINK_CHECKS: [(&str, &str); 5] = [
     ("DHCPExclusive", "pool"),
 ];
 
-pub fn judge(evidence: &Evidence) -> Diagnosis {
-    let infra = &evidence.infra;
+pub fn diagnose(observed: &Observed) -> Diagnosis {
+    let infra = &observed.infra;
     let is_idle = infra.errors.is_none() && infra.plan.as_ref().is_some_and(|plan| !plan.serves());
     let link = |(name, check): (&'static str, Check)| match name {
-        "controller" | "spec" => Link::new(name, check(evidence)),
+        "controller" | "spec" => Link::new(name, check(observed)),
         _ if is_idle => Link::new(name, vec![Finding::off("no component is enabled")]),
-        _ => Link::new(name, check(evidence).into_iter().chain(link_checks(evidence, name)).collect()),
+        _ => Link::new(name, check(observed).into_iter().chain(vlan_findings(observed, name)).collect()),
     };
     let links: Vec<_> = LINKS.into_iter().map(link).collect();
     let state = links.iter().map(|link| link.finding.state).fold(State::Ok, State::max);
@@ -54,27 +52,27 @@ pub fn judge(evidence: &Evidence) -> Diagnosis {
         namespace: infra.key.namespace.clone(),
         name: infra.key.name.clone(),
         state,
-        stale: if infra.is_observed() { setup::is_down(&evidence.controllers) } else { Some(true) },
+        stale: if infra.is_observed() { setup::is_down(&observed.controllers) } else { Some(true) },
         cause: links.iter().find(|link| state > State::Ok && link.finding.state == state).cloned(),
-        network: network(evidence),
+        network: network(observed),
         links,
     }
 }
 
 /// What the Infra's conditions say of the VLAN, for one link.
-fn link_checks(evidence: &Evidence, link: &str) -> impl Iterator<Item = Finding> {
-    let infra = &evidence.infra;
-    let own = LINK_CHECKS.iter().filter(move |(_, at)| *at == link && infra.is_observed());
+fn vlan_findings(observed: &Observed, link: &str) -> impl Iterator<Item = Finding> {
+    let infra = &observed.infra;
+    let own = VLAN_CONDITIONS.iter().filter(move |(_, at)| *at == link && infra.is_observed());
     own.filter_map(|(name, _)| infra.status.condition(name)).filter_map(|condition| match &*condition.status {
-        "False" => Some(fleet::graded(condition)),
+        "False" => Some(Finding::of_problem(condition)),
         "Unknown" => Some(Finding::of(State::Off, condition)),
         _ => None,
     })
 }
 
-fn network(evidence: &Evidence) -> Option<Network> {
-    let (infra, plan) = (&evidence.infra, evidence.infra.served()?);
-    let reported = workload::holder(evidence).ok().and_then(|holder| holder.report.pool).map(PoolStatus::from);
+fn network(observed: &Observed) -> Option<Network> {
+    let (infra, plan) = (&observed.infra, observed.infra.served()?);
+    let reported = workload::active_pod(observed).ok().and_then(|active| active.report.pool).map(PoolStatus::from);
     Some(Network {
         cidr: plan.subnet,
         in_force: infra.applied.is_some(),
@@ -86,14 +84,4 @@ fn network(evidence: &Evidence) -> Option<Network> {
         reservations: plan.dhcp.as_ref().map_or(0, |dhcp| dhcp.reservations.len()),
         pool: reported.or(infra.status.pool.clone()),
     })
-}
-
-/// `Ready`, if it is false for one of `reasons`.
-fn blamed(evidence: &Evidence, reasons: &[&str]) -> Option<Finding> {
-    let ready = evidence.infra.failing("Ready").filter(|ready| reasons.contains(&ready.reason.as_str()));
-    ready.map(|ready| Finding::of(State::Broken, ready))
-}
-
-fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

@@ -5,55 +5,59 @@ use tombolo_api::{
     dataplane::{Component, ObjectNames},
     field::given,
     infra::{AttachmentsOf, Candidate, Claim, InternalProxy, Lookup, Plan, readmit},
+    meta::{self, Meta},
     value::ObjectKey,
 };
 
-use crate::migrate::scene::Scene;
+use super::cluster_state::ClusterState;
 
 /// What oooi uses when `dnsServers` is empty.
 const OOOI_UPSTREAM: &str = "8.8.8.8";
 
-/// oooi's objects for an Infra. Each is null if it does not exist.
+/// How oooi's proxy for an Infra is set up, if it has one.
 #[derive(Default)]
-pub struct Children {
-    pub proxy_server: Value,
-    pub proxy_service: Value,
+pub struct OooiProxy {
+    /// Where it relays to.
+    pub target_namespace: Option<String>,
+    /// Of its Service.
+    pub cluster_ip: Option<String>,
 }
 
 #[derive(Default)]
-pub struct Review {
-    /// With the pins, if the spec is valid.
+pub struct Preflight {
+    /// With the overrides, if the spec is valid.
     pub plan: Option<Plan>,
     /// Fields on whose meaning the two operators differ, as paths in the spec, with the value that keeps oooi's.
-    pub pins: Vec<(&'static str, Value)>,
-    pub obstacles: Vec<String>,
+    pub overrides: Vec<(&'static str, Value)>,
+    pub blockers: Vec<String>,
     pub notes: Vec<String>,
 }
 
-impl Review {
-    pub fn of(infra: &Value, children: &Children, scene: &Scene) -> Self {
-        let mut review = Self { pins: pins(&Candidate::from_cluster(infra, ""), children, scene), ..Self::default() };
-        let mut pinned = infra.clone();
-        json_patch::merge(&mut pinned, &review.patch());
-        let candidate = Candidate::from_cluster(&pinned, "");
-        let admission = readmit(&candidate, scene);
-        review.obstacles.extend(admission.findings.errors.iter().map(ToString::to_string));
+impl Preflight {
+    pub fn of(infra: &Value, oooi_proxy: &OooiProxy, cluster: &ClusterState) -> Self {
+        let mut preflight =
+            Self { overrides: overrides(&Candidate::from_cluster(infra, ""), oooi_proxy, cluster), ..Self::default() };
+        let mut overridden = infra.clone();
+        json_patch::merge(&mut overridden, &preflight.patch());
+        let candidate = Candidate::from_cluster(&overridden, "");
+        let admission = readmit(&candidate, cluster);
+        preflight.blockers.extend(admission.findings.errors.iter().map(ToString::to_string));
         let conflicts = admission.conflicts.iter().map(|(other, it)| it.error(&format!("Infra {other}")).to_string());
-        review.obstacles.extend(conflicts);
-        if !infra["metadata"]["deletionTimestamp"].is_null() {
-            review.obstacles.push("it is being deleted".to_owned());
+        preflight.blockers.extend(conflicts);
+        if meta::of(infra).is_terminating() {
+            preflight.blockers.push("it is being deleted".to_owned());
         }
         if let Some(plan) = admission.plan() {
-            review.compare(&candidate.key, plan, scene);
-            review.plan = Some(plan.clone());
+            preflight.compare(&candidate.key, plan, cluster);
+            preflight.plan = Some(plan.clone());
         }
-        review
+        preflight
     }
 
-    /// The pins, as a merge patch of the Infra.
+    /// The overrides, as a merge patch of the Infra.
     pub fn patch(&self) -> Value {
         let mut patch = json!({});
-        for (path, value) in &self.pins {
+        for (path, value) in &self.overrides {
             let nested = path.rsplit('.').fold(value.clone(), |inner, field| json!({field: inner}));
             json_patch::merge(&mut patch, &json!({"spec": nested}));
         }
@@ -61,34 +65,34 @@ impl Review {
     }
 
     /// oooi neither updates nor removes a Deployment, so what runs may not be what the spec says.
-    fn compare(&mut self, infra: &ObjectKey, plan: &Plan, scene: &Scene) {
+    fn compare(&mut self, infra: &ObjectKey, plan: &Plan, cluster: &ClusterState) {
         let attachment = plan.attachment.key(&infra.namespace);
         let servers = Claim::of(plan).map(|claim| claim.servers).unwrap_or_default();
-        if scene.attachment(&attachment).is_none() && !servers.is_empty() {
-            self.obstacles.push(format!("NetworkAttachmentDefinition {attachment} does not exist"));
+        if cluster.attachment(&attachment).is_none() && !servers.is_empty() {
+            self.blockers.push(format!("NetworkAttachmentDefinition {attachment} does not exist"));
         }
-        for pod in &scene.pods {
+        for pod in &cluster.pods {
             let (key, component) = (&pod.key, pod.server.component);
             let planned = servers.iter().find(|(ours, _)| *ours == component).map(|(_, address)| *address);
             let is_own = pod.server.infra.as_ref() == Some(infra);
             if is_own && planned.is_none() {
-                self.obstacles.push(format!(
+                self.blockers.push(format!(
                     "{component} is off in the spec, but oooi still serves it from pod {key}; enable it, or scale \
                      that Deployment to 0"
                 ));
             }
             let Some((link, address)) = &pod.link else { continue };
-            let is_here = scene.network(link) == scene.network(&attachment);
+            let is_here = cluster.network(link) == cluster.network(&attachment);
             let clashes =
                 servers.iter().any(|(_, ours)| ours == address) || (component == Component::Dhcp && planned.is_some());
             match planned {
-                Some(_) if is_own && !is_here => self.obstacles.push(format!(
+                Some(_) if is_own && !is_here => self.blockers.push(format!(
                     "oooi's pod {key} is on attachment {link}, but the spec names {attachment}; correct the spec"
                 )),
                 Some(planned) if is_own && planned != *address => self.notes.push(format!(
                     "{component} moves from {address} to {planned}; VMs learn that only through DHCP and DNS"
                 )),
-                _ if !is_own && is_here && clashes => self.obstacles.push(format!(
+                _ if !is_own && is_here && clashes => self.blockers.push(format!(
                     "oooi's pod {key}, which is not this Infra's, serves {component} at {address} on the same network"
                 )),
                 _ => {}
@@ -97,36 +101,39 @@ impl Review {
     }
 }
 
-fn pins(infra: &Candidate, children: &Children, scene: &Scene) -> Vec<(&'static str, Value)> {
+fn overrides(infra: &Candidate, oooi_proxy: &OooiProxy, cluster: &ClusterState) -> Vec<(&'static str, Value)> {
     let (ObjectKey { namespace, name }, spec) = (&infra.key, &infra.spec);
-    let mut pins = Vec::new();
+    let mut overrides = Vec::new();
     let asks_upstream = spec.dns().is_some() || spec.dhcp().is_some();
     if asks_upstream && spec.network_config.dns_servers.as_ref().is_none_or(Vec::is_empty) {
-        pins.push(("networkConfig.dnsServers", json!([OOOI_UPSTREAM])));
+        overrides.push(("networkConfig.dnsServers", [OOOI_UPSTREAM].into()));
     }
-    let admission = readmit(infra, &AttachmentsOf(scene));
-    let Some((written, proxy)) = spec.proxy().zip(admission.draft.and_then(|plan| plan.proxy)) else { return pins };
+    let admission = readmit(infra, &AttachmentsOf(cluster));
+    let Some((written, proxy)) = spec.proxy().zip(admission.draft.and_then(|plan| plan.proxy)) else {
+        return overrides;
+    };
 
     // After an edit, the webhook will have written our default into the spec.
     let is_default = proxy.control_plane_namespace == format!("{namespace}-{}", spec.cluster_name(&infra.key));
-    let relayed_to = children.proxy_server["spec"]["backends"][0]["targetNamespace"].as_str().map(str::to_owned);
-    let ooois = relayed_to.or(given(&written.control_plane_namespace).is_none().then(|| format!("{namespace}-{name}")));
-    if let Some(ooois) = ooois.filter(|ooois| is_default && *ooois != proxy.control_plane_namespace) {
-        pins.push(("infraComponents.proxy.controlPlaneNamespace", json!(ooois)));
+    let relayed_to = oooi_proxy.target_namespace.clone();
+    let from_oooi =
+        relayed_to.or(given(&written.control_plane_namespace).is_none().then(|| format!("{namespace}-{name}")));
+    if let Some(from_oooi) = from_oooi.filter(|from_oooi| is_default && *from_oooi != proxy.control_plane_namespace) {
+        overrides.push(("infraComponents.proxy.controlPlaneNamespace", from_oooi.into()));
     }
     // oooi ignores this field.
     if given(&written.api_server_service).is_some_and(|service| service != "kube-apiserver") {
-        pins.push(("infraComponents.proxy.apiServerService", json!("kube-apiserver")));
+        overrides.push(("infraComponents.proxy.apiServerService", "kube-apiserver".into()));
     }
     let leads_to_oooi = match proxy.internal {
         Some(InternalProxy::Service(service)) => service == ObjectKey::new(namespace, format!("{name}-proxy")),
-        Some(InternalProxy::Address(address)) => children.proxy_service["spec"]["clusterIP"] == address.to_string(),
+        Some(InternalProxy::Address(address)) => oooi_proxy.cluster_ip == Some(address.to_string()),
         None => false,
     };
     if leads_to_oooi {
-        pins.push(("infraComponents.proxy.internalProxyService", json!(ObjectNames::of(name).base)));
+        overrides.push(("infraComponents.proxy.internalProxyService", ObjectNames::of(name).base.into()));
     }
-    pins
+    overrides
 }
 
 #[cfg(test)]
@@ -136,10 +143,10 @@ pub mod tests {
     use tombolo_api::attachment::Attachment;
 
     use super::*;
-    use crate::migrate::scene::ServerPod;
+    use crate::migrate::cluster_state::ServerPod;
 
-    /// Reviews `ns/a`, with `change` merged into its spec.
-    pub fn reviewed(change: &Value, arrange: impl FnOnce(&mut Scene, &mut Children)) -> Review {
+    /// Checks `ns/a`, with `change` merged into its spec.
+    pub fn checked(change: &Value, arrange: impl FnOnce(&mut ClusterState, &mut OooiProxy)) -> Preflight {
         let mut infra = json!({"metadata": {"namespace": "ns", "name": "a"}, "spec": {
             "networkConfig": {
                 "cidr": "10.0.0.0/24", "gateway": "10.0.0.1", "networkAttachmentDefinition": "vlan", "dnsServers": ["10.0.0.1"],
@@ -151,10 +158,11 @@ pub mod tests {
             },
         }});
         json_patch::merge(&mut infra["spec"], change);
-        let (mut scene, mut children, vlan) = (Scene::default(), Children::default(), ObjectKey::new("ns", "vlan"));
-        scene.attachments.insert(vlan.clone(), Arc::new(Attachment::read(vlan, &json!({}))));
-        arrange(&mut scene, &mut children);
-        Review::of(&infra, &children, &scene)
+        let (mut cluster, mut oooi_proxy, vlan) =
+            (ClusterState::default(), OooiProxy::default(), ObjectKey::new("ns", "vlan"));
+        cluster.attachments.insert(vlan.clone(), Arc::new(Attachment::read(vlan, &json!({}))));
+        arrange(&mut cluster, &mut oooi_proxy);
+        Preflight::of(&infra, &oooi_proxy, &cluster)
     }
 
     fn pod(owner: &str, attachment: &str, address: &str) -> ServerPod {
@@ -168,30 +176,30 @@ pub mod tests {
     }
 
     #[test]
-    fn pins_what_oooi_read_differently_and_nothing_else() {
-        let pinned = |components: Value, relayed_to: Option<&str>| {
-            let review = reviewed(&json!({"infraComponents": components}), |_, children| {
-                children.proxy_server = json!({"spec": {"backends": [{"targetNamespace": relayed_to}]}});
-                children.proxy_service = json!({"spec": {"clusterIP": "172.30.0.9"}});
+    fn overrides_what_oooi_read_differently_and_nothing_else() {
+        let overridden = |components: Value, relayed_to: Option<&str>| {
+            let preflight = checked(&json!({"infraComponents": components}), |_, oooi_proxy| {
+                oooi_proxy.target_namespace = relayed_to.map(str::to_owned);
+                oooi_proxy.cluster_ip = Some("172.30.0.9".to_owned());
             });
-            assert_eq!(review.obstacles, [""; 0]);
-            review.patch()["spec"]["infraComponents"]["proxy"].clone()
+            assert_eq!(preflight.blockers, [""; 0]);
+            preflight.patch()["spec"]["infraComponents"]["proxy"].clone()
         };
         let renamed = |written| json!({"dns": {"clusterName": "b"}, "proxy": {"controlPlaneNamespace": written}});
-        assert_eq!(pinned(json!({}), None), Value::Null);
-        assert_eq!(pinned(renamed(None), None), json!({"controlPlaneNamespace": "ns-a"}));
-        assert_eq!(pinned(renamed(Some("ns-b")), Some("ns-a")), json!({"controlPlaneNamespace": "ns-a"}));
-        assert_eq!(pinned(renamed(Some("ns-b")), None), Value::Null);
-        assert_eq!(pinned(renamed(Some("chosen")), Some("ns-a")), Value::Null);
+        assert_eq!(overridden(json!({}), None), Value::Null);
+        assert_eq!(overridden(renamed(None), None), json!({"controlPlaneNamespace": "ns-a"}));
+        assert_eq!(overridden(renamed(Some("ns-b")), Some("ns-a")), json!({"controlPlaneNamespace": "ns-a"}));
+        assert_eq!(overridden(renamed(Some("ns-b")), None), Value::Null);
+        assert_eq!(overridden(renamed(Some("chosen")), Some("ns-a")), Value::Null);
         let ignored = json!({"proxy": {"apiServerService": "other"}});
-        assert_eq!(pinned(ignored, None), json!({"apiServerService": "kube-apiserver"}));
-        let internal = |service| pinned(json!({"proxy": {"internalProxyService": service}}), None);
+        assert_eq!(overridden(ignored, None), json!({"apiServerService": "kube-apiserver"}));
+        let internal = |service| overridden(json!({"proxy": {"internalProxyService": service}}), None);
         for service in ["a-proxy", "a-proxy.ns.svc.cluster.local", "172.30.0.9"] {
             assert_eq!(internal(service), json!({"internalProxyService": "a-dataplane"}));
         }
         assert_eq!(internal("172.30.0.10"), Value::Null);
-        let review = reviewed(&json!({"networkConfig": {"dnsServers": null}}), |_, _| {});
-        assert_eq!(review.patch(), json!({"spec": {"networkConfig": {"dnsServers": ["8.8.8.8"]}}}));
+        let preflight = checked(&json!({"networkConfig": {"dnsServers": null}}), |_, _| {});
+        assert_eq!(preflight.patch(), json!({"spec": {"networkConfig": {"dnsServers": ["8.8.8.8"]}}}));
     }
 
     #[test]
@@ -205,8 +213,8 @@ pub mod tests {
             (json!({}), Some(pod("b-dhcp", "vlan", "10.0.0.9")), "serves DHCP at 10.0.0.9 on the same network"),
             (json!({}), Some(pod("b-dns", "vlan", "10.0.0.4")), "serves DNS at 10.0.0.4 on the same network"),
         ] {
-            let obstacles = reviewed(&change, |scene, _| scene.pods.extend(pod)).obstacles;
-            assert!(matches!(&obstacles[..], [only] if only.contains(expected)), "{expected}: {obstacles:?}");
+            let blockers = checked(&change, |cluster, _| cluster.pods.extend(pod)).blockers;
+            assert!(matches!(&blockers[..], [only] if only.contains(expected)), "{expected}: {blockers:?}");
         }
     }
 
@@ -214,8 +222,8 @@ pub mod tests {
     fn notes_a_moved_address_and_overlooks_other_networks() {
         let pods =
             [pod("a-dns", "vlan", "10.0.0.9"), pod("b-dhcp", "other", "10.0.0.2"), pod("c-dns", "vlan", "10.0.0.8")];
-        let review = reviewed(&json!({}), |scene, _| scene.pods.extend(pods));
-        assert_eq!(review.obstacles, [""; 0]);
-        assert!(matches!(&review.notes[..], [only] if only.starts_with("DNS moves from 10.0.0.9 to 10.0.0.3")));
+        let preflight = checked(&json!({}), |cluster, _| cluster.pods.extend(pods));
+        assert_eq!(preflight.blockers, [""; 0]);
+        assert!(matches!(&preflight.notes[..], [only] if only.starts_with("DNS moves from 10.0.0.9 to 10.0.0.3")));
     }
 }

@@ -5,15 +5,19 @@ use std::{
     process::ExitCode,
 };
 
-use serde_json::json;
+use serde_json::to_value;
 
+use super::{
+    checks::diagnose,
+    finding::State,
+    hosted::without_infra,
+    observe::{observe, observe_list},
+    overview::summarize,
+    print::{self, Palette, printable},
+};
 use crate::{
-    diagnosis::{
-        Reader, State, gather, gather_fleet, judge, judge_fleet,
-        print::{self, Palette, printable},
-        without_infra,
-    },
     output::{self, Format, tell},
+    reader::Reader,
 };
 
 #[derive(clap::Args)]
@@ -36,24 +40,24 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (reader, palette) = (Reader(args.cluster.connect().await?), palette(args.color));
+    let (reader, palette) = (Reader::new(args.cluster.connect().await?), palette(args.color));
     let (state, data, text) = match &args.name {
         Some(name) => {
-            let diagnosis = match gather(&reader, name).await {
-                Ok(evidence) => judge(&evidence),
+            let diagnosis = match observe(&reader, name).await {
+                Ok(observed) => diagnose(&observed),
                 Err(error) => without_infra(&reader, name).await.ok_or(error)?,
             };
-            (diagnosis.state, json!(diagnosis), print::diagnosis(&diagnosis, palette))
+            (diagnosis.state, to_value(&diagnosis)?, print::diagnosis(&diagnosis, palette))
         }
         None => {
-            let fleet = judge_fleet(&gather_fleet(&reader, args.all_namespaces).await?);
-            if fleet.controller.state != State::Ok {
-                tell(format_args!("warning: {}", printable(&fleet.controller.message)));
+            let overview = summarize(&observe_list(&reader, args.all_namespaces).await?);
+            if overview.controller.state != State::Ok {
+                tell(format_args!("warning: {}", printable(&overview.controller.message)));
             }
-            if fleet.items.is_empty() && !args.all_namespaces {
+            if overview.items.is_empty() && !args.all_namespaces {
                 tell(format_args!("no Infra in namespace {}; -A lists every namespace", reader.namespace()));
             }
-            (fleet.state, json!(fleet), print::fleet(&fleet, args.all_namespaces, palette))
+            (overview.state, to_value(&overview)?, print::overview(&overview, args.all_namespaces, palette))
         }
     };
     match args.output {

@@ -1,4 +1,4 @@
-//! A diagnosis. These types are also what `-o json` prints.
+//! The result of a diagnosis. These types are also what `-o json` prints.
 
 use std::net::Ipv4Addr;
 
@@ -21,11 +21,11 @@ pub enum State {
     Broken,
 }
 
-/// What is so of one link, or of a part of it.
+/// The state of one link, or of a part of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
     pub state: State,
-    /// One word for scripts, if anything is amiss.
+    /// One word for scripts, if anything is wrong.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     pub message: String,
@@ -75,7 +75,7 @@ pub struct Network {
 
 /// Many Infras, by their conditions alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Fleet {
+pub struct Overview {
     pub state: State,
     pub controller: Finding,
     pub items: Vec<Summary>,
@@ -100,25 +100,36 @@ impl Finding {
         Self { state: State::Off, ..Self::ok(message) }
     }
 
-    pub fn amiss(state: State, reason: &str, message: impl Into<String>) -> Self {
+    pub fn new(state: State, reason: &str, message: impl Into<String>) -> Self {
         Self { state, reason: Some(reason.to_owned()), ..Self::ok(message) }
     }
 
-    pub fn unreadable(why: &str) -> Self {
-        Self::amiss(State::Unknown, "Unreadable", why)
+    pub fn unreadable(why: impl ToString) -> Self {
+        Self::new(State::Unknown, "Unreadable", why.to_string())
     }
 
     /// It depends on an earlier link that is not well.
     pub fn unreached(why: &str) -> Self {
-        Self::amiss(State::Unknown, "NotReached", why)
+        Self::new(State::Unknown, "NotReached", why)
     }
 
     /// The controller and the pods put the remedy in the message.
     pub fn of(state: State, condition: &Condition) -> Self {
-        Self::amiss(state, &condition.reason, &condition.message)
+        Self::new(state, &condition.reason, &condition.message)
     }
 
-    pub fn fix(self, remedy: impl Into<String>) -> Self {
+    /// For a condition that reports a problem: broken only if that keeps VMs from being served.
+    pub fn of_problem(condition: &Condition) -> Self {
+        // That is so on a VLAN that has no VM yet.
+        if condition.reason == "NoOneHeard" {
+            return Self::of(State::Ok, condition);
+        }
+        let is_mild = matches!(condition.type_.as_str(), "Isolated" | "Redundant")
+            || matches!(condition.reason.as_str(), "NearlyFull" | "UpstreamDown" | "SharedWithOtherServer");
+        Self::of(if is_mild { State::Warning } else { State::Broken }, condition)
+    }
+
+    pub fn with_remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
     }
 }
@@ -131,4 +142,9 @@ impl Link {
         let finding = parts.next().unwrap_or_else(|| Finding::unreached("nothing is known"));
         Self { name, finding, also: parts.collect() }
     }
+}
+
+/// Such as "1 endpoint" or "2 endpoints".
+pub fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

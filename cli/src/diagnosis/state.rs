@@ -1,34 +1,51 @@
-//! What was seen of one Infra.
+//! The observed state of an Infra, and of all that it depends on.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use serde::{Deserialize, de::DeserializeOwned};
+use k8s_openapi::{
+    api::{
+        apps::v1::Deployment,
+        core::v1::{ConfigMap, Pod, Service},
+        discovery::v1::EndpointSlice,
+    },
+    apimachinery::pkg::apis::meta::v1::Condition,
+};
+use serde::Deserialize;
 use serde_json::Value;
 use tombolo_api::{
     attachment::Attachment,
     dataplane::{CONFIG_KEY, Config, ObjectNames, Report, config_hash},
     infra::{Candidate, InfraStatus, Offline, Plan, readmit},
+    meta::{self, Meta},
     value::ObjectKey,
 };
 
-use crate::diagnosis::{hosted::Refusal, read::Seen};
+use super::{
+    finding::{Finding, State},
+    hosted::RejectedCluster,
+};
+use crate::reader::ReadResult;
 
-pub struct Evidence {
-    pub infra: Subject,
-    /// The controller's Deployments.
-    pub controllers: Seen<Vec<Value>>,
-    pub attachment: Seen<Option<Attachment>>,
-    pub pods: Seen<Vec<Value>>,
-    pub exchange: Seen<Exchange>,
+pub struct Observed {
+    pub infra: ObservedInfra,
+    pub controllers: ReadResult<Vec<Deployment>>,
+    pub attachment: ReadResult<Option<Attachment>>,
+    pub pods: ReadResult<Vec<Pod>>,
+    pub data_plane: ReadResult<DataPlane>,
     /// By namespace.
     pub backends: BTreeMap<String, Backends>,
     /// Of the HostedClusters that ask for it.
-    pub refusals: Vec<Refusal>,
+    pub rejections: Vec<RejectedCluster>,
 }
 
-/// The Infra itself.
-pub struct Subject {
+/// The Infras of a namespace, or of all.
+pub struct ObservedList {
+    pub controllers: ReadResult<Vec<Deployment>>,
+    pub infras: Vec<ObservedInfra>,
+    pub rejections: Vec<RejectedCluster>,
+}
+
+pub struct ObservedInfra {
     pub key: ObjectKey,
     pub status: InfraStatus,
     pub generation: Option<i64>,
@@ -43,28 +60,28 @@ pub struct Subject {
 
 /// What the controller and the pods tell each other.
 #[derive(Default)]
-pub struct Exchange {
+pub struct DataPlane {
     /// With its hash.
     pub config: Option<(Config, String)>,
     pub reports: Vec<Report>,
 }
 
 pub struct Backends {
-    pub services: Seen<Vec<Value>>,
-    pub endpoint_slices: Seen<Vec<Value>>,
+    pub services: ReadResult<Vec<Service>>,
+    pub endpoint_slices: ReadResult<Vec<EndpointSlice>>,
 }
 
-impl Subject {
+impl ObservedInfra {
     pub fn read(object: &Value) -> Self {
-        let candidate = Candidate::from_cluster(object, "");
+        let (candidate, metadata) = (Candidate::from_cluster(object, ""), meta::of(object));
         let admission = readmit(&candidate, &Offline);
         let in_force =
             candidate.applied.clone().map(|spec| Candidate { spec, faults: Vec::new(), ..candidate.clone() });
         Self {
             key: candidate.key,
             status: InfraStatus::deserialize(&object["status"]).unwrap_or_default(),
-            generation: object["metadata"]["generation"].as_i64(),
-            is_terminating: !object["metadata"]["deletionTimestamp"].is_null(),
+            generation: metadata.generation,
+            is_terminating: metadata.is_terminating(),
             errors: (!admission.findings.errors.is_empty()).then(|| admission.findings.summary(10)),
             plan: admission.draft,
             applied: in_force.and_then(|candidate| readmit(&candidate, &Offline).draft),
@@ -86,8 +103,14 @@ impl Subject {
         self.status.condition(name).filter(|condition| self.is_observed() && condition.status == "False")
     }
 
+    /// `Ready`, if it is false for one of `reasons`.
+    pub fn not_ready_for(&self, reasons: &[&str]) -> Option<Finding> {
+        let ready = self.failing("Ready").filter(|ready| reasons.contains(&ready.reason.as_str()));
+        ready.map(|ready| Finding::of(State::Broken, ready))
+    }
+
     /// Whether a condition is true for this very spec.
-    pub fn holds(&self, name: &str) -> bool {
+    pub fn is_true(&self, name: &str) -> bool {
         self.is_observed() && self.status.condition(name).is_some_and(|condition| condition.status == "True")
     }
 
@@ -97,18 +120,13 @@ impl Subject {
     }
 }
 
-impl Exchange {
+impl DataPlane {
     /// From the configuration and status ConfigMaps.
-    pub fn read(config: Option<&Value>, status: Option<&Value>) -> Self {
-        let text = config.and_then(|map| map["data"][CONFIG_KEY].as_str());
-        let reports = status.and_then(|map| map["data"].as_object()).into_iter().flat_map(|data| data.values());
+    pub fn read(config: Option<ConfigMap>, status: Option<ConfigMap>) -> Self {
+        let [config, reports] = [config, status].map(|map| map.and_then(|map| map.data).unwrap_or_default());
         Self {
-            config: text.and_then(|text| Some((parse(text)?, config_hash(text)))),
-            reports: reports.filter_map(|report| parse(report.as_str()?)).collect(),
+            config: config.get(CONFIG_KEY).and_then(|text| Some((serde_json::from_str(text).ok()?, config_hash(text)))),
+            reports: reports.values().filter_map(|report| serde_json::from_str(report).ok()).collect(),
         }
     }
-}
-
-fn parse<T: DeserializeOwned>(text: &str) -> Option<T> {
-    serde_json::from_str(text).ok()
 }

@@ -1,80 +1,68 @@
-//! One Infra, and what both directions do to it.
+//! The migration of one Infra: the steps that both directions take.
 
 use std::{fmt::Display, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use kube::api::{Patch, PatchParams};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tombolo_api::{
     dataplane::{Component, ObjectNames, UID_LABEL},
     infra::InfraStatus,
+    kinds::{self, DEPLOYMENT, ResourceKind},
+    meta::{self, Meta},
     value::ObjectKey,
 };
-use tombolo_controller::oooi::{self, Owner, SELECTOR, SERVED_BY_ANNOTATION, ServedBy, Server};
-use tombolo_runtime::cluster::{
-    Apis, Projection,
-    kinds::{self, ResourceKind},
+use tombolo_controller::oooi::{self, SELECTOR, SERVED_BY_ANNOTATION, ServedBy, Server};
+use tombolo_runtime::{
+    cluster::{Apis, Metadata, Projection},
+    reconcile::owner::Owner,
 };
 
-use crate::migrate::{
-    Options,
-    scene::{self, DEPLOYMENT, Scene, plainly},
-};
+use crate::reader::{ReadResult, Reader};
 
-pub const FIELD_MANAGER: &str = "tombolo-migrate";
+const FIELD_MANAGER: &str = "tombolo-migrate";
 const POLL: Duration = Duration::from_millis(250);
 
-pub struct Site<'a> {
-    pub options: &'a Options,
+pub struct Migration<'a> {
+    pub reader: &'a Reader,
     pub owner: Owner,
     pub names: ObjectNames,
-    /// As the scene has it.
+    /// As it was before any change.
     pub infra: &'a Value,
+    /// Who serves it, by its annotation.
+    pub served_by: Option<ServedBy>,
+    /// How long to wait for each step.
+    timeout: Duration,
 }
 
-impl<'a> Site<'a> {
-    pub fn chosen(scene: &'a Scene, options: &'a Options) -> Result<Vec<Self>> {
-        if let Some(key) = &options.infra {
-            ensure!(scene.infras.contains_key(key), "no Infra {} in namespace {}", key.name, key.namespace);
-        }
-        let site = |(key, infra): (&ObjectKey, &'a Value)| {
-            let uid = infra["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
-            Self {
-                options,
-                owner: Owner::new(kinds::INFRA, key.clone(), uid),
-                names: ObjectNames::of(&key.name),
-                infra,
-            }
-        };
-        let is_chosen = |key| options.infra.as_ref().is_none_or(|chosen| chosen == key);
-        Ok(scene.infras.iter().filter(|(key, _)| is_chosen(*key)).map(site).collect())
+impl<'a> Migration<'a> {
+    pub fn new(reader: &'a Reader, infra: &'a Value, timeout: Duration) -> Self {
+        let metadata = meta::of(infra);
+        let owner = Owner::new(kinds::INFRA, metadata.key(), metadata.uid());
+        let served_by = ServedBy::stated(metadata.annotation(SERVED_BY_ANNOTATION));
+        Self { reader, names: ObjectNames::of(&owner.key.name), owner, infra, served_by, timeout }
     }
 
-    pub fn tell(&self, line: impl Display) {
-        (self.options.tell)(&format!("{}: {line}", self.owner.key));
+    pub fn print(&self, line: impl Display) {
+        print_line(&format!("{}: {line}", self.owner.key));
     }
 
-    pub fn stated(&self) -> Option<ServedBy> {
-        ServedBy::stated(self.infra["metadata"]["annotations"][SERVED_BY_ANNOTATION].as_str())
+    /// An object in the Infra's namespace.
+    pub async fn get<T: DeserializeOwned>(&self, kind: ResourceKind, name: &str) -> ReadResult<Option<T>> {
+        self.reader.get(kind, &ObjectKey::new(&self.owner.key.namespace, name)).await
     }
 
-    /// An object in the Infra's namespace, or null.
-    pub async fn get(&self, kind: ResourceKind, name: &str) -> Result<Value> {
-        match kind.within(&self.options.client, &self.owner.key.namespace).get(name).await {
-            // A kind that the cluster lacks has no reason in its answer.
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Value::Null),
-            result => Ok(json!(result.map_err(plainly).with_context(|| format!("cannot read {} {name}", kind.name))?)),
-        }
-    }
-
-    pub async fn patch(&self, kind: ResourceKind, name: &str, patch: Patch<Value>, dry_run: bool) -> Result<()> {
+    pub async fn patch<T>(&self, kind: ResourceKind, name: &str, patch: Patch<T>, dry_run: bool) -> Result<()>
+    where
+        T: Serialize + std::fmt::Debug,
+    {
         let force = matches!(patch, Patch::Apply(_));
         let params =
             PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run, force, ..Default::default() };
-        let patched = kind.within(&self.options.client, &self.owner.key.namespace).patch(name, &params, &patch).await;
-        patched.map(drop).map_err(plainly).with_context(|| format!("cannot write {} {name}", kind.name))
+        let patched = kind.within(&self.reader.client, &self.owner.key.namespace).patch(name, &params, &patch).await;
+        patched.map(drop).map_err(api_message).with_context(|| format!("cannot write {} {name}", kind.name))
     }
 
     /// Says who serves the Infra, along with any other change.
@@ -85,14 +73,15 @@ impl<'a> Site<'a> {
     }
 
     /// The names of oooi's Deployments or pods for this Infra.
-    pub async fn ooois(&self, kind: ResourceKind) -> Result<Vec<String>> {
+    pub async fn oooi_names(&self, kind: ResourceKind) -> Result<Vec<String>> {
         Ok(self.servers(kind).await?.into_iter().map(|(name, _)| name).collect())
     }
 
     /// The same, each with what it serves.
     pub async fn servers(&self, kind: ResourceKind) -> Result<Vec<(String, Component)>> {
-        let objects = scene::list(kind, kind.within(&self.options.client, &self.owner.key.namespace), SELECTOR).await?;
-        let ours = |(key, object): (ObjectKey, Value)| {
+        let objects = self.reader.list(kind, &self.owner.key.namespace, SELECTOR).await?;
+        let ours = |object: Value| {
+            let key = ObjectKey::of(&object, "");
             let server = Server::read(&key, &object).filter(|server| server.infra.as_ref() == Some(&self.owner.key))?;
             Some((key.name, server.component))
         };
@@ -109,20 +98,19 @@ impl<'a> Site<'a> {
 
     /// Empty while it is of an earlier spec.
     pub async fn status(&self) -> Result<InfraStatus> {
-        let infra = self.get(kinds::INFRA, &self.owner.key.name).await?;
-        let is_current = infra["status"]["observedGeneration"] == infra["metadata"]["generation"];
-        Ok(if is_current { status_of(&infra) } else { InfraStatus::default() })
+        let infra = self.get(kinds::INFRA, &self.owner.key.name).await?.unwrap_or_default();
+        let status = Some(status_of(&infra));
+        Ok(status.filter(|status| status.observed_generation == meta::of(&infra).generation).unwrap_or_default())
     }
 
     /// Waits until the controller says that it holds back, and its pods are gone.
-    pub async fn wait_until_tombolo_stands_aside(&self) -> Result<()> {
+    pub async fn wait_until_data_plane_is_stopped(&self) -> Result<()> {
         let selector = format!("{UID_LABEL}={}", self.owner.uid);
-        let api = kinds::POD.within(&self.options.client, &self.owner.key.namespace);
         self.wait(async || {
             let advice = "install tombolo, and see that its controller runs and serves this namespace";
             ensure!(oooi::is_awaited(&self.status().await?), "Ready's reason is not AwaitingMigration: {advice}");
-            let is_gone = self.get(kinds::STATEFUL_SET, &self.names.base).await?.is_null()
-                && scene::list(kinds::POD, api.clone(), &selector).await?.is_empty();
+            let is_gone = self.get::<Metadata>(kinds::STATEFUL_SET, &self.names.base).await?.is_none()
+                && self.reader.list::<Metadata>(kinds::POD, &self.owner.key.namespace, &selector).await?.is_empty();
             ensure!(is_gone, "the data plane {} has not ended", self.names.base);
             Ok(())
         })
@@ -131,7 +119,7 @@ impl<'a> Site<'a> {
 
     /// Calls `check` until it succeeds, or the time is up.
     pub async fn wait<T>(&self, check: impl AsyncFn() -> Result<T>) -> Result<T> {
-        let (started, timeout) = (Instant::now(), self.options.timeout);
+        let (started, timeout) = (Instant::now(), self.timeout);
         loop {
             match check().await {
                 Err(_) if started.elapsed() < timeout => sleep(POLL).await,
@@ -148,4 +136,17 @@ impl<'a> Site<'a> {
 
 pub fn status_of(infra: &Value) -> InfraStatus {
     InfraStatus::deserialize(&infra["status"]).unwrap_or_default()
+}
+
+/// A closed pipe must not stop a move half-way.
+pub fn print_line(line: &str) {
+    drop(crate::output::print(&format!("{line}\n")));
+}
+
+/// The API server's own words, where there are any.
+pub fn api_message(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => anyhow::Error::msg(status.message.trim().to_owned()),
+        other => other.into(),
+    }
 }

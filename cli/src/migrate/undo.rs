@@ -1,26 +1,28 @@
 //! From tombolo to oooi's servers, whose Deployments and lease volume a move leaves in place.
 
 use anyhow::{Result, ensure};
+use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::{Value, json};
-use tombolo_api::{dataplane::Component, infra::Candidate};
+use tombolo_api::{dataplane::Component, infra::Candidate, kinds::DEPLOYMENT};
 use tombolo_controller::oooi::ServedBy;
 
-use crate::migrate::{scene::DEPLOYMENT, site::Site, stores};
+use super::{lease_store, migration::Migration};
 
 /// Says what going back would do, and returns the Deployments to start, if there is anything to do.
-pub async fn prepare(site: &Site<'_>, force: bool) -> Result<Option<Vec<String>>> {
-    let key = &site.owner.key;
-    if site.stated().is_none() {
-        site.tell("was not moved, or oooi has been removed since");
+pub async fn prepare(migration: &Migration<'_>, force: bool) -> Result<Option<Vec<String>>> {
+    let key = &migration.owner.key;
+    if migration.served_by.is_none() {
+        migration.print("was not moved, or oooi has been removed since");
         return Ok(None);
     }
-    let deployments = enabled(site.infra, site.servers(DEPLOYMENT).await?);
+    let deployments = enabled(migration.infra, migration.servers(DEPLOYMENT).await?);
     ensure!(
         !deployments.is_empty(),
         "{key}: no enabled component has a Deployment of oooi's, so there is nothing to go back to"
     );
-    if site.stated() == Some(ServedBy::Tombolo) && !force {
-        let (known, held) = (stores::read_note(site).await?, stores::read_ledger(site).await?.holders);
+    if migration.served_by == Some(ServedBy::Tombolo) && !force {
+        let (known, held) =
+            (lease_store::read_snapshot(migration).await?, lease_store::read_ledger(migration).await?.holders);
         let newer = held.iter().filter(|(address, mac)| known.get(address) != Some(mac));
         let newer: Vec<_> = newer.map(|(address, mac)| format!("{address} ({mac})")).collect();
         ensure!(
@@ -29,7 +31,7 @@ pub async fn prepare(site: &Site<'_>, force: bool) -> Result<Option<Vec<String>>
             newer.join(", ")
         );
     }
-    site.tell(format_args!("will stop the data plane, then scale to 1: {}", deployments.join(", ")));
+    migration.print(format_args!("will stop the data plane, then scale to 1: {}", deployments.join(", ")));
     Ok(Some(deployments))
 }
 
@@ -39,19 +41,20 @@ fn enabled(infra: &Value, deployments: Vec<(String, Component)>) -> Vec<String> 
     deployments.into_iter().filter(|(_, serves)| spec.server_ip(*serves).is_some()).map(|(name, _)| name).collect()
 }
 
-pub async fn run(site: &Site<'_>, deployments: &[String]) -> Result<()> {
-    site.assign(ServedBy::Oooi, json!({}), false).await?;
-    site.wait_until_tombolo_stands_aside().await?;
-    site.scale(deployments, 1).await?;
-    site.wait(async || {
-        for name in deployments {
-            let deployment = site.get(DEPLOYMENT, name).await?;
-            ensure!(deployment["status"]["readyReplicas"] == 1, "Deployment {name} has no ready pod");
-        }
-        Ok(())
-    })
-    .await?;
-    site.tell("served by oooi");
+pub async fn run(migration: &Migration<'_>, deployments: &[String]) -> Result<()> {
+    migration.assign(ServedBy::Oooi, json!({}), false).await?;
+    migration.wait_until_data_plane_is_stopped().await?;
+    migration.scale(deployments, 1).await?;
+    migration
+        .wait(async || {
+            for name in deployments {
+                let status = migration.get::<Deployment>(DEPLOYMENT, name).await?.and_then(|it| it.status);
+                ensure!(status.is_some_and(|it| it.ready_replicas == Some(1)), "Deployment {name} has no ready pod");
+            }
+            Ok(())
+        })
+        .await?;
+    migration.print("served by oooi");
     Ok(())
 }
 
