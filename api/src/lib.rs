@@ -20,7 +20,9 @@ pub mod kind;
 pub mod kinds;
 pub mod manifest;
 pub mod meta;
+pub mod network_addons;
 pub mod shape;
+pub mod sip;
 pub mod standalone;
 pub mod value;
 

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use tombolo_controller::{network_addons, placement, sip};
+use tombolo_controller::{network_addons, optional, placement, sip};
 use tombolo_runtime::{process::Shutdown, reconcile::legacy::run as control};
 
 #[derive(clap::Args)]
@@ -31,10 +31,8 @@ pub async fn run(Args { metrics_listen, watch_namespaces, kind }: Args, shutdown
     let (client, watched) = (crate::connect().await?, crate::non_empty(watch_namespaces));
     match kind {
         Kind::NetworkAddons(settings) => {
-            control(&network_addons::NetworkAddonsKind, client, Vec::new(), metrics_listen, shutdown, |shell| {
-                network_addons::controller::Addons::watch(shell, *settings)
-            })
-            .await
+            let options = optional::Options { client, namespaces: Vec::new(), metrics_listen };
+            optional::run(options, shutdown, |scope| network_addons::Addons::watch(scope, *settings)).await
         }
         Kind::PlacementApi(settings) => {
             control(&placement::PlacementKind, client, watched, metrics_listen, shutdown, |shell| {
@@ -43,10 +41,8 @@ pub async fn run(Args { metrics_listen, watch_namespaces, kind }: Args, shutdown
             .await
         }
         Kind::SipCluster(settings) => {
-            control(&sip::SipKind, client, watched, metrics_listen, shutdown, |shell| {
-                sip::controller::Sip::watch(shell, *settings)
-            })
-            .await
+            let options = optional::Options { client, namespaces: watched, metrics_listen };
+            optional::run(options, shutdown, |scope| sip::Sip::watch(scope, *settings)).await
         }
     }
 }

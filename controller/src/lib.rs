@@ -22,8 +22,12 @@ pub use settings::Settings;
 use tombolo_runtime::process::Shutdown;
 
 /// Every kind that tombolo serves.
-pub const KINDS: [&dyn preview::Render; 4] =
-    [&tombolo_api::InfraKind, &network_addons::NetworkAddonsKind, &placement::PlacementKind, &sip::SipKind];
+pub const KINDS: [&dyn preview::Render; 4] = [
+    &tombolo_api::InfraKind,
+    &tombolo_api::network_addons::NetworkAddonsKind,
+    &placement::PlacementKind,
+    &tombolo_api::sip::SipKind,
+];
 
 pub enum Ended {
     Stopped,

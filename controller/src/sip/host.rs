@@ -1,13 +1,17 @@
-//! A BareMetalHost, and the labels that say whose it is. They are the only record of that.
+//! A host, and the labels that say whose it is. They are the only record of that.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tombolo_api::value::ObjectKey;
-use tombolo_runtime::reconcile::legacy_health::text;
+use tombolo_api::{
+    field::given,
+    meta::Meta,
+    sip::plan::{Duty, Role},
+    value::ObjectKey,
+};
 
-use crate::sip::plan::{Duty, Role};
+use crate::sip::metal3::BareMetalHost;
 
 const NAMESPACE_LABEL: &str = "sip.airshipit.org/cluster-namespace";
 const NAME_LABEL: &str = "sip.airshipit.org/cluster-name";
@@ -16,8 +20,6 @@ const ROLE_LABEL: &str = "sip.airshipit.org/node-type";
 const EARLY_LABEL: &str = "sip.airshipit.org/cluster";
 /// The earliest, which is `true` on a host that is taken.
 const SCHEDULED_LABEL: &str = "sip.airshipit.org/scheduled";
-/// Metal3 then leaves the host as it is, often because another installation manages it.
-pub const DETACHED_ANNOTATION: &str = "baremetalhost.metal3.io/detached";
 pub const DUTY_ANNOTATION: &str = "hostedcluster.densityops.com/sip-duty";
 
 #[derive(Clone, Debug)]
@@ -52,33 +54,39 @@ pub enum Claim {
 }
 
 impl Host {
-    pub fn read(key: ObjectKey, object: &Value) -> Self {
-        let (metadata, spec) = (&object["metadata"], &object["spec"]);
-        let named = |name: &Value| name.as_str().filter(|name| !name.is_empty()).map(str::to_owned);
-        let (data, bmc) = (&spec["networkData"], &spec["bmc"]);
-        let data_namespace = named(&data["namespace"]).unwrap_or_else(|| key.namespace.clone());
+    pub fn new(key: ObjectKey, host: &BareMetalHost) -> Self {
+        let BareMetalHost { metadata, spec, .. } = host;
+        let network_data = spec.network_data.as_ref().and_then(|secret| {
+            Some(ObjectKey::new(given(&secret.namespace).unwrap_or(&key.namespace), given(&secret.name)?))
+        });
+        let bmc = spec.bmc.as_ref().and_then(|bmc| {
+            Some(Bmc {
+                address: bmc.address.clone().unwrap_or_default(),
+                disable_certificate_verification: bmc.disable_certificate_verification == Some(true),
+                credentials: ObjectKey::new(&key.namespace, given(&bmc.credentials_name)?),
+            })
+        });
         Self {
-            version: text(&metadata["resourceVersion"]).to_owned(),
-            labels: Deserialize::deserialize(&metadata["labels"]).unwrap_or_default(),
-            duty: Deserialize::deserialize(&metadata["annotations"][DUTY_ANNOTATION]).ok(),
-            is_terminating: !metadata["deletionTimestamp"].is_null(),
-            is_consumed: spec["consumerRef"].is_object(),
-            sign_of_use: sign_of_use(object),
-            network_data: named(&data["name"]).map(|name| ObjectKey::new(data_namespace, name)),
-            bmc: named(&bmc["credentialsName"]).map(|name| Bmc {
-                address: text(&bmc["address"]).to_owned(),
-                disable_certificate_verification: bmc["disableCertificateVerification"] == true,
-                credentials: ObjectKey::new(&key.namespace, name),
-            }),
             key,
+            version: metadata.resource_version.clone().unwrap_or_default(),
+            labels: metadata.labels.clone().unwrap_or_default(),
+            duty: Duty::deserialize(Value::from(metadata.annotation(DUTY_ANNOTATION))).ok(),
+            is_terminating: metadata.is_terminating(),
+            is_consumed: spec.consumer_ref.is_some(),
+            sign_of_use: host.sign_of_use(),
+            network_data,
+            bmc,
         }
+    }
+
+    /// From a manifest.
+    pub fn read(key: ObjectKey, object: &Value) -> Self {
+        Self::new(key, &BareMetalHost::deserialize(object).unwrap_or_default())
     }
 
     /// A member that can no longer be read.
     pub fn remembered(key: ObjectKey, cluster: &ObjectKey, role: Role, duty: Duty) -> Self {
-        let labels =
-            json!({NAMESPACE_LABEL: cluster.namespace, NAME_LABEL: cluster.name, ROLE_LABEL: role.to_string()});
-        Self::read(key, &json!({"metadata": {"labels": labels, "annotations": {DUTY_ANNOTATION: duty}}}))
+        Self { labels: member_labels(cluster, role), duty: Some(duty), ..Self::new(key, &BareMetalHost::default()) }
     }
 
     /// At most one cluster is told `Ours`: today's labels overrule the early one.
@@ -106,49 +114,28 @@ impl Host {
 
     /// The merge patch that gives it to `cluster`, unless it is marked just so.
     pub fn taking(&self, cluster: &ObjectKey, role: Role, duty: Duty) -> Option<Value> {
-        let labels =
-            [(NAMESPACE_LABEL, &cluster.namespace), (NAME_LABEL, &cluster.name), (ROLE_LABEL, &role.to_string())];
+        let labels = member_labels(cluster, role);
         let is_marked = self.duty == Some(duty) && labels.iter().all(|(name, value)| self.label(name) == Some(value));
-        (!is_marked).then(|| self.patch(json!(BTreeMap::from(labels)), json!(duty)))
+        (!is_marked).then(|| self.patch(labels.into_iter().collect(), Some(duty)))
     }
 
     /// The merge patch that frees it. An early label that names another cluster stays, and the host is then that one's.
     pub fn releasing(&self, cluster: &ObjectKey) -> Value {
-        let mut labels = json!({NAMESPACE_LABEL: null, NAME_LABEL: null});
+        let mut labels = vec![NAMESPACE_LABEL, NAME_LABEL];
         if self.label(EARLY_LABEL).is_none_or(|early| early == early_name(cluster)) {
-            for name in [ROLE_LABEL, EARLY_LABEL, SCHEDULED_LABEL] {
-                labels[name] = Value::Null;
-            }
+            labels.extend([ROLE_LABEL, EARLY_LABEL, SCHEDULED_LABEL]);
         }
-        self.patch(labels, Value::Null)
+        self.patch(labels.into_iter().map(|name| (name, Value::Null)).collect(), None)
     }
 
-    fn patch(&self, labels: Value, duty: Value) -> Value {
+    fn patch(&self, labels: Value, duty: Option<Duty>) -> Value {
         json!({"metadata": {"resourceVersion": self.version, "labels": labels, "annotations": {DUTY_ANNOTATION: duty}}})
     }
 }
 
-fn sign_of_use(host: &Value) -> Option<String> {
-    const STATES: [&str; 6] = [
-        "provisioning",
-        "provisioned",
-        "externally provisioned",
-        "deprovisioning",
-        "powering off before delete",
-        "deleting",
-    ];
-    let (spec, state) = (&host["spec"], text(&host["status"]["provisioning"]["state"]));
-    let signs = [
-        (spec["externallyProvisioned"] == true, "spec.externallyProvisioned"),
-        (!text(&spec["image"]["url"]).is_empty(), "a spec.image"),
-        (!text(&spec["customDeploy"]["method"]).is_empty(), "a spec.customDeploy"),
-        (STATES.contains(&state), &format!("the state {state:?}")),
-        (
-            host["metadata"]["annotations"].get(DETACHED_ANNOTATION).is_some(),
-            &format!("the annotation {DETACHED_ANNOTATION}"),
-        ),
-    ];
-    signs.into_iter().find(|(is_there, _)| *is_there).map(|(_, sign)| sign.to_owned())
+fn member_labels(cluster: &ObjectKey, role: Role) -> BTreeMap<String, String> {
+    let labels = [(NAMESPACE_LABEL, &cluster.namespace), (NAME_LABEL, &cluster.name), (ROLE_LABEL, &role.to_string())];
+    labels.map(|(name, value)| (name.to_owned(), value.clone())).into()
 }
 
 /// Neither part can hold an underscore.
@@ -159,6 +146,7 @@ fn early_name(cluster: &ObjectKey) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sip::metal3::DETACHED_ANNOTATION;
 
     fn labelled(labels: &Value) -> Host {
         Host::read(ObjectKey::new("a", "h"), &json!({"metadata": {"labels": labels, "resourceVersion": "7"}}))

@@ -1,15 +1,15 @@
-//! The key by which clients know a cluster's jump hosts, in OpenSSH's format (its PROTOCOL.key).
+//! The key by which clients know a cluster's jump hosts, in OpenSSH's format.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use ring::{
-    error::Unspecified,
     rand::{SystemRandom, generate},
     signature::{Ed25519KeyPair, KeyPair},
 };
+use ssh_key::{
+    LineEnding, PrivateKey,
+    private::{Ed25519Keypair, Ed25519PrivateKey},
+};
 
-use crate::sip::{extract::Secret, jump::layout::HOST_KEY};
-
-const TYPE: &str = "ssh-ed25519";
+use crate::sip::{jump::layout::HOST_KEY, secrets::Secret};
 
 pub struct HostKey {
     private: Vec<u8>,
@@ -18,20 +18,14 @@ pub struct HostKey {
 }
 
 impl HostKey {
-    pub fn generate() -> Result<Self, Unspecified> {
-        let seed: [u8; 32] = generate(&SystemRandom::new())?.expose();
-        let pair = Ed25519KeyPair::from_seed_unchecked(&seed)?;
-        let point = pair.public_key().as_ref();
-        let public = fields(&[TYPE.as_bytes(), point]);
-        // Two equal numbers, which would show a wrong passphrase; the key; no comment; padding to blocks of eight.
-        let mut private = [&[0; 8][..], &public, &fields(&[&[&seed, point].concat(), b""])].concat();
-        private.extend((1..).take(private.len().next_multiple_of(8) - private.len()));
-        let head = [&b"openssh-key-v1\0"[..], &fields(&[b"none", b"none", b""]), &1_u32.to_be_bytes()].concat();
-        let encoded = STANDARD.encode([head, fields(&[&public, &private])].concat());
-
-        let lines = encoded.as_bytes().chunks(70).map(|line| String::from_utf8_lossy(line) + "\n").collect::<String>();
-        let private = format!("-----BEGIN OPENSSH PRIVATE KEY-----\n{lines}-----END OPENSSH PRIVATE KEY-----\n").into();
-        Ok(Self { private, public: format!("{TYPE} {}", STANDARD.encode(public)) })
+    /// `None` if the system gives no random numbers. The curve is ring's, which TLS brings along anyway.
+    pub fn generate() -> Option<Self> {
+        let seed = generate(&SystemRandom::new()).ok()?.expose();
+        let private = Ed25519PrivateKey::from_bytes(&seed);
+        let public = Ed25519KeyPair::from_seed_unchecked(&seed).ok()?.public_key().as_ref().try_into().ok()?;
+        let key = PrivateKey::from(Ed25519Keypair { public, private });
+        let private = key.to_openssh(LineEnding::LF).ok()?.as_bytes().to_vec();
+        Some(Self { private, public: key.public_key().to_openssh().ok()? })
     }
 
     /// For a rendering that goes to no cluster.
@@ -53,9 +47,4 @@ impl HostKey {
     fn names() -> [String; 2] {
         [HOST_KEY.to_owned(), format!("{HOST_KEY}.pub")]
     }
-}
-
-/// Each with its length before it (RFC 4251 section 5).
-fn fields(fields: &[&[u8]]) -> Vec<u8> {
-    fields.iter().flat_map(|field| [&(field.len() as u32).to_be_bytes()[..], field].concat()).collect()
 }

@@ -4,19 +4,20 @@ use std::sync::Arc;
 
 use clap::Parser;
 use serde_json::{Value, json};
-use tombolo_api::value::ObjectKey;
+use tombolo_api::{
+    kinds,
+    sip::{Status, admit},
+    value::ObjectKey,
+};
 use tombolo_runtime::{cluster::kinds::ResourceKind, reconcile::owner::Owner};
 
 use crate::sip::{
-    Settings,
-    admit::admit,
-    extract::{Secret, Secrets},
     host::Host,
     host_key::HostKey,
-    kinds,
     render::{self, RenderInputs},
-    roster::Scene,
-    status::Status,
+    secrets::{Secret, Secrets},
+    selection::Candidates,
+    settings::Settings,
 };
 
 /// With the settings that the controller's variables give. The output is for reviews and logs, so it has no password.
@@ -39,25 +40,25 @@ pub fn render(cluster: &Value, others: &[&Value]) -> Result<Vec<Value>, String> 
     let secrets: Secrets =
         manifests(kinds::SECRET).into_iter().map(|(key, it)| (key, Arc::new(Secret::read(it)))).collect();
 
-    let scene = Scene { cluster: &key, plan: &plan, hosts: &hosts, namespaces: &namespaces };
-    let mut roster = scene.roster(&secrets, &Status::default());
+    let candidates = Candidates { cluster: &key, plan: &plan, hosts: &hosts, namespaces: &namespaces };
+    let mut selection = candidates.select(&secrets, &Status::default());
     // With no host among the manifests, only the services are asked about.
-    if !hosts.is_empty() && !roster.shortfalls.is_empty() {
-        return Err(format!("Unschedulable among these manifests: {}", roster.shortfalls.join("; ")));
+    if !hosts.is_empty() && !selection.shortfalls.is_empty() {
+        return Err(format!("Unschedulable among these manifests: {}", selection.shortfalls.join("; ")));
     }
-    roster.kept.append(&mut roster.chosen);
-    for bmc in roster.kept.iter_mut().filter_map(|member| member.bmc.as_mut()) {
+    selection.kept.append(&mut selection.chosen);
+    for bmc in selection.kept.iter_mut().filter_map(|member| member.bmc.as_mut()) {
         bmc.password = "(not shown)".to_owned();
     }
-    let labelled = roster.kept.iter().map(|member| {
-        let mut unmarked = member.seat.host.clone();
+    let labelled = selection.kept.iter().map(|member| {
+        let mut unmarked = member.assignment.host.clone();
         unmarked.duty = None;
-        let patch = unmarked.taking(&key, member.seat.role, member.seat.duty).unwrap_or_default();
+        let patch = unmarked.taking(&key, member.assignment.role, member.assignment.duty).unwrap_or_default();
         let (ObjectKey { namespace, name }, marks) = (unmarked.key, &patch["metadata"]);
         let metadata = json!({"name": name, "namespace": namespace, "labels": marks["labels"], "annotations": marks["annotations"]});
         json!({"apiVersion": kinds::BARE_METAL_HOST.api_version, "kind": kinds::BARE_METAL_HOST.name, "metadata": metadata})
     });
-    let facts = RenderInputs { members: &roster.kept, secrets: &secrets, host_key: Some(&HostKey::placeholder()) };
+    let facts = RenderInputs { members: &selection.kept, secrets: &secrets, host_key: Some(&HostKey::placeholder()) };
     let parts = render::render(&Owner::offline(kinds::SIP_CLUSTER, key.clone(), cluster), &plan, &facts, &settings);
     Ok(labelled.chain(parts.into_iter().flat_map(|part| part.children).map(|child| child.object)).collect())
 }

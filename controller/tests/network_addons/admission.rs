@@ -3,10 +3,9 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 use serde_json::{Value, json};
-use tombolo_api::{kind::Kind, value::Mac};
-use tombolo_controller::network_addons::NetworkAddonsKind;
+use tombolo_api::{kind::Kind, network_addons::NetworkAddonsKind, value::Mac};
 
-use crate::scene::*;
+use crate::fixture::*;
 
 fn errors(object: &Value, old: Option<&Value>) -> Vec<String> {
     admit(object, old, &[], 1).findings.errors.iter().map(ToString::to_string).collect()
@@ -195,7 +194,7 @@ proptest! {
     #[test]
     fn the_allocator_can_use_every_range_that_is_admitted(start: [u8; 6], bound: [u8; 6]) {
         let (start, bound) = (Mac(start), Mac(bound));
-        let Ok(objects) = crate::scene::preview(&config(range(&start.to_string(), &bound.to_string())), &[]) else {
+        let Ok(objects) = crate::fixture::preview(&config(range(&start.to_string(), &bound.to_string())), &[]) else {
             prop_assert!(!start.is_unicast() || bound <= start);
             return Ok(());
         };

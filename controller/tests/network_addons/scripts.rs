@@ -9,7 +9,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use crate::scene::*;
+use crate::fixture::*;
 
 /// A container's command, as the kubelet expands it.
 fn command(workload: &str, name: &str) -> Command {

@@ -1,9 +1,9 @@
+use base64::{Engine, engine::general_purpose::STANDARD};
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 use serde_json::{Value, json};
-use tombolo_api::kind::Kind;
-use tombolo_controller::sip::SipKind;
+use tombolo_api::{kind::Kind, sip::SipKind};
 
-use crate::scene::*;
+use crate::fixture::*;
 
 const WORKER: &str = "/nodes/Worker";
 const BALANCER: &str = "/services/loadBalancerWorker/0";
@@ -117,6 +117,27 @@ fn what_works_but_may_surprise_gets_one_warning() {
             "{found:#?}"
         );
     }
+}
+
+#[test]
+fn each_type_of_key_that_sshd_takes_is_admitted_and_no_other() {
+    let is_admitted = |name: &str, fields: &[&[u8]]| {
+        let with_length = |field: &[u8]| [&(field.len() as u32).to_be_bytes(), field].concat();
+        let blob: Vec<_> = [name.as_bytes()].iter().chain(fields).flat_map(|field| with_length(field)).collect();
+        let line = format!("{name} {}", STANDARD.encode(blob));
+        admit(&edited(JUMP, json!({"sshAuthorizedKeys": [line]}))).errors.is_empty()
+    };
+    assert!(is_admitted("ssh-rsa", &[&[1, 0, 1], &[&[0][..], &[0xff; 384]].concat()]));
+    for (curve, point) in [("nistp256", &[4; 65][..]), ("nistp384", &[4; 97]), ("nistp521", &[4; 133])] {
+        assert!(is_admitted(&format!("ecdsa-sha2-{curve}"), &[curve.as_bytes(), point]), "{curve}");
+    }
+    assert!(is_admitted("sk-ssh-ed25519@openssh.com", &[&[1; 32], b"ssh:"]));
+    assert!(is_admitted("sk-ecdsa-sha2-nistp256@openssh.com", &[b"nistp256", &[4; 65], b"ssh:"]));
+    assert!(!is_admitted("sk-ssh-ed25519@openssh.com", &[&[1; 32], b""]));
+    assert!(!is_admitted("ecdsa-sha2-nistp256", &[b"nistp256", &[2; 33]]));
+    assert!(!is_admitted("ssh-ed25519", &[&[1; 32], b"more"]));
+    assert!(!is_admitted("ssh-ed25519", &[&[1; 33]]));
+    assert!(!is_admitted("ssh-dss", &[&[1], &[1], &[1], &[1]]));
 }
 
 fn pointers(value: &Value, at: &str) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::scene::*;
+use crate::fixture::*;
 
 struct Dex {
     config: Value,
@@ -10,7 +10,7 @@ struct Dex {
     service: Value,
 }
 
-fn facts() -> Value {
+fn dex_source() -> Value {
     serde_saphyr::from_str(include_str!("dex.yaml")).unwrap()
 }
 
@@ -69,7 +69,7 @@ impl Dex {
 
 #[test]
 fn every_field_is_one_that_dex_reads_and_none_that_it_needs_is_missing() {
-    let facts = facts();
+    let facts = dex_source();
     let kinds = facts["connectors"].as_object().unwrap();
     let connectors: Vec<_> = kinds.keys().map(|kind| json!({"id": kind, "type": kind})).collect();
     let private = json!({"id": "web", "redirectURIs": ["https://a.example/back"], "secretFrom": {"name": "web", "key": "secret"}});
@@ -98,7 +98,7 @@ fn every_field_is_one_that_dex_reads_and_none_that_it_needs_is_missing() {
 
 #[test]
 fn the_pod_gives_dex_the_files_and_ports_that_its_configuration_names() {
-    let (dex, facts) = (Dex::of(json!({})), facts());
+    let (dex, facts) = (Dex::of(json!({})), dex_source());
     let (container, web) = (dex.container(), &dex.config["web"]);
     assert_eq!(
         (&container["image"], &dex.pod["securityContext"]["runAsUser"]),

@@ -2,5 +2,5 @@
 
 mod admission;
 mod dex;
+mod fixture;
 mod rendering;
-mod scene;

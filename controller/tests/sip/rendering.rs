@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::scene::*;
+use crate::fixture::*;
 
 fn one_worker(selector: Value) -> Value {
     let mut cluster = edited("/nodes", json!({"ControlPlane": null}));

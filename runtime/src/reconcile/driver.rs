@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures::Stream;
+use futures::{Stream, future::OptionFuture};
 use kube::{
     Client,
     runtime::events::{Event, Recorder},
@@ -28,7 +28,7 @@ use super::{
     writer::{Revision, Writer},
 };
 use crate::{
-    cluster::{Cache, Projection},
+    cluster::{Apis, Cache, Projection},
     process::Shutdown,
 };
 
@@ -58,6 +58,12 @@ pub trait Controller: Sized + Send + Sync + 'static {
 
     /// Drops what is remembered of an object's dependencies: before each reconcile, and once the object has gone.
     fn forget(&self, _key: &ObjectKey) {}
+
+    /// For a kind whose objects compete for something. Each holds this from before `reconcile` or `finalize` until its
+    /// status is written, and is put off if it changed while it waited.
+    fn lock(&self) -> Option<&tokio::sync::Mutex<()>> {
+        None
+    }
 
     /// Observe, default and validate, check the change, render, apply.
     fn reconcile(&self, stored: &mut Stored<Self>) -> impl Future<Output = kube::Result<Report<Self>>> + Send;
@@ -124,6 +130,13 @@ impl<C: Controller> Stored<C> {
 
     pub async fn set_finalizer(&mut self, present: bool, context: &Context) -> kube::Result<()> {
         context.writer.set_finalizer(&self.owner, &mut self.revision, C::FINALIZER, present).await
+    }
+
+    /// Asks the API server.
+    async fn is_current(&self, client: &Client) -> kube::Result<bool> {
+        let key = &self.owner.key;
+        let live = C::KIND.metadata_within(client, &key.namespace).get_opt(&key.name).await?;
+        Ok(live.is_some_and(|live| live.metadata.resource_version.as_ref() == Some(&self.revision.version)))
     }
 
     /// Each Event follows a write by compare-and-swap, so there is none at rest, and none comes twice.
@@ -229,6 +242,10 @@ impl<C: Controller> Driver<C> {
 
     async fn reconcile(&self, mut stored: Stored<C>) -> kube::Result<Action> {
         let (controller, context) = (&self.controller, self.controller.context());
+        let guard = OptionFuture::from(controller.lock().map(|lock| lock.lock())).await;
+        if guard.is_some() && !stored.is_current(&context.client).await? {
+            return Ok(Some(ERROR_RETRY));
+        }
         let outcome = match (stored.is_terminating, stored.has_finalizer()) {
             (false, _) => controller.reconcile(&mut stored).await.map(Some),
             (true, true) => self.finalize(&mut stored).await,

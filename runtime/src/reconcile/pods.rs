@@ -55,6 +55,12 @@ impl From<&DaemonSet> for Rollout {
     }
 }
 
+/// Why a Deployment cannot make a pod, as for a quota or a policy.
+pub fn replica_failure(deployment: &Deployment) -> Option<&str> {
+    let failure = deployment.status.as_ref()?.conditions.as_ref()?.iter().find(|it| it.type_ == "ReplicaFailure")?;
+    Some(failure.message.as_deref().unwrap_or_default())
+}
+
 /// What is wrong with a container that is not ready.
 #[derive(Clone, Copy)]
 pub enum Symptom<'a> {

@@ -1,94 +1,84 @@
-//! The thin shell that makes the cluster match the rendering.
+//! Makes the cluster match the rendering. The kind asks no rights of its author, so there are none to check.
 
-mod digests;
+mod deploy;
 mod observe;
-mod reconcile;
+mod projections;
 
-use digests::{Foreign, MultusUser, PodFault, Present};
-use tombolo_api::value::ObjectKey;
-use tombolo_runtime::{
-    cluster::{Cache, Projection, Watch, kinds::ResourceKind},
-    reconcile::{
-        children::Children,
-        legacy::{Controller, Shell, Stored},
-        owner::uid_label,
-        queue::Action,
-    },
+pub use observe::Addons;
+use serde_json::Value;
+use tombolo_api::{
+    condition::Problem,
+    dataplane::short_hash,
+    field::ErrorKind,
+    kinds::{self, ResourceKind},
+    network_addons::{Admission, AdmissionContext, Status, admit},
+    value::ObjectKey,
 };
+use tombolo_runtime::reconcile::driver::{Context, Controller, RECHECK, Report, Stored};
 
 use crate::network_addons::{
-    Settings, admit, kinds,
-    platform::Platform,
-    render::{COMPONENT_LABEL, CRD_NAMES},
+    render::render,
+    status::{Progress, containers},
 };
-
-pub struct Addons {
-    settings: Settings,
-    children: Children,
-    crds: Vec<Cache<Present>>,
-    platform: Cache<Platform>,
-    foreign: Cache<Foreign>,
-    faults: Cache<PodFault>,
-    multus_users: Cache<MultusUser>,
-}
-
-impl Addons {
-    pub fn watch(shell: &Shell, settings: Settings) -> Self {
-        let watch = |kind| Watch::new(&shell.client, kind);
-        let anywhere = |kind| watch(kind).labelled(&uid_label(kinds::NETWORK_ADDONS_CONFIG));
-        let at_home = |kind| anywhere(kind).within(&settings.addons_namespace);
-        // A webhook goes before its pods, and pods before their rights.
-        let children = vec![
-            anywhere(kinds::MUTATING_WEBHOOKS),
-            at_home(kinds::DAEMON_SET),
-            at_home(kinds::DEPLOYMENT),
-            at_home(kinds::SERVICE),
-            at_home(kinds::CONFIG_MAP),
-            at_home(kinds::ROLE_BINDING),
-            at_home(kinds::ROLE),
-            anywhere(kinds::CLUSTER_ROLE_BINDING),
-            anywhere(kinds::CLUSTER_ROLE),
-            at_home(kinds::SERVICE_ACCOUNT),
-        ];
-        let running = watch(kinds::POD).selecting("status.phase!=Succeeded,status.phase!=Failed");
-        Self {
-            children: Children::watch(
-                kinds::NETWORK_ADDONS_CONFIG,
-                children,
-                &shell.client,
-                &shell.metrics,
-                &shell.triggers,
-            ),
-            crds: CRD_NAMES.map(|name| follow(watch(kinds::CRD).named(name).metadata_only(), shell)).into(),
-            platform: follow(watch(kinds::NETWORK_OPERATOR).named("cluster"), shell),
-            foreign: follow(watch(kinds::DAEMON_SET), shell),
-            faults: follow(watch(kinds::POD).within(&settings.addons_namespace).labelled(COMPONENT_LABEL), shell),
-            multus_users: follow(running.metadata_only(), shell),
-            settings,
-        }
-    }
-}
-
-/// There is one config, so every change concerns it.
-fn follow<T: Projection>(watch: Watch, shell: &Shell) -> Cache<T> {
-    let triggers = shell.triggers.clone();
-    watch.start_with(move |_: &ObjectKey, _| triggers.wake(&admit::key()))
-}
 
 impl Controller for Addons {
     const KIND: ResourceKind = kinds::NETWORK_ADDONS_CONFIG;
 
-    fn is_synced(&self) -> bool {
-        let caches = [
-            self.platform.is_synced(),
-            self.foreign.is_synced(),
-            self.faults.is_synced(),
-            self.multus_users.is_synced(),
-        ];
-        self.children.is_synced() && self.crds.iter().all(Cache::is_synced) && !caches.contains(&false)
+    type Object = Value;
+    type Status = Status;
+
+    fn decode(_: &ObjectKey, object: &Value) -> Value {
+        object.clone()
     }
 
-    async fn reconcile(&self, config: Stored, shell: &Shell) -> kube::Result<Action> {
-        reconcile::reconcile(config, self, shell).await
+    fn context(&self) -> &Context {
+        &self.scope.context
+    }
+
+    fn is_synced(&self) -> bool {
+        self.has_listed_all()
+    }
+
+    async fn reconcile(&self, config: &mut Stored<Self>) -> kube::Result<Report<Self>> {
+        let mut progress = Progress { pod_using_multus: self.pod_using_multus(&config.status), ..Progress::default() };
+        let admission = self.admit(config, progress.pod_using_multus.clone());
+        if let Some(plan) = admission.plan() {
+            let parts = render(&config.owner, plan, &self.render_inputs(), &self.settings);
+            self.deploy(&config.owner, &parts, &mut progress).await?;
+            let containers = parts.iter().flat_map(|part| &part.children).flat_map(containers).collect();
+            progress.applied = Some((admission.spec, containers));
+        } else {
+            let reason = if admission.findings.has(ErrorKind::Unsafe) { "UnsafeChange" } else { "InvalidSpec" };
+            progress.problems.push(Problem::new(reason, admission.findings.summary(10)));
+        }
+        // A refusal, an Event and a pod's being overdue can come with no change that we watch.
+        let action = (!progress.waiting.is_empty() || !progress.problems.is_empty()).then_some(RECHECK);
+        let status = progress.into_status(&config.status, config.generation, &self.settings.operator_version);
+        Ok(Report { status, action })
+    }
+
+    async fn blocked(&self, config: &Stored<Self>, why: Problem) -> kube::Result<Status> {
+        let pod_using_multus = self.pod_using_multus(&config.status);
+        let progress = Progress { problems: vec![why], pod_using_multus, ..Progress::default() };
+        Ok(progress.into_status(&config.status, config.generation, &self.settings.operator_version))
+    }
+
+    /// Gives a config that was stored without the webhook its range. A backup that omits the status must still have it.
+    async fn reported(&self, config: &mut Stored<Self>) -> kube::Result<()> {
+        let admission = self.admit(config, config.status.pod_using_multus.clone());
+        let pool = serde_json::to_value(&admission.spec.kube_mac_pool).map_err(kube::Error::SerdeError)?;
+        if admission.plan().is_none() || config.object["spec"]["kubeMacPool"] == pool {
+            return Ok(());
+        }
+        self.context().writer.set_default(&config.owner, &mut config.revision, "/spec/kubeMacPool", pool).await
+    }
+}
+
+impl Addons {
+    fn admit(&self, config: &Stored<Self>, pod_using_multus: Option<String>) -> Admission {
+        // The same for each try, until the range has been written.
+        let seed = u64::from_str_radix(&short_hash(config.owner.uid.as_bytes()), 16).unwrap_or_default();
+        let stored = AdmissionContext::of(&config.object);
+        admit(&config.object, &AdmissionContext { pod_using_multus, platform: self.platform(), seed, ..stored })
     }
 }

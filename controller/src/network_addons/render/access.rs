@@ -1,10 +1,10 @@
 //! An add-on's ServiceAccount and rights. The controller must hold each of these itself, so the chart lists them too.
 
 use serde_json::{Value, json};
+use tombolo_api::kinds;
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::Scene;
-use crate::network_addons::kinds;
 
 #[derive(Default)]
 pub struct Rights {

@@ -1,6 +1,8 @@
 //! KubeMacPool: a webhook that allocates, and a second process that keeps its certificates. Its source fixes the names.
 
+use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, apps::v1::Deployment};
 use serde_json::{Value, json};
+use tombolo_api::kinds;
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::{
@@ -8,7 +10,6 @@ use super::{
     access::{Rights, rule, rule_for},
     workload::{from_field, merged, selector},
 };
-use crate::network_addons::kinds;
 
 pub const ALLOCATOR: &str = "kubemacpool";
 pub const WEBHOOKS: &str = "kubemacpool-mutator";
@@ -38,8 +39,9 @@ pub fn render(scene: &Scene<'_>) -> Vec<Rendered> {
 }
 
 /// From the two live objects. The webhooks' policy is the record that it has once been ready.
-pub fn allocator_is_new(webhooks: &Value, allocator: &Value) -> bool {
-    webhooks["webhooks"][0]["failurePolicy"] != "Fail" && allocator["status"]["availableReplicas"].as_i64() < Some(1)
+pub fn allocator_is_new(webhooks: Option<&MutatingWebhookConfiguration>, allocator: Option<&Deployment>) -> bool {
+    let policy = webhooks.and_then(|it| it.webhooks.as_ref()?.first()?.failure_policy.as_deref());
+    policy != Some("Fail") && allocator.and_then(|it| it.status.as_ref()?.available_replicas) < Some(1)
 }
 
 /// Pods get an address only in namespaces that ask for it, and VMs in all but those that decline.
@@ -132,22 +134,28 @@ fn pod(scene: &Scene<'_>, manager: Value) -> Value {
 #[cfg(test)]
 mod tests {
     use clap::Parser;
+    use tombolo_api::network_addons::{self, AdmissionContext, admit};
     use tombolo_runtime::reconcile::owner::Owner;
 
     use super::*;
-    use crate::network_addons::{Settings, admit, render::RenderInputs};
+    use crate::network_addons::{render::RenderInputs, settings::Settings};
 
     #[test]
     fn vms_pass_the_allocator_by_until_it_is_first_ready_and_never_after() {
         let config = json!({"metadata": {"name": "cluster"}, "spec": {"kubeMacPool": {}}});
-        let admission = admit::admit(&config, &admit::AdmissionContext::default());
-        let (owner, settings) =
-            (Owner::offline(kinds::NETWORK_ADDONS_CONFIG, admit::key(), &config), Settings::parse_from(["test"]));
+        let admission = admit(&config, &AdmissionContext::default());
+        let (owner, settings) = (
+            Owner::offline(kinds::NETWORK_ADDONS_CONFIG, network_addons::key(), &config),
+            Settings::parse_from(["test"]),
+        );
         let mut live = Value::Null;
         for (available, policy) in [(None, "Ignore"), (Some(0), "Ignore"), (Some(1), "Fail"), (None, "Fail")] {
-            let allocator = json!({"status": {"availableReplicas": available}});
-            let facts =
-                RenderInputs { allocator_is_new: allocator_is_new(&live, &allocator), ..RenderInputs::default() };
+            let allocator = serde_json::from_value(json!({"status": {"availableReplicas": available}})).unwrap();
+            let webhooks = serde_json::from_value(live).ok();
+            let facts = RenderInputs {
+                allocator_is_new: allocator_is_new(webhooks.as_ref(), Some(&allocator)),
+                ..RenderInputs::default()
+            };
             let parts = crate::network_addons::render::render(&owner, admission.plan().unwrap(), &facts, &settings);
             live = parts[0].children[0].object.clone();
             assert_eq!([0, 1].map(|index| &live["webhooks"][index]["failurePolicy"]), [policy; 2], "{available:?}");

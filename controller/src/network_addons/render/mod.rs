@@ -16,13 +16,17 @@ pub use kubemacpool::{ALLOCATOR, WEBHOOKS, allocator_is_new};
 pub use multus::NAME as MULTUS;
 pub use nmstate::NAME as NMSTATE_HANDLER;
 use serde_json::Value;
-use tombolo_api::value::ObjectKey;
+use tombolo_api::{
+    kinds,
+    network_addons::{Component, Plan, Platform},
+    value::ObjectKey,
+};
 use tombolo_runtime::{
     cluster::kinds::ResourceKind,
     reconcile::{children::Rendered, owner::Owner},
 };
 
-use crate::network_addons::{Settings, admit::Plan, component::Component, kinds, platform::Platform};
+use crate::network_addons::settings::Settings;
 
 /// Its value is the add-on's key in the spec.
 pub const COMPONENT_LABEL: &str = "hostedcluster.densityops.com/network-addon";

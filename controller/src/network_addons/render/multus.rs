@@ -1,6 +1,7 @@
 //! Multus as the thick plugin: a daemon on each node, which a small CNI plugin calls.
 
 use serde_json::{Value, json};
+use tombolo_api::kinds;
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::{
@@ -8,7 +9,6 @@ use super::{
     access::{Rights, rule},
     workload::{from_field, mount, node_folder, privileged, shell, writes_node_files},
 };
-use crate::network_addons::kinds;
 
 pub const NAME: &str = "multus";
 const CONF: &str = "/host/etc/cni/net.d";

@@ -1,10 +1,10 @@
 //! What the add-ons' pods share.
 
 use serde_json::{Value, json};
+use tombolo_api::{kinds, network_addons::Placement};
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::{COMPONENT_LABEL, Scene};
-use crate::network_addons::{kinds, spec::Placement};
 
 const INSTALL: &str = include_str!("install-plugins.sh");
 

@@ -1,60 +1,65 @@
 //! Render, apply, prune, and see how the services' pods fare.
 
 use jiff::Timestamp;
-use kube::api::{Patch, PatchParams, PostParams};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Secret, Service, ServicePort, ServiceSpec},
+};
+use kube::{api::PostParams, runtime::events::EventType};
 use serde::Deserialize;
-use serde_json::{Value, json};
-use tombolo_api::{dataplane::short_hash, value::ObjectKey};
+use tombolo_api::{
+    dataplane::short_hash,
+    kinds::{self, ResourceKind},
+    meta::Meta,
+    sip::plan::Plan,
+    value::ObjectKey,
+};
 use tombolo_runtime::{
-    cluster::{Apis, Object, kinds::ResourceKind},
+    cluster::{Apis, Object, get},
     reconcile::{
-        children::{ApplyError, Drift, HASH_ANNOTATION, Rendered},
-        legacy_health::{Rollout, items, text},
-        owner::MANAGER,
+        children::{ApplyError, Drift, Rendered},
+        pods::{Rollout, replica_failure},
     },
 };
 
-use super::{Pass, digests::CONFIG_ANNOTATION};
+use super::context::Reconciliation;
 use crate::sip::{
-    extract::{Secret, Secrets},
     host_key::HostKey,
-    kinds,
-    plan::Plan,
     render::{self, Part, RenderInputs},
-    roster::Member,
+    secrets::Secrets,
+    selection::Member,
     status::Reason,
 };
 
-impl Pass<'_> {
+impl Reconciliation<'_> {
     /// One service's failure holds up no other. Returns the jump hosts' public key.
-    pub(super) async fn deploy(
+    pub async fn deploy(
         &mut self,
         plan: &Plan,
         members: &[Member<'_>],
         secrets: &Secrets,
     ) -> kube::Result<Option<String>> {
         let host_key = if plan.has_jump_host() { Some(self.host_key().await?) } else { None };
-        let facts = RenderInputs { members, secrets, host_key: host_key.as_ref() };
-        let (owner, children) = (self.cluster.owner.clone(), &self.sip.children);
-        let parts = render::render(&owner, plan, &facts, &self.sip.settings);
+        let inputs = RenderInputs { members, secrets, host_key: host_key.as_ref() };
+        let (owner, children) = (self.owner.clone(), &self.sip.children);
+        let parts = render::render(&owner, plan, &inputs, &self.sip.settings);
         let all = || parts.iter().flat_map(|part| &part.children);
         let is_wanted =
             |kind: ResourceKind, key: &ObjectKey| all().any(|child| child.kind == kind && child.key == *key);
 
         // A Service that holds another's port or address goes first, or two that swap would wait for each other.
-        let services: Vec<_> = all().filter(|child| child.kind == kinds::SERVICE).collect();
+        let services: Vec<Service> = all().filter_map(Rendered::decode).collect();
         let is_in_the_way = |key: &ObjectKey| {
-            let held = holdings(&children.legacy_get(kinds::SERVICE, key));
-            let mut others = services.iter().filter(|other| other.key != *key);
-            others.any(|other| holdings(&other.object).iter().any(|wanted| held.contains(wanted)))
+            let mut others = services.iter().filter(|other| other.metadata.key() != *key);
+            children.get(key).is_some_and(|live| others.any(|other| collide(&live, other)))
         };
         children.prune(&owner, |kind, key| kind != kinds::SERVICE || !is_in_the_way(key)).await?;
         for part in &parts {
             let refusal = self.apply(part).await.err().map(ApplyError::into_refusal).transpose()?;
-            for fault in refusal.iter().chain(&part.faults) {
-                self.obstacles.add(Reason::InfraServiceFailure, format!("{}: {fault}", part.name));
+            for error in refusal.iter().chain(&part.faults) {
+                self.problems.add(Reason::InfraServiceFailure, format!("{}: {error}", part.name));
             }
-            part.advice.iter().for_each(|advice| self.obstacles.advise(advice));
+            part.advice.iter().for_each(|advice| self.problems.advise(advice));
         }
         // A jump pod's policy goes last, or its users would be let out as it ends.
         let has_pods = |key: &ObjectKey| {
@@ -68,100 +73,77 @@ impl Pass<'_> {
 
     /// Read live: a cache that is behind would have the key replaced.
     async fn host_key(&self) -> kube::Result<HostKey> {
-        let ObjectKey { namespace, name } = render::host_key_secret(&self.cluster.owner.key);
-        let live = kinds::SECRET.within(&self.shell.client, &namespace).get_opt(&name).await?.map(Value::from);
-        match live
-            .filter(|live| self.cluster.owner.legacy_made(live))
-            .and_then(|live| HostKey::of(&Secret::read(&live)))
-        {
-            Some(key) => Ok(key),
-            None => HostKey::generate().map_err(|_| kube::Error::Service("the system gave no random numbers".into())),
-        }
+        let live = get::<Secret>(self.client, &render::host_key_secret(&self.owner.key)).await?;
+        let kept = live.filter(|live| self.owner.made(&live.metadata)).and_then(|live| HostKey::of(&live.into()));
+        kept.or_else(HostKey::generate).ok_or_else(|| kube::Error::Service("the system gave no random numbers".into()))
     }
 
     async fn apply(&mut self, part: &Part) -> Result<(), ApplyError> {
         for child in &part.children {
             let failed = |error| ApplyError::Api { kind: child.kind, key: child.key.clone(), source: Box::new(error) };
-            if child.kind == kinds::SERVICE {
-                self.free_address(child).await.map_err(failed)?;
+            if let Some(service) = child.decode() {
+                self.free_address(&service).await.map_err(failed)?;
             }
-            let (live, drift) = self.sip.children.repair(&self.cluster.owner, child).await?;
+            let (live, drift) = self.sip.children.repair(&self.owner, child).await?;
             if drift == Some(Drift::Edited) {
                 let message = format!(
                     "{} {} was edited, and the edit is undone; change the SIPCluster instead",
                     child.kind.name, child.key.name
                 );
-                self.warn("DriftRepaired", &message).await;
+                self.publish(EventType::Warning, "DriftRepaired", &message).await;
             }
-            match child.kind {
-                kinds::CONFIG_MAP => {
-                    self.hasten(child).await.map_err(failed)?;
-                    self.await_reload(child).await;
-                }
-                kinds::DEPLOYMENT => self.observe(&child.key, &live),
-                _ => {}
+            if let Some(config) = child.decode() {
+                self.refresh_volumes(&config).await.map_err(failed)?;
+                self.await_reload(&config).await;
+            } else if child.kind == kinds::DEPLOYMENT {
+                self.observe(&child.key, &Deployment::deserialize(live).unwrap_or_default());
             }
         }
         Ok(())
     }
 
     /// A Service's cluster IP cannot change, so it is made anew; but only if the API server would take the new one.
-    async fn free_address(&self, wanted: &Rendered) -> kube::Result<()> {
-        let (live, address) =
-            (self.sip.children.legacy_get(wanted.kind, &wanted.key), &wanted.object["spec"]["clusterIP"]);
-        if address.is_null() || !self.cluster.owner.legacy_made(&live) || live["spec"]["clusterIP"] == *address {
-            return Ok(());
-        }
+    async fn free_address(&self, wanted: &Service) -> kube::Result<()> {
+        let (key, children) = (wanted.metadata.key(), &self.sip.children);
+        let live = children.get::<Service>(&key).filter(|live| self.owner.made(&live.metadata));
+        let differs = |live: &Service| cluster_ip(wanted).is_some_and(|address| cluster_ip(live) != Some(address));
+        let Some(live) = live.filter(differs) else { return Ok(()) };
         // A dry run would not see that the address is in use. The name is fixed, since a refusal quotes it.
-        let key = ObjectKey::new(&wanted.key.namespace, format!("trial-{}", short_hash(wanted.key.name.as_bytes())));
-        let spec = json!({"spec": {"clusterIP": address, "ports": [{"port": 1}]}});
-        let trial = Rendered::legacy(wanted.kind, key.clone(), &self.cluster.owner, &spec).object;
-        let trial = Object::deserialize(trial).map_err(kube::Error::SerdeError)?;
-        self.shell.metrics.writing(wanted.kind, "create");
-        let made =
-            wanted.kind.within(&self.shell.client, &key.namespace).create(&PostParams::default(), &trial).await?;
-        self.sip.children.delete(wanted.kind, &key, &made.metadata.uid.unwrap_or_default()).await?;
-        self.sip.children.delete(wanted.kind, &wanted.key, text(&live["metadata"]["uid"])).await
+        let trial = ObjectKey::new(&key.namespace, format!("trial-{}", short_hash(key.name.as_bytes())));
+        let ports = Some(vec![ServicePort { port: 1, ..ServicePort::default() }]);
+        let spec = Some(ServiceSpec { cluster_ip: cluster_ip(wanted).cloned(), ports, ..ServiceSpec::default() });
+        let service = Rendered::new(&Service { metadata: self.owner.metadata(&trial), spec, status: None });
+        let service = Object::deserialize(service.object).map_err(kube::Error::SerdeError)?;
+        self.sip.scope.context.metrics.writing(kinds::SERVICE, "create");
+        let made = kinds::SERVICE.within(self.client, &key.namespace).create(&PostParams::default(), &service).await?;
+        children.delete(kinds::SERVICE, &trial, made.metadata.uid()).await?;
+        children.delete(kinds::SERVICE, &key, live.metadata.uid()).await
     }
 
-    /// A kubelet refreshes a pod's volumes about once a minute, and whenever the pod changes.
-    async fn hasten(&self, config: &Rendered) -> kube::Result<()> {
-        let hash = text(&config.object["metadata"]["annotations"][HASH_ANNOTATION]);
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {CONFIG_ANNOTATION: hash}}}));
-        let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
-        for (key, pod) in self.sip.pods.by_index(&config.key.to_string()) {
-            if !pod.is_terminating && pod.config != hash && pod.owner == self.cluster.owner.key {
-                self.shell.metrics.writing(kinds::POD, "annotate");
-                match kinds::POD
-                    .metadata_within(&self.shell.client, &key.namespace)
-                    .patch(&key.name, &params, &patch)
-                    .await
-                {
-                    Err(kube::Error::Api(status)) if status.code == 404 => {}
-                    result => drop(result?),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn observe(&mut self, key: &ObjectKey, live: &Value) {
-        if matches!(Rollout::of(live), Rollout::Done { .. }) {
+    fn observe(&mut self, key: &ObjectKey, live: &Deployment) {
+        if matches!(Rollout::from(live), Rollout::Done { .. }) {
             return;
         }
         let pods = self.sip.pods.by_index(&key.to_string());
         let stuck =
-            pods.iter().filter_map(|(_, pod)| pod.fault.clone()).filter(|(due, _)| *due <= Timestamp::now()).min();
-        let refused = items(&live["status"]["conditions"]).find(|condition| condition["type"] == "ReplicaFailure");
-        match stuck.map(|(_, why)| why).or(refused.map(|it| format!("no pod can be made: {}", text(&it["message"])))) {
-            Some(why) => self.obstacles.add(Reason::InfraServiceFailure, format!("{}: {why}", key.name)),
-            None => self.obstacles.add(Reason::Progressing, format!("{} is starting", key.name)),
+            pods.iter().filter_map(|(_, pod)| pod.stuck.clone()).filter(|(from, _)| *from <= Timestamp::now()).min();
+        match stuck.map(|(_, why)| why).or(replica_failure(live).map(|why| format!("no pod can be made: {why}"))) {
+            Some(why) => self.problems.add(Reason::InfraServiceFailure, format!("{}: {why}", key.name)),
+            None => self.problems.add(Reason::Progressing, format!("{} is starting", key.name)),
         }
     }
 }
 
-/// What no two Services can have.
-fn holdings(service: &Value) -> Vec<Value> {
-    let ports = items(&service["spec"]["ports"]).map(|port| &port["nodePort"]);
-    ports.chain([&service["spec"]["clusterIP"]]).filter(|it| !it.is_null()).cloned().collect()
+fn cluster_ip(service: &Service) -> Option<&String> {
+    service.spec.as_ref()?.cluster_ip.as_ref()
+}
+
+fn node_ports(service: &Service) -> impl Iterator<Item = i32> {
+    service.spec.iter().flat_map(|spec| &spec.ports).flatten().filter_map(|port| port.node_port)
+}
+
+/// Whether they share what no two Services can have.
+fn collide(one: &Service, other: &Service) -> bool {
+    cluster_ip(one).is_some_and(|address| cluster_ip(other) == Some(address))
+        || node_ports(one).any(|port| node_ports(other).any(|taken| taken == port))
 }

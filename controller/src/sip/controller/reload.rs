@@ -1,17 +1,22 @@
-//! Asks a load balancer's pods which configuration they run. A kubelet delivers a new one in its own time.
+//! Gets a new configuration to a load balancer's pods, and asks which they run. A kubelet delivers it in its own time.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
     time::timeout,
 };
-use tombolo_api::{dataplane::short_hash, value::ObjectKey};
-use tombolo_runtime::reconcile::{children::Rendered, legacy_health::text};
+use tombolo_api::{dataplane::short_hash, kinds, meta::Meta, value::ObjectKey};
+use tombolo_runtime::reconcile::children::HASH_ANNOTATION;
 
-use super::Pass;
+use super::{
+    context::Reconciliation,
+    projections::{CONFIG_ANNOTATION, PodState},
+};
 use crate::sip::{render::BALANCER_FILE, status::Reason};
 
 /// Other clusters wait meanwhile.
@@ -19,14 +24,31 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_METRICS: u64 = 1 << 20;
 const METRIC: &str = "tombolo_balancer_config_info{hash=\"";
 
-impl Pass<'_> {
-    pub(super) async fn await_reload(&mut self, config: &Rendered) {
-        let wanted = short_hash(text(&config.object["data"][BALANCER_FILE]).as_bytes());
-        let mut pods = self.sip.pods.by_index(&config.key.to_string());
-        pods.retain(|(_, pod)| pod.owner == self.cluster.owner.key && !pod.is_terminating);
+impl Reconciliation<'_> {
+    /// A kubelet refreshes a pod's volumes about once a minute, and whenever the pod changes.
+    pub async fn refresh_volumes(&self, config: &ConfigMap) -> kube::Result<()> {
+        let hash = config.metadata.annotation(HASH_ANNOTATION).unwrap_or_default();
+        let patch = json!({"metadata": {"annotations": {CONFIG_ANNOTATION: hash}}});
+        for (key, pod) in self.pods_using(config) {
+            if pod.config != hash {
+                self.patch(kinds::POD, &key, "annotate", &patch).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn pods_using(&self, config: &ConfigMap) -> Vec<(ObjectKey, Arc<PodState>)> {
+        let mut pods = self.sip.pods.by_index(&config.metadata.key().to_string());
+        pods.retain(|(_, pod)| pod.owner == self.owner.key && !pod.is_terminating);
+        pods
+    }
+
+    pub async fn await_reload(&mut self, config: &ConfigMap) {
+        let file = config.data.as_ref().and_then(|data| data.get(BALANCER_FILE));
+        let (wanted, pods) = (short_hash(file.map_or("", String::as_str).as_bytes()), self.pods_using(config));
         let is_confirmed = |key: &ObjectKey| self.sip.loaded.lock().get(key) == Some(&wanted);
-        let doubtful = pods.iter().filter(|(key, _)| !is_confirmed(key));
-        let asked = doubtful.filter_map(|(key, pod)| Some((key, pod.metrics?)));
+        let unconfirmed = pods.iter().filter(|(key, _)| !is_confirmed(key));
+        let asked = unconfirmed.filter_map(|(key, pod)| Some((key, pod.metrics?)));
         let answers = join_all(asked.map(async |(key, address)| (key, address, loaded_at(address).await))).await;
 
         let mut loaded = self.sip.loaded.lock();
@@ -37,10 +59,9 @@ impl Pass<'_> {
                 Some(hash) if *hash == wanted => {}
                 Some(_) => {
                     self.is_reloading = true;
-                    self.obstacles
-                        .add(Reason::Progressing, format!("pod {name} has yet to load its new configuration"));
+                    self.problems.add(Reason::Progressing, format!("pod {name} has yet to load its new configuration"));
                 }
-                None => self.obstacles.add(
+                None => self.problems.add(
                     Reason::Progressing,
                     format!(
                         "pod {name} does not say which configuration it runs; if a NetworkPolicy covers it, admit \

@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
-use tombolo_api::balancer::{Check, Config, VERSION};
+use tombolo_api::{
+    balancer::{Check, Config, VERSION},
+    kinds,
+    sip::plan::Role,
+};
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::{Scope, workload::mount};
-use crate::sip::{kinds, plan::Role};
 
 const API_PORT: u16 = 6443;
 const METRICS_PORT: u16 = 8080;
@@ -16,7 +19,7 @@ pub const FILE: &str = "config.json";
 
 pub(super) fn render(scope: &Scope<'_>, role: Role, network: &str) -> Vec<Rendered> {
     let inner = |node_port| if role == Role::ControlPlane { API_PORT } else { node_port };
-    let members = scope.facts.members.iter().filter(|member| member.seat.role == role);
+    let members = scope.facts.members.iter().filter(|member| member.assignment.role == role);
     let ports: BTreeSet<_> = scope.service.node_ports.clone().map(inner).collect();
     let metrics = (METRICS_PORT..).find(|port| !ports.contains(port)).unwrap_or(METRICS_PORT);
     let config = Config {

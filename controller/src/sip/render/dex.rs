@@ -1,15 +1,15 @@
 //! Dex. `tests/sip/dex.yaml` says what its source asks of the configuration.
 
 use serde_json::{Value, json};
+use tombolo_api::{
+    kinds,
+    sip::plan::{Auth, SecretKey},
+};
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::{
     Scope,
     workload::{REVISION_ANNOTATION, container, mount},
-};
-use crate::sip::{
-    kinds,
-    plan::{Auth, SecretKey},
 };
 
 const IMAGE: &str = "ghcr.io/dexidp/dex:v2.45.1";

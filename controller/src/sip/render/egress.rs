@@ -3,15 +3,11 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use serde_json::{Value, json};
-use tombolo_api::balancer::is_host_address;
+use tombolo_api::{balancer::is_host_address, kinds, sip::plan::Jump};
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::Scope;
-use crate::sip::{
-    jump::address::{Socket, socket},
-    kinds,
-    plan::Jump,
-};
+use crate::sip::jump::address::{Socket, socket};
 
 /// The namespace, a label and the port of the cluster's DNS pods, on Kubernetes and on OpenShift.
 const NAME_SERVERS: [(&str, &str, &str, u16); 2] = [

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use tombolo_api::{dataplane::short_hash, value::parse_object_name};
+use tombolo_api::{dataplane::short_hash, sip::plan::Jump, value::parse_object_name};
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::{
@@ -12,13 +12,12 @@ use super::{
     workload::{REVISION_ANNOTATION, container, mount},
 };
 use crate::sip::{
-    extract::Secret,
     jump::{
         inventory::{Host, Inventory},
         layout::{AUTHORIZED_KEYS, DATA, HOME, IDENTITY, INVENTORY, LAUNCHER, NODE_KEYS, PASSWD, PORT, TOOLS},
     },
-    plan::Jump,
-    roster::Member,
+    secrets::Secret,
+    selection::Member,
 };
 
 /// On each Secret, Deployment and pod that has BMC passwords: the [`hosts_digest`] of whose they are.
@@ -26,7 +25,7 @@ pub const HOSTS_LABEL: &str = "hostedcluster.densityops.com/sip-hosts";
 const USER_ID: u32 = 1000;
 
 pub fn hosts_digest(members: &[Member<'_>]) -> String {
-    let mut keys: Vec<_> = members.iter().map(|member| &member.seat.host.key).collect();
+    let mut keys: Vec<_> = members.iter().map(|member| &member.assignment.host.key).collect();
     keys.sort();
     short_hash(json!(keys).to_string().as_bytes())
 }
@@ -59,11 +58,11 @@ pub(super) fn render(scope: &Scope<'_>, jump: &Jump) -> Vec<Rendered> {
 /// Namesakes from different namespaces are each `NAME.NAMESPACE`.
 fn inventory(members: &[Member<'_>], jump: &Jump) -> Inventory {
     let host = |member: &Member<'_>| {
-        let key = &member.seat.host.key;
-        let is_unique = members.iter().filter(|other| other.seat.host.key.name == key.name).count() == 1;
+        let key = &member.assignment.host.key;
+        let is_unique = members.iter().filter(|other| other.assignment.host.key.name == key.name).count() == 1;
         Host {
             name: if is_unique { key.name.clone() } else { format!("{}.{}", key.name, key.namespace) },
-            role: member.seat.role.to_string(),
+            role: member.assignment.role.to_string(),
             address: member.addresses.get(&jump.network).copied(),
             bmc: member.bmc.clone(),
         }

@@ -10,7 +10,12 @@ pub use balancer::FILE as BALANCER_FILE;
 use base64::{Engine, engine::general_purpose::STANDARD};
 pub use jump::{HOSTS_LABEL, hosts_digest};
 use serde_json::{Map, Value, json};
-use tombolo_api::{dataplane::short_hash, value::ObjectKey};
+use tombolo_api::{
+    dataplane::short_hash,
+    kinds,
+    sip::plan::{Plan, Role, Service, Work},
+    value::ObjectKey,
+};
 use tombolo_runtime::{
     cluster::kinds::ResourceKind,
     reconcile::{children::Rendered, owner::Owner},
@@ -18,12 +23,10 @@ use tombolo_runtime::{
 pub use workload::INSTANCE_LABEL;
 
 use crate::sip::{
-    Settings,
-    extract::{Secret, Secrets},
     host_key::HostKey,
-    kinds,
-    plan::{Plan, Role, Service, Work},
-    roster::Member,
+    secrets::{Secret, Secrets},
+    selection::Member,
+    settings::Settings,
 };
 
 /// A Service's name has 63 characters, of which `-control-plane-15` takes 17.

@@ -1,10 +1,10 @@
 //! What the services' pods and Services share. All pass the `restricted` Pod Security level, and have no API rights.
 
 use serde_json::{Value, json};
+use tombolo_api::kinds;
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::Scope;
-use crate::sip::kinds;
 
 /// Its value is the name of a pod's Deployment.
 pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";

@@ -8,33 +8,31 @@ use std::collections::{BTreeSet, HashMap};
 
 use flow::Network;
 use kube::core::SelectorExt;
+use tombolo_api::sip::plan::{Demand, Duty, Role};
 
-use crate::sip::{
-    host::Host,
-    plan::{Demand, Duty, Role},
-};
+use crate::sip::host::Host;
 
 /// A host's place in the cluster.
 #[derive(Clone, Copy, Debug)]
-pub struct Seat<'a> {
+pub struct Assignment<'a> {
     pub host: &'a Host,
     pub role: Role,
     pub duty: Duty,
-    pub misfit: Option<Misfit>,
+    pub mismatch: Option<Mismatch>,
 }
 
 /// Why a host that is kept would not be chosen today. It may be running the cluster, so it stays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Misfit {
+pub enum Mismatch {
     Topology,
     Selector,
 }
 
 #[derive(Debug, Default)]
 pub struct Schedule<'a> {
-    pub kept: Vec<Seat<'a>>,
+    pub kept: Vec<Assignment<'a>>,
     /// Empty while there is a shortfall. Each role's active hosts come first.
-    pub chosen: Vec<Seat<'a>>,
+    pub chosen: Vec<Assignment<'a>>,
     pub surplus: Vec<&'a Host>,
     pub shortfalls: Vec<Shortfall>,
 }
@@ -61,16 +59,21 @@ pub fn schedule<'a>(
     for demand in demands {
         let of_role = held.iter().filter(|(host, role)| *role == Some(demand.role) && !host.is_terminating);
         let ranked = rank(demand, of_role.map(|(host, _)| *host).collect()).into_iter().take(demand.total());
-        schedule.kept.extend(ranked.enumerate().map(|(place, (host, misfit))| seat(demand, place, host, misfit)));
+        schedule.kept.extend(ranked.enumerate().map(|(place, (host, mismatch))| assign(demand, place, host, mismatch)));
     }
-    let is_kept = |host: &Host| schedule.kept.iter().any(|seat| seat.host.key == host.key);
+    let is_kept = |host: &Host| schedule.kept.iter().any(|it| it.host.key == host.key);
     schedule.surplus = held.iter().map(|(host, _)| *host).filter(|host| !is_kept(host)).collect();
     choose(demands, free, is_usable, &mut schedule);
     schedule
 }
 
-fn seat<'a>(demand: &Demand, place: usize, host: &'a Host, misfit: Option<Misfit>) -> Seat<'a> {
-    Seat { host, role: demand.role, duty: if place < demand.active { Duty::Active } else { Duty::Standby }, misfit }
+fn assign<'a>(demand: &Demand, place: usize, host: &'a Host, mismatch: Option<Mismatch>) -> Assignment<'a> {
+    Assignment {
+        host,
+        role: demand.role,
+        duty: if place < demand.active { Duty::Active } else { Duty::Standby },
+        mismatch,
+    }
 }
 
 fn domain<'a>(demand: &Demand, host: &'a Host) -> Option<&'a str> {
@@ -78,18 +81,18 @@ fn domain<'a>(demand: &Demand, host: &'a Host) -> Option<&'a str> {
 }
 
 /// From the one that is kept longest. Releasing the last never changes the order of the others.
-fn rank<'a>(demand: &Demand, mut hosts: Vec<&'a Host>) -> Vec<(&'a Host, Option<Misfit>)> {
+fn rank<'a>(demand: &Demand, mut hosts: Vec<&'a Host>) -> Vec<(&'a Host, Option<Mismatch>)> {
     // Cluster API knows nothing of duties, and may have installed a standby. A host that the original labelled has none.
-    let standing = |host: &Host| (!host.is_consumed, host.duty == Some(Duty::Standby), host.duty.is_none());
+    let priority = |host: &Host| (!host.is_consumed, host.duty == Some(Duty::Standby), host.duty.is_none());
     let matches = |host: &Host| demand.selector.matches(&host.labels);
-    hosts.sort_by_key(|host| (standing(host), !matches(host)));
+    hosts.sort_by_key(|host| (priority(host), !matches(host)));
     let mut seen = BTreeSet::new();
-    let misfit = |host: &'a Host| {
+    let mismatch = |host: &'a Host| {
         let shares = domain(demand, host).is_some_and(|domain| !seen.insert(domain));
-        (host, if matches(host) { shares.then_some(Misfit::Topology) } else { Some(Misfit::Selector) })
+        (host, if matches(host) { shares.then_some(Mismatch::Topology) } else { Some(Mismatch::Selector) })
     };
-    let mut ranked: Vec<_> = hosts.into_iter().map(misfit).collect();
-    ranked.sort_by_key(|(host, misfit)| (standing(host), *misfit));
+    let mut ranked: Vec<_> = hosts.into_iter().map(mismatch).collect();
+    ranked.sort_by_key(|(host, mismatch)| (priority(host), *mismatch));
     ranked
 }
 
@@ -112,8 +115,8 @@ fn choose<'a>(
 
     let mut offers = Vec::new();
     for demand in demands {
-        let kept: Vec<_> = schedule.kept.iter().filter(|seat| seat.role == demand.role).collect();
-        let occupied: BTreeSet<_> = kept.iter().filter_map(|seat| domain(demand, seat.host)).collect();
+        let kept: Vec<_> = schedule.kept.iter().filter(|it| it.role == demand.role).collect();
+        let occupied: BTreeSet<_> = kept.iter().filter_map(|it| domain(demand, it.host)).collect();
         let (source, mut domains, mut edges, mut suitable) = (network.node(), HashMap::new(), Vec::new(), 0);
         for &(host, node) in
             hosts.iter().filter(|(it, _)| demand.selector.matches(&it.labels) && is_usable(it, demand.role))
@@ -141,6 +144,6 @@ fn choose<'a>(
 
     for (demand, holds, edges) in offers.into_iter().filter(|_| schedule.shortfalls.is_empty()) {
         let taken = edges.into_iter().filter(|(_, edge)| network.carries(*edge));
-        schedule.chosen.extend((holds..).zip(taken).map(|(place, (host, _))| seat(demand, place, host, None)));
+        schedule.chosen.extend((holds..).zip(taken).map(|(place, (host, _))| assign(demand, place, host, None)));
     }
 }

@@ -20,11 +20,15 @@ fn demand(role: Role, topology_key: Option<&str>, active: usize, standby: usize)
 }
 
 /// Upper case for an active host.
-fn names(seats: &[Seat<'_>]) -> String {
-    let name = |seat: &Seat<'_>| {
-        if seat.duty == Duty::Active { seat.host.key.name.to_uppercase() } else { seat.host.key.name.clone() }
+fn names(assignments: &[Assignment<'_>]) -> String {
+    let name = |assignment: &Assignment<'_>| {
+        if assignment.duty == Duty::Active {
+            assignment.host.key.name.to_uppercase()
+        } else {
+            assignment.host.key.name.clone()
+        }
     };
-    seats.iter().map(name).collect()
+    assignments.iter().map(name).collect()
 }
 
 #[test]
@@ -49,7 +53,7 @@ fn with_no_contest_the_first_hosts_are_chosen_and_a_shortfall_chooses_none() {
 }
 
 #[test]
-fn shrinking_takes_idle_standbys_then_idle_hosts_then_misfits_then_the_last() {
+fn shrinking_takes_idle_standbys_then_idle_hosts_then_mismatches_then_the_last() {
     let on_duty = |name, labels, duty, is_consumed| Host { duty: Some(duty), is_consumed, ..host(name, labels) };
     let hosts = [
         on_duty("a", "w rack=1", Duty::Standby, false),
@@ -90,15 +94,15 @@ fn cases() -> impl Strategy<Value = Case> {
     let held = option::weighted(0.25, (0..2_usize, duty, any::<bool>()));
     let place = || option::weighted(0.85, 0..3_u8);
     let one = ([often(), often()], [place(), place()], held, proptest::bool::weighted(0.08), [0..12, 0..12]);
-    let wish = || (option::weighted(0.7, prop_oneof![Just("rack"), Just("row")]), 0..3_usize, 0..2_usize);
-    ([wish(), wish()], vec(one, 0..8)).prop_map(|(wishes, hosts)| Case {
+    let request = || (option::weighted(0.7, prop_oneof![Just("rack"), Just("row")]), 0..3_usize, 0..2_usize);
+    ([request(), request()], vec(one, 0..8)).prop_map(|(requests, hosts)| Case {
         demands: ROLES
             .into_iter()
-            .zip(wishes)
+            .zip(requests)
             .map(|(role, (key, active, standby))| demand(role, key, active, standby))
             .collect(),
         hosts: (hosts.into_iter().enumerate())
-            .map(|(name, (matches, places, held, is_terminating, luck))| {
+            .map(|(name, (matches, places, held, is_terminating, usable))| {
                 let roles = ["c", "w"].into_iter().zip(matches).filter(|it| it.1).map(|it| it.0.to_owned());
                 let places =
                     ["rack", "row"].into_iter().zip(places).filter_map(|(key, at)| Some(format!("{key}={}", at?)));
@@ -107,7 +111,7 @@ fn cases() -> impl Strategy<Value = Case> {
                 (
                     Host { is_terminating, duty, is_consumed, ..plain },
                     held.map(|it| ROLES[it.0]),
-                    luck.map(|it| it != 0),
+                    usable.map(|it| it != 0),
                 )
             })
             .collect(),
@@ -130,7 +134,7 @@ impl Case {
     }
 
     /// The rules once more, plainly: how many hosts each role would get, if `new` breaks none.
-    fn judge(&self, new: &[Option<Role>]) -> Option<[usize; 2]> {
+    fn evaluate(&self, new: &[Option<Role>]) -> Option<[usize; 2]> {
         let count = |demand: &Demand| {
             let mut all = self.held(demand.role);
             let holds = all.len();
@@ -160,13 +164,13 @@ impl Case {
         let count = self.hosts.len() as u32;
         let way =
             |number: usize| (0..count).map(|at| ROLES.get(number / 3_usize.pow(at) % 3).copied()).collect::<Vec<_>>();
-        (0..3_usize.pow(count)).filter_map(|number| self.judge(&way(number))).max().unwrap()
+        (0..3_usize.pow(count)).filter_map(|number| self.evaluate(&way(number))).max().unwrap()
     }
 
     /// What the controller would write, in its order.
     fn writes(&self) -> Vec<(usize, Option<(Role, Duty)>)> {
         let found = self.schedule();
-        let of = |seat: &Seat<'_>| (self.place(seat.host), Some((seat.role, seat.duty)));
+        let of = |assignment: &Assignment<'_>| (self.place(assignment.host), Some((assignment.role, assignment.duty)));
         let changed = |duty| found.kept.iter().filter(move |it| it.duty == duty && it.host.duty != Some(duty));
         let released = found.surplus.iter().map(|host| (self.place(host), None));
         changed(Duty::Active)
@@ -177,8 +181,8 @@ impl Case {
             .collect()
     }
 
-    fn write(&mut self, (place, seat): (usize, Option<(Role, Duty)>)) {
-        (self.hosts[place].1, self.hosts[place].0.duty) = seat.unzip();
+    fn write(&mut self, (place, assignment): (usize, Option<(Role, Duty)>)) {
+        (self.hosts[place].1, self.hosts[place].0.duty) = assignment.unzip();
     }
 }
 
@@ -193,21 +197,21 @@ proptest! {
         prop_assert_eq!(&found.shortfalls.iter().map(|it| (it.role, it.could_get)).collect::<Vec<_>>(), &short);
 
         let mut new = vec![None; case.hosts.len()];
-        for seat in &found.chosen {
-            prop_assert!(new[case.place(seat.host)].replace(seat.role).is_none());
+        for assignment in &found.chosen {
+            prop_assert!(new[case.place(assignment.host)].replace(assignment.role).is_none());
         }
-        prop_assert_eq!(case.judge(&new), Some(if short.is_empty() { missing } else { [0, 0] }));
+        prop_assert_eq!(case.evaluate(&new), Some(if short.is_empty() { missing } else { [0, 0] }));
 
         for demand in &case.demands {
             let held = case.held(demand.role);
-            let kept: Vec<_> = found.kept.iter().filter(|seat| seat.role == demand.role).collect();
+            let kept: Vec<_> = found.kept.iter().filter(|it| it.role == demand.role).collect();
             prop_assert_eq!(kept.len(), held.len().min(demand.total()));
-            prop_assert!(kept.iter().all(|seat| held.iter().any(|host| host.key == seat.host.key)));
+            prop_assert!(kept.iter().all(|it| held.iter().any(|host| host.key == it.host.key)));
             let worth = |host: &Host| (host.is_consumed, host.duty == Some(Duty::Active));
             let mut lost = found.surplus.iter().filter(|it| held.iter().any(|host| host.key == it.key));
-            prop_assert!(lost.all(|host| kept.iter().all(|seat| worth(seat.host) >= worth(host))));
-            let seats: Vec<_> = found.kept.iter().chain(&found.chosen).filter(|seat| seat.role == demand.role).collect();
-            prop_assert_eq!(seats.iter().filter(|seat| seat.duty == Duty::Active).count(), demand.active.min(seats.len()));
+            prop_assert!(lost.all(|host| kept.iter().all(|it| worth(it.host) >= worth(host))));
+            let assignments: Vec<_> = found.kept.iter().chain(&found.chosen).filter(|it| it.role == demand.role).collect();
+            prop_assert_eq!(assignments.iter().filter(|it| it.duty == Duty::Active).count(), demand.active.min(assignments.len()));
         }
         prop_assert_eq!(found.kept.len() + found.surplus.len(), case.hosts.iter().filter(|it| it.1.is_some()).count());
     }
@@ -220,7 +224,7 @@ proptest! {
             let Some(&first) = case.writes().first() else { return Ok(()) };
             case.write(first);
             let after = case.schedule();
-            prop_assert!(staying.iter().all(|key| after.kept.iter().any(|seat| seat.host.key == *key)));
+            prop_assert!(staying.iter().all(|key| after.kept.iter().any(|it| it.host.key == *key)));
             prop_assert!(!was_enough || after.shortfalls.is_empty());
         }
         prop_assert!(false, "it never came to rest");

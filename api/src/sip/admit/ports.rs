@@ -2,13 +2,12 @@
 
 use std::{net::IpAddr, ops::RangeInclusive};
 
-use tombolo_api::{
+use crate::{
     balancer::is_host_address,
     field::{FieldPath, Findings},
+    sip::spec::WorkerBalancer,
     value::Malformed,
 };
-
-use crate::sip::spec::WorkerBalancer;
 
 /// The API server's default. A cluster may have another.
 const USUAL: RangeInclusive<u16> = 30_000..=32_767;

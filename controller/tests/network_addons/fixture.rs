@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 use tombolo_api::{
     kind::{Evaluation, Kind, Submission},
+    network_addons::NetworkAddonsKind,
     value::ObjectKey,
 };
-use tombolo_controller::network_addons::NetworkAddonsKind;
 
 pub fn config(spec: Value) -> Value {
     json!({"metadata": {"name": "cluster"}, "spec": spec})

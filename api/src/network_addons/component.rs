@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::network_addons::spec::Spec;
+use crate::network_addons::types::Spec;
 
 /// One add-on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

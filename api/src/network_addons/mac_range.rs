@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use tombolo_api::{
+use crate::{
     field::{FieldPath, Findings, given},
+    network_addons::types::KubeMacPool,
     value::Mac,
 };
-
-use crate::network_addons::spec::KubeMacPool;
 
 const START: FieldPath = FieldPath::new("spec.kubeMacPool.rangeStart");
 const END: FieldPath = FieldPath::new("spec.kubeMacPool.rangeEnd");

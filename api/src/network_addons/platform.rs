@@ -1,10 +1,9 @@
 //! Where OpenShift 4 differs: it ships Multus, and keeps CNI plugins elsewhere.
 
+use serde::Deserialize;
 use serde_json::Value;
-use tombolo_api::value::ObjectKey;
-use tombolo_runtime::cluster::Projection;
 
-use crate::network_addons::kinds::NETWORK_OPERATOR;
+use crate::kinds::NETWORK_OPERATOR;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Platform {
@@ -15,6 +14,12 @@ pub enum Platform {
     },
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct OperatorSpec {
+    disable_multi_network: bool,
+}
+
 impl Platform {
     pub fn among(objects: &[&Value]) -> Self {
         let is_operator = |object: &&&Value| {
@@ -23,19 +28,14 @@ impl Platform {
         objects.iter().find(is_operator).map_or(Self::Kubernetes, |operator| Self::openshift(operator))
     }
 
-    fn openshift(operator: &Value) -> Self {
-        Self::OpenShift { has_multus: operator["spec"]["disableMultiNetwork"] != true }
+    /// `operator` is OpenShift's [`NETWORK_OPERATOR`].
+    pub fn openshift(operator: &Value) -> Self {
+        Self::OpenShift {
+            has_multus: !OperatorSpec::deserialize(&operator["spec"]).is_ok_and(|spec| spec.disable_multi_network),
+        }
     }
 
     pub fn is_openshift(self) -> bool {
         self != Self::Kubernetes
-    }
-}
-
-impl Projection for Platform {
-    type Source = Value;
-
-    fn project(_: &ObjectKey, operator: &Value) -> Option<Self> {
-        Some(Self::openshift(operator))
     }
 }

@@ -2,15 +2,14 @@
 
 use std::ops::RangeInclusive;
 
-use tombolo_api::{
+use super::{auth, authorized_key, ports::Taken, required::required};
+use crate::{
     field::{FieldPath, Findings, given},
+    sip::{
+        plan::{Demand, Jump, Role, Service, Work},
+        spec::{Common, JumpHost, SPEC, Services},
+    },
     value::{parse_image, parse_object_name},
-};
-
-use super::{auth, authorized_key, needed, ports::Taken};
-use crate::sip::{
-    plan::{Demand, Jump, Role, Service, Work},
-    spec::{Common, JumpHost, SPEC, Services},
 };
 
 const MAX_OF_A_KIND: usize = 16;
@@ -72,7 +71,7 @@ fn balancer_of(role: Role, common: &Common, path: &FieldPath, demands: &[Demand]
 
 fn network(common: &Common, path: &FieldPath, found: &mut Findings) -> String {
     let about = "the id of a network in the hosts' network data, such as oam-ipv4";
-    needed(found, &path.child("nodeInterfaceId"), &common.node_interface_id, about, |id| Ok(id.to_owned()))
+    required(found, &path.child("nodeInterfaceId"), &common.node_interface_id, about, |id| Ok(id.to_owned()))
 }
 
 fn jump(host: &JumpHost, path: &FieldPath, found: &mut Findings) -> Jump {
@@ -90,7 +89,7 @@ fn jump(host: &JumpHost, path: &FieldPath, found: &mut Findings) -> Jump {
     }
     let about = "an image with OpenSSH's server and client, and /bin/sh";
     Jump {
-        image: needed(found, &path.child("image"), &host.common.image, about, parse_image),
+        image: required(found, &path.child("image"), &host.common.image, about, parse_image),
         network: network(&host.common, path, found),
         authorized_keys,
         node_keys: found.parse_optional(

@@ -1,18 +1,18 @@
 //! The one way from a submitted config to a plan: default, validate, check the change.
 
 use serde_json::Value;
-use tombolo_api::{
+
+use crate::{
     disruption::{self, OVERRIDE_ANNOTATION},
     field::{ErrorKind, FieldError, FieldPath, Findings, given},
+    network_addons::{
+        component::Component,
+        mac_range::MacRange,
+        placement,
+        platform::Platform,
+        types::{KubeMacPool, Placement, SPEC, Spec},
+    },
     value::ObjectKey,
-};
-
-use crate::network_addons::{
-    component::Component,
-    mac_range::MacRange,
-    placement,
-    platform::Platform,
-    spec::{KubeMacPool, Placement, SPEC, Spec},
 };
 
 /// The name of the one config.
@@ -32,7 +32,7 @@ const NOT_IMPLEMENTED: [&str; 6] = [
     "tlsSecurityProfile",
 ];
 
-/// What a config is judged against.
+/// What a config is checked against.
 #[derive(Default)]
 pub struct AdmissionContext {
     /// The spec that an update replaces.
@@ -83,16 +83,16 @@ impl Admission {
     }
 }
 
-pub fn admit(object: &Value, circumstances: &AdmissionContext) -> Admission {
-    let mut faults = Vec::new();
-    let mut spec = Spec::decode(&object["spec"], &mut faults);
-    fill_defaults(&mut spec, circumstances);
+pub fn admit(object: &Value, context: &AdmissionContext) -> Admission {
+    let mut errors = Vec::new();
+    let mut spec = Spec::decode(&object["spec"], &mut errors);
+    fill_defaults(&mut spec, context);
 
     let mut findings = Findings::default();
-    let draft = validate(object, &spec, circumstances.platform, &mut findings);
-    findings.lead_with(faults.into_iter().map(name_what_is_not_implemented).collect());
+    let draft = validate(object, &spec, context.platform, &mut findings);
+    findings.lead_with(errors.into_iter().map(name_what_is_not_implemented).collect());
     let permit = object["metadata"]["annotations"][OVERRIDE_ANNOTATION].as_str();
-    findings.errors.extend(check_change(&draft, permit, circumstances));
+    findings.errors.extend(check_change(&draft, permit, context));
     Admission { spec, findings, draft }
 }
 
@@ -146,21 +146,21 @@ fn validate(object: &Value, spec: &Spec, platform: Platform, found: &mut Finding
     }
 }
 
-fn name_what_is_not_implemented(fault: FieldError) -> FieldError {
-    let Some(key) = NOT_IMPLEMENTED.into_iter().find(|key| fault.path == SPEC.child(key)) else { return fault };
+fn name_what_is_not_implemented(error: FieldError) -> FieldError {
+    let Some(key) = NOT_IMPLEMENTED.into_iter().find(|key| error.path == SPEC.child(key)) else { return error };
     let ours = Component::ALL.map(Component::key).join(", ");
-    FieldError { detail: format!("tombolo does not implement {key}; remove it. Its add-ons are {ours}"), ..fault }
+    FieldError { detail: format!("tombolo does not implement {key}; remove it. Its add-ons are {ours}"), ..error }
 }
 
-fn check_change(new: &Plan, permit: Option<&str>, circumstances: &AdmissionContext) -> Vec<FieldError> {
-    let Some(applied) = &circumstances.applied else { return Vec::new() };
+fn check_change(new: &Plan, permit: Option<&str>, context: &AdmissionContext) -> Vec<FieldError> {
+    let Some(applied) = &context.applied else { return Vec::new() };
     let (old_range, keeps_multus) = (range_of(applied), new.components.contains(&Component::Multus));
     let ranges = [old_range, new.mac_range].map(|range| range.map(|range| range.to_string()));
     let old_nodes = applied.placement_configuration.clone().and_then(|all| all.workloads).unwrap_or_default();
     let withdraws_multus = applied.multus.is_some()
         && (!keeps_multus || placement::may_lose_nodes(&placement::as_stored(old_nodes), &new.workloads));
     // Putting Multus back needs no token, so without the generation an old one would permit the next withdrawal.
-    let withdrawal = withdraws_multus.then_some((circumstances.applied_generation, keeps_multus, &new.workloads));
+    let withdrawal = withdraws_multus.then_some((context.applied_generation, keeps_multus, &new.workloads));
     let token = disruption::token((ranges, withdrawal));
     let mut errors = Vec::new();
     if let Some((old, new)) = old_range.zip(new.mac_range).filter(|(old, new)| old != new) {
@@ -168,7 +168,7 @@ fn check_change(new: &Plan, permit: Option<&str>, circumstances: &AdmissionConte
         let breaks = "running VMs keep addresses from the old range, which another cluster may then take for free";
         errors.push(disruption::refusal(&SPEC.child("kubeMacPool"), &change, breaks, &token));
     }
-    if let Some(pod) = circumstances.pod_using_multus.as_ref().filter(|_| withdraws_multus) {
+    if let Some(pod) = context.pod_using_multus.as_ref().filter(|_| withdraws_multus) {
         let (path, change) = if keeps_multus {
             (SPEC.child("placementConfiguration").child("workloads"), "a placement that may take Multus off a node")
         } else {

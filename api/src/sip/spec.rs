@@ -2,22 +2,19 @@
 
 #![allow(clippy::duplicated_attributes, reason = "several printer columns have the same type")]
 
-mod auth;
-
 use std::{collections::BTreeMap, sync::LazyLock};
 
-pub use auth::{Auth, Client, Connector, SecretKey};
 use kube::CustomResource;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tombolo_api::{
+
+use super::status::{Status, any_block};
+use crate::{
     crd,
     field::{FieldError, FieldPath},
     shape,
 };
-
-use crate::sip::status::Status;
 
 /// Which hosts a tenant cluster gets, and which services support it.
 #[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -148,28 +145,79 @@ pub struct BmcOptions {
     pub proxy: Option<bool>,
 }
 
-pub fn any_block(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+// Airship named `services.auth`, but never built it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Auth {
+    /// The port on every node. Required.
+    pub node_port: Option<i64>,
+    /// The https URL by which browsers and the tenant's API server reach this provider. Required.
+    pub issuer: Option<String>,
+    /// A Secret in this namespace with tls.crt and tls.key, for the issuer's host. Required.
+    pub tls_secret_name: Option<String>,
+    /// Where users are looked up. At least one is required.
+    pub connectors: Option<Vec<Connector>>,
+    /// Who may ask for tokens. By default one public client, kubernetes, for tools on the user's own machine.
+    pub clients: Option<Vec<Client>>,
+    #[serde(flatten)]
+    pub common: Common,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Connector {
+    /// Unique among the connectors. It is part of each user's subject, so do not change it. Required.
+    pub id: Option<String>,
+    /// One of Dex's connectors, such as ldap, oidc or github. Required.
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    /// What the sign-in page calls it. The default is the id.
+    pub name: Option<String>,
+    /// As Dex's manual describes it for this type, without passwords. A $ is plain text. redirectURI defaults to the
+    /// issuer's /callback.
+    #[serde(default)]
+    #[schemars(schema_with = "any_block")]
+    pub config: Option<Value>,
+    /// More fields of config, such as clientSecret or bindPW, each with the Secret that holds its value.
+    pub config_from: Option<BTreeMap<String, SecretKey>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Client {
+    /// The OAuth client ID, which is the audience of its tokens. Required.
+    pub id: Option<String>,
+    /// What the sign-in page calls it. The default is the id.
+    pub name: Option<String>,
+    /// Where browsers may be sent back to. With none, a public client may use any port of localhost.
+    #[serde(rename = "redirectURIs")]
+    pub redirect_uris: Option<Vec<String>>,
+    /// Its secret. With none it is a public client.
+    pub secret_from: Option<SecretKey>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct SecretKey {
+    /// A Secret in this namespace. Required.
+    pub name: Option<String>,
+    /// One of its keys. Required.
+    pub key: Option<String>,
 }
 
 pub const SPEC: FieldPath = FieldPath::new("spec");
 
 static STRICT: LazyLock<Value> = LazyLock::new(crd::generate::<SIPCluster>);
 
-static CRD: LazyLock<Value> = LazyLock::new(|| {
+pub static CRD: LazyLock<Value> = LazyLock::new(|| {
     let mut crd = STRICT.clone();
     // A mistyped role or count that was dropped would have its hosts released.
     crd::keep_unknown_fields_throughout(&mut crd);
     crd
 });
 
-pub fn crd() -> &'static Value {
-    &CRD
-}
-
 impl Spec {
-    /// What does not decode is left out, and added to `faults`.
-    pub fn decode(spec: &Value, faults: &mut Vec<FieldError>) -> Self {
-        shape::decode(spec, crd::spec_schema(&STRICT), &SPEC, faults)
+    /// What does not decode is left out, and added to `errors`.
+    pub fn decode(spec: &Value, errors: &mut Vec<FieldError>) -> Self {
+        shape::decode(spec, crd::spec_schema(&STRICT), &SPEC, errors)
     }
 }

@@ -1,23 +1,40 @@
 //! What is kept of others' objects.
 
 use jiff::Timestamp;
+use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Pod};
 use serde_json::Value;
-use tombolo_api::value::ObjectKey;
+use tombolo_api::{
+    condition::Problem,
+    meta::Meta,
+    network_addons::{Component, Platform},
+    value::ObjectKey,
+};
 use tombolo_runtime::{
-    cluster::Projection,
-    reconcile::legacy_health::{self, Problem, items, text},
+    cluster::{Metadata, Projection},
+    reconcile::pods,
 };
 
-use crate::network_addons::{component::Component, render::COMPONENT_LABEL};
+use crate::network_addons::render::COMPONENT_LABEL;
 
 #[derive(PartialEq)]
 pub struct Present;
 
 impl Projection for Present {
+    type Source = Metadata;
+
+    fn project(_: &ObjectKey, _: &Metadata) -> Option<Self> {
+        Some(Self)
+    }
+}
+
+#[derive(PartialEq)]
+pub struct NetworkOperator(pub Platform);
+
+impl Projection for NetworkOperator {
     type Source = Value;
 
-    fn project(_: &ObjectKey, _: &Value) -> Option<Self> {
-        Some(Self)
+    fn project(_: &ObjectKey, operator: &Value) -> Option<Self> {
+        Some(Self(Platform::openshift(operator)))
     }
 }
 
@@ -26,53 +43,47 @@ impl Projection for Present {
 pub struct Foreign(pub Component);
 
 impl Projection for Foreign {
-    type Source = Value;
+    type Source = DaemonSet;
 
-    fn project(_: &ObjectKey, set: &Value) -> Option<Self> {
-        let pod = &set["spec"]["template"]["spec"];
+    fn project(_: &ObjectKey, set: &DaemonSet) -> Option<Self> {
+        let pod = set.spec.as_ref()?.template.spec.as_ref()?;
         // Any tenant can make a DaemonSet, but not one whose pods are let into a node's folders.
-        let enters_nodes = items(&pod["volumes"]).any(|volume| volume["hostPath"].is_object())
-            && set["status"]["currentNumberScheduled"].as_i64() > Some(0);
-        if !enters_nodes || !set["metadata"]["labels"][COMPONENT_LABEL].is_null() {
+        let enters_nodes = pod.volumes.iter().flatten().any(|volume| volume.host_path.is_some())
+            && set.status.as_ref()?.current_number_scheduled > 0;
+        if !enters_nodes || set.metadata.label(COMPONENT_LABEL).is_some() {
             return None;
         }
-        items(&pod["containers"]).find_map(|container| {
-            let name = text(&container["image"]).rsplit('/').next()?.split([':', '@']).next()?;
-            match name {
-                _ if name.contains("multus-cni") || name.contains("multus-thick") || name.ends_with("multus") => {
-                    Some(Self(Component::Multus))
-                }
-                _ if name.contains("nmstate-handler") => Some(Self(Component::Nmstate)),
-                _ => None,
+        pod.containers.iter().find_map(|container| {
+            let name = container.image.as_ref()?.rsplit('/').next()?.split([':', '@']).next()?;
+            if name.contains("multus-cni") || name.contains("multus-thick") || name.ends_with("multus") {
+                return Some(Self(Component::Multus));
             }
+            name.contains("nmstate-handler").then_some(Self(Component::Nmstate))
         })
     }
 }
 
-/// One of our pods that is stuck, or will count as stuck if nothing changes. Its group is the name of its workload.
+/// One of our pods that is stuck, or will count as stuck if nothing changes. It is indexed by the name of its workload.
 #[derive(PartialEq)]
-pub struct PodFault {
+pub struct StuckPod {
     workload: String,
     due: Timestamp,
-    fault: Problem,
+    problem: Problem,
 }
 
-impl PodFault {
+impl StuckPod {
     /// One that names its cause goes before one that is only late.
     pub fn first_due<'a>(pods: impl Iterator<Item = &'a Self>, now: Timestamp) -> Option<Problem> {
-        pods.filter(|pod| pod.due <= now).min_by_key(|pod| pod.due).map(|pod| pod.fault.clone())
+        pods.filter(|pod| pod.due <= now).min_by_key(|pod| pod.due).map(|pod| pod.problem.clone())
     }
 }
 
-impl Projection for PodFault {
-    type Source = Value;
+impl Projection for StuckPod {
+    type Source = Pod;
 
-    fn project(_: &ObjectKey, pod: &Value) -> Option<Self> {
-        let workload = text(&pod["metadata"]["labels"]["app.kubernetes.io/name"]).to_owned();
-        let (due, fault) = legacy_health::fault_of(pod)
-            .map(|fault| (Timestamp::MIN, fault))
-            .or_else(|| legacy_health::overdue(pod))?;
-        Some(Self { workload, due, fault })
+    fn project(_: &ObjectKey, pod: &Pod) -> Option<Self> {
+        let workload = pod.metadata.label("app.kubernetes.io/name").unwrap_or_default().to_owned();
+        pods::stuck_from(pod).map(|(due, problem)| Self { workload, due, problem })
     }
 
     fn index_keys(&self, _: &ObjectKey) -> Vec<String> {
@@ -85,10 +96,10 @@ impl Projection for PodFault {
 pub struct MultusUser;
 
 impl Projection for MultusUser {
-    type Source = Value;
+    type Source = Metadata;
 
-    fn project(_: &ObjectKey, pod: &Value) -> Option<Self> {
-        let asks = |name: &str| !matches!(text(&pod["metadata"]["annotations"][name]).trim(), "" | "[]");
+    fn project(_: &ObjectKey, pod: &Metadata) -> Option<Self> {
+        let asks = |name| !matches!(pod.metadata.annotation(name).unwrap_or_default().trim(), "" | "[]");
         (asks("k8s.v1.cni.cncf.io/networks") || asks("v1.multus-cni.io/default-network")).then_some(Self)
     }
 }
@@ -104,10 +115,10 @@ mod tests {
         let pods = ["ContainerCreating", "ErrImagePull"].map(|reason| {
             let status = json!({"containerStatuses": [{"state": {"waiting": {"reason": reason}}}]});
             let pod = json!({"metadata": {"creationTimestamp": "1970-01-01T00:00:00Z"}, "status": status});
-            PodFault::read(&ObjectKey::new("a", "b"), &pod).unwrap()
+            StuckPod::read(&ObjectKey::new("a", "b"), &pod).unwrap()
         });
         let reason = |count, second| {
-            PodFault::first_due(pods.iter().take(count), Timestamp::from_second(second).unwrap()).map(|it| it.reason)
+            StuckPod::first_due(pods.iter().take(count), Timestamp::from_second(second).unwrap()).map(|it| it.reason)
         };
         assert_eq!([reason(1, 299), reason(1, 300)], [None, Some("PodNotReady")]);
         assert_eq!([reason(2, 0), reason(2, 300)], [Some("ImageUnavailable"); 2]);

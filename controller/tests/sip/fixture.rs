@@ -3,9 +3,9 @@ use serde_json::{Value, json};
 use tombolo_api::{
     field::Findings,
     kind::{Kind, Submission},
+    sip::SipKind,
     value::ObjectKey,
 };
-use tombolo_controller::sip::SipKind;
 
 /// Each of its services is valid, and gets no warning.
 pub fn example() -> Value {
@@ -20,14 +20,7 @@ pub fn edited(pointer: &str, patch: Value) -> Value {
 }
 
 pub fn admit(object: &Value) -> Findings {
-    SipKind
-        .admit(&Submission {
-            old: None,
-            others: &[],
-            seed: 0,
-            ..Submission::alone(&ObjectKey::of(object, "home"), object)
-        })
-        .findings
+    SipKind.admit(&Submission::alone(&ObjectKey::of(object, "home"), object)).findings
 }
 
 pub fn render(cluster: &Value, others: &[Value]) -> Result<Vec<Value>, String> {

@@ -2,12 +2,12 @@
 //! and compares it with the one before.
 
 use k8s_openapi::api::core::v1::{NodeAffinity, NodeSelectorTerm, PodAffinity, PodAntiAffinity, Toleration};
-use tombolo_api::{
+
+use crate::{
     field::{FieldPath, Findings, given},
+    network_addons::types::Placement,
     value::{parse_label_key, parse_label_value},
 };
-
-use crate::network_addons::spec::Placement;
 
 const MAX_ITEMS: usize = 100;
 

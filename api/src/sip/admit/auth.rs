@@ -1,17 +1,16 @@
 //! `spec.services.auth`. It refuses what Dex would refuse only as it starts.
 
-use hyper::Uri;
+use http::Uri;
 use serde_json::Value;
-use tombolo_api::{
-    field::{ErrorKind, FieldError, FieldPath, Findings, given},
-    value::{Malformed, parse_image, parse_object_name},
-};
-use tombolo_runtime::reconcile::legacy_health::items;
 
-use super::needed;
-use crate::sip::{
-    plan::{Auth, Client, Connector, SecretKey},
-    spec,
+use super::required::required;
+use crate::{
+    field::{ErrorKind, FieldError, FieldPath, Findings, given},
+    sip::{
+        plan::{Auth, Client, Connector, SecretKey},
+        spec,
+    },
+    value::{Malformed, parse_image, parse_object_name},
 };
 
 const MAX_ITEMS: usize = 32;
@@ -41,9 +40,9 @@ const REDIRECT: &str = "redirectURI";
 
 pub fn check(auth: &spec::Auth, path: &FieldPath, found: &mut Findings) -> Auth {
     let about = "the URL by which it is reached, such as https://auth.example.com:30020";
-    let issuer = needed(found, &path.child("issuer"), &auth.issuer, about, parse_issuer);
+    let issuer = required(found, &path.child("issuer"), &auth.issuer, about, parse_issuer);
     let about = "a Secret with tls.crt and tls.key, since an API server trusts only an https issuer";
-    let tls_secret = needed(found, &path.child("tlsSecretName"), &auth.tls_secret_name, about, parse_object_name);
+    let tls_secret = required(found, &path.child("tlsSecretName"), &auth.tls_secret_name, about, parse_object_name);
 
     if auth.connectors.as_deref().unwrap_or_default().is_empty() {
         found.required(&path.child("connectors"), "at least one, or nobody can sign in");
@@ -81,7 +80,7 @@ fn parse_issuer(text: &str) -> Result<String, Malformed> {
 /// It goes into URLs.
 fn id(text: &Option<String>, path: &FieldPath, earlier: &mut Vec<String>, found: &mut Findings) -> String {
     let path = path.child("id");
-    let id = needed(found, &path, text, "a short name of its own", parse_word);
+    let id = required(found, &path, text, "a short name of its own", parse_word);
     if !id.is_empty() && earlier.contains(&id) {
         found.duplicate(&path, &id, "an earlier item has it");
     }
@@ -104,7 +103,8 @@ fn connector(
     found: &mut Findings,
 ) -> Connector {
     let id = id(&it.id, path, ids, found);
-    let kind = needed(found, &path.child("type"), &it.kind, "such as ldap, oidc or github", |kind| Ok(kind.to_owned()));
+    let kind =
+        required(found, &path.child("type"), &it.kind, "such as ldap, oidc or github", |kind| Ok(kind.to_owned()));
     found.one_of(&path.child("type"), given(&it.kind), &[&REDIRECTING[..], &ASKING].concat());
 
     let mut config = it.config.as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
@@ -139,7 +139,8 @@ fn connector(
 }
 
 fn depth(value: &Value) -> usize {
-    let inner = value.as_object().into_iter().flat_map(|fields| fields.values()).chain(items(value));
+    let inner =
+        value.as_object().into_iter().flat_map(|fields| fields.values()).chain(value.as_array().into_iter().flatten());
     inner.map(|value| 1 + depth(value)).max().unwrap_or(0)
 }
 
@@ -160,7 +161,7 @@ fn client(it: &spec::Client, path: &FieldPath, ids: &mut Vec<String>, found: &mu
 
 fn secret_key(from: &spec::SecretKey, path: &FieldPath, found: &mut Findings) -> SecretKey {
     SecretKey {
-        name: needed(found, &path.child("name"), &from.name, "a Secret in this namespace", parse_object_name),
-        key: needed(found, &path.child("key"), &from.key, "one of the Secret's keys", parse_word),
+        name: required(found, &path.child("name"), &from.name, "a Secret in this namespace", parse_object_name),
+        key: required(found, &path.child("key"), &from.key, "one of the Secret's keys", parse_word),
     }
 }

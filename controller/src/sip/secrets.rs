@@ -2,14 +2,15 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use k8s_openapi::api::core::v1 as core;
+use serde::Deserialize;
 use serde_json::Value;
+use serde_with::{DefaultOnError, serde_as};
 use tombolo_api::{balancer::is_host_address, value::ObjectKey};
-use tombolo_runtime::reconcile::legacy_health::{items, text};
 
 use crate::sip::{host::Host, jump::inventory};
 
-/// It is read for each host in each pass, which other clusters wait for.
+/// It is read for each host in each reconcile, which other clusters wait for.
 const MAX_NETWORK_DATA: usize = 64 << 10;
 
 /// The values of one Secret.
@@ -17,12 +18,35 @@ const MAX_NETWORK_DATA: usize = 64 << 10;
 pub struct Secret(pub BTreeMap<String, Vec<u8>>);
 
 impl Secret {
-    /// A manifest may have `stringData` too.
+    /// From a manifest.
     pub fn read(object: &Value) -> Self {
-        let fields = |name: &str| object[name].as_object().into_iter().flatten();
-        let encoded = fields("data").filter_map(|(key, value)| Some((key.clone(), STANDARD.decode(text(value)).ok()?)));
-        Self(encoded.chain(fields("stringData").map(|(key, value)| (key.clone(), text(value).into()))).collect())
+        core::Secret::deserialize(object).unwrap_or_default().into()
     }
+}
+
+impl From<core::Secret> for Secret {
+    /// A manifest may have `stringData` too.
+    fn from(core::Secret { data, string_data, .. }: core::Secret) -> Self {
+        let data = data.into_iter().flatten().map(|(key, value)| (key, value.0));
+        Self(data.chain(string_data.into_iter().flatten().map(|(key, value)| (key, value.into()))).collect())
+    }
+}
+
+/// OpenStack's `network_data.json`. No schema guards it, and an odd entry must not hide the others.
+#[serde_as]
+#[derive(Deserialize)]
+struct NetworkData {
+    #[serde_as(as = "Vec<DefaultOnError>")]
+    networks: Vec<Network>,
+}
+
+#[serde_as]
+#[derive(Default, Deserialize)]
+struct Network {
+    id: String,
+    #[serde_as(as = "DefaultOnError")]
+    #[serde(default)]
+    ip_address: String,
 }
 
 /// Those that were asked for and exist.
@@ -35,7 +59,7 @@ pub struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// A host's address on each of `networks`, or why it has none. With no network, only the fault of its data.
+    /// A host's address on each of `networks`, or why it has none. With no network, only the error of its data.
     pub fn addresses<'n>(
         &self,
         host: &Host,
@@ -43,13 +67,13 @@ impl Source<'_> {
     ) -> (BTreeMap<String, IpAddr>, Option<String>) {
         let (key, data) = match self.network_data(host) {
             Ok(found) => found,
-            Err(fault) => return (BTreeMap::new(), Some(fault)),
+            Err(error) => return (BTreeMap::new(), Some(error)),
         };
-        let (mut addresses, mut fault) = (BTreeMap::new(), None);
+        let (mut addresses, mut error) = (BTreeMap::new(), None);
         for id in networks {
-            let entry = items(&data["networks"]).find(|network| network["id"] == id);
+            let entry = data.networks.iter().find(|network| network.id == id);
             // OpenStack allows a prefix length after it.
-            let address = entry.map(|entry| text(&entry["ip_address"]).split('/').next()?.parse::<IpAddr>().ok());
+            let address = entry.map(|entry| entry.ip_address.split('/').next()?.parse::<IpAddr>().ok());
             let why = match address {
                 Some(Some(address)) if is_host_address(address) => {
                     addresses.insert(id.to_owned(), address.to_canonical());
@@ -58,9 +82,9 @@ impl Source<'_> {
                 Some(_) => format!("network {id:?} in Secret {key} has no ip_address that a host can have"),
                 None => format!("Secret {key} has no network with the id {id:?}"),
             };
-            fault.get_or_insert(why);
+            error.get_or_insert(why);
         }
-        (addresses, fault)
+        (addresses, error)
     }
 
     pub fn bmc(&self, host: &Host) -> Result<inventory::Bmc, String> {
@@ -76,18 +100,16 @@ impl Source<'_> {
         })
     }
 
-    fn network_data<'h>(&self, host: &'h Host) -> Result<(&'h ObjectKey, Value), String> {
+    fn network_data<'h>(&self, host: &'h Host) -> Result<(&'h ObjectKey, NetworkData), String> {
         let key = host.network_data.as_ref().ok_or("it has no spec.networkData")?;
         let source = self.value(key, "networkData")?;
         if source.len() > MAX_NETWORK_DATA {
             return Err(format!("networkData in Secret {key} is over {} KiB", MAX_NETWORK_DATA >> 10));
         }
         let data = serde_json::from_str::<Value>(source).ok().or_else(|| serde_saphyr::from_str(source).ok());
-        let data = data.filter(|data| data["networks"].is_array());
-        Ok((
-            key,
-            data.ok_or_else(|| format!("networkData in Secret {key} is not JSON or YAML with a list of networks"))?,
-        ))
+        let data = data.filter(Value::is_object).and_then(|data| NetworkData::deserialize(data).ok());
+        let unreadable = || format!("networkData in Secret {key} is not JSON or YAML with a list of networks");
+        Ok((key, data.ok_or_else(unreadable)?))
     }
 
     fn value(&self, key: &ObjectKey, name: &str) -> Result<&str, String> {

@@ -5,15 +5,15 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
 use serde_json::{Map, Value, json};
-use tombolo_api::{
+
+use crate::{
     field::{FieldPath, Findings, given},
     shape,
+    sip::{
+        plan::{Demand, Role},
+        spec::{NodeSet, Nodes, SPEC},
+    },
     value::{parse_label_key, parse_label_value},
-};
-
-use crate::sip::{
-    plan::{Demand, Role},
-    spec::{NodeSet, Nodes, SPEC},
 };
 
 /// A jump pod's Secret must hold them all.
@@ -87,10 +87,10 @@ fn selector(fields: Map<String, Value>, path: &FieldPath, found: &mut Findings) 
         SELECTOR["properties"][name].is_null() && !value.is_object() && !value.is_array()
     };
     let (flat, usual): (Map<_, _>, Map<_, _>) = fields.into_iter().partition(is_flat);
-    let mut faults = Vec::new();
-    let usual: LabelSelector = shape::decode(&usual.into(), &SELECTOR, path, &mut faults);
+    let mut errors = Vec::new();
+    let usual: LabelSelector = shape::decode(&usual.into(), &SELECTOR, path, &mut errors);
     let flat: BTreeMap<String, String> =
-        shape::decode(&flat.into(), &SELECTOR["properties"]["matchLabels"], path, &mut faults);
+        shape::decode(&flat.into(), &SELECTOR["properties"]["matchLabels"], path, &mut errors);
 
     let mut own = Findings::default();
     own.labels(path, &flat);
@@ -108,21 +108,21 @@ fn selector(fields: Map<String, Value>, path: &FieldPath, found: &mut Findings) 
             _ => {}
         }
     }
-    own.errors.retain(|error| faults.iter().all(|fault| !error.path.is_within(&fault.path)));
-    let is_sound = faults.is_empty() && own.errors.is_empty();
-    found.errors.extend(faults.into_iter().chain(own.errors));
+    own.errors.retain(|error| errors.iter().all(|cause| !error.path.is_within(&cause.path)));
+    let is_valid = errors.is_empty() && own.errors.is_empty();
+    found.errors.extend(errors.into_iter().chain(own.errors));
 
     if !flat.is_empty() {
         found.warn(path, "a flat map of labels is taken as matchLabels; move them under matchLabels");
     }
     let mut selector = Selector::try_from(usual).unwrap_or_else(|error| {
-        if is_sound {
+        if is_valid {
             found.invalid(path, "...", error.to_string());
         }
         Selector::default()
     });
     selector.extend(Selector::from_iter(flat));
-    if is_sound && selector.selects_all() {
+    if is_valid && selector.selects_all() {
         found.warn(path, "selects every free host");
     }
     selector

@@ -1,20 +1,23 @@
 //! One line of `authorized_keys`, as sshd(8) describes it. sshd passes over a bad line in silence.
+//!
+//! The `ssh-key` crate decodes the key, but not the line: its parser refuses tabs and a space in a quoted option, and
+//! accepts any name for an option.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use tombolo_api::value::Malformed;
+use ssh_key::{PublicKey, public::KeyData};
+
+use crate::value::Malformed;
 
 const MAX_LINE: usize = 4096;
 
-/// Each type, and the lengths of the fields that follow its name (RFC 4253, 5656 and 8709; OpenSSH's PROTOCOL.u2f).
-/// 0 stands for any.
-const TYPES: [(&str, &[usize]); 7] = [
-    ("ssh-ed25519", &[32]),
-    ("ssh-rsa", &[0, 0]),
-    ("ecdsa-sha2-nistp256", &[8, 65]),
-    ("ecdsa-sha2-nistp384", &[8, 97]),
-    ("ecdsa-sha2-nistp521", &[8, 133]),
-    ("sk-ssh-ed25519@openssh.com", &[32, 0]),
-    ("sk-ecdsa-sha2-nistp256@openssh.com", &[8, 65, 0]),
+/// The crate knows more, such as DSA and certificates.
+const TYPES: [&str; 7] = [
+    "ssh-ed25519",
+    "ssh-rsa",
+    "ecdsa-sha2-nistp256",
+    "ecdsa-sha2-nistp384",
+    "ecdsa-sha2-nistp521",
+    "sk-ssh-ed25519@openssh.com",
+    "sk-ecdsa-sha2-nistp256@openssh.com",
 ];
 
 /// Each may start with `no-`.
@@ -32,10 +35,9 @@ pub fn parse(text: &str) -> Result<String, Malformed> {
             "not one line of at most {MAX_LINE} bytes; give each key as an item of its own"
         ));
     }
-    let type_of = |word: &str| TYPES.into_iter().find(|(name, _)| *name == word);
     let mut words = split(line, [' ', '\t']).into_iter().filter(|word| !word.is_empty()).peekable();
-    let options = words.next_if(|word| type_of(word).is_none());
-    let Some(((name, lengths), encoded)) = words.next().and_then(type_of).zip(words.next()) else {
+    let options = words.next_if(|word| !TYPES.contains(word));
+    let Some((name, encoded)) = words.next().filter(|word| TYPES.contains(word)).zip(words.next()) else {
         return Malformed::because(
             "not a public key, such as \"ssh-ed25519 AAAA... comment\"; ECDSA and RSA will do too",
         );
@@ -43,15 +45,22 @@ pub fn parse(text: &str) -> Result<String, Malformed> {
     if let Some(bad) = options.into_iter().flat_map(|options| split(options, [','])).find(|it| !is_option(it)) {
         return Malformed::because(format!("sshd knows no option {bad:?}"));
     }
-    let blob = STANDARD.decode(encoded).unwrap_or_default();
-    let fits = |(field, length): (&&[u8], &usize)| !field.is_empty() && [0, field.len()].contains(length);
-    match fields(&blob).as_deref() {
-        Some([kind, rest @ ..])
-            if *kind == name.as_bytes() && rest.len() == lengths.len() && rest.iter().zip(lengths).all(fits) =>
-        {
-            Ok(line.to_owned())
-        }
+    match PublicKey::from_openssh(&format!("{name} {encoded}")) {
+        Ok(key) if is_usable(key.key_data()) => Ok(line.to_owned()),
         _ => Malformed::because(format!("not a whole {name} key; it may have been cut short or wrapped")),
+    }
+}
+
+/// sshd takes no compressed point, and a security key names its application.
+fn is_usable(key: &KeyData) -> bool {
+    const UNCOMPRESSED: u8 = 4;
+    match key {
+        KeyData::Ecdsa(key) => key.as_sec1_bytes().starts_with(&[UNCOMPRESSED]),
+        KeyData::SkEcdsaSha2NistP256(key) => {
+            key.ec_point().as_bytes().starts_with(&[UNCOMPRESSED]) && !key.application().is_empty()
+        }
+        KeyData::SkEd25519(key) => !key.application().is_empty(),
+        _ => true,
     }
 }
 
@@ -74,16 +83,4 @@ fn split<const N: usize>(text: &str, at: [char; N]) -> Vec<&str> {
         !is_quoted && at.contains(&c)
     };
     text.split(is_gap).collect()
-}
-
-/// Each has its length before it (RFC 4251 section 5).
-fn fields(mut blob: &[u8]) -> Option<Vec<&[u8]>> {
-    let mut fields = Vec::new();
-    while !blob.is_empty() {
-        let (length, rest) = blob.split_first_chunk()?;
-        let field;
-        (field, blob) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
-        fields.push(field);
-    }
-    Some(fields)
 }

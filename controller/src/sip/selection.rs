@@ -1,4 +1,4 @@
-//! Gather and extract: from the hosts that a cluster can see, and their Secrets, to its members.
+//! From the hosts that a cluster can see, and their Secrets, to its members.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,19 +6,23 @@ use std::{
 };
 
 use kube::core::SelectorExt;
-use tombolo_api::value::ObjectKey;
+use tombolo_api::{
+    sip::{
+        Status,
+        plan::{Plan, Role},
+    },
+    value::ObjectKey,
+};
 
 use crate::sip::{
-    extract::{Secrets, Source},
     host::{Claim, Host},
     jump::inventory::Bmc,
-    plan::{Plan, Role},
-    schedule::{Seat, Shortfall, schedule},
-    status::Status,
+    schedule::{Assignment, Shortfall, schedule},
+    secrets::{Secrets, Source},
 };
 
 /// What a cluster chooses from.
-pub struct Scene<'a> {
+pub struct Candidates<'a> {
     pub cluster: &'a ObjectKey,
     pub plan: &'a Plan,
     /// Those of `namespaces`, in the order of preference, and the cluster's own from elsewhere.
@@ -26,7 +30,7 @@ pub struct Scene<'a> {
     pub namespaces: &'a [&'a str],
 }
 
-pub struct Roster<'a> {
+pub struct Selection<'a> {
     pub kept: Vec<Member<'a>>,
     pub chosen: Vec<Member<'a>>,
     pub surplus: Vec<&'a Host>,
@@ -37,16 +41,16 @@ pub struct Roster<'a> {
 }
 
 pub struct Member<'a> {
-    pub seat: Seat<'a>,
+    pub assignment: Assignment<'a>,
     /// By the id of the network.
     pub addresses: BTreeMap<String, IpAddr>,
     pub bmc: Option<Bmc>,
     /// What its Secrets lack.
-    pub fault: Option<String>,
+    pub error: Option<String>,
 }
 
-impl<'a> Scene<'a> {
-    /// Every Secret that the roster and the services depend on, and that may be read.
+impl<'a> Candidates<'a> {
+    /// Every Secret that the selection and the services depend on, and that may be read.
     pub fn secrets(&self) -> BTreeSet<ObjectKey> {
         let hosts =
             self.having(Claim::Ours).chain(self.having(Claim::Free).filter(|it| self.roles_for(it).next().is_some()));
@@ -58,43 +62,44 @@ impl<'a> Scene<'a> {
     }
 
     /// `before` fills in what has since been lost from a member's labels or Secrets.
-    pub fn roster(&self, secrets: &Secrets, before: &Status) -> Roster<'a> {
+    pub fn select(&self, secrets: &Secrets, before: &Status) -> Selection<'a> {
         let source = Source { secrets, namespaces: self.namespaces };
         let free: Vec<_> = self.having(Claim::Free).filter(|host| !host.is_terminating).collect();
         let mut lacking = BTreeMap::new();
         for (host, role) in free.iter().flat_map(|host| self.roles_for(host).map(move |role| (*host, role))) {
             let of_secrets = || source.addresses(host, self.plan.networks(role)).1.or_else(|| source.bmc(host).err());
-            let fault = self.unfitness(host, role).or_else(of_secrets);
-            lacking.extend(fault.map(|fault| ((&host.key, role), (host, fault))));
+            let error = self.why_unusable(host, role).or_else(of_secrets);
+            lacking.extend(error.map(|error| ((&host.key, role), (host, error))));
         }
         let role_of =
             |host: &Host| host.role().or(before.host(&host.key).map(|it| it.role)).or(self.roles_for(host).next());
         let held: Vec<_> = self.having(Claim::Ours).map(|host| (host, role_of(host))).collect();
         let found = schedule(&self.plan.demands, &held, &free, |host, role| !lacking.contains_key(&(&host.key, role)));
 
-        let member = |seat: Seat<'a>| {
-            let (mut addresses, fault) = source.addresses(seat.host, self.plan.networks(seat.role));
+        let member = |assignment: Assignment<'a>| {
+            let (mut addresses, error) = source.addresses(assignment.host, self.plan.networks(assignment.role));
             // A deleted Secret must not take a running host out of its load balancer.
-            let known = before.host(&seat.host.key).map(|host| host.addresses.clone()).unwrap_or_default();
+            let known = before.host(&assignment.host.key).map(|host| host.addresses.clone()).unwrap_or_default();
             for (network, address) in
-                known.into_iter().filter(|(id, _)| self.plan.networks(seat.role).any(|it| it == id))
+                known.into_iter().filter(|(id, _)| self.plan.networks(assignment.role).any(|it| it == id))
             {
                 addresses.entry(network).or_insert(address);
             }
-            let bmc = source.bmc(seat.host);
-            Member { seat, addresses, fault: fault.or_else(|| bmc.as_ref().err().cloned()), bmc: bmc.ok() }
+            let bmc = source.bmc(assignment.host);
+            Member { assignment, addresses, error: error.or_else(|| bmc.as_ref().err().cloned()), bmc: bmc.ok() }
         };
         let explain =
             |short: &Shortfall| self.explain(short, lacking.keys().filter(|(_, role)| *role == short.role).count());
         let shortfalls = found.shortfalls.iter().map(explain).collect();
         let mut skipped: Vec<_> = lacking.into_values().collect();
-        skipped.retain(|(host, _)| found.chosen.iter().all(|seat| seat.host.key != host.key));
+        skipped.retain(|(host, _)| found.chosen.iter().all(|it| it.host.key != host.key));
         skipped.dedup_by(|a, b| a.0.key == b.0.key);
-        let [kept, chosen] = [found.kept, found.chosen].map(|seats| seats.into_iter().map(member).collect());
-        Roster { kept, chosen, surplus: found.surplus, skipped, shortfalls }
+        let [kept, chosen] =
+            [found.kept, found.chosen].map(|assignments| assignments.into_iter().map(member).collect());
+        Selection { kept, chosen, surplus: found.surplus, skipped, shortfalls }
     }
 
-    fn unfitness(&self, host: &Host, role: Role) -> Option<String> {
+    fn why_unusable(&self, host: &Host, role: Role) -> Option<String> {
         if let Some(sign) = host.is_consumed.then_some("a spec.consumerRef").or(host.sign_of_use.as_deref()) {
             return Some(format!("it has {sign}, so something else may still run on it"));
         }

@@ -1,22 +1,24 @@
-//! The spec as users write it. The doc comments are what `kubectl explain` prints.
+//! The spec as users write it, and the status. The doc comments are what `kubectl explain` prints.
 
 #![allow(clippy::duplicated_attributes, reason = "several printer columns have the same type")]
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use k8s_openapi::api::core::v1::{Affinity, Toleration};
+use k8s_openapi::{
+    api::core::v1::{Affinity, Toleration},
+    apimachinery::pkg::apis::meta::v1::Condition,
+};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
-use tombolo_api::{
+
+use crate::{
     crd,
     field::{FieldError, FieldPath},
     shape,
 };
-
-use crate::network_addons::status::Status;
 
 /// Which add-ons to run. A key that is present switches its add-on on, even as {}.
 #[skip_serializing_none]
@@ -95,11 +97,52 @@ pub struct Placement {
     pub tolerations: Option<Vec<Toleration>>,
 }
 
+/// What the controller last saw.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// Available: every add-on runs as the current spec says. Progressing: pods are being started or replaced.
+    /// Degraded: something is stuck, and the message names the add-on and the cause.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Option<Vec<Condition>>,
+    /// The generation of the spec that this status describes.
+    pub observed_generation: Option<i64>,
+    /// The version of the controller that wrote this.
+    pub operator_version: Option<String>,
+    /// The version whose add-ons are being rolled out, or have been.
+    pub target_version: Option<String>,
+    /// The last version whose add-ons were all available.
+    pub observed_version: Option<String>,
+    /// The add-ons' containers, as last applied.
+    pub containers: Option<Vec<Container>>,
+    /// One of the pods that need the Multus which tombolo runs. While there is one, taking Multus off a node is
+    /// unsafe.
+    pub pod_using_multus: Option<String>,
+    /// The spec in force, with every default. A change is judged against it.
+    pub applied: Option<Spec>,
+    /// The generation of the spec in force.
+    pub applied_generation: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Container {
+    /// DaemonSet or Deployment.
+    pub parent_kind: String,
+    /// The name of that.
+    pub parent_name: String,
+    /// The container's name.
+    pub name: String,
+    /// Its image.
+    pub image: String,
+}
+
 pub const SPEC: FieldPath = FieldPath::new("spec");
 
 static IN_FULL: LazyLock<Value> = LazyLock::new(crd::generate::<NetworkAddonsConfig>);
 
-static CRD: LazyLock<Value> = LazyLock::new(|| {
+pub static CRD: LazyLock<Value> = LazyLock::new(|| {
     let mut crd = IN_FULL.clone();
     crd::keep_unknown_fields(&mut crd);
     let mut version = crd["spec"]["versions"][0].take();
@@ -115,18 +158,14 @@ static CRD: LazyLock<Value> = LazyLock::new(|| {
         );
     }
     let mut alpha = version.clone();
-    json_patch::merge(&mut alpha, &json!({"name": "v1alpha1", "storage": false}));
-    crd["spec"]["versions"] = json!([version, alpha]);
+    (alpha["name"], alpha["storage"]) = ("v1alpha1".into(), false.into());
+    crd["spec"]["versions"] = vec![version, alpha].into();
     crd
 });
 
-pub fn crd() -> &'static Value {
-    &CRD
-}
-
 impl Spec {
-    /// What does not decode is left out, and added to `faults`.
-    pub fn decode(spec: &Value, faults: &mut Vec<FieldError>) -> Self {
-        shape::decode(spec, crd::spec_schema(&IN_FULL), &SPEC, faults)
+    /// What does not decode is left out, and added to `errors`.
+    pub fn decode(spec: &Value, errors: &mut Vec<FieldError>) -> Self {
+        shape::decode(spec, crd::spec_schema(&IN_FULL), &SPEC, errors)
     }
 }
