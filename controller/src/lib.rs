@@ -6,6 +6,7 @@ mod handover;
 mod infra;
 mod monitor;
 pub mod network_addons;
+mod objects;
 pub mod optional;
 mod options;
 pub mod placement;

@@ -6,7 +6,10 @@ use std::{
 };
 
 use k8s_openapi::{
-    api::core::v1::Pod,
+    api::{
+        apps::v1::StatefulSet,
+        core::v1::{Pod, PodTemplateSpec},
+    },
     apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString},
 };
 use kube::core::{Selector, SelectorExt};
@@ -16,10 +19,12 @@ use tombolo_api::{
     InfraKind,
     attachment::Attachment,
     infra::{Candidate, Claim, Lookup, Plan, readmit},
+    kinds,
+    meta::{self, Meta},
     value::ObjectKey,
 };
 use tombolo_runtime::{
-    cluster::{PART_LABEL, Projection, Ranges, Service, kinds},
+    cluster::{PART_LABEL, Projection, Ranges, Service},
     reconcile::owner::Owner,
 };
 
@@ -29,6 +34,7 @@ use super::{
 };
 use crate::{
     Settings,
+    objects::selector,
     preview::{Around, Manifests, Preview, Render},
 };
 
@@ -56,8 +62,8 @@ impl Manifests<'_> {
         self.unsuitable(&attachment).map_or(Ok(()), Err)?;
         let link = Link::new(&owner, plan, &attachment, self.tuning())
             .map_err(|why| format!("attachment {key} cannot be used: {why}"))?;
-        let facts = RenderInputs { ledger_shards: before.ledger().count() as u32, ..self.facts(&owner, plan) };
-        let rendering = render::render(&owner, plan, &link, &facts, settings);
+        let inputs = RenderInputs { ledger_shards: before.ledger().count() as u32, ..self.render_inputs(&owner, plan) };
+        let rendering = render::render(&owner, plan, &link, &inputs, settings);
 
         let mut warnings = Vec::new();
         if known.is_none() {
@@ -68,9 +74,9 @@ impl Manifests<'_> {
             warnings.push(format!("among the inputs, {count} backends cannot be resolved and get no address: {first}"));
         }
         let is_unnumbered = |((key, _), numbers): &(&(ObjectKey, u16), &BTreeSet<u16>)| {
-            numbers.is_empty() && facts.isolated.get(key).is_some_and(|pods| !pods.is_empty())
+            numbers.is_empty() && inputs.isolated.get(key).is_some_and(|pods| !pods.is_empty())
         };
-        for ((key, port), _) in facts.named_ports.iter().filter(is_unnumbered) {
+        for ((key, port), _) in inputs.named_ports.iter().filter(is_unnumbered) {
             warnings.push(format!("no Pod among the inputs has the target of {key}:{port}, so no policy opens it"));
         }
         if let Some(secret) = &rendering.election_secret {
@@ -81,31 +87,28 @@ impl Manifests<'_> {
         Ok(Preview { objects, warnings, replaces_pods: None })
     }
 
-    fn facts(&self, owner: &Owner, plan: &Plan) -> RenderInputs {
+    fn render_inputs(&self, owner: &Owner, plan: &Plan) -> RenderInputs {
         let services = self
             .all(kinds::SERVICE)
             .filter_map(|(key, object)| Some((key.clone(), Arc::new(Service::read(key, object)?))));
         let nodes: Vec<_> = self.all(kinds::NODE).filter_map(|(key, node)| Ranges::read(key, node)).collect();
         let nodes = nodes.iter().flat_map(Ranges::node_addresses).collect();
-        let mut facts = RenderInputs { services: services.collect(), nodes, ..RenderInputs::default() };
+        let mut inputs = RenderInputs { services: services.collect(), nodes, ..RenderInputs::default() };
         for (key, port) in plan.backends() {
             let is_backend =
                 |service: &&Arc<Service>| !service.selector.is_empty() && *key != render::base_key(&owner.key);
-            if let Some(service) = facts.services.get(key).filter(is_backend) {
-                facts.isolated.insert(key.clone(), self.isolated_pods(&key.namespace, &service.pod_labels()));
+            if let Some(service) = inputs.services.get(key).filter(is_backend) {
+                inputs.isolated.insert(key.clone(), self.isolated_pods(&key.namespace, &service.pod_labels()));
                 if let Some(IntOrString::String(name)) = service.port(port).map(|port| &port.target_port) {
-                    facts.named_ports.insert((key.clone(), port), self.pod_ports(&key.namespace, service, name));
+                    inputs.named_ports.insert((key.clone(), port), self.pod_ports(&key.namespace, service, name));
                 }
             }
         }
-        facts
+        inputs
     }
 
     fn pod_ports(&self, namespace: &str, service: &Service, name: &str) -> BTreeSet<u16> {
-        let is_behind = |pod: &Pod| {
-            let label = |key| pod.metadata.labels.as_ref()?.get(key);
-            service.selector.iter().all(|(key, value)| label(key) == Some(value))
-        };
+        let is_behind = |pod: &Pod| service.selector.iter().all(|(key, value)| pod.metadata.label(key) == Some(value));
         let here = self.all(kinds::POD).filter(|(key, _)| key.namespace == namespace);
         let pods = here.filter_map(|(_, pod)| Pod::deserialize(pod).ok()).filter(is_behind);
         let ports = pods.flat_map(|pod| pod.spec).flat_map(|spec| spec.containers).flat_map(|it| it.ports).flatten();
@@ -126,11 +129,9 @@ impl Manifests<'_> {
         let policies =
             here(kinds::NETWORK_POLICY).filter_map(|(key, object)| Policy::read(key, &with_policy_defaults(object)));
         let Isolated::Only(candidates) = isolated(labels, &policies.map(Arc::new).collect::<Vec<_>>()) else {
-            return vec![LabelSelector { match_labels: Some(labels.clone()), match_expressions: None }];
+            return vec![selector(labels.clone())];
         };
-        let pods: Vec<BTreeMap<_, _>> = here(kinds::POD)
-            .map(|(_, pod)| Deserialize::deserialize(&pod["metadata"]["labels"]).unwrap_or_default())
-            .collect();
+        let pods: Vec<_> = here(kinds::POD).map(|(_, pod)| meta::of(pod).labels.unwrap_or_default()).collect();
         let selects_a_pod = |candidate: &LabelSelector| {
             Selector::try_from(candidate.clone()).is_ok_and(|selector| pods.iter().any(|pod| selector.matches(pod)))
         };
@@ -146,15 +147,13 @@ impl Lookup for Manifests<'_> {
 }
 
 impl Preview {
-    fn pod_template(&self) -> Option<&Value> {
-        self.objects
-            .iter()
-            .find(|object| object["kind"] == kinds::STATEFUL_SET.name)
-            .map(|set| &set["spec"]["template"])
+    fn pod_template(&self) -> Option<PodTemplateSpec> {
+        // Decoding checks the kind.
+        Some(self.objects.iter().find_map(|object| StatefulSet::deserialize(object).ok())?.spec?.template)
     }
 
     fn ledger(&self) -> impl Iterator<Item = &Value> {
-        self.objects.iter().filter(|object| object["metadata"]["labels"][PART_LABEL] == "ledger")
+        self.objects.iter().filter(|object| meta::of(object).label(PART_LABEL) == Some("ledger"))
     }
 }
 

@@ -28,7 +28,8 @@ impl Render for NetworkAddonsKind {
             render::RenderInputs { platform: Platform::among(&around.manifests.objects), ..Default::default() };
         let mut objects = Vec::new();
         for part in render::render(&owner, plan, &inputs, &settings) {
-            objects.extend(part.crds.into_iter().chain(part.children.into_iter().map(|child| child.object)));
+            objects.extend(part.crds.iter().flat_map(serde_json::to_value));
+            objects.extend(part.children.into_iter().map(|child| child.object));
         }
         Ok(objects.into())
     }

@@ -15,7 +15,7 @@ pub const CA_BUNDLE_KEY: &str = "tls-ca-bundle.pem";
 pub const CA: &str = "ca";
 
 /// The data of each TLS Secret, by its interface or [`CA`].
-pub type Certificates = BTreeMap<&'static str, Value>;
+pub type Certificates = BTreeMap<&'static str, crate::objects::SecretData>;
 
 /// All that the configuration needs beyond the spec.
 pub struct Inputs {

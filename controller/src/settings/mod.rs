@@ -2,14 +2,13 @@
 
 mod parse;
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::{
-    core::v1::{Affinity, Toleration},
+    core::v1::{Affinity, PodSpec, Toleration},
     scheduling::v1::PriorityClass,
 };
 use kube::{Api, Client};
-use serde_json::{Value, json};
+
+use crate::objects::{StringMap, pod};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -45,29 +44,27 @@ impl PodSettings {
         Ok(())
     }
 
-    /// A merge patch for a pod's spec, in which null stands for each field that was left alone.
-    pub(crate) fn spec(&self) -> Value {
-        let secrets: Vec<_> = self.pull_secrets.iter().map(|name| json!({"name": name})).collect();
-        json!({
-            "nodeSelector": self.node_selector.0,
-            "tolerations": (!self.tolerations.0.is_empty()).then_some(&self.tolerations.0),
-            "affinity": (self.affinity.0 != Affinity::default()).then_some(&self.affinity.0),
-            "priorityClassName": self.priority_class,
-            "imagePullSecrets": (!secrets.is_empty()).then_some(secrets),
-        })
+    /// A pod that has these settings and nothing else.
+    pub(crate) fn spec(&self) -> PodSpec {
+        PodSpec {
+            node_selector: pod::linux_nodes(&self.node_selector.0),
+            tolerations: Some(self.tolerations.0.clone()).filter(|all| !all.is_empty()),
+            affinity: Some(self.affinity.0.clone()).filter(|affinity| *affinity != Affinity::default()),
+            priority_class_name: self.priority_class.clone(),
+            image_pull_secrets: pod::pull_secrets(&self.pull_secrets).filter(|all| !all.is_empty()),
+            ..PodSpec::default()
+        }
     }
 }
 
-type Strings = BTreeMap<String, String>;
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Resources {
-    pub(crate) requests: Strings,
-    pub(crate) limits: Strings,
+    pub(crate) requests: StringMap,
+    pub(crate) limits: StringMap,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct NodeSelector(pub(crate) Strings);
+pub struct NodeSelector(pub(crate) StringMap);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tolerations(pub(crate) Vec<Toleration>);
@@ -76,7 +73,7 @@ pub struct Tolerations(pub(crate) Vec<Toleration>);
 pub struct PodAffinity(pub(crate) Affinity);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct PodLabels(pub(crate) Strings);
+pub struct PodLabels(pub(crate) StringMap);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct PodAnnotations(pub(crate) Strings);
+pub struct PodAnnotations(pub(crate) StringMap);

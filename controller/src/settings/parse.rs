@@ -4,10 +4,11 @@ use std::{collections::BTreeMap, str::FromStr};
 
 use k8s_openapi::api::core::v1::{Affinity, Toleration};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
-use tombolo_api::value::{millis, parse_object_name};
+use serde_json::{Value, to_value};
+use tombolo_api::value::{millis, parse_label_key, parse_label_value};
 
-use super::{NodeSelector, PodAffinity, PodAnnotations, PodLabels, Resources, Strings, Tolerations};
+use super::{NodeSelector, PodAffinity, PodAnnotations, PodLabels, Resources, Tolerations};
+use crate::objects::StringMap;
 
 /// Labels and annotations of a pod that tombolo, the StatefulSet or Multus relies on. One that ends in `/` is a prefix.
 const RESERVED: [&str; 8] = [
@@ -22,7 +23,7 @@ const RESERVED: [&str; 8] = [
 ];
 
 /// The API server takes `256m`, a quarter of a byte, and then no pod starts.
-const LEAST_MEMORY_LIMIT: &str = "4Mi";
+const MIN_MEMORY_LIMIT: &str = "4Mi";
 
 impl FromStr for Resources {
     type Err = String;
@@ -35,7 +36,7 @@ impl FromStr for Resources {
             limits: BTreeMap<String, Value>,
         }
         let written: Written = serde_json::from_str(text).map_err(|error| error.to_string())?;
-        let amounts = |part: &str, amounts: BTreeMap<String, Value>| -> Result<Strings, String> {
+        let amounts = |part: &str, amounts: BTreeMap<String, Value>| -> Result<StringMap, String> {
             let check = |(name, amount): (String, Value)| {
                 let is_known = matches!(name.as_str(), "cpu" | "memory" | "ephemeral-storage");
                 if !is_known && !name.contains('/') && !name.starts_with("hugepages-") {
@@ -48,8 +49,8 @@ impl FromStr for Resources {
             amounts.into_iter().map(check).collect()
         };
         let (requests, limits) = (amounts("requests", written.requests)?, amounts("limits", written.limits)?);
-        if let Some(limit) = limits.get("memory").filter(|limit| millis(limit) < millis(LEAST_MEMORY_LIMIT)) {
-            return Err(format!("limits.memory: {limit} is less than {LEAST_MEMORY_LIMIT}; write it as in 256Mi"));
+        if let Some(limit) = limits.get("memory").filter(|limit| millis(limit) < millis(MIN_MEMORY_LIMIT)) {
+            return Err(format!("limits.memory: {limit} is less than {MIN_MEMORY_LIMIT}; write it as in 256Mi"));
         }
         for (name, request) in &requests {
             if let Some(limit) = limits.get(name).filter(|limit| millis(limit) < millis(request)) {
@@ -80,7 +81,7 @@ impl FromStr for PodAnnotations {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let annotations: Strings = strict(text)?;
+        let annotations: StringMap = strict(text)?;
         annotations.keys().try_for_each(|key| check_key(key))?;
         unreserved(annotations).map(Self)
     }
@@ -91,7 +92,7 @@ impl FromStr for PodAffinity {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let affinity: Affinity = strict(text)?;
-        check_terms(&json!(affinity)).map(|()| Self(affinity))
+        check_terms(&to_value(&affinity).unwrap_or_default()).map(|()| Self(affinity))
     }
 }
 
@@ -99,16 +100,16 @@ impl FromStr for PodAffinity {
 fn check_terms(value: &Value) -> Result<(), String> {
     let Value::Object(fields) = value else { return value.as_array().into_iter().flatten().try_for_each(check_terms) };
     let values = value["values"].as_array().map_or(0, Vec::len);
-    let fault = match (value["operator"].as_str(), value["weight"].as_i64()) {
+    let problem = match (value["operator"].as_str(), value["weight"].as_i64()) {
         (Some("In" | "NotIn"), _) => (values == 0).then_some("this operator needs values"),
         (Some("Exists" | "DoesNotExist"), _) => (values > 0).then_some("this operator takes no values"),
         (Some("Gt" | "Lt"), _) => (values != 1).then_some("this operator takes one value"),
         (Some(_), _) => Some("the operator must be In, NotIn, Exists, DoesNotExist, Gt or Lt"),
         (_, Some(weight)) => (!(1..=100).contains(&weight)).then_some("the weight must be 1 to 100"),
-        _ => (value["nodeSelectorTerms"] == json!([])).then_some("a term is required"),
+        _ => value["nodeSelectorTerms"].as_array().is_some_and(Vec::is_empty).then_some("a term is required"),
     };
-    if let Some(fault) = fault {
-        return Err(format!("{value}: {fault}"));
+    if let Some(problem) = problem {
+        return Err(format!("{value}: {problem}"));
     }
     fields.iter().try_for_each(|(name, inner)| match name.as_str() {
         "key" | "topologyKey" => check_key(inner.as_str().unwrap_or_default()).map_err(|why| format!("{name}: {why}")),
@@ -154,31 +155,31 @@ fn check_toleration(toleration: &Toleration) -> Result<(), String> {
 fn strict<T: Serialize + DeserializeOwned>(text: &str) -> Result<T, String> {
     let written: Value = serde_json::from_str(text).map_err(|error| format!("not JSON: {error}"))?;
     let parsed = T::deserialize(&written).map_err(|error| error.to_string())?;
-    match lost(&written, &json!(parsed)) {
+    match unknown_field(&written, &to_value(&parsed).unwrap_or_default()) {
         Some(path) => Err(format!("{}: unknown field", path.trim_start_matches('.'))),
         None => Ok(parsed),
     }
 }
 
-fn lost(written: &Value, kept: &Value) -> Option<String> {
+fn unknown_field(written: &Value, kept: &Value) -> Option<String> {
     match written {
         Value::Null => None,
         _ if kept.is_null() => Some(String::new()),
         Value::Object(fields) => {
-            fields.iter().find_map(|(name, it)| Some(format!(".{name}{}", lost(it, &kept[name])?)))
+            fields.iter().find_map(|(name, it)| Some(format!(".{name}{}", unknown_field(it, &kept[name])?)))
         }
         Value::Array(items) => {
-            items.iter().enumerate().find_map(|(at, it)| Some(format!("[{at}]{}", lost(it, &kept[at])?)))
+            items.iter().enumerate().find_map(|(at, it)| Some(format!("[{at}]{}", unknown_field(it, &kept[at])?)))
         }
         _ => None,
     }
 }
 
-fn labels(text: &str) -> Result<Strings, String> {
-    let labels: Strings = strict(text)?;
+fn labels(text: &str) -> Result<StringMap, String> {
+    let labels: StringMap = strict(text)?;
     for (key, value) in &labels {
         check_key(key)?;
-        if !value.is_empty() && !is_word(value) {
+        if parse_label_value(value).is_err() {
             return Err(format!("{key}: {value:?} is not a label's value: use up to 63 letters, digits and inner -_."));
         }
     }
@@ -186,20 +187,10 @@ fn labels(text: &str) -> Result<Strings, String> {
 }
 
 fn check_key(key: &str) -> Result<(), String> {
-    let is_valid =
-        key.split_once('/').map_or(is_word(key), |(domain, name)| parse_object_name(domain).is_ok() && is_word(name));
-    if is_valid { Ok(()) } else { Err(format!("{key:?} is not a key such as zone or example.com/zone")) }
+    parse_label_key(key).map(drop).map_err(|_| format!("{key:?} is not a key such as zone or example.com/zone"))
 }
 
-fn is_word(text: &str) -> bool {
-    let is_edge = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(is_edge)
-        && text.ends_with(is_edge)
-        && text.chars().all(|c| is_edge(c) || "-_.".contains(c))
-}
-
-fn unreserved(entries: Strings) -> Result<Strings, String> {
+fn unreserved(entries: StringMap) -> Result<StringMap, String> {
     let is_reserved = |key: &&String| RESERVED.iter().any(|it| key == it || (it.ends_with('/') && key.starts_with(it)));
     match entries.keys().find(is_reserved) {
         Some(key) => Err(format!("{key} is reserved: tombolo, Kubernetes or Multus sets it on the pod")),

@@ -1,15 +1,15 @@
 //! `tombolo render`: the BareMetalHosts and Secrets among the manifests stand in for the cluster.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use clap::Parser;
 use serde_json::{Value, json};
 use tombolo_api::{
-    kinds,
+    kinds::{self, ResourceKind},
     sip::{Status, admit},
     value::ObjectKey,
 };
-use tombolo_runtime::{cluster::kinds::ResourceKind, reconcile::owner::Owner};
+use tombolo_runtime::reconcile::owner::Owner;
 
 use crate::sip::{
     host::Host,
@@ -30,9 +30,7 @@ pub fn render(cluster: &Value, others: &[&Value]) -> Result<Vec<Value>, String> 
     let manifests = |kind: ResourceKind| {
         let of_kind =
             others.iter().rev().filter(move |it| it["kind"] == kind.name && it["apiVersion"] == kind.api_version);
-        of_kind
-            .map(|object| (ObjectKey::of(object, &key.namespace), *object))
-            .collect::<std::collections::BTreeMap<_, _>>()
+        of_kind.map(|object| (ObjectKey::of(object, &key.namespace), *object)).collect::<BTreeMap<_, _>>()
     };
     let (namespaces, all) = (settings.namespaces(&key.namespace), manifests(kinds::BARE_METAL_HOST));
     let within = namespaces.iter().flat_map(|namespace| all.iter().filter(move |(key, _)| key.namespace == *namespace));
@@ -58,7 +56,7 @@ pub fn render(cluster: &Value, others: &[&Value]) -> Result<Vec<Value>, String> 
         let metadata = json!({"name": name, "namespace": namespace, "labels": marks["labels"], "annotations": marks["annotations"]});
         json!({"apiVersion": kinds::BARE_METAL_HOST.api_version, "kind": kinds::BARE_METAL_HOST.name, "metadata": metadata})
     });
-    let facts = RenderInputs { members: &selection.kept, secrets: &secrets, host_key: Some(&HostKey::placeholder()) };
-    let parts = render::render(&Owner::offline(kinds::SIP_CLUSTER, key.clone(), cluster), &plan, &facts, &settings);
+    let inputs = RenderInputs { members: &selection.kept, secrets: &secrets, host_key: Some(&HostKey::placeholder()) };
+    let parts = render::render(&Owner::offline(kinds::SIP_CLUSTER, key.clone(), cluster), &plan, &inputs, &settings);
     Ok(labelled.chain(parts.into_iter().flat_map(|part| part.children).map(|child| child.object)).collect())
 }

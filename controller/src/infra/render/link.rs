@@ -4,14 +4,21 @@
 //! dynamic one it picks others; it may keep its ports from each other; and it leaves the pod forwarding packets if its
 //! node does. So the pod gets an attachment of its own on the same link, wherever one can be derived.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tombolo_api::{
     attachment::{Attachment, CniConfig, RESOURCE_ANNOTATION},
-    dataplane::{PROBE_INTERFACE, short_hash},
+    dataplane::PROBE_INTERFACE,
     infra::{Availability, Claim, Plan},
+    kinds::{self, ResourceKind, Typed},
+    meta::Meta,
     value::ObjectKey,
 };
-use tombolo_runtime::reconcile::owner::Owner;
+use tombolo_runtime::reconcile::{children::Rendered, owner::Owner};
+
+use super::scope::base_key;
+use crate::objects::{json_hash, network::Selection, strings, to_json};
 
 pub(super) const INTERFACE: &str = "vlan0";
 /// It holds for every interface that the pod will have.
@@ -68,10 +75,33 @@ impl Tuning {
     }
 }
 
+/// A NetworkAttachmentDefinition of ours. Its JSON goes into [`Link::hash`], so one more field would replace every pod.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Derived {
+    metadata: ObjectMeta,
+    pub spec: DerivedSpec,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct DerivedSpec {
+    pub config: String,
+}
+
+impl Typed for Derived {
+    const KIND: ResourceKind = kinds::ATTACHMENT;
+}
+
+impl Derived {
+    fn new(config: &Value, resource: Option<&String>) -> Self {
+        let metadata = ObjectMeta::default().with_annotations(resource.map(|name| (RESOURCE_ANNOTATION, name)));
+        Self { metadata, spec: DerivedSpec { config: config.to_string() } }
+    }
+}
+
 #[derive(Debug)]
 pub struct Link {
-    /// The attachments to make, each a name and its content.
-    pub(super) derived: Vec<(String, Value)>,
+    /// The attachments to make, which have no name or owner yet.
+    pub(super) derived: Vec<(ObjectKey, Derived)>,
     /// The value of the pod's `k8s.v1.cni.cncf.io/networks` annotation.
     pub(super) selection: String,
     /// The node resource that the attachment needs.
@@ -84,7 +114,7 @@ impl Link {
     /// For an attachment that [`tombolo_api::infra::Lookup::unsuitable`] passes.
     pub fn new(owner: &Owner, plan: &Plan, attachment: &Attachment, tuning: Tuning) -> Result<Self, String> {
         let is_floating = plan.availability == Availability::ActiveStandby;
-        let own = super::base_key(&owner.key);
+        let own = base_key(&owner.key);
         let isolation = ObjectKey::new(&own.namespace, format!("{}-isolation", own.name));
         let probe = ObjectKey::new(&own.namespace, format!("{}-probe", own.name));
         if [&own, &isolation, &probe].contains(&&attachment.key) {
@@ -99,7 +129,7 @@ impl Link {
             }
             CniConfig::Chain { version, first, rest, .. } => {
                 let version = version.as_deref().filter(|version| *version >= "0.3").unwrap_or(CHAIN_VERSION);
-                Some(json!({"cniVersion": version, "name": own.name, "plugins": chain(first, rest, is_floating)}))
+                Some(config_list(version, &own, &chain(first, rest, is_floating)))
             }
             CniConfig::OnNode if is_floating => {
                 return Err("ActiveStandby has to read its spec.config, which is empty; fill it in".to_owned());
@@ -107,40 +137,49 @@ impl Link {
             _ => None,
         };
         let key = if copy.is_some() { &own } else { &attachment.key };
-        let mut selection = vec![json!({"name": key.name, "namespace": key.namespace, "interface": INTERFACE})];
+        let mut vlan = Selection::new(key, Some(INTERFACE));
         if let Some(claim) = Claim::of(plan).filter(|_| !is_floating) {
-            let ips = claim.servers.iter().map(|(_, address)| format!("{address}/{}", plan.subnet.prefix_len()));
-            selection[0]["ips"] = ips.collect();
+            let prefix = plan.subnet.prefix_len();
+            vlan.ips = strings(claim.servers.iter().map(|(_, address)| format!("{address}/{prefix}")));
         }
-        let mut derived =
-            Vec::from_iter(copy.map(|copy| (own.name.clone(), content(&copy, attachment.resource.as_ref()))));
+        let mut selection = vec![vlan];
+        let mut derived = Vec::from_iter(copy.map(|copy| (own, Derived::new(&copy, attachment.resource.as_ref()))));
+        let mut prepend = |key: ObjectKey, interface, plugins: &[Value]| {
+            selection.insert(0, Selection::new(&key, interface));
+            let config = config_list(CHAIN_VERSION, &key, plugins);
+            derived.push((key, Derived::new(&config, None)));
+        };
         // Before the link, so that the pod has no address there while this interface still answers ARP. A pair has raw
         // sockets, and needs none.
         if let CniConfig::Chain { first, .. } = &config
             && let Some(plugins) = probe_chain(first).filter(|_| tuning == Tuning::Chained && !is_floating)
         {
-            let config = json!({"cniVersion": CHAIN_VERSION, "name": probe.name, "plugins": plugins});
-            selection
-                .insert(0, json!({"name": probe.name, "namespace": probe.namespace, "interface": PROBE_INTERFACE}));
-            derived.push((probe.name, content(&config, None)));
+            prepend(probe, Some(PROBE_INTERFACE), &plugins);
         }
         // `tuning` must follow some plugin, and `loopback` changes nothing. It comes first, so the link never forwards,
         // and if it fails there is no link.
         if tuning.is_chained() {
-            let plugins = json!([{"type": "loopback"}, {"type": "tuning", "sysctl": {FORWARDING_SYSCTL: "0"}}]);
-            let config = json!({"cniVersion": CHAIN_VERSION, "name": isolation.name, "plugins": plugins});
-            selection.insert(0, json!({"name": isolation.name, "namespace": isolation.namespace}));
-            derived.push((isolation.name, content(&config, None)));
+            prepend(isolation, None, &[json!({"type": "loopback"}), tuning_plugin([(FORWARDING_SYSCTL.into(), "0")])]);
         }
-        let selection = json!(selection).to_string();
-        let hash = short_hash(json!([selection, derived.first().map(|(_, content)| content)]).to_string().as_bytes());
+        let selection = to_json(&selection);
+        let hash = json_hash(&(&selection, derived.first().map(|(_, attachment)| attachment)));
         Ok(Self { derived, selection, resource: attachment.resource.clone(), tuning, hash })
+    }
+
+    pub(super) fn attachments(&self, owner: &Owner) -> impl Iterator<Item = Rendered> {
+        self.derived.iter().map(|(key, Derived { metadata, spec })| {
+            let metadata = owner.metadata(key).with_annotations(metadata.annotations.iter().flatten());
+            Rendered::new(&Derived { metadata, spec: spec.clone() })
+        })
     }
 }
 
-fn content(config: &Value, resource: Option<&String>) -> Value {
-    let annotations: Map<_, _> = resource.iter().map(|name| (RESOURCE_ANNOTATION.to_owned(), json!(name))).collect();
-    json!({"metadata": {"annotations": annotations}, "spec": {"config": config.to_string()}})
+fn config_list(version: &str, attachment: &ObjectKey, plugins: &[Value]) -> Value {
+    json!({"cniVersion": version, "name": attachment.name, "plugins": plugins})
+}
+
+fn tuning_plugin(sysctls: impl IntoIterator<Item = (String, &'static str)>) -> Value {
+    json!({"type": "tuning", "sysctl": Value::from_iter(sysctls)})
 }
 
 fn chain(first: &Plugin, rest: &[Plugin], is_floating: bool) -> Vec<Value> {
@@ -151,7 +190,7 @@ fn chain(first: &Plugin, rest: &[Plugin], is_floating: bool) -> Vec<Value> {
     let anonymous = |plugin: &Plugin| {
         let mut plugin = plugin.clone();
         plugin.retain(|name, _| !IDENTITY.contains(&name.as_str()));
-        sorted(json!(plugin))
+        sorted(plugin.into())
     };
     let mut plugins: Vec<Value> = [&first].into_iter().chain(rest.iter().filter(is_kept)).map(anonymous).collect();
     if let Some(first) = plugins.first_mut().filter(|_| !is_floating) {
@@ -166,15 +205,15 @@ fn probe_chain(first: &Plugin) -> Option<Vec<Value>> {
     if !matches!((text("type"), text("mode")), ("bridge" | "cnv-bridge", _) | ("macvlan", "" | "bridge" | "private")) {
         return None;
     }
-    let setting = |(table, name, value)| (format!("net.ipv4.{table}.{PROBE_INTERFACE}.{name}"), json!(value));
+    let setting = |(table, name, value)| (format!("net.ipv4.{table}.{PROBE_INTERFACE}.{name}"), value);
     let mut plugins = chain(first, &[], true);
-    plugins.push(json!({"type": "tuning", "sysctl": Map::from_iter(PROBE_SYSCTLS.map(setting))}));
+    plugins.push(tuning_plugin(PROBE_SYSCTLS.map(setting)));
     Some(plugins)
 }
 
 /// To OVN-Kubernetes, attachments with one network name and equal settings are one network. Each must name itself.
 fn ovn_copy(version: Option<&str>, name: Option<&str>, plugin: &Plugin, own: &ObjectKey) -> Value {
-    let mut copy = json!(plugin);
+    let mut copy = Value::from(plugin.clone());
     let version = version.unwrap_or(CHAIN_VERSION);
     json_patch::merge(&mut copy, &json!({"cniVersion": version, "name": name, "netAttachDefName": own.to_string()}));
     sorted(copy)

@@ -2,23 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Value, json};
+use k8s_openapi::api::{
+    core::v1::{ServicePort, ServiceSpec},
+    networking::v1::{NetworkPolicyIngressRule, NetworkPolicySpec},
+};
 use tombolo_api::{
-    dataplane::short_hash,
     infra::control_plane::{API_PORT, HTTPS_PORT},
+    meta::Meta,
     value::ObjectKey,
 };
-use tombolo_runtime::{cluster::kinds, reconcile::children::Rendered};
+use tombolo_runtime::reconcile::children::Rendered;
 
-use super::{METRICS_PORT, RenderInputs, Scope};
-use crate::Settings;
-
-const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+use super::scope::Scope;
+use crate::objects::{
+    default, json_hash,
+    network::{self, peer, policy_port, service_port},
+    selector,
+};
 
 /// A name, a number and a protocol.
 type Port = (&'static str, u16, &'static str);
 
-pub(super) const METRICS: Port = ("metrics", METRICS_PORT, "TCP");
+pub(super) const METRICS: Port = ("metrics", 9090, "TCP");
 
 /// What the data plane offers the pod network, metrics aside.
 fn offered(scope: &Scope<'_>) -> Vec<Port> {
@@ -28,58 +33,53 @@ fn offered(scope: &Scope<'_>) -> Vec<Port> {
 }
 
 pub(super) fn service(scope: &Scope<'_>) -> Rendered {
-    let port =
-        |(name, port, protocol): Port| json!({"name": name, "port": port, "targetPort": port, "protocol": protocol});
-    let ports: Vec<_> = offered(scope).into_iter().chain([METRICS]).map(port).collect();
-    let spec = json!({"type": "ClusterIP", "selector": scope.pod_labels(), "ports": ports});
-    scope.object(kinds::SERVICE, &json!({"metadata": {"labels": scope.pod_labels()}, "spec": spec}))
-}
-
-fn namespace(name: &str) -> Value {
-    json!({"matchLabels": {NAMESPACE_LABEL: name}})
+    let port = |(name, port, protocol): Port| ServicePort {
+        protocol: Some(protocol.into()),
+        ..service_port(Some(name), port, port)
+    };
+    let ports = offered(scope).into_iter().chain([METRICS]).map(port).collect();
+    let metadata = scope.metadata(&scope.names.base).with_labels(scope.pod_labels());
+    network::service(metadata, scope.pod_labels(), ports, ServiceSpec { type_: Some("ClusterIP".into()), ..default() })
 }
 
 /// Without it, any pod could relay through the data plane. A rule with no source admits everyone, so none is written.
-pub(super) fn ingress_policy(scope: &Scope<'_>, settings: &Settings) -> Rendered {
+pub(super) fn ingress_policy(scope: &Scope<'_>) -> Rendered {
     let rule = |namespaces: &[String], ports: &[Port]| {
-        let from: Vec<_> = namespaces.iter().map(|name| json!({"namespaceSelector": namespace(name)})).collect();
-        let ports: Vec<_> =
-            ports.iter().map(|(_, port, protocol)| json!({"port": port, "protocol": protocol})).collect();
-        (!from.is_empty()).then(|| json!({"from": from, "ports": ports}))
+        (!namespaces.is_empty()).then(|| NetworkPolicyIngressRule {
+            from: Some(namespaces.iter().map(|name| peer(name, None)).collect()),
+            ports: Some(ports.iter().map(|(_, port, protocol)| policy_port(protocol, *port)).collect()),
+        })
     };
     let control_plane: Vec<_> = scope.plan.proxy.iter().map(|proxy| proxy.control_plane_namespace.clone()).collect();
-    let rules = [rule(&control_plane, &offered(scope)), rule(&settings.metrics_namespaces, &[METRICS])];
-    let ingress: Vec<_> = rules.into_iter().flatten().collect();
-    let spec =
-        json!({"podSelector": {"matchLabels": scope.pod_labels()}, "policyTypes": ["Ingress"], "ingress": ingress});
-    scope.object(kinds::NETWORK_POLICY, &json!({"spec": spec}))
+    let rules = [rule(&control_plane, &offered(scope)), rule(&scope.settings.metrics_namespaces, &[METRICS])];
+    let rules = NetworkPolicySpec { ingress: Some(rules.into_iter().flatten().collect()), ..default() };
+    network::policy(scope.metadata(&scope.names.base), selector(scope.pod_labels()), rules)
 }
 
 /// Admits the data plane to the pods behind each backend Service, on the pod ports that it is relayed to.
 ///
 /// Ports are numbers. OVN-Kubernetes reads a name as 0: alone it opens every port, and beside a number it is dropped.
-pub(super) fn backend_policies(scope: &Scope<'_>, facts: &RenderInputs) -> Vec<Rendered> {
+pub(super) fn backend_policies(scope: &Scope<'_>) -> Vec<Rendered> {
+    let (infra, inputs) = (&scope.owner.key, scope.inputs);
     // A Service with no known port gets no entry, since a rule with no ports would open them all.
     let mut pod_ports: BTreeMap<&ObjectKey, BTreeSet<u16>> = BTreeMap::new();
-    let is_served = |(service, port): &(&ObjectKey, u16)| !facts.withheld.contains_key(&((*service).clone(), *port));
+    let is_served = |(service, port): &(&ObjectKey, u16)| !inputs.withheld.contains_key(&((*service).clone(), *port));
     for (service, port) in scope.plan.backends().into_iter().filter(is_served) {
-        let stated = facts.services.get(service).and_then(|service| service.target_number(port));
-        let named = facts.named_ports.get(&(service.clone(), port)).into_iter().flatten().copied();
+        let stated = inputs.services.get(service).and_then(|service| service.target_number(port));
+        let named = inputs.named_ports.get(&(service.clone(), port)).into_iter().flatten().copied();
         for number in stated.into_iter().chain(named) {
             pod_ports.entry(service).or_default().insert(number);
         }
     }
-    let infra = &scope.owner.key;
-    let from =
-        json!([{"namespaceSelector": namespace(&infra.namespace), "podSelector": {"matchLabels": scope.pod_labels()}}]);
     let mut policies = Vec::new();
     for (service, ports) in pod_ports {
-        let ports: Vec<_> = ports.iter().map(|port| json!({"port": port, "protocol": "TCP"})).collect();
-        for selector in facts.isolated.get(service).into_iter().flatten() {
-            let hash = short_hash(json!([infra, selector]).to_string().as_bytes());
-            let key = ObjectKey::new(&service.namespace, format!("tombolo-{}-{hash}", service.name));
-            let spec = json!({"podSelector": selector, "policyTypes": ["Ingress"], "ingress": [{"from": from, "ports": ports}]});
-            policies.push(Rendered::legacy(kinds::NETWORK_POLICY, key, scope.owner, &json!({"spec": spec})));
+        let from = Some(vec![peer(&infra.namespace, Some(scope.pod_labels()))]);
+        let ports = Some(ports.into_iter().map(|port| policy_port("TCP", port)).collect());
+        let rules = NetworkPolicySpec { ingress: Some(vec![NetworkPolicyIngressRule { from, ports }]), ..default() };
+        for pods in inputs.isolated.get(service).into_iter().flatten() {
+            let name = format!("tombolo-{}-{}", service.name, json_hash(&(infra, pods)));
+            let metadata = scope.owner.metadata(&ObjectKey::new(&service.namespace, name));
+            policies.push(network::policy(metadata, pods.clone(), rules.clone()));
         }
     }
     policies

@@ -1,7 +1,10 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
+use serde_json::{Value, json};
 use tombolo_api::{
     attachment::Attachment,
     infra::{Candidate, Offline, readmit},
+    kinds,
 };
 use tombolo_runtime::cluster::Projection;
 
@@ -29,18 +32,18 @@ fn link(plan: &Plan, config: &str, tuning: Tuning) -> Result<Link, String> {
 
 const BRIDGE: &str = r#"{"cniVersion": "0.4.0", "name": "vms", "type": "bridge", "bridge": "br0", "vlan": 100}"#;
 
-fn rendered(plan: &Plan, facts: &RenderInputs) -> Rendering {
-    rendered_with(plan, facts, PodSettings::default())
+fn rendered(plan: &Plan, inputs: &RenderInputs) -> Rendering {
+    rendered_with(plan, inputs, PodSettings::default())
 }
 
-fn rendered_with(plan: &Plan, facts: &RenderInputs, pod: PodSettings) -> Rendering {
+fn rendered_with(plan: &Plan, inputs: &RenderInputs, pod: PodSettings) -> Rendering {
     let settings = Settings {
         image: "tombolo:test".to_owned(),
         pull_policy: "IfNotPresent".to_owned(),
         metrics_namespaces: vec!["monitoring".to_owned()],
         pod,
     };
-    render(&owner(), plan, &link(plan, BRIDGE, Tuning::Chained).unwrap(), facts, &settings)
+    render(&owner(), plan, &link(plan, BRIDGE, Tuning::Chained).unwrap(), inputs, &settings)
 }
 
 fn find(rendering: &Rendering, kind: ResourceKind) -> &Value {
@@ -53,12 +56,12 @@ fn a_single_data_plane_with_one_isolated_backend() {
     let ports = json!([{"port": 443, "targetPort": 8443, "protocol": "TCP"}]);
     let service = json!({"spec": {"clusterIPs": ["10.96.0.7"], "selector": {"app": "ignition"}, "ports": ports}});
     let selector = LabelSelector::deserialize(json!({"matchLabels": {"app": "ignition"}})).unwrap();
-    let facts = RenderInputs {
+    let inputs = RenderInputs {
         services: [(key.clone(), Arc::new(Service::read(&key, &service).unwrap()))].into(),
         isolated: [(key, vec![selector])].into(),
         ..RenderInputs::default()
     };
-    let rendering = rendered(&plan(json!({})), &facts);
+    let rendering = rendered(&plan(json!({})), &inputs);
     assert_eq!(rendering.backend_faults.len(), 3, "{:?}", rendering.backend_faults);
     let objects: Vec<_> = rendering.objects.iter().chain(&rendering.backend_policies).map(|it| &it.object).collect();
     insta::assert_yaml_snapshot!(objects);
@@ -113,8 +116,8 @@ fn the_memory_limit_is_the_admins_or_else_covers_the_budgets_and_the_request() {
 
 #[test]
 fn no_pod_starts_while_one_on_another_link_is_left() {
-    let facts = RenderInputs { links: vec!["another".to_owned()], ..RenderInputs::default() };
-    assert_eq!(find(&rendered(&plan(json!({})), &facts), kinds::STATEFUL_SET)["spec"]["replicas"], 0);
+    let inputs = RenderInputs { links: vec!["another".to_owned()], ..RenderInputs::default() };
+    assert_eq!(find(&rendered(&plan(json!({})), &inputs), kinds::STATEFUL_SET)["spec"]["replicas"], 0);
 }
 
 #[test]
@@ -167,7 +170,7 @@ fn only_a_single_pod_that_may_tune_it_gets_a_probe_interface_and_before_its_link
 }
 
 fn configs(link: &Link) -> Vec<Value> {
-    link.derived.iter().map(|(_, it)| serde_json::from_str(it["spec"]["config"].as_str().unwrap()).unwrap()).collect()
+    link.derived.iter().map(|(_, it)| serde_json::from_str(&it.spec.config).unwrap()).collect()
 }
 
 #[test]
@@ -225,13 +228,13 @@ fn a_named_target_port_opens_its_numbers_and_with_none_known_opens_nothing() {
     let ports = json!([{"port": 6443, "targetPort": "client", "protocol": "TCP"}]);
     let service = json!({"spec": {"clusterIPs": ["10.96.0.7"], "selector": {"app": "api"}, "ports": ports}});
     let opened = |numbers: &[u16]| {
-        let facts = RenderInputs {
+        let inputs = RenderInputs {
             services: [(key.clone(), Arc::new(Service::read(&key, &service).unwrap()))].into(),
             named_ports: [((key.clone(), 6443), numbers.iter().copied().collect())].into(),
             isolated: [(key.clone(), vec![LabelSelector::default()])].into(),
             ..RenderInputs::default()
         };
-        let policies = rendered(&plan(json!({})), &facts).backend_policies;
+        let policies = rendered(&plan(json!({})), &inputs).backend_policies;
         policies.iter().map(|policy| policy.object["spec"]["ingress"][0]["ports"].clone()).collect::<Value>()
     };
     assert_eq!(opened(&[7443, 443]), json!([[{"port": 443, "protocol": "TCP"}, {"port": 7443, "protocol": "TCP"}]]));

@@ -1,21 +1,22 @@
 //! Applies the add-ons, prunes, and sees how their workloads fare.
 
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
-use kube::api::PostParams;
+use k8s_openapi::{
+    api::apps::v1::{DaemonSet, Deployment},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::{Api, api::PostParams};
 use serde::Deserialize;
 use serde_json::Value;
 use tombolo_api::{
     condition::Problem,
     kinds::{self, ResourceKind},
+    meta::Meta,
     value::ObjectKey,
 };
-use tombolo_runtime::{
-    cluster::{Apis, Object},
-    reconcile::{
-        children::{ApplyError, explain, is_refusal},
-        owner::Owner,
-        pods::Rollout,
-    },
+use tombolo_runtime::reconcile::{
+    children::{ApplyError, explain, is_refusal},
+    owner::Owner,
+    pods::Rollout,
 };
 
 use super::observe::Addons;
@@ -74,7 +75,7 @@ impl Addons {
     /// Returns each child as it then is.
     async fn apply(&self, owner: &Owner, part: &Part) -> Result<Vec<Value>, ApplyError> {
         for crd in &part.crds {
-            let key = ObjectKey::of(crd, "");
+            let key = crd.metadata.key();
             if self.crds.iter().all(|cache| cache.get(&key).is_none()) {
                 let failed = |error| ApplyError::Api { kind: kinds::CRD, key, source: Box::new(error) };
                 self.create_crd(crd).await.map_err(failed)?;
@@ -88,10 +89,9 @@ impl Addons {
     }
 
     /// Leaves one that exists as it is.
-    async fn create_crd(&self, crd: &Value) -> kube::Result<()> {
+    async fn create_crd(&self, crd: &CustomResourceDefinition) -> kube::Result<()> {
         self.scope.context.metrics.writing(kinds::CRD, "create");
-        let crd = Object::deserialize(crd).map_err(kube::Error::SerdeError)?;
-        match kinds::CRD.everywhere(&self.scope.context.client).create(&PostParams::default(), &crd).await {
+        match Api::all(self.scope.context.client.clone()).create(&PostParams::default(), crd).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
             result => result.map(drop),
         }

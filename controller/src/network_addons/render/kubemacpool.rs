@@ -1,14 +1,24 @@
 //! KubeMacPool: a webhook that allocates, and a second process that keeps its certificates. Its source fixes the names.
 
-use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, apps::v1::Deployment};
-use serde_json::{Value, json};
-use tombolo_api::kinds;
+use k8s_openapi::{
+    api::{
+        admissionregistration::v1::{
+            MutatingWebhook, MutatingWebhookConfiguration, RuleWithOperations, ServiceReference, WebhookClientConfig,
+        },
+        apps::v1::Deployment,
+        core::v1::{ConfigMapKeySelector, Container, EnvVarSource, HTTPGetAction, PodSpec},
+    },
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
+};
 use tombolo_runtime::reconcile::children::Rendered;
 
-use super::{
-    Scene,
-    access::{Rights, rule, rule_for},
-    workload::{from_field, merged, selector},
+use super::{access::Rights, scope::Scope, workload::pod_labels};
+use crate::objects::{
+    config_map, default,
+    network::{service, service_port},
+    pod::*,
+    rbac::{READ, named_rule, rule},
+    strings,
 };
 
 pub const ALLOCATOR: &str = "kubemacpool";
@@ -17,24 +27,22 @@ const CERTIFICATES: &str = "kubemacpool-certificates";
 /// Also the name of the Secret with its certificate.
 const SERVICE: &str = "kubemacpool-service";
 const RANGE: &str = "kubemacpool-mac-range-config";
+const PORT: u16 = 8000;
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 const MUTATING: &str = "mutatingwebhookconfigurations";
-const READ: &[&str] = &["get", "list", "watch"];
 
-pub fn render(scene: &Scene<'_>) -> Vec<Rendered> {
-    let Some(range) = scene.plan.mac_range else { return Vec::new() };
-    let service = json!({"selector": selector(ALLOCATOR), "ports": [{"port": 443, "targetPort": 8000}]});
-    // First, so that if another KubeMacPool has this name, nothing starts that would replace its CA.
-    let mut objects = vec![scene.object(kinds::MUTATING_WEBHOOKS, WEBHOOKS, webhooks(scene))];
-    objects.push(scene.object(kinds::SERVICE, SERVICE, json!({"spec": service})));
-    objects.push(scene.object(
-        kinds::CONFIG_MAP,
-        RANGE,
-        json!({"data": {"RANGE_START": range.start, "RANGE_END": range.end}}),
-    ));
-    objects.extend(certificates(scene));
-    objects.extend(allocator(scene));
+pub fn render(scope: &Scope<'_>) -> Vec<Rendered> {
+    let Some(range) = scope.plan.mac_range else { return Vec::new() };
+    let (start, end) = (range.start.to_string(), range.end.to_string());
+    let mut objects = vec![
+        // First, so that if another KubeMacPool has this name, nothing starts that would replace its CA.
+        webhooks(scope),
+        service(scope.metadata(SERVICE), pod_labels(ALLOCATOR), vec![service_port(None, 443, PORT)], default()),
+        config_map(scope.metadata(RANGE), [("RANGE_START", start.as_str()), ("RANGE_END", &end)]),
+    ];
+    objects.extend(certificates(scope));
+    objects.extend(allocator(scope));
     objects
 }
 
@@ -45,96 +53,122 @@ pub fn allocator_is_new(webhooks: Option<&MutatingWebhookConfiguration>, allocat
 }
 
 /// Pods get an address only in namespaces that ask for it, and VMs in all but those that decline.
-fn webhooks(scene: &Scene<'_>) -> Value {
+fn webhooks(scope: &Scope<'_>) -> Rendered {
     // An allocator that has never run, as for want of its image, must not hold up every VM in the cluster.
-    let policy = if scene.facts.allocator_is_new { "Ignore" } else { "Fail" };
-    let webhook = |group, resource, operations: &[&str], operator, value| {
-        let name = format!("mutate{resource}.kubemacpool.io");
-        let service = json!({"name": SERVICE, "namespace": scene.settings.addons_namespace, "path": format!("/mutate-{resource}")});
-        let but_system = |key| json!({"key": key, "operator": "NotIn", "values": ["0", "1"]});
-        let choice = json!({"key": name, "operator": operator, "values": [value]});
-        json!({
-            "name": name,
-            "admissionReviewVersions": ["v1"],
-            "clientConfig": {"service": service},
-            "failurePolicy": policy,
-            "sideEffects": "NoneOnDryRun",
-            "namespaceSelector": {"matchExpressions": [but_system("runlevel"), but_system("openshift.io/run-level"), choice]},
-            "rules": [{"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "operations": operations, "scope": "*"}],
-        })
+    let policy = if scope.inputs.allocator_is_new { "Ignore" } else { "Fail" };
+    let requirement = |key: &str, operator: &str, values: &[&str]| LabelSelectorRequirement {
+        key: key.into(),
+        operator: operator.into(),
+        values: strings(values),
     };
-    json!({"webhooks": [
+    let webhook = |group: &str, resource: &str, operations: &[&str], operator, value| {
+        let name = format!("mutate{resource}.kubemacpool.io");
+        let (namespace, path) = (scope.settings.addons_namespace.clone(), Some(format!("/mutate-{resource}")));
+        let service = Some(ServiceReference { name: SERVICE.into(), namespace, path, port: None });
+        let match_expressions = Some(vec![
+            requirement("runlevel", "NotIn", &["0", "1"]),
+            requirement("openshift.io/run-level", "NotIn", &["0", "1"]),
+            requirement(&name, operator, &[value]),
+        ]);
+        MutatingWebhook {
+            name,
+            admission_review_versions: vec!["v1".into()],
+            client_config: WebhookClientConfig { service, ..default() },
+            failure_policy: Some(policy.into()),
+            side_effects: "NoneOnDryRun".into(),
+            namespace_selector: Some(LabelSelector { match_expressions, match_labels: None }),
+            rules: Some(vec![RuleWithOperations {
+                api_groups: strings([group]),
+                api_versions: strings(["v1"]),
+                resources: strings([resource]),
+                operations: strings(operations),
+                scope: Some("*".into()),
+            }]),
+            ..default()
+        }
+    };
+    let webhooks = Some(vec![
         webhook("", "pods", &["CREATE"], "In", "allocate"),
         webhook("kubevirt.io", "virtualmachines", &["CREATE", "UPDATE"], "NotIn", "ignore"),
-    ]})
+    ]);
+    Rendered::new(&MutatingWebhookConfiguration { metadata: scope.cluster_metadata(WEBHOOKS), webhooks })
 }
 
-fn certificates(scene: &Scene<'_>) -> Vec<Rendered> {
-    let everywhere = vec![
+fn certificates(scope: &Scope<'_>) -> Vec<Rendered> {
+    let cluster = vec![
         rule(ADMISSION, &[MUTATING, "validatingwebhookconfigurations"], &["list", "watch"]),
-        rule_for(WEBHOOKS, ADMISSION, MUTATING, &["get", "update"]),
+        named_rule(ADMISSION, MUTATING, &[WEBHOOKS], &["get", "update"]),
     ];
-    let at_home = vec![rule("", &["secrets"], &["list", "watch", "create", "update"])];
-    let env = json!([
-        {"name": "RUN_CERT_MANAGER", "value": "true"},
-        from_field("POD_NAMESPACE", "metadata.namespace"),
-        {"name": "CA_ROTATE_INTERVAL", "value": "8760h"},
-        {"name": "CA_OVERLAP_INTERVAL", "value": "24h"},
-        {"name": "CERT_ROTATE_INTERVAL", "value": "4380h"},
-        {"name": "CERT_OVERLAP_INTERVAL", "value": "24h"},
+    let namespaced = vec![rule("", &["secrets"], &["list", "watch", "create", "update"])];
+    let env = Some(vec![
+        env("RUN_CERT_MANAGER", "true"),
+        env_from_field("POD_NAMESPACE", "metadata.namespace"),
+        env("CA_ROTATE_INTERVAL", "8760h"),
+        env("CA_OVERLAP_INTERVAL", "24h"),
+        env("CERT_ROTATE_INTERVAL", "4380h"),
+        env("CERT_OVERLAP_INTERVAL", "24h"),
     ]);
-    let mut objects = scene.account(CERTIFICATES, Rights { everywhere, at_home, enters_node: false });
-    objects.push(scene.deployment(CERTIFICATES, json!({}), pod(scene, json!({"env": env}))));
+    let mut objects = scope.account(CERTIFICATES, Rights { cluster, namespaced, uses_host: false });
+    objects.push(scope.deployment(CERTIFICATES, None, pod(scope, Container { env, ..manager(scope) })));
     objects
 }
 
-fn allocator(scene: &Scene<'_>) -> Vec<Rendered> {
-    let everywhere = vec![
+fn allocator(scope: &Scope<'_>) -> Vec<Rendered> {
+    let cluster = vec![
         rule("", &["pods", "namespaces"], READ),
         rule("kubevirt.io", &["virtualmachines", "virtualmachineinstances"], READ),
         rule("kubevirt.io", &["virtualmachines"], &["update"]),
-        rule_for(WEBHOOKS, ADMISSION, MUTATING, &["get"]),
+        named_rule(ADMISSION, MUTATING, &[WEBHOOKS], &["get"]),
         rule("", &["events"], &["create", "patch"]),
     ];
-    let at_home = vec![rule("", &["configmaps"], READ)];
+    let namespaced = vec![rule("", &["configmaps"], READ)];
     // It follows the ConfigMap too, so a new range needs no new pod.
-    let from_range = |key| json!({"name": key, "valueFrom": {"configMapKeyRef": {"name": RANGE, "key": key}}});
-    let manager = json!({
-        "args": ["--wait-time=300", "--metrics-addr=0"],
-        "env": [
-            from_field("POD_NAMESPACE", "metadata.namespace"),
-            from_field("POD_NAME", "metadata.name"),
+    let from_range = |key: &str| {
+        let config_map_key_ref = Some(ConfigMapKeySelector { name: RANGE.into(), key: key.into(), optional: None });
+        env_from(key, EnvVarSource { config_map_key_ref, ..default() })
+    };
+    let ready = HTTPGetAction { scheme: Some("HTTPS".into()), ..http_get("/readyz", "webhook") };
+    let manager = Container {
+        args: strings(["--wait-time=300", "--metrics-addr=0"]),
+        env: Some(vec![
+            env_from_field("POD_NAMESPACE", "metadata.namespace"),
+            env_from_field("POD_NAME", "metadata.name"),
             from_range("RANGE_START"),
             from_range("RANGE_END"),
-            {"name": "TLS_MIN_VERSION", "value": "VersionTLS13"},
-            {"name": "KUBEVIRT_CLIENT_GO_SCHEME_REGISTRATION_VERSION", "value": "v1"},
-        ],
-        "ports": [{"name": "webhook", "containerPort": 8000}],
-        "readinessProbe": {"httpGet": {"path": "/readyz", "port": "webhook", "scheme": "HTTPS"}, "periodSeconds": 5},
-        "resources": {"requests": {"cpu": "100m", "memory": "100Mi"}},
-        "volumeMounts": [{"name": "tls", "mountPath": "/tmp/k8s-webhook-server/serving-certs", "readOnly": true}],
-    });
-    let pod = merged(pod(scene, manager), json!({"volumes": [{"name": "tls", "secret": {"secretName": SERVICE}}]}));
-    let mut objects = scene.account(ALLOCATOR, Rights { everywhere, at_home, enters_node: false });
+            env("TLS_MIN_VERSION", "VersionTLS13"),
+            env("KUBEVIRT_CLIENT_GO_SCHEME_REGISTRATION_VERSION", "v1"),
+        ]),
+        ports: Some(vec![port("webhook", PORT)]),
+        readiness_probe: Some(http_probe(ready, 5)),
+        resources: requests("100m", "100Mi"),
+        volume_mounts: Some(vec![read_only_mount("tls", "/tmp/k8s-webhook-server/serving-certs")]),
+        ..manager(scope)
+    };
+    let pod = PodSpec { volumes: Some(vec![secret_volume("tls", SERVICE)]), ..pod(scope, manager) };
+    let mut objects = scope.account(ALLOCATOR, Rights { cluster, namespaced, uses_host: false });
     // It finds its own pod by this label, to tell it of a bad range.
-    objects.push(scene.deployment(ALLOCATOR, json!({"control-plane": "mac-controller-manager"}), pod));
+    objects.push(scope.deployment(ALLOCATOR, Some(("control-plane", "mac-controller-manager")), pod));
     objects
 }
 
-fn pod(scene: &Scene<'_>, manager: Value) -> Value {
-    let manager = merged(json!({"command": ["/manager"]}), manager);
+fn manager(scope: &Scope<'_>) -> Container {
+    scope.container("manager", &scope.settings.kubemacpool_image, strings(["/manager"]))
+}
+
+fn pod(scope: &Scope<'_>, manager: Container) -> PodSpec {
     // The image names no user, and OpenShift assigns its own.
-    let user = (!scene.facts.platform.is_openshift()).then_some(107);
-    json!({
-        "securityContext": {"runAsNonRoot": true, "runAsUser": user, "seccompProfile": {"type": "RuntimeDefault"}},
-        "containers": [scene.container("manager", &scene.settings.kubemacpool_image, manager)],
-    })
+    let user = (!scope.is_openshift()).then_some(107);
+    PodSpec { security_context: Some(non_root(user)), containers: vec![manager], ..default() }
 }
 
 #[cfg(test)]
 mod tests {
     use clap::Parser;
-    use tombolo_api::network_addons::{self, AdmissionContext, admit};
+    use serde_json::json;
+    use tombolo_api::{
+        kinds,
+        network_addons::{self, AdmissionContext, admit},
+    };
     use tombolo_runtime::reconcile::owner::Owner;
 
     use super::*;
@@ -148,17 +182,21 @@ mod tests {
             Owner::offline(kinds::NETWORK_ADDONS_CONFIG, network_addons::key(), &config),
             Settings::parse_from(["test"]),
         );
-        let mut live = Value::Null;
+        let mut live = None;
         for (available, policy) in [(None, "Ignore"), (Some(0), "Ignore"), (Some(1), "Fail"), (None, "Fail")] {
             let allocator = serde_json::from_value(json!({"status": {"availableReplicas": available}})).unwrap();
-            let webhooks = serde_json::from_value(live).ok();
-            let facts = RenderInputs {
-                allocator_is_new: allocator_is_new(webhooks.as_ref(), Some(&allocator)),
+            let inputs = RenderInputs {
+                allocator_is_new: allocator_is_new(live.as_ref(), Some(&allocator)),
                 ..RenderInputs::default()
             };
-            let parts = crate::network_addons::render::render(&owner, admission.plan().unwrap(), &facts, &settings);
-            live = parts[0].children[0].object.clone();
-            assert_eq!([0, 1].map(|index| &live["webhooks"][index]["failurePolicy"]), [policy; 2], "{available:?}");
+            let parts = crate::network_addons::render::render(&owner, admission.plan().unwrap(), &inputs, &settings);
+            let webhooks = &parts[0].children[0];
+            live = webhooks.decode();
+            assert_eq!(
+                [0, 1].map(|index| &webhooks.object["webhooks"][index]["failurePolicy"]),
+                [policy; 2],
+                "{available:?}"
+            );
         }
     }
 }

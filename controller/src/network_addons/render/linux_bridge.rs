@@ -1,11 +1,12 @@
-use serde_json::json;
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::{
-    Scene,
-    access::{self, Rights},
-    workload::{from_field, mount, node_folder, shell},
+    access::{Rights, marker_rights},
+    scope::Scope,
+    workload::{run_as, sh},
 };
+use crate::objects::{default, pod::*, strings};
 
 const PLUGINS: &str = "linux-bridge-plugins";
 const MARKER: &str = "bridge-marker";
@@ -15,42 +16,37 @@ const SOURCE: &str = "/usr/src/github.com/containernetworking/plugins/bin";
 /// OpenShift Virtualization's attachments call the plugins by these names.
 const PREFIX: &str = "cnv-";
 
-pub fn render(scene: &Scene<'_>) -> Vec<Rendered> {
-    let mut objects = scene.account(PLUGINS, Rights { enters_node: true, ..Rights::default() });
-    objects.extend(scene.account(MARKER, access::of_a_marker()));
-    objects.extend([plugins(scene), marker(scene)]);
+pub fn render(scope: &Scope<'_>) -> Vec<Rendered> {
+    let mut objects = scope.account(PLUGINS, Rights { uses_host: true, ..Rights::default() });
+    objects.extend(scope.account(MARKER, marker_rights()));
+    objects.extend([plugins(scope), marker(scope)]);
     objects
 }
 
 /// A pod is ready only once its init container has installed them.
-fn plugins(scene: &Scene<'_>) -> Rendered {
-    let image = &scene.settings.linux_bridge_image;
-    let idle = json!({
-        "command": shell("trap exit TERM; while :; do sleep 86400 & wait; done"),
-        "securityContext": {"runAsUser": 65534, "runAsNonRoot": true},
-    });
-    let pod = json!({
-        "automountServiceAccountToken": false,
-        "initContainers": [scene.installer(image, SOURCE, PREFIX, &["bridge", "tuning"])],
-        "containers": [scene.container("idle", image, idle)],
-        "volumes": [node_folder("cni-bin", scene.cni_bin_dir())],
-    });
-    scene.daemon_set(PLUGINS, json!({}), pod)
+fn plugins(scope: &Scope<'_>) -> Rendered {
+    let image = &scope.settings.linux_bridge_image;
+    let sleep = sh("trap exit TERM; while :; do sleep 86400 & wait; done");
+    let pod = PodSpec {
+        automount_service_account_token: Some(false),
+        init_containers: Some(vec![scope.installer(image, SOURCE, PREFIX, &["bridge", "tuning"])]),
+        containers: vec![Container { security_context: run_as(65534), ..scope.container("idle", image, sleep) }],
+        volumes: Some(vec![host_dir("cni-bin", scope.cni_bin_dir())]),
+        ..default()
+    };
+    scope.daemon_set(PLUGINS, None, pod)
 }
 
-fn marker(scene: &Scene<'_>) -> Rendered {
-    let marker = json!({
-        "command": ["/marker"],
-        "args": ["-node-name=$(NODE_NAME)", "-logtostderr"],
-        "env": [from_field("NODE_NAME", "spec.nodeName")],
-        "ports": [{"name": "health", "containerPort": 8081}],
-        "readinessProbe": {"httpGet": {"path": "/healthz", "port": "health"}, "periodSeconds": 2},
-        "securityContext": {"runAsUser": 1001, "runAsNonRoot": true},
-        "volumeMounts": [mount("tmp", "/tmp")],
-    });
-    let pod = json!({
-        "containers": [scene.container("marker", &scene.settings.linux_bridge_marker_image, marker)],
-        "volumes": [{"name": "tmp", "emptyDir": {}}],
-    });
-    scene.daemon_set(MARKER, json!({}), pod)
+fn marker(scope: &Scope<'_>) -> Rendered {
+    let marker = Container {
+        args: strings(["-node-name=$(NODE_NAME)", "-logtostderr"]),
+        env: Some(vec![env_from_field("NODE_NAME", "spec.nodeName")]),
+        ports: Some(vec![port("health", 8081)]),
+        readiness_probe: Some(http_probe(http_get("/healthz", "health"), 2)),
+        security_context: run_as(1001),
+        volume_mounts: Some(vec![mount("tmp", "/tmp")]),
+        ..scope.container("marker", &scope.settings.linux_bridge_marker_image, strings(["/marker"]))
+    };
+    let pod = PodSpec { containers: vec![marker], volumes: Some(vec![empty_dir("tmp")]), ..default() };
+    scope.daemon_set(MARKER, None, pod)
 }

@@ -1,10 +1,12 @@
-use serde_json::json;
+use k8s_openapi::api::core::v1::{Container, PodSpec};
 use tombolo_runtime::reconcile::children::Rendered;
 
-use super::{
-    Scene,
-    access::{Rights, rule, rule_for},
-    workload::{from_field, mount, node_folder, privileged},
+use super::{access::Rights, scope::Scope, workload::privileged};
+use crate::objects::{
+    default,
+    pod::*,
+    rbac::{READ, named_rule, rule},
+    strings,
 };
 
 pub const NAME: &str = "nmstate-handler";
@@ -13,57 +15,45 @@ const DBUS: &str = "/run/dbus";
 /// Where kubernetes-nmstate's own handler has its lock, so that of two handlers on a node only one works.
 const LOCKS: &str = "/var/k8s_nmstate";
 
-pub fn render(scene: &Scene<'_>) -> Vec<Rendered> {
-    let handler = json!({
-        "command": ["manager"],
-        "env": [
-            from_field("NODE_NAME", "spec.nodeName"),
-            {"name": "NMSTATE_INSTANCE_NODE_LOCK_FILE", "value": format!("{LOCKS}/handler_lock")},
+pub fn render(scope: &Scope<'_>) -> Vec<Rendered> {
+    let folders = [("dbus", DBUS), ("lock", LOCKS), ("ovs", "/run/openvswitch"), ("links", "/etc/systemd/network")];
+    let handler = Container {
+        env: Some(vec![
+            env_from_field("NODE_NAME", "spec.nodeName"),
+            env("NMSTATE_INSTANCE_NODE_LOCK_FILE", &format!("{LOCKS}/handler_lock")),
             // It would take a port of the node, and has nothing to count.
-            {"name": "METRICS_BIND_ADDRESS", "value": "0"},
-        ],
-        "resources": {"requests": {"cpu": "100m", "memory": "100Mi"}},
+            env("METRICS_BIND_ADDRESS", "0"),
+        ]),
+        resources: requests("100m", "100Mi"),
         // It writes this once NetworkManager has answered.
-        "readinessProbe": {"exec": {"command": ["cat", "/tmp/healthy"]}, "periodSeconds": 5},
-        "securityContext": privileged(),
-        "volumeMounts": [
-            mount("dbus", DBUS),
-            mount("lock", LOCKS),
-            mount("ovs", "/run/openvswitch"),
-            mount("links", "/etc/systemd/network"),
-        ],
-    });
-    let pod = json!({
-        // It tests the node's DNS after each change.
-        "dnsPolicy": "Default",
-        "containers": [scene.container("handler", &scene.settings.nmstate_handler_image, handler)],
-        "volumes": [
-            node_folder("dbus", DBUS),
-            node_folder("lock", LOCKS),
-            node_folder("ovs", "/run/openvswitch"),
-            node_folder("links", "/etc/systemd/network"),
-        ],
-    });
-    let mut objects = scene.account(NAME, rights(scene));
+        readiness_probe: Some(exec_probe(&["cat", "/tmp/healthy"], 5)),
+        security_context: privileged(),
+        volume_mounts: Some(folders.map(|(name, path)| mount(name, path)).into()),
+        ..scope.container("handler", &scope.settings.nmstate_handler_image, strings(["manager"]))
+    };
+    let volumes = Some(folders.map(|(name, path)| host_dir(name, path)).into());
+    // It tests the node's DNS after each change.
+    let pod = PodSpec { dns_policy: Some("Default".into()), containers: vec![handler], volumes, ..default() };
+    let mut objects = scope.account(NAME, rights(scope));
     // Handlers count each other by this label.
-    objects.push(scene.daemon_set(NAME, json!({"component": "kubernetes-nmstate-handler"}), pod));
+    objects.push(scope.daemon_set(NAME, Some(("component", "kubernetes-nmstate-handler")), pod));
     objects
 }
 
-fn rights(scene: &Scene<'_>) -> Rights {
+fn rights(scope: &Scope<'_>) -> Rights {
     let [policies, enactments, states] =
         ["nodenetworkconfigurationpolicies", "nodenetworkconfigurationenactments", "nodenetworkstates"];
     let statuses = [policies, enactments, states].map(|resource| format!("{resource}/status"));
-    let mut everywhere = vec![
-        rule("nmstate.io", &[policies, enactments, states], &["get", "list", "watch"]),
+    let mut cluster = vec![
+        rule("nmstate.io", &[policies, enactments, states], READ),
         rule("nmstate.io", &statuses.each_ref().map(String::as_str), &["update"]),
         rule("nmstate.io", &[enactments], &["create", "delete"]),
         rule("nmstate.io", &[states], &["create", "update"]),
-        rule("", &["nodes", "pods", "namespaces"], &["get", "list", "watch"]),
+        rule("", &["nodes", "pods", "namespaces"], READ),
         rule("", &["events"], &["create", "patch"]),
     ];
-    if scene.facts.platform.is_openshift() {
-        everywhere.push(rule_for("cluster", "config.openshift.io", "apiservers", &["get"]));
+    if scope.is_openshift() {
+        cluster.push(named_rule("config.openshift.io", "apiservers", &["cluster"], &["get"]));
     }
-    Rights { everywhere, enters_node: true, ..Rights::default() }
+    Rights { cluster, uses_host: true, ..Rights::default() }
 }

@@ -1,104 +1,100 @@
 //! What the add-ons' pods share.
 
-use serde_json::{Value, json};
-use tombolo_api::{kinds, network_addons::Placement};
+use k8s_openapi::{
+    api::{
+        apps::v1::{DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy, DeploymentSpec, RollingUpdateDaemonSet},
+        core::v1::{Container, PodSpec, PodTemplateSpec, SELinuxOptions, SecurityContext},
+    },
+    apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
+};
+use tombolo_api::{meta::Meta, network_addons::Placement};
 use tombolo_runtime::reconcile::children::Rendered;
 
-use super::{COMPONENT_LABEL, Scene};
+use super::scope::{COMPONENT_LABEL, Scope};
+use crate::objects::{self, NAME_LABEL, StringMap, default, pod, selector, string_map, strings};
 
-const INSTALL: &str = include_str!("install-plugins.sh");
+/// A label's name and value.
+type Label<'a> = (&'a str, &'a str);
 
-pub fn merged(mut base: Value, more: Value) -> Value {
-    json_patch::merge(&mut base, &more);
-    base
-}
-
-pub fn from_field(name: &str, path: &str) -> Value {
-    json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}})
-}
-
-pub fn mount(name: &str, path: &str) -> Value {
-    json!({"name": name, "mountPath": path})
-}
-
-pub fn node_folder(name: &str, path: &str) -> Value {
-    json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}})
+pub fn pod_labels(name: &str) -> StringMap {
+    string_map([(NAME_LABEL, name)])
 }
 
 /// The kubelet would expand `$(NAME)` and `$$` in the script, so each `$` is doubled.
-pub fn shell(script: &str) -> Value {
-    json!(["/bin/sh", "-ec", script.replace('$', "$$"), "sh"])
+pub fn sh(script: &str) -> Option<Vec<String>> {
+    strings(["/bin/sh", "-ec", &script.replace('$', "$$"), "sh"])
+}
+
+pub fn run_as(user: i64) -> Option<SecurityContext> {
+    Some(SecurityContext { run_as_user: Some(user), run_as_non_root: Some(true), ..pod::restricted(&[]) })
 }
 
 /// Root, with no power but to write the node's files that are mounted into it.
-pub fn writes_node_files() -> Value {
-    json!({"runAsUser": 0, "capabilities": {"add": ["DAC_OVERRIDE"]}, "seLinuxOptions": {"type": "spc_t"}})
+pub fn writes_node_files() -> Option<SecurityContext> {
+    let se_linux_options = Some(SELinuxOptions { type_: Some("spc_t".into()), ..default() });
+    Some(SecurityContext { run_as_user: Some(0), se_linux_options, ..pod::restricted(&["DAC_OVERRIDE"]) })
 }
 
-/// Lifts the limits that [`Scene::container`] sets.
-pub fn privileged() -> Value {
-    json!({"privileged": true, "runAsUser": 0, "allowPrivilegeEscalation": null, "capabilities": null, "readOnlyRootFilesystem": null})
+pub fn privileged() -> Option<SecurityContext> {
+    Some(SecurityContext { privileged: Some(true), run_as_user: Some(0), ..default() })
 }
 
-impl Scene<'_> {
-    /// `more` is merged over a container with no privileges.
-    pub(super) fn container(&self, name: &str, image: &str, more: Value) -> Value {
-        let container = json!({
-            "name": name,
-            "image": image,
-            "imagePullPolicy": self.plan.pull_policy,
-            "resources": {"requests": {"cpu": "10m", "memory": "15Mi"}},
-            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": true},
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-        });
-        merged(container, more)
+impl Scope<'_> {
+    pub fn container(&self, name: &str, image: &str, command: Option<Vec<String>>) -> Container {
+        let resources = pod::requests("10m", "15Mi");
+        Container { command, resources, ..pod::container(name, image, &self.plan.pull_policy) }
     }
 
     /// An init container that copies `plugins` from the image's folder `from` to the volume `cni-bin`.
-    pub(super) fn installer(&self, image: &str, from: &str, prefix: &str, plugins: &[&str]) -> Value {
-        let more = json!({
-            "command": shell(INSTALL),
-            "args": ([&[from, "/host/cni-bin", prefix], plugins].concat()),
-            "securityContext": writes_node_files(),
-            "volumeMounts": [mount("cni-bin", "/host/cni-bin")],
-        });
-        self.container("install", image, more)
+    pub fn installer(&self, image: &str, from: &str, prefix: &str, plugins: &[&str]) -> Container {
+        Container {
+            args: strings([from, "/host/cni-bin", prefix].iter().chain(plugins)),
+            security_context: writes_node_files(),
+            volume_mounts: Some(vec![pod::mount("cni-bin", "/host/cni-bin")]),
+            ..self.container("install", image, sh(include_str!("install-plugins.sh")))
+        }
     }
 
     /// On the node's network, since the pod network may need the very plugin that it installs.
-    pub(super) fn daemon_set(&self, name: &str, labels: Value, pod: Value) -> Rendered {
-        let pod = merged(json!({"hostNetwork": true, "priorityClassName": "system-node-critical"}), pod);
-        let rollout = json!({"updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "10%"}}});
-        let spec = merged(self.pods(name, labels, &self.plan.workloads, pod), rollout);
-        self.object(kinds::DAEMON_SET, name, json!({"spec": spec}))
+    pub fn daemon_set(&self, name: &str, label: Option<Label<'_>>, pod: PodSpec) -> Rendered {
+        let pod = PodSpec { host_network: Some(true), priority_class_name: Some("system-node-critical".into()), ..pod };
+        let max_unavailable = Some(IntOrString::String("10%".into()));
+        let rolling_update = Some(RollingUpdateDaemonSet { max_unavailable, max_surge: None });
+        let spec = DaemonSetSpec {
+            selector: selector(pod_labels(name)),
+            template: self.template(name, label, &self.plan.workloads, pod),
+            update_strategy: Some(DaemonSetUpdateStrategy { type_: Some("RollingUpdate".into()), rolling_update }),
+            ..default()
+        };
+        Rendered::new(&DaemonSet { metadata: self.metadata(name), spec: Some(spec), status: None })
     }
 
     /// One pod, and never two at once.
-    pub(super) fn deployment(&self, name: &str, labels: Value, pod: Value) -> Rendered {
-        let pod = merged(json!({"priorityClassName": "system-cluster-critical"}), pod);
-        let spec = merged(
-            self.pods(name, labels, &self.plan.infra, pod),
-            json!({"replicas": 1, "strategy": {"type": "Recreate"}}),
-        );
-        self.object(kinds::DEPLOYMENT, name, json!({"spec": spec}))
+    pub fn deployment(&self, name: &str, label: Option<Label<'_>>, pod: PodSpec) -> Rendered {
+        let pod = PodSpec { priority_class_name: Some("system-cluster-critical".into()), ..pod };
+        let spec = DeploymentSpec {
+            replicas: Some(1),
+            strategy: Some(objects::recreate()),
+            selector: selector(pod_labels(name)),
+            template: self.template(name, label, &self.plan.infra, pod),
+            ..default()
+        };
+        objects::deployment(self.metadata(name), spec)
     }
 
     /// Nothing here names the operator's version, so a new operator with the same images replaces no pod.
-    fn pods(&self, name: &str, labels: Value, placement: &Placement, pod: Value) -> Value {
-        let labels = merged(merged(selector(name), labels), json!({COMPONENT_LABEL: self.component.key()}));
-        let secrets = self.settings.addons_pull_secrets.iter().filter(|name| !name.is_empty());
-        let shared = json!({
-            "serviceAccountName": name,
-            "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": 10,
-            "imagePullSecrets": secrets.map(|name| json!({"name": name})).collect::<Vec<_>>(),
-            "nodeSelector": {"kubernetes.io/os": "linux"},
-        });
-        let template = json!({"metadata": {"labels": labels}, "spec": merged(merged(shared, json!(placement)), pod)});
-        json!({"selector": {"matchLabels": selector(name)}, "template": template})
+    fn template(&self, name: &str, label: Option<Label<'_>>, placement: &Placement, pod: PodSpec) -> PodTemplateSpec {
+        let labels = [(NAME_LABEL, name), (COMPONENT_LABEL, self.component.key())].into_iter().chain(label);
+        let spec = PodSpec {
+            service_account_name: Some(name.into()),
+            enable_service_links: Some(false),
+            termination_grace_period_seconds: Some(10),
+            image_pull_secrets: pod::pull_secrets(&self.settings.addons_pull_secrets),
+            node_selector: pod::linux_nodes(placement.node_selector.iter().flatten()),
+            affinity: placement.affinity.clone(),
+            tolerations: placement.tolerations.clone(),
+            ..pod
+        };
+        pod::template(ObjectMeta::default().with_labels(labels), spec)
     }
-}
-
-pub fn selector(name: &str) -> Value {
-    json!({"app.kubernetes.io/name": name})
 }

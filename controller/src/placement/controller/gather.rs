@@ -1,7 +1,5 @@
 //! Waits for the Secrets, the attachments and the database. One reconcile looks at all of them, so it names all that lack.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::json;
 use tombolo_runtime::reconcile::children::ApplyError;
 
 use super::pass::{Halt, Pass, random};
@@ -68,7 +66,7 @@ impl Pass<'_> {
             } else {
                 secret.pem("tls.crt", "CERTIFICATE").and(secret.pem("tls.key", "PRIVATE KEY"))?;
             }
-            all.insert(purpose, secret.data);
+            all.insert(purpose, serde_json::from_value(secret.data).unwrap_or_default());
         }
         Ok((all, ca_bundle))
     }
@@ -102,7 +100,7 @@ impl Pass<'_> {
     }
 
     async fn salt(&self, render: Renderer<'_>) -> Result<String, Halt> {
-        let new = render.secret(SALT_SECRET, &json!({"salt": BASE64_STANDARD.encode(random())}));
+        let new = render.secret(SALT_SECRET, &crate::objects::secret_data([("salt", random())]));
         let live = self.read_or_create(&new).await?;
         if !self.owner.legacy_made(&live) {
             return Err(ApplyError::NameTaken { owner: kinds::PLACEMENT_API.name, kind: new.kind, key: new.key }.into());

@@ -1,17 +1,19 @@
 //! A copy of the login for each Keystone that may hold our endpoints. The user's Secret can be edited or deleted, and
 //! would then no longer lead to them.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Value, json};
-use tombolo_api::dataplane::short_hash;
+use serde_json::Value;
+use tombolo_api::{dataplane::short_hash, meta::Meta};
 use tombolo_runtime::reconcile::legacy_health::text;
 
 use super::pass::{Halt, Pass};
-use crate::placement::{
-    inputs::{Admin, CA_BUNDLE_KEY, Secret},
-    keystone::Access,
-    kinds,
-    render::{COMPONENT_LABEL, Renderer},
+use crate::{
+    objects,
+    placement::{
+        inputs::{Admin, CA_BUNDLE_KEY, Secret},
+        keystone::Access,
+        kinds,
+        render::{COMPONENT_LABEL, Renderer},
+    },
 };
 
 const COMPONENT: &str = "keystone-login";
@@ -49,11 +51,10 @@ impl Pass<'_> {
             ("salt", salt),
         ];
         let bundle = access.ca_bundle.as_deref().filter(|_| url.is_tls).map(|pem| (CA_BUNDLE_KEY, pem));
-        let data: Value =
-            entries.into_iter().chain(bundle).map(|(key, it)| (key, BASE64_STANDARD.encode(it))).collect();
+        let data = objects::secret_data(entries.into_iter().chain(bundle));
         let key = render.key(&format!("keystone-{}", short_hash(address.as_bytes())));
-        let content = json!({"metadata": {"labels": {COMPONENT_LABEL: COMPONENT}}, "data": data});
-        self.apply(&render.child(kinds::SECRET, key, content)).await.map(drop)
+        let metadata = render.metadata(&key).with_labels([(COMPONENT_LABEL, COMPONENT)]);
+        self.apply(&objects::secret(metadata, data)).await.map(drop)
     }
 
     pub async fn delete_login(&self, render: Renderer<'_>, login: &Login) -> kube::Result<()> {

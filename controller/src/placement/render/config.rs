@@ -1,14 +1,16 @@
 //! The files in `/etc/placement`.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Value, json};
-use tombolo_api::dataplane::short_hash;
+use serde_json::Value;
 
-use crate::placement::{
-    ini::{Line, section},
-    inputs::{CA, CA_BUNDLE_KEY, Certificates, Database, Inputs},
-    plan::Plan,
-    url::encode,
+use crate::{
+    objects::{SecretData, json_hash, secret_data},
+    placement::{
+        ini::{Line, section},
+        inputs::{CA, CA_BUNDLE_KEY, Certificates, Database, Inputs},
+        plan::Plan,
+        url::encode,
+    },
 };
 
 pub const FOLDER: &str = "/etc/placement";
@@ -24,8 +26,7 @@ pub const FILES: [(&str, &str); 4] = [
 ];
 
 pub struct Config {
-    /// The Secret's, in base64.
-    pub data: Value,
+    pub data: SecretData,
     pub certificates: Certificates,
     /// Changes with all that a pod reads only as it starts.
     pub hash: String,
@@ -37,9 +38,9 @@ impl Config {
         let contents = [&placement_conf(plan, inputs), &plan.custom_config, policy, include_str!("launch.py")];
         // The Secret is annotated with a hash of itself, which needs the salt too.
         let entries = FILES.map(|(key, _)| key).into_iter().zip(contents).chain([("salt", inputs.salt.as_str())]);
-        let data: Value = entries.map(|(key, text)| (key, BASE64_STANDARD.encode(text))).collect();
+        let in_order: Value = entries.clone().map(|(key, text)| (key, BASE64_STANDARD.encode(text))).collect();
         let certificates = inputs.certificates.clone();
-        Self { hash: short_hash(json!([data, certificates]).to_string().as_bytes()), data, certificates }
+        Self { hash: json_hash(&(in_order, &certificates)), data: secret_data(entries), certificates }
     }
 }
 

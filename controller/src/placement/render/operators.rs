@@ -1,11 +1,16 @@
 //! Requests to the MariaDB and Keystone operators.
 
-use serde_json::{Value, json};
-use tombolo_api::dataplane::short_hash;
-use tombolo_runtime::{cluster::kinds::ResourceKind, reconcile::children::Rendered};
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::{Deserialize, Serialize};
+use tombolo_api::{
+    dataplane::short_hash,
+    kinds::{self, ResourceKind, Typed},
+    meta::Meta,
+};
+use tombolo_runtime::reconcile::children::{HASH_ANNOTATION, Rendered};
 
-use super::Renderer;
-use crate::placement::kinds;
+use super::renderer::Renderer;
+use crate::objects::{StringMap, default, string_map};
 
 /// That of the database, the service and their objects. A KeystoneEndpoint finds its KeystoneService by it.
 pub const NAME: &str = "placement";
@@ -19,64 +24,113 @@ pub const DATABASE_LABEL: &str = "mariaDBDatabaseName";
 /// On what outlasts a PlacementAPI: the name of the one that may use it.
 pub const USER_ANNOTATION: &str = "hostedcluster.densityops.com/placementapi";
 
+#[derive(Serialize, Deserialize)]
+struct Request<Spec> {
+    metadata: ObjectMeta,
+    spec: Spec,
+}
+
+#[derive(Serialize, Deserialize)]
+struct DatabaseSpec {
+    name: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AccountSpec {
+    user_name: String,
+    secret: String,
+    #[serde(rename = "requireTLS")]
+    require_tls: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ServiceSpec {
+    service_type: String,
+    service_name: String,
+    service_description: String,
+    enabled: bool,
+    service_user: String,
+    secret: String,
+    password_selector: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct EndpointSpec {
+    service_name: String,
+    endpoints: StringMap,
+}
+
+impl Typed for Request<DatabaseSpec> {
+    const KIND: ResourceKind = kinds::MARIADB_DATABASE;
+}
+
+impl Typed for Request<AccountSpec> {
+    const KIND: ResourceKind = kinds::MARIADB_ACCOUNT;
+}
+
+impl Typed for Request<ServiceSpec> {
+    const KIND: ResourceKind = kinds::KEYSTONE_SERVICE;
+}
+
+impl Typed for Request<EndpointSpec> {
+    const KIND: ResourceKind = kinds::KEYSTONE_ENDPOINT;
+}
+
 impl Renderer<'_> {
     pub fn database(&self, instance: &str) -> Rendered {
-        let spec = json!({"name": NAME});
-        self.lasting(
-            kinds::MARIADB_DATABASE,
-            NAME,
-            json!({"metadata": {"labels": {INSTANCE_LABEL: instance}}, "spec": spec}),
-        )
+        let metadata = self.unowned(NAME).with_labels([(INSTANCE_LABEL, instance)]);
+        unhashed(&Request { metadata, spec: DatabaseSpec { name: NAME.into() } })
     }
 
     pub fn account(&self, name: &str) -> Rendered {
         // MariaDB allows fewer characters in a user's name than Kubernetes does in an account's.
-        let user: String = format!("{NAME}_{}", short_hash(name.as_bytes())).chars().take(NAME.len() + 9).collect();
-        let spec = json!({"userName": user, "secret": format!("{name}-db-secret"), "requireTLS": false});
-        self.lasting(
-            kinds::MARIADB_ACCOUNT,
-            name,
-            json!({"metadata": {"labels": {DATABASE_LABEL: NAME}}, "spec": spec}),
-        )
+        let user_name = format!("{NAME}_{:.8}", short_hash(name.as_bytes()));
+        let spec = AccountSpec { user_name, secret: format!("{name}-db-secret"), require_tls: false };
+        unhashed(&Request { metadata: self.unowned(name).with_labels([(DATABASE_LABEL, NAME)]), spec })
     }
 
     pub fn account_secret(&self, name: &str, password: &str) -> Rendered {
-        self.lasting(kinds::SECRET, name, json!({"immutable": true, "stringData": {PASSWORD_KEY: password}}))
+        let string_data = Some(string_map([(PASSWORD_KEY, password)]));
+        unhashed(&Secret { metadata: self.unowned(name), immutable: Some(true), string_data, ..default() })
     }
 
     /// It outlasts the PlacementAPI: with it, the Keystone operator would delete the service, which regions share.
     pub fn keystone_service(&self, description: &str) -> Rendered {
-        let spec = json!({
-            "serviceType": NAME,
-            "serviceName": NAME,
-            "serviceDescription": description,
-            "enabled": true,
-            "serviceUser": self.plan.service_user,
-            "secret": self.plan.secret,
-            "passwordSelector": self.plan.password_key,
-        });
-        let metadata = json!({"labels": self.labels(), "ownerReferences": null});
-        Rendered::legacy(
-            kinds::KEYSTONE_SERVICE,
-            self.beside(NAME),
-            self.owner,
-            &json!({"metadata": metadata, "spec": spec}),
-        )
+        let spec = ServiceSpec {
+            service_type: NAME.into(),
+            service_name: NAME.into(),
+            service_description: description.into(),
+            enabled: true,
+            service_user: self.plan.service_user.clone(),
+            secret: self.plan.secret.clone(),
+            password_selector: self.plan.password_key.clone(),
+        };
+        let metadata = ObjectMeta { owner_references: None, ..self.metadata(&self.beside(NAME)) };
+        Rendered::new(&Request { metadata, spec })
     }
 
     pub fn keystone_endpoint(&self) -> Rendered {
-        let urls: Value = self.plan.endpoints.iter().map(|endpoint| (endpoint.interface, &*endpoint.url)).collect();
-        let spec = json!({"serviceName": NAME, "endpoints": urls});
-        self.child(kinds::KEYSTONE_ENDPOINT, self.beside(NAME), json!({"spec": spec}))
+        let endpoints = string_map(self.plan.endpoints.iter().map(|endpoint| (endpoint.interface, &*endpoint.url)));
+        let spec = EndpointSpec { service_name: NAME.into(), endpoints };
+        Rendered::new(&Request { metadata: self.metadata(&self.beside(NAME)), spec })
     }
 
-    /// It has no owner, so that the database and the way into it outlast the PlacementAPI.
-    fn lasting(&self, kind: ResourceKind, name: &str, content: Value) -> Rendered {
-        let key = self.beside(name);
+    /// So that the database and the way into it outlast the PlacementAPI.
+    fn unowned(&self, name: &str) -> ObjectMeta {
         let metadata =
-            json!({"name": name, "namespace": key.namespace, "annotations": {USER_ANNOTATION: self.owner.key.name}});
-        let mut object = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata});
-        json_patch::merge(&mut object, &content);
-        Rendered { kind, key, object }
+            ObjectMeta { name: Some(name.into()), namespace: Some(self.owner.key.namespace.clone()), ..default() };
+        metadata.with_annotations([(USER_ANNOTATION, &self.owner.key.name)])
     }
+}
+
+/// For an object that is made once and never applied. Its hash would be of no use, but to test guesses at a password.
+fn unhashed(object: &impl Typed) -> Rendered {
+    let mut rendered = Rendered::new(object);
+    if let Some(annotations) = rendered.object["metadata"]["annotations"].as_object_mut() {
+        annotations.shift_remove(HASH_ANNOTATION);
+    }
+    rendered
 }

@@ -1,16 +1,23 @@
 //! Every object at once, for `tombolo render`, with a word in capitals for each value that only a cluster knows.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Value, json};
-use tombolo_runtime::reconcile::legacy_health::text;
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::Value;
+use tombolo_runtime::reconcile::children::Rendered;
 
-use super::{Config, JOB_SECRET, Renderer, operators::DESCRIPTION};
-use crate::placement::{
-    ini::Line,
-    inputs::{Database, Identity, Inputs},
-    plan::{Mode, Plan},
-    schema,
-    url::Url,
+use super::{
+    config::Config,
+    operators::DESCRIPTION,
+    renderer::{JOB_SECRET, Renderer},
+};
+use crate::{
+    objects::secret_data,
+    placement::{
+        ini::Line,
+        inputs::{Database, Identity, Inputs},
+        plan::{Mode, Plan},
+        schema,
+        url::Url,
+    },
 };
 
 impl Renderer<'_> {
@@ -27,7 +34,7 @@ impl Renderer<'_> {
             objects.splice(0..0, [self.database(instance), self.account(account)]);
             objects.extend([self.keystone_service(DESCRIPTION), self.keystone_endpoint()]);
         }
-        objects.into_iter().map(|rendered| readable(rendered.object)).collect()
+        objects.into_iter().map(readable).collect()
     }
 }
 
@@ -35,8 +42,7 @@ fn unknown_inputs(plan: &Plan) -> Inputs {
     let [host, name, user, password] = ["HOST", "DATABASE", "USER", "PASSWORD"].map(str::to_owned);
     let keystone = || "KEYSTONE".to_owned();
     let url = Url { is_tls: true, host: keystone(), port: 443, authority: keystone(), path: "/v3".to_owned() };
-    let copy =
-        |(purpose, name)| (purpose, json!({"KEYS": BASE64_STANDARD.encode(format!("THOSE OF THE SECRET {name}"))}));
+    let copy = |(purpose, name)| (purpose, secret_data([("KEYS", format!("THOSE OF THE SECRET {name}"))]));
     Inputs {
         password: Line::of(&password),
         database: Database { host, port: 3306, name, user, password, is_tls: false },
@@ -47,11 +53,9 @@ fn unknown_inputs(plan: &Plan) -> Inputs {
 }
 
 /// So that a difference between two configurations can be read.
-fn readable(mut object: Value) -> Value {
-    if let Some(Value::Object(data)) = object.as_object_mut().and_then(|fields| fields.shift_remove("data")) {
-        let decode =
-            |value| String::from_utf8_lossy(&BASE64_STANDARD.decode(text(&value)).unwrap_or_default()).into_owned();
-        object["stringData"] = data.into_iter().map(|(key, value)| (key, decode(value))).collect();
-    }
-    object
+fn readable(rendered: Rendered) -> Value {
+    let Some(mut secret) = rendered.decode::<Secret>() else { return rendered.object };
+    let data = secret.data.take().into_iter().flatten();
+    secret.string_data = Some(data.map(|(key, value)| (key, String::from_utf8_lossy(&value.0).into_owned())).collect());
+    serde_json::to_value(secret).unwrap_or_default()
 }

@@ -1,29 +1,40 @@
 //! The API's Deployment and the schema Job.
 
-use serde_json::{Value, json};
-use tombolo_api::dataplane::short_hash;
+use k8s_openapi::{
+    api::{
+        apps::v1::DeploymentSpec,
+        batch::v1::{Job, JobSpec},
+        core::v1::{Container, HTTPGetAction, KeyToPath, PodSpec, Volume},
+    },
+    apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
+};
+use tombolo_api::meta::Meta;
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::{
-    API, Config, JOB_SECRET, Renderer,
-    config::{FILES, FOLDER, TLS_FOLDER},
-    config_suffix,
+    config::{Config, FILES, FOLDER, TLS_FOLDER},
+    renderer::{API, JOB_SECRET, Renderer, config_suffix},
 };
-use crate::placement::{
-    inputs::CA,
-    kinds,
-    plan::{PORT, interface_of},
-    schema,
+use crate::{
+    objects::{
+        self, default, json_hash,
+        network::{NETWORKS_ANNOTATION, Selection},
+        pod, selector, strings, to_json,
+    },
+    placement::{
+        inputs::CA,
+        plan::{PORT, interface_of},
+        schema,
+    },
 };
 
 /// On a pod: the hash of its configuration.
 pub const CONFIG_ANNOTATION: &str = "hostedcluster.densityops.com/config";
+/// The component of the Job's pods.
+const DB_SYNC: &str = "db-sync";
 
 /// A volume, and where it is mounted.
-struct Mount {
-    path: String,
-    volume: Value,
-}
+type Mount = (Volume, String);
 
 impl Renderer<'_> {
     pub fn deployment(&self, config: &Config) -> Rendered {
@@ -37,106 +48,87 @@ impl Renderer<'_> {
         }
         let scheme = if plan.endpoints[0].tls_secret.is_some() { "HTTPS" } else { "HTTP" };
         // The list of versions needs no token, and asks neither Keystone nor the database.
-        let get = json!({"path": "/", "port": PORT, "scheme": scheme});
-        let probe = |period: u8, failures: u16| json!({"httpGet": get, "periodSeconds": period, "timeoutSeconds": 10, "failureThreshold": failures});
-        let ports = plan.endpoints.each_ref().map(|it| json!({"name": it.interface, "containerPort": it.pod_port}));
-        let from_inside = json!({"command": ["python3", format!("{FOLDER}/launch.py"), "probe"]});
-        let container = json!({
-            "ports": ports,
-            "resources": plan.resources,
-            "startupProbe": probe(1, 300),
-            "readinessProbe": probe(10, 3),
-            "livenessProbe": {"exec": from_inside, "periodSeconds": 30, "timeoutSeconds": 20, "failureThreshold": 4},
-        });
-        let mut template = self.pod(API, &config_suffix(config, None), config, &arguments, mounts, &container);
-        let apart =
-            json!({"labelSelector": {"matchLabels": self.selector(API)}, "topologyKey": "kubernetes.io/hostname"});
-        let apart =
-            json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]});
-        template["spec"]["affinity"] = json!({"podAntiAffinity": apart});
-        template["spec"]["terminationGracePeriodSeconds"] = (plan.timeout_seconds.min(600) + 5).into();
-        let spec = json!({
-            "replicas": plan.replicas,
-            "selector": {"matchLabels": self.selector(API)},
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
-            "revisionHistoryLimit": 2,
-            "template": template,
-        });
-        self.child(kinds::DEPLOYMENT, self.owner.key.clone(), json!({"spec": spec}))
+        let (path, port) = (Some("/".into()), IntOrString::Int(PORT.into()));
+        let get = HTTPGetAction { path, port, scheme: Some(scheme.into()), ..default() };
+        let from_inside = pod::exec_probe(&["python3", &format!("{FOLDER}/launch.py"), "probe"], 30);
+        let container = Container {
+            args: Some(arguments),
+            ports: Some(plan.endpoints.iter().map(|it| pod::port(it.interface, it.pod_port)).collect()),
+            startup_probe: pod::with_limits(pod::http_probe(get.clone(), 1), 10, 300),
+            readiness_probe: pod::with_limits(pod::http_probe(get, 10), 10, 3),
+            liveness_probe: pod::with_limits(from_inside, 20, 4),
+            ..self.container(API)
+        };
+        let pod = PodSpec {
+            affinity: Some(pod::with_anti_affinity(default(), self.pod_labels(API))),
+            termination_grace_period_seconds: Some((plan.timeout_seconds.min(600) + 5).into()),
+            ..self.pod(container, &config_suffix(config, None), mounts)
+        };
+        let spec = DeploymentSpec {
+            replicas: Some(plan.replicas),
+            selector: selector(self.pod_labels(API)),
+            strategy: Some(objects::surge()),
+            revision_history_limit: Some(2),
+            template: pod::template(self.pod_metadata(API, config), pod),
+            ..default()
+        };
+        objects::deployment(self.metadata(&self.owner.key), spec)
     }
 
     /// A Job cannot be edited, so its name changes with all that is in it.
     pub fn job(&self, config: &Config, schema: &str) -> Rendered {
-        let arguments = ["placement-manage", "db", "sync"].map(str::to_owned);
-        let container = json!({"resources": self.plan.resources});
+        let container = Container { args: strings(["placement-manage", "db", "sync"]), ..self.container(DB_SYNC) };
         let mounts = self.plan.ca_bundle.iter().map(|name| certificate(CA, name)).collect();
-        let mut template = self.pod("db-sync", JOB_SECRET, config, &arguments, mounts, &container);
         // Each try then leaves a pod, with its log.
-        template["spec"]["restartPolicy"] = "Never".into();
-        let hash: String = short_hash(format!("{schema}{template}").as_bytes()).chars().take(10).collect();
-        let spec = json!({"backoffLimit": 4, "template": template});
-        let content = json!({"metadata": {"annotations": {schema::ANNOTATION: schema}}, "spec": spec});
-        self.child(kinds::JOB, self.key(&format!("db-sync-{hash}")), content)
+        let pod = PodSpec { restart_policy: Some("Never".into()), ..self.pod(container, JOB_SECRET, mounts) };
+        let template = pod::template(self.pod_metadata(DB_SYNC, config), pod);
+        let key = self.key(&format!("{DB_SYNC}-{:.10}", json_hash(&(schema, &template))));
+        let metadata = self.metadata(&key).with_annotations([(schema::ANNOTATION, schema)]);
+        let spec = Some(JobSpec { backoff_limit: Some(4), template, ..default() });
+        Rendered::new(&Job { metadata, spec, status: None })
     }
 
-    /// A template that passes the `restricted` Pod Security level. `more` is merged into its container.
-    fn pod(
-        &self,
-        component: &str,
-        config_secret: &str,
-        config: &Config,
-        arguments: &[String],
-        mut mounts: Vec<Mount>,
-        more: &Value,
-    ) -> Value {
-        let mut files = secret("config", &self.key(config_secret).name, FOLDER.to_owned());
-        files.volume["secret"]["items"] = FILES.iter().map(|(key, path)| json!({"key": key, "path": path})).collect();
-        mounts.extend([files, Mount { path: "/tmp".to_owned(), volume: json!({"name": "tmp", "emptyDir": {}}) }]);
-
-        let env = [("HOME", "/tmp"), ("PYTHONUTF8", "1"), ("PYTHONUNBUFFERED", "1")];
-        let mut container = json!({
-            "name": component,
-            "image": self.image(),
+    fn container(&self, name: &str) -> Container {
+        Container {
+            command: strings(["python3", &format!("{FOLDER}/launch.py")]),
+            env: Some(vec![pod::env("HOME", "/tmp"), pod::env("PYTHONUTF8", "1"), pod::env("PYTHONUNBUFFERED", "1")]),
+            resources: serde_json::from_value(self.plan.resources.clone()).ok(),
+            termination_message_policy: None,
             // The Job and the pods must run the same code, which a tag that moves could not promise with Always.
-            "imagePullPolicy": "IfNotPresent",
-            "command": ["python3", format!("{FOLDER}/launch.py")],
-            "args": arguments,
-            "env": env.map(|(name, value)| json!({"name": name, "value": value})),
-            "volumeMounts": mounts.iter().map(|it| json!({"name": it.volume["name"], "mountPath": it.path})).collect::<Value>(),
-            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-        });
-        json_patch::merge(&mut container, more);
+            ..pod::container(name, self.image(), "IfNotPresent")
+        }
+    }
 
-        let mut security = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
-        if let Some(user) = self.settings.placement_run_as_user.0 {
-            security["runAsUser"] = user.into();
+    /// It passes the `restricted` Pod Security level.
+    fn pod(&self, container: Container, config_secret: &str, mut mounts: Vec<Mount>) -> PodSpec {
+        let mut files = pod::secret_volume("config", &self.key(config_secret).name);
+        let items = FILES.map(|(key, path)| KeyToPath { key: key.into(), path: path.into(), mode: None });
+        files.secret.get_or_insert_default().items = Some(items.into());
+        mounts.extend([(files, FOLDER.into()), (pod::empty_dir("tmp"), "/tmp".into())]);
+        let volume_mounts = Some(mounts.iter().map(|(volume, path)| pod::mount(&volume.name, path)).collect());
+        PodSpec {
+            automount_service_account_token: Some(false),
+            enable_service_links: Some(false),
+            node_selector: Some(self.plan.node_selector.clone()),
+            security_context: Some(pod::non_root(self.settings.placement_run_as_user.0.map(Into::into))),
+            containers: vec![Container { volume_mounts, ..container }],
+            volumes: Some(mounts.into_iter().map(|(volume, _)| volume).collect()),
+            ..default()
         }
-        let mut metadata = json!({"labels": self.labels(), "annotations": {CONFIG_ANNOTATION: config.hash}});
-        json_patch::merge(&mut metadata, &json!({"labels": self.selector(component)}));
-        json_patch::merge(&mut metadata, &self.owner.legacy_marks());
-        if !self.plan.attachments.is_empty() {
-            let namespace = &self.owner.key.namespace;
-            let network =
-                |name: &String| json!({"name": name, "namespace": namespace, "interface": interface_of(name)});
-            let networks: Value = self.plan.attachments.iter().map(network).collect();
-            metadata["annotations"]["k8s.v1.cni.cncf.io/networks"] = networks.to_string().into();
-        }
-        let spec = json!({
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "nodeSelector": self.plan.node_selector,
-            "securityContext": security,
-            "containers": [container],
-            "volumes": mounts.into_iter().map(|mount| mount.volume).collect::<Value>(),
-        });
-        json!({"metadata": metadata, "spec": spec})
+    }
+
+    fn pod_metadata(&self, component: &str, config: &Config) -> ObjectMeta {
+        let network = |name: &String| Selection::new(&self.beside(name), Some(interface_of(name)));
+        let networks: Vec<_> = self.plan.attachments.iter().map(network).collect();
+        self.owner
+            .marks()
+            .with_labels(self.labels())
+            .with_labels(self.pod_labels(component))
+            .with_annotations([(CONFIG_ANNOTATION, &config.hash)])
+            .with_annotations((!networks.is_empty()).then(|| (NETWORKS_ANNOTATION, to_json(&networks))))
     }
 }
 
-fn certificate(purpose: &str, name: &str) -> Mount {
-    secret(purpose, name, format!("{TLS_FOLDER}/{purpose}"))
-}
-
-fn secret(volume: &str, name: &str, path: String) -> Mount {
-    Mount { path, volume: json!({"name": volume, "secret": {"secretName": name}}) }
+fn certificate(purpose: &str, secret: &str) -> Mount {
+    (pod::secret_volume(purpose, secret), format!("{TLS_FOLDER}/{purpose}"))
 }

@@ -56,7 +56,7 @@ impl Reconciliation<'_> {
         children.prune(&owner, |kind, key| kind != kinds::SERVICE || !is_in_the_way(key)).await?;
         for part in &parts {
             let refusal = self.apply(part).await.err().map(ApplyError::into_refusal).transpose()?;
-            for error in refusal.iter().chain(&part.faults) {
+            for error in refusal.iter().chain(&part.problems) {
                 self.problems.add(Reason::InfraServiceFailure, format!("{}: {error}", part.name));
             }
             part.advice.iter().for_each(|advice| self.problems.advise(advice));

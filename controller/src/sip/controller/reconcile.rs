@@ -15,7 +15,7 @@ use tombolo_api::{
 use super::context::Reconciliation;
 use crate::sip::{
     host::Claim,
-    render::hosts_digest,
+    render::hosts_hash,
     selection::{Candidates, Selection},
     status::{Reason, set_hosts},
 };
@@ -76,7 +76,7 @@ impl Reconciliation<'_> {
             return Ok(());
         }
         // Until the surplus is gone, a host that was active must not be mistaken for one of the standbys.
-        if self.release(&selection.surplus, &hosts_digest(&selection.kept), Reason::UnableToApplyLabels).await? {
+        if self.release(&selection.surplus, &hosts_hash(&selection.kept), Reason::UnableToApplyLabels).await? {
             for assignment in selection.kept.iter().map(|member| member.assignment) {
                 if assignment.duty == Duty::Standby && assignment.host.claim(&self.owner.key) == Claim::Ours {
                     self.take(assignment).await?;

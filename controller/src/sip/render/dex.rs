@@ -1,20 +1,19 @@
 //! Dex. `tests/sip/dex.yaml` says what its source asks of the configuration.
 
-use serde_json::{Value, json};
-use tombolo_api::{
-    kinds,
-    sip::plan::{Auth, SecretKey},
+use k8s_openapi::api::{
+    apps::v1::DeploymentSpec,
+    core::v1::{Container, EnvVar, EnvVarSource, PodSpec, Probe, SecretKeySelector},
 };
+use serde_json::{Value, json};
+use tombolo_api::sip::plan::{Auth, SecretKey};
 use tombolo_runtime::reconcile::children::Rendered;
 
-use super::{
-    Scope,
-    workload::{REVISION_ANNOTATION, container, mount},
-};
+use super::{scope::Scope, workload::container};
+use crate::objects::{config_map, default, pod, strings, surge};
 
 const IMAGE: &str = "ghcr.io/dexidp/dex:v2.45.1";
 /// The image's own user, which it gives by name.
-const USER_ID: u32 = 1001;
+const USER_ID: i64 = 1001;
 const PORT: u16 = 5556;
 const TELEMETRY_PORT: u16 = 5558;
 const CONFIG: &str = "/etc/tombolo/dex";
@@ -24,44 +23,38 @@ const TLS: &str = "/etc/tombolo/tls";
 const DOLLAR: &str = "TOMBOLO_DOLLAR";
 
 pub(super) fn render(scope: &Scope<'_>, auth: &Auth) -> Vec<Rendered> {
-    let mut env = vec![json!({"name": "DEX_EXPAND_ENV", "value": "true"}), json!({"name": DOLLAR, "value": "$$"})];
+    let mut env = vec![pod::env("DEX_EXPAND_ENV", "true"), pod::env(DOLLAR, "$$")];
     let config = as_yaml(&config(auth, &mut env));
-    let probe = |path, period| json!({"httpGet": {"path": path, "port": "metrics"}, "periodSeconds": period, "timeoutSeconds": 5});
-    let dex = json!({
+    let probe =
+        |path, period| Probe { timeout_seconds: Some(5), ..pod::http_probe(pod::http_get(path, "metrics"), period) };
+    let dex = Container {
         // Past the image's entry point, which may run the file as a template.
-        "command": ["dex", "serve", format!("{CONFIG}/{FILE}")],
-        "env": env,
-        "ports": [{"name": "https", "containerPort": PORT}, {"name": "metrics", "containerPort": TELEMETRY_PORT}],
-        "readinessProbe": probe("/healthz/ready", 5),
-        "livenessProbe": probe("/healthz/live", 30),
-        "volumeMounts": [mount("config", CONFIG), mount("tls", TLS)],
-    });
-    // Dex reads its configuration once, and does not notice when the kubelet swaps a certificate.
-    let template = json!({
-        "metadata": {"annotations": {REVISION_ANNOTATION: scope.digest(&config)}},
-        "spec": {
-            "securityContext": scope.run_as(USER_ID),
-            "containers": [container("dex", auth.image.as_deref().unwrap_or(IMAGE), dex)],
-            "volumes": [
-                {"name": "config", "configMap": {"name": scope.name}},
-                {"name": "tls", "secret": {"secretName": auth.tls_secret}},
-            ],
-        },
-    });
+        command: strings(["dex", "serve", &format!("{CONFIG}/{FILE}")]),
+        env: Some(env),
+        ports: Some(vec![pod::port("https", PORT), pod::port("metrics", TELEMETRY_PORT)]),
+        readiness_probe: Some(probe("/healthz/ready", 5)),
+        liveness_probe: Some(probe("/healthz/live", 30)),
+        volume_mounts: Some(vec![pod::mount("config", CONFIG), pod::mount("tls", TLS)]),
+        ..container("dex", auth.image.as_deref().unwrap_or(IMAGE))
+    };
+    let volumes = Some(vec![pod::config_map_volume("config", scope.name), pod::secret_volume("tls", &auth.tls_secret)]);
+    let pod = PodSpec { security_context: scope.run_as(USER_ID), containers: vec![dex], volumes, ..default() };
     // Its signing keys are in memory, so two pods would disagree. But one that cannot start must not end the last.
-    let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}});
+    let rollout = DeploymentSpec { replicas: Some(1), strategy: Some(surge()), ..default() };
     vec![
-        scope.object(kinds::CONFIG_MAP, scope.name, &json!({"data": {FILE: config}})),
-        scope.deployment(&json!({}), json!({"replicas": 1, "strategy": strategy, "template": template})),
+        config_map(scope.metadata(scope.name), [(FILE, config.as_str())]),
+        // Dex reads its configuration once, and does not notice when the kubelet swaps a certificate.
+        scope.deployment(&default(), Some(scope.revision(&config)), pod, rollout),
         scope.node_port_service(|_| (443, PORT)),
     ]
 }
 
 /// Adds a variable to `env` for each value that is in a Secret.
-fn config(auth: &Auth, env: &mut Vec<Value>) -> Value {
+fn config(auth: &Auth, env: &mut Vec<EnvVar>) -> Value {
     let mut variable = |SecretKey { name, key }: &SecretKey| {
         let variable = format!("TOMBOLO_SECRET_{}", env.len());
-        env.push(json!({"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}));
+        let secret_key_ref = Some(SecretKeySelector { name: name.clone(), key: key.clone(), optional: None });
+        env.push(pod::env_from(&variable, EnvVarSource { secret_key_ref, ..default() }));
         variable
     };
     let mut connectors = Vec::new();

@@ -2,12 +2,21 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use serde_json::{Value, json};
-use tombolo_api::{balancer::is_host_address, kinds, sip::plan::Jump};
+use k8s_openapi::api::networking::v1::{
+    IPBlock, NetworkPolicyEgressRule, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec,
+};
+use tombolo_api::{balancer::is_host_address, sip::plan::Jump};
 use tombolo_runtime::reconcile::children::Rendered;
 
-use super::Scope;
-use crate::sip::jump::address::{Socket, socket};
+use super::scope::Scope;
+use crate::{
+    objects::{
+        INSTANCE_LABEL, default,
+        network::{self, peer, policy_port},
+        selector, string_map,
+    },
+    sip::jump::address::{Socket, socket},
+};
 
 /// The namespace, a label and the port of the cluster's DNS pods, on Kubernetes and on OpenShift.
 const NAME_SERVERS: [(&str, &str, &str, u16); 2] = [
@@ -16,24 +25,23 @@ const NAME_SERVERS: [(&str, &str, &str, u16); 2] = [
 ];
 
 pub(super) fn policy(scope: &Scope<'_>, jump: &Jump) -> Rendered {
-    let hosts = scope.facts.members.iter().filter_map(|member| member.addresses.get(&jump.network).copied());
+    let hosts = scope.inputs.members.iter().filter_map(|member| member.addresses.get(&jump.network).copied());
     let mut rules = Vec::from_iter(to_addresses(hosts, None));
     let bmcs: Vec<_> = bmcs(scope).collect();
     // Only the BMC's own port: an emulator or a gateway shares its address with other services.
     for (protocol, port) in BTreeSet::from_iter(bmcs.iter().map(|bmc| (bmc.protocol, bmc.port))) {
         let on_it = bmcs.iter().filter(|bmc| (bmc.protocol, bmc.port) == (protocol, port));
-        let ports = json!([{"protocol": protocol, "port": port}]);
+        let ports = vec![policy_port(protocol, port)];
         rules.extend(to_addresses(on_it.filter_map(|bmc| bmc.host.parse().ok()), Some(ports)));
     }
     if bmcs.iter().any(has_name) {
-        rules.extend(NAME_SERVERS.map(|(namespace, label, value, port)| {
-            let namespace = json!({"matchLabels": {"kubernetes.io/metadata.name": namespace}});
-            let pods = json!({"namespaceSelector": namespace, "podSelector": {"matchLabels": {label: value}}});
-            json!({"to": [pods], "ports": (["UDP", "TCP"].map(|protocol| json!({"protocol": protocol, "port": port})))})
+        rules.extend(NAME_SERVERS.map(|(namespace, label, value, port)| NetworkPolicyEgressRule {
+            to: Some(vec![peer(namespace, Some(string_map([(label, value)])))]),
+            ports: Some(vec![policy_port("UDP", port), policy_port("TCP", port)]),
         }));
     }
-    let spec = json!({"podSelector": {"matchLabels": scope.selector()}, "policyTypes": ["Egress"], "egress": rules});
-    scope.object(kinds::NETWORK_POLICY, scope.name, &json!({"spec": spec}))
+    let rules = NetworkPolicySpec { egress: Some(rules), ..default() };
+    network::policy(scope.metadata(scope.name), selector(scope.pod_labels()), rules)
 }
 
 /// What the policy leaves to the admin. A name is not resolved, since it could lead to any pod or Service.
@@ -44,14 +52,13 @@ pub(super) fn advice(scope: &Scope<'_>, jump: &Jump) -> Option<String> {
     (!unknown.is_empty()).then(|| {
         format!(
             "{name} reaches {what} only if a NetworkPolicy of yours admits egress to that address, \
-             for the pods with {}={name}",
-            super::INSTANCE_LABEL
+             for the pods with {INSTANCE_LABEL}={name}"
         )
     })
 }
 
 fn bmcs(scope: &Scope<'_>) -> impl Iterator<Item = Socket> {
-    scope.facts.members.iter().filter_map(|member| socket(&member.bmc.as_ref()?.address))
+    scope.inputs.members.iter().filter_map(|member| socket(&member.bmc.as_ref()?.address))
 }
 
 fn has_name(bmc: &Socket) -> bool {
@@ -59,9 +66,12 @@ fn has_name(bmc: &Socket) -> bool {
 }
 
 /// `None` if there is none, since a rule with no peer admits all.
-fn to_addresses(addresses: impl Iterator<Item = IpAddr>, ports: Option<Value>) -> Option<Value> {
+fn to_addresses(
+    addresses: impl Iterator<Item = IpAddr>,
+    ports: Option<Vec<NetworkPolicyPort>>,
+) -> Option<NetworkPolicyEgressRule> {
     let addresses = BTreeSet::from_iter(addresses.filter(|it| is_host_address(*it)).map(|it| it.to_canonical()));
-    let block = |it: &IpAddr| json!({"ipBlock": {"cidr": format!("{it}/{}", if it.is_ipv4() { 32 } else { 128 })}});
-    let rule = json!({"to": addresses.iter().map(block).collect::<Value>()});
-    (!addresses.is_empty()).then(|| super::workload::merged(rule, json!({"ports": ports})))
+    let block = |address: &IpAddr| IPBlock { cidr: ipnet::IpNet::from(*address).to_string(), except: None };
+    let to = addresses.iter().map(|address| NetworkPolicyPeer { ip_block: Some(block(address)), ..default() });
+    (!addresses.is_empty()).then(|| NetworkPolicyEgressRule { to: Some(to.collect()), ports })
 }

@@ -3,53 +3,64 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
-use tombolo_api::{dataplane::short_hash, sip::plan::Jump, value::parse_object_name};
+use k8s_openapi::{
+    api::{
+        apps::v1::DeploymentSpec,
+        core::v1::{Container, HostAlias, PodSpec, Probe, TCPSocketAction, VolumeMount},
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use tombolo_api::{meta::Meta, sip::plan::Jump, value::parse_object_name};
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::{
-    Scope, egress, host_key_secret,
-    workload::{REVISION_ANNOTATION, container, mount},
+    egress,
+    scope::{Scope, host_key_secret},
+    workload::container,
 };
-use crate::sip::{
-    jump::{
-        inventory::{Host, Inventory},
-        layout::{AUTHORIZED_KEYS, DATA, HOME, IDENTITY, INVENTORY, LAUNCHER, NODE_KEYS, PASSWD, PORT, TOOLS},
+use crate::{
+    objects::{
+        default, json_hash,
+        pod::{empty_dir, mount, port, secret_volume},
+        recreate, secret, secret_data, string_map, strings, to_json,
     },
-    secrets::Secret,
-    selection::Member,
+    sip::{
+        jump::{
+            inventory::{Host, Inventory},
+            layout::{AUTHORIZED_KEYS, DATA, HOME, IDENTITY, INVENTORY, LAUNCHER, NODE_KEYS, PASSWD, PORT, TOOLS},
+        },
+        selection::Member,
+    },
 };
 
-/// On each Secret, Deployment and pod that has BMC passwords: the [`hosts_digest`] of whose they are.
+/// On each Secret, Deployment and pod that has BMC passwords: the [`hosts_hash`] of whose they are.
 pub const HOSTS_LABEL: &str = "hostedcluster.densityops.com/sip-hosts";
-const USER_ID: u32 = 1000;
+const USER_ID: i64 = 1000;
 
-pub fn hosts_digest(members: &[Member<'_>]) -> String {
+pub fn hosts_hash(members: &[Member<'_>]) -> String {
     let mut keys: Vec<_> = members.iter().map(|member| &member.assignment.host.key).collect();
     keys.sort();
-    short_hash(json!(keys).to_string().as_bytes())
+    json_hash(&keys)
 }
 
 pub(super) fn render(scope: &Scope<'_>, jump: &Jump) -> Vec<Rendered> {
-    let inventory = inventory(scope.facts.members, jump);
+    let inventory = inventory(scope.inputs.members, jump);
     let keys: String = jump.authorized_keys.iter().map(|line| format!("{line}\n")).collect();
-    let labels = json!({HOSTS_LABEL: hosts_digest(scope.facts.members)});
+    let labels = string_map([(HOSTS_LABEL, hosts_hash(scope.inputs.members).as_str())]);
     // A key that is taken away ends its sessions too.
-    let data = format!("{}-{}", scope.name, short_hash(json!([labels, keys, jump.bmc_proxy]).to_string().as_bytes()));
-    let files = [(INVENTORY, json!(inventory).to_string()), (AUTHORIZED_KEYS, keys)];
+    let data = format!("{}-{}", scope.name, json_hash(&(&labels, &keys, jump.bmc_proxy)));
+    let files = [(INVENTORY, to_json(&inventory)), (AUTHORIZED_KEYS, keys)];
     let identity = host_key_secret(&scope.owner.key).name;
 
-    let revision = scope.digest(scope.facts.host_key.map_or("", |key| &key.public));
-    let template = json!({
-        "metadata": {"annotations": {REVISION_ANNOTATION: revision}},
-        "spec": pod(scope, jump, &data, &identity, aliases(&inventory)),
-    });
+    let revision = scope.revision(scope.inputs.host_key.map_or("", |key| &key.public));
+    let pod = pod(scope, jump, &data, &identity, aliases(&inventory));
+    let rollout = DeploymentSpec { replicas: Some(1), strategy: Some(recreate()), ..default() };
     // First, so that there is no pod without it.
     let mut children = vec![egress::policy(scope, jump)];
-    children.extend(scope.facts.host_key.map(|key| scope.secret(&identity, &json!({}), &key.secret())));
+    children.extend(scope.inputs.host_key.map(|key| secret(scope.metadata(&identity), secret_data(key.secret().0))));
     children.extend([
-        scope.secret(&data, &labels, &Secret(files.map(|(name, text)| (name.to_owned(), text.into())).into())),
-        scope.deployment(&labels, json!({"replicas": 1, "strategy": {"type": "Recreate"}, "template": template})),
+        secret(scope.metadata(&data).with_labels(&labels), secret_data(files)),
+        scope.deployment(&labels, Some(revision), pod, rollout),
         scope.node_port_service(|_| (22, PORT)),
     ]);
     children
@@ -73,47 +84,52 @@ fn inventory(members: &[Member<'_>], jump: &Jump) -> Inventory {
 }
 
 /// The API server takes one entry for each address, and hosts on separate networks may have the same.
-fn aliases(inventory: &Inventory) -> Vec<Value> {
+fn aliases(inventory: &Inventory) -> Vec<HostAlias> {
     let mut names = BTreeMap::<_, Vec<_>>::new();
     for host in &inventory.hosts {
         if let Some((address, name)) = host.address.zip(parse_object_name(&host.name).ok()) {
             names.entry(address).or_default().push(name);
         }
     }
-    names.into_iter().map(|(address, names)| json!({"ip": address, "hostnames": names})).collect()
+    names.into_iter().map(|(address, names)| HostAlias { ip: address.to_string(), hostnames: Some(names) }).collect()
 }
 
 /// The Secrets' files are root's, so OpenSSH does not mind that others can read them.
-fn pod(scope: &Scope<'_>, jump: &Jump, data: &str, identity: &str, aliases: Vec<Value>) -> Value {
-    let secret = |volume: &str, name: &str| json!({"name": volume, "secret": {"secretName": name}});
-    let mut volumes = Vec::from(["tools", "home", "tmp"].map(|name| json!({"name": name, "emptyDir": {}})));
-    volumes.extend([secret("data", data), secret("host-key", identity)]);
+fn pod(scope: &Scope<'_>, jump: &Jump, data: &str, identity: &str, aliases: Vec<HostAlias>) -> PodSpec {
+    let mut volumes = Vec::from(["tools", "home", "tmp"].map(empty_dir));
+    volumes.extend([secret_volume("data", data), secret_volume("host-key", identity)]);
     let mut mounts = vec![
         mount("tools", TOOLS),
-        json!({"name": "tools", "mountPath": "/etc/passwd", "subPath": PASSWD}),
+        VolumeMount { sub_path: Some(PASSWD.into()), ..mount("tools", "/etc/passwd") },
         mount("home", HOME),
         mount("tmp", "/tmp"),
         mount("data", DATA),
         mount("host-key", IDENTITY),
     ];
     if let Some(name) = &jump.node_keys {
+        let mut keys = secret_volume("node-keys", name);
         // The power command is of use without them.
-        volumes.push(json!({"name": "node-keys", "secret": {"secretName": name, "optional": true}}));
+        keys.secret.get_or_insert_default().optional = Some(true);
+        volumes.push(keys);
         mounts.push(mount("node-keys", NODE_KEYS));
     }
-    let sshd = json!({
-        "command": [LAUNCHER, "sshd"],
-        "ports": [{"name": "ssh", "containerPort": PORT}],
+    let tcp_socket = Some(TCPSocketAction { port: IntOrString::String("ssh".into()), host: None });
+    let sshd = Container {
+        command: strings([LAUNCHER, "sshd"]),
+        ports: Some(vec![port("ssh", PORT)]),
         // No other probe: sshd would log each.
-        "startupProbe": {"tcpSocket": {"port": "ssh"}, "periodSeconds": 1, "failureThreshold": 120},
-        "volumeMounts": mounts,
-    });
-    json!({
-        "hostAliases": aliases,
-        "securityContext": scope.run_as(USER_ID),
-        "terminationGracePeriodSeconds": 5,
-        "initContainers": [scope.own_container("install", json!({"args": ["jump", "install"], "volumeMounts": [mount("tools", TOOLS)]}))],
-        "containers": [container("sshd", &jump.image, sshd)],
-        "volumes": volumes,
-    })
+        startup_probe: Some(Probe { tcp_socket, period_seconds: Some(1), failure_threshold: Some(120), ..default() }),
+        volume_mounts: Some(mounts),
+        ..container("sshd", &jump.image)
+    };
+    let (args, volume_mounts) = (strings(["jump", "install"]), Some(vec![mount("tools", TOOLS)]));
+    PodSpec {
+        host_aliases: Some(aliases),
+        security_context: scope.run_as(USER_ID),
+        termination_grace_period_seconds: Some(5),
+        init_containers: Some(vec![Container { args, volume_mounts, ..scope.own_container("install") }]),
+        containers: vec![sshd],
+        volumes: Some(volumes),
+        ..default()
+    }
 }
