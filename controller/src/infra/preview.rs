@@ -69,8 +69,8 @@ impl Manifests<'_> {
         if known.is_none() {
             warnings.push(format!("attachment {key} is not among the inputs, so the one derived from it is left out"));
         }
-        if let Some(first) = rendering.backend_faults.first() {
-            let count = rendering.backend_faults.len();
+        if let Some(first) = rendering.backend_problems.first() {
+            let count = rendering.backend_problems.len();
             warnings.push(format!("among the inputs, {count} backends cannot be resolved and get no address: {first}"));
         }
         let is_unnumbered = |((key, _), numbers): &(&(ObjectKey, u16), &BTreeSet<u16>)| {

@@ -50,7 +50,7 @@ pub struct Rendering {
     /// Not among `objects`, since its content is random.
     pub election_secret: Option<ObjectKey>,
     /// What is wrong with the Services that the plan refers to.
-    pub backend_faults: Vec<String>,
+    pub backend_problems: Vec<String>,
     pub config_hash: String,
     /// Differs whenever a pod must be replaced to get other addresses or another attachment.
     pub link: String,
@@ -101,20 +101,20 @@ pub fn render(owner: &Owner, plan: &Plan, link: &Link, inputs: &RenderInputs, se
     objects.extend(link.attachments(owner));
     objects.push(workload::stateful_set(&scope, link, election_secret.as_ref()));
 
-    let mut backend_faults = Vec::new();
+    let mut backend_problems = Vec::new();
     let services = plan.routes().iter().filter_map(|route| match &route.target {
         Target::Service { service, port } => locate(service, *port).err(),
         _ => None,
     });
     for problem in services.chain(internal.err().flatten()) {
-        backend_faults.extend((!backend_faults.contains(&problem)).then_some(problem));
+        backend_problems.extend((!backend_problems.contains(&problem)).then_some(problem));
     }
     Rendering {
         objects,
         ledger,
         backend_policies: network::backend_policies(&scope),
         election_secret,
-        backend_faults,
+        backend_problems,
         config_hash: config_hash(&config),
         link: link.hash.clone(),
         owner_uid: owner.uid.clone(),

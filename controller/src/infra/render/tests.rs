@@ -62,7 +62,7 @@ fn a_single_data_plane_with_one_isolated_backend() {
         ..RenderInputs::default()
     };
     let rendering = rendered(&plan(json!({})), &inputs);
-    assert_eq!(rendering.backend_faults.len(), 3, "{:?}", rendering.backend_faults);
+    assert_eq!(rendering.backend_problems.len(), 3, "{:?}", rendering.backend_problems);
     let objects: Vec<_> = rendering.objects.iter().chain(&rendering.backend_policies).map(|it| &it.object).collect();
     insta::assert_yaml_snapshot!(objects);
 }
@@ -257,7 +257,7 @@ fn every_infra_name_gives_a_distinct_name_that_suits_a_service() {
 fn the_data_planes_own_service_is_no_backend() {
     let proxy = json!({"controlPlaneNamespace": "clusters", "apiServerService": "tenant-dataplane"});
     let rendering = rendered(&plan(json!({"infraComponents": {"proxy": proxy}})), &RenderInputs::default());
-    assert!(rendering.backend_faults[0].contains("would loop"), "{:?}", rendering.backend_faults);
+    assert!(rendering.backend_problems[0].contains("would loop"), "{:?}", rendering.backend_problems);
 }
 
 #[test]
@@ -269,6 +269,10 @@ fn a_service_whose_address_is_on_the_vlan_is_never_dialled() {
         &plan(json!({})),
         &RenderInputs { services: [(key, Arc::new(service))].into(), ..RenderInputs::default() },
     );
-    assert!(rendering.backend_faults[0].contains("a VM would get its connections"), "{:?}", rendering.backend_faults);
+    assert!(
+        rendering.backend_problems[0].contains("a VM would get its connections"),
+        "{:?}",
+        rendering.backend_problems
+    );
     assert!(rendering.objects.iter().all(|it| !it.object.to_string().contains("192.168.100.200")));
 }

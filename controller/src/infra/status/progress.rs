@@ -66,7 +66,7 @@ impl Progress {
         let refused = refused.into_iter().map(|(namespace, error)| (namespace, error.to_string())).collect();
         let before = infra.status.clusters.as_deref().unwrap_or_default();
         let clusters = clusters::evaluate(hosted, &inputs, &refused, &health, before);
-        let mut faults: Vec<_> = rendering.backend_faults.into_iter().chain(refused.into_values()).collect();
+        let mut faults: Vec<_> = rendering.backend_problems.into_iter().chain(refused.into_values()).collect();
         if faults.len() > NAMED_FAULTS {
             let more = faults.drain(NAMED_FAULTS..).count();
             faults.push(format!("and {more} more"));
