@@ -21,9 +21,11 @@ pub mod kinds;
 pub mod manifest;
 pub mod meta;
 pub mod network_addons;
+pub mod placement;
 pub mod shape;
 pub mod sip;
 pub mod standalone;
+pub mod url;
 pub mod value;
 
 pub use infra_kind::InfraKind;

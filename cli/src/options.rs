@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use tombolo_controller::{network_addons, optional, placement, sip};
-use tombolo_runtime::{process::Shutdown, reconcile::legacy::run as control};
+use tombolo_runtime::process::Shutdown;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,21 +28,16 @@ enum Kind {
 }
 
 pub async fn run(Args { metrics_listen, watch_namespaces, kind }: Args, shutdown: Shutdown) -> anyhow::Result<()> {
-    let (client, watched) = (crate::connect().await?, crate::non_empty(watch_namespaces));
+    let (client, namespaces) = (crate::connect().await?, crate::non_empty(watch_namespaces));
+    let options = optional::Options { client, namespaces, metrics_listen };
     match kind {
         Kind::NetworkAddons(settings) => {
-            let options = optional::Options { client, namespaces: Vec::new(), metrics_listen };
+            let options = optional::Options { namespaces: Vec::new(), ..options };
             optional::run(options, shutdown, |scope| network_addons::Addons::watch(scope, *settings)).await
         }
         Kind::PlacementApi(settings) => {
-            control(&placement::PlacementKind, client, watched, metrics_listen, shutdown, |shell| {
-                placement::controller::Placements::watch(shell, settings)
-            })
-            .await
+            optional::run(options, shutdown, |scope| placement::Placements::watch(scope, settings)).await
         }
-        Kind::SipCluster(settings) => {
-            let options = optional::Options { client, namespaces: watched, metrics_listen };
-            optional::run(options, shutdown, |scope| sip::Sip::watch(scope, *settings)).await
-        }
+        Kind::SipCluster(settings) => optional::run(options, shutdown, |scope| sip::Sip::watch(scope, *settings)).await,
     }
 }

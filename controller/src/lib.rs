@@ -26,7 +26,7 @@ use tombolo_runtime::process::Shutdown;
 pub const KINDS: [&dyn preview::Render; 4] = [
     &tombolo_api::InfraKind,
     &tombolo_api::network_addons::NetworkAddonsKind,
-    &placement::PlacementKind,
+    &tombolo_api::placement::PlacementKind,
     &tombolo_api::sip::SipKind,
 ];
 

@@ -2,20 +2,18 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::Value;
-use tombolo_api::value::parse_object_name;
-use tombolo_runtime::reconcile::legacy_health::{Problem, text};
+use k8s_openapi::api::core::v1 as core;
+use tombolo_api::{condition::Problem, meta::Meta, placement::ini::Line, url::BaseUrl, value::parse_object_name};
 
-use crate::placement::{ini::Line, status::fault, url::Url};
+use crate::{
+    objects::SecretData,
+    placement::openstack::{KeystoneApi, KeystoneApiSpec},
+};
 
 pub const CA_BUNDLE_KEY: &str = "tls-ca-bundle.pem";
 
-/// The CA bundle's entry in [`Certificates`].
-pub const CA: &str = "ca";
-
-/// The data of each TLS Secret, by its interface or [`CA`].
-pub type Certificates = BTreeMap<&'static str, crate::objects::SecretData>;
+/// The data of each TLS Secret, by its interface or `ca`.
+pub type Certificates = BTreeMap<&'static str, SecretData>;
 
 /// All that the configuration needs beyond the spec.
 pub struct Inputs {
@@ -39,8 +37,8 @@ pub struct Database {
 /// Where Placement checks tokens.
 #[derive(Clone)]
 pub struct Identity {
-    pub internal: Url,
-    pub public: Url,
+    pub internal: BaseUrl,
+    pub public: BaseUrl,
     pub region: Option<Line>,
 }
 
@@ -48,7 +46,7 @@ pub struct Identity {
 #[derive(Clone)]
 pub struct Admin {
     /// It ends in `/v3`.
-    pub url: Url,
+    pub url: BaseUrl,
     pub user: String,
     pub password: String,
     pub project: String,
@@ -59,35 +57,36 @@ pub struct Admin {
 
 pub struct Secret {
     name: String,
-    /// In base64.
-    pub data: Value,
+    pub data: SecretData,
 }
 
 impl Secret {
-    pub fn new(name: &str, object: Option<Value>) -> Result<Self, Problem> {
-        let object = object.ok_or_else(|| fault("SecretMissing", format!("waiting for the Secret {name}")))?;
-        Ok(Self { name: name.to_owned(), data: object["data"].clone() })
+    pub fn new(name: &str, object: Option<core::Secret>) -> Result<Self, Problem> {
+        let object = object.ok_or_else(|| Problem::new("SecretMissing", format!("waiting for the Secret {name}")))?;
+        Ok(Self { name: name.to_owned(), data: object.data.unwrap_or_default() })
     }
 
     fn invalid(&self, key: &str, why: &str) -> Problem {
-        fault("SecretInvalid", format!("the key {key} of the Secret {} {why}", self.name))
+        Problem::new("SecretInvalid", format!("the key {key} of the Secret {} {why}", self.name))
     }
 
     fn has(&self, key: &str) -> bool {
-        !text(&self.data[key]).is_empty()
+        self.data.get(key).is_some_and(|value| !value.0.is_empty())
     }
 
     /// Names every key that it lacks.
     fn require(&self, keys: &[&str]) -> Result<(), Problem> {
         match keys.iter().copied().filter(|key| !self.has(key)).collect::<Vec<_>>().join(", ") {
             missing if missing.is_empty() => Ok(()),
-            missing => Err(fault("SecretInvalid", format!("the Secret {} has no value for {missing}", self.name))),
+            missing => {
+                Err(Problem::new("SecretInvalid", format!("the Secret {} has no value for {missing}", self.name)))
+            }
         }
     }
 
     fn text(&self, key: &str) -> Result<String, Problem> {
         self.require(&[key])?;
-        let bytes = BASE64_STANDARD.decode(text(&self.data[key])).ok();
+        let bytes = self.data.get(key).map(|value| value.0.clone());
         bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(|| self.invalid(key, "is not UTF-8 text"))
     }
 
@@ -148,13 +147,12 @@ impl Secret {
     }
 
     /// The login with which the Keystone operator acts. This is the Secret that the KeystoneAPI's `spec` names.
-    pub fn admin_of_operator(&self, spec: &Value, identity: &Identity) -> Result<Admin, Problem> {
-        let stated = |value: &Value, default: &str| value.as_str().unwrap_or(default).to_owned();
+    pub fn admin_of_operator(&self, spec: KeystoneApiSpec, identity: &Identity) -> Result<Admin, Problem> {
         Ok(Admin {
             url: versioned(identity.internal.clone()),
-            user: stated(&spec["adminUser"], "admin"),
-            password: self.line(&stated(&spec["passwordSelectors"]["admin"], "AdminPassword"))?.as_str().to_owned(),
-            project: stated(&spec["adminProject"], "admin"),
+            user: spec.admin_user.unwrap_or("admin".to_owned()),
+            password: self.value(spec.password_selectors.admin.as_deref().unwrap_or("AdminPassword"), "")?,
+            project: spec.admin_project.unwrap_or("admin".to_owned()),
             user_domain: "Default".to_owned(),
             project_domain: "Default".to_owned(),
             region: identity.region.as_ref().map_or("", Line::as_str).to_owned(),
@@ -162,7 +160,7 @@ impl Secret {
     }
 }
 
-fn versioned(mut url: Url) -> Url {
+fn versioned(mut url: BaseUrl) -> BaseUrl {
     if !url.path.ends_with("/v3") {
         url.path.push_str("/v3");
     }
@@ -183,32 +181,38 @@ impl Identity {
     }
 
     /// From the KeystoneAPIs of a namespace.
-    pub fn of_operator(all: &[Value]) -> Result<Self, Problem> {
+    pub fn of_operator(all: &[KeystoneApi]) -> Result<Self, Problem> {
         let keystone = match all {
-            [] => return Err(fault("WaitingForKeystone", "waiting for a KeystoneAPI in this namespace")),
+            [] => return Err(Problem::new("WaitingForKeystone", "waiting for a KeystoneAPI in this namespace")),
             [one] => one,
-            _ => return Err(fault("KeystoneAmbiguous", "this namespace has several KeystoneAPIs, and must have one")),
+            _ => {
+                return Err(Problem::new(
+                    "KeystoneAmbiguous",
+                    "this namespace has several KeystoneAPIs, and must have one",
+                ));
+            }
         };
         let url = |interface: &str| {
-            text(&keystone["status"]["apiEndpoints"][interface]).parse().map_err(|_| {
-                let name = text(&keystone["metadata"]["name"]);
-                fault("WaitingForKeystone", format!("waiting for KeystoneAPI {name} to list its {interface} endpoint"))
+            keystone.status.api_endpoints.get(interface).and_then(|url| url.parse().ok()).ok_or_else(|| {
+                let name = keystone.metadata.key().name;
+                Problem::new(
+                    "WaitingForKeystone",
+                    format!("waiting for KeystoneAPI {name} to list its {interface} endpoint"),
+                )
             })
         };
-        let region = Line::new(text(&keystone["status"]["region"])).filter(|region| !region.as_str().is_empty());
+        let region = Line::new(&keystone.status.region).filter(|region| !region.as_str().is_empty());
         Ok(Self { internal: url("internal")?, public: url("public")?, region })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn secret(entries: &[(&str, &str)]) -> Secret {
-        let data: Value = entries.iter().map(|(key, value)| (*key, BASE64_STANDARD.encode(value))).collect();
-        Secret::new("s", Some(json!({"data": data}))).unwrap()
+        let data = Some(crate::objects::secret_data(entries.iter().copied()));
+        Secret::new("s", Some(core::Secret { data, ..Default::default() })).unwrap()
     }
 
     #[test]
@@ -232,7 +236,7 @@ mod tests {
         let url = |url| {
             let rest = ["OS_USERNAME", "OS_PASSWORD", "OS_PROJECT_NAME", "OS_REGION_NAME"].map(|key| (key, "x"));
             let admin = secret(&[&rest[..], &[("OS_AUTH_URL", url)]].concat()).admin();
-            admin.map_or_else(|fault| fault.message, |admin| admin.url.to_string())
+            admin.map_or_else(|problem| problem.message, |admin| admin.url.to_string())
         };
         assert_eq!(
             [url("http://a/identity/"), url("https://a:5000/v3/")],

@@ -1,28 +1,20 @@
 //! When to run the schema Job.
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
-use tombolo_api::{dataplane::short_hash, value::ObjectKey};
-use tombolo_runtime::{
-    cluster::Projection,
-    reconcile::{
-        legacy_health::{Problem, items, text},
-        owner::uid_label,
-    },
-};
-
-use crate::placement::{kinds, status::fault};
+use k8s_openapi::api::batch::v1 as batch;
+use tombolo_api::{condition::Problem, dataplane::short_hash, kinds, meta::Meta, value::ObjectKey};
+use tombolo_runtime::{cluster::Projection, reconcile::owner::uid_label};
 
 /// On a Job: the [`hash`] of what it was made for.
 pub const ANNOTATION: &str = "hostedcluster.densityops.com/schema";
-const PATIENCE: SignedDuration = SignedDuration::from_mins(5);
+const TIMEOUT: SignedDuration = SignedDuration::from_mins(5);
 
 /// A Job runs once for each of these.
 pub fn hash(image: &str, database_address: &str) -> String {
     short_hash(format!("{image} {database_address}").as_bytes())
 }
 
-/// One of our Jobs. Its group is its owner's UID.
+/// One of our Jobs. It is indexed by its owner's UID.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub name: String,
@@ -69,33 +61,33 @@ pub fn next<'a>(schema: &str, wanted: &str, jobs: &'a [Job]) -> Next<'a> {
 /// A Job whose pod is refused, gets no network or hangs names no cause. It has no deadline, since a migration may be long.
 pub fn overdue(jobs: &[Job], now: Timestamp) -> Option<Problem> {
     let Job { name, .. } =
-        jobs.iter().find(|job| job.state != State::Succeeded && now.duration_since(job.created) >= PATIENCE)?;
+        jobs.iter().find(|job| job.state != State::Succeeded && now.duration_since(job.created) >= TIMEOUT)?;
     let message = format!(
         "the Job {name} has not ended in {} minutes; see kubectl describe for it and its pod, and if it hangs, kubectl delete job {name}",
-        PATIENCE.as_mins()
+        TIMEOUT.as_mins()
     );
-    Some(fault("SchemaOverdue", message))
+    Some(Problem::new("SchemaOverdue", message))
 }
 
 impl Projection for Job {
-    type Source = Value;
+    type Source = batch::Job;
 
-    fn project(key: &ObjectKey, job: &Value) -> Option<Self> {
-        let (metadata, status) = (&job["metadata"], &job["status"]);
-        let is = |kind| items(&status["conditions"]).any(|it| it["type"] == kind && it["status"] == "True");
+    fn project(key: &ObjectKey, batch::Job { metadata, status, .. }: &batch::Job) -> Option<Self> {
+        let conditions = || status.iter().flat_map(|status| &status.conditions).flatten();
+        let is = |name: &str| conditions().any(|it| it.type_ == name && it.status == "True");
         let state = match () {
             () if is("Complete") => State::Succeeded,
             () if is("Failed") => State::Failed,
             // Its pod has no probe, and so is ready for as long as it runs.
-            () if status["ready"].as_i64() > Some(0) => State::Running,
+            () if status.as_ref().and_then(|status| status.ready) > Some(0) => State::Running,
             () => State::Idle,
         };
         Some(Self {
             name: key.name.clone(),
-            uid: text(&metadata["uid"]).to_owned(),
-            owner_uid: metadata["labels"][uid_label(kinds::PLACEMENT_API)].as_str()?.to_owned(),
-            schema: text(&metadata["annotations"][ANNOTATION]).to_owned(),
-            created: text(&metadata["creationTimestamp"]).parse().ok()?,
+            uid: metadata.uid().to_owned(),
+            owner_uid: metadata.label(&uid_label(kinds::PLACEMENT_API))?.to_owned(),
+            schema: metadata.annotation(ANNOTATION).unwrap_or_default().to_owned(),
+            created: metadata.creation_timestamp.as_ref()?.0,
             state,
         })
     }
@@ -107,6 +99,8 @@ impl Projection for Job {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::{State::*, *};
 
     /// The first letter of a Job's name is its schema, and `b1` is wanted.

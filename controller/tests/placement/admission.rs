@@ -2,18 +2,18 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use tombolo_api::disruption::OVERRIDE_ANNOTATION;
 
-use crate::scene::{direct, errors, judge, placement};
+use crate::fixture::{direct, errors, evaluate, placement};
 
 #[test]
 fn defaults_are_written_once_and_respell_nothing() {
     let given = json!({"replicas": 0, "resources": {"requests": {"cpu": "1.0", "memory": 1024}}});
-    let first = judge(&placement(given.clone()), None);
+    let first = evaluate(&placement(given.clone()), None);
     let mut wanted = placement(given)["spec"].take();
     let defaults = json!({"passwordSelectors": {"service": "PlacementPassword"}, "serviceUser": "placement", "databaseAccount": "placement", "apiTimeout": 60, "preserveJobs": false});
     json_patch::merge(&mut wanted, &defaults);
     assert_eq!((&first.spec, &first.findings.errors), (&wanted, &Vec::new()));
     let again = placement(first.spec);
-    assert!(judge(&again, None).patch.is_empty());
+    assert!(evaluate(&again, None).patch.is_empty());
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn each_mistake_is_named_by_its_field_and_alone() {
 #[test]
 fn configuration_that_gets_around_a_safeguard_is_warned_of() {
     let config = "[api]\nauth_strategy = noauth2\n[placement_database]\nconnection = hush";
-    let findings = judge(&placement(json!({"customServiceConfig": config})), None).findings;
+    let findings = evaluate(&placement(json!({"customServiceConfig": config})), None).findings;
     assert_eq!((findings.errors.len(), findings.warnings.len()), (0, 2));
 }
 
@@ -139,7 +139,7 @@ fn another_instance_or_mode_needs_its_own_token_once_there_is_a_schema() {
 fn another_database_secret_is_left_to_the_controller_with_a_warning() {
     let (old, mut new) = (placement(direct()), placement(direct()));
     new["spec"]["databaseSecret"] = "rotated".into();
-    let findings = judge(&new, Some(&old)).findings;
+    let findings = evaluate(&new, Some(&old)).findings;
     assert_eq!((findings.errors.len(), findings.warnings[0].path.as_str()), (0, "spec.databaseSecret"));
 }
 
@@ -162,6 +162,6 @@ proptest! {
     #[test]
     fn any_spec_is_refused_or_rendered(spec in any_json()) {
         let object = placement(spec);
-        prop_assert_eq!(crate::scene::preview(&object, &[]).is_ok(), errors(&object, None).is_empty());
+        prop_assert_eq!(crate::fixture::preview(&object, &[]).is_ok(), errors(&object, None).is_empty());
     }
 }

@@ -2,5 +2,5 @@
 #![cfg(test)]
 
 mod admission;
+mod fixture;
 mod rendering;
-mod scene;

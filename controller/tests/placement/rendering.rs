@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
-use crate::scene::{direct, placement};
+use crate::fixture::{direct, placement};
 
 fn render(spec: Value) -> Vec<Value> {
-    crate::scene::preview(&placement(spec), &[]).unwrap()
+    crate::fixture::preview(&placement(spec), &[]).unwrap()
 }
 
 fn first(objects: &[Value], kind: &str) -> Value {
@@ -49,6 +49,6 @@ fn the_services_select_the_api_but_not_the_job_whatever_labels_are_added() {
 fn the_longest_name_fits_a_job() {
     let mut object = placement(json!({}));
     object["metadata"]["name"] = "a".repeat(44).into();
-    let job = first(&crate::scene::preview(&object, &[]).unwrap(), "Job");
+    let job = first(&crate::fixture::preview(&object, &[]).unwrap(), "Job");
     assert_eq!(job["metadata"]["name"].as_str().unwrap().len(), 63);
 }

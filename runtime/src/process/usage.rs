@@ -1,4 +1,6 @@
 //! The version of this process, and what it uses of the machine, under the names that every Prometheus client gives them.
+//!
+//! No crate fits: `kubert-prometheus-process` is tied to `prometheus-client` 0.23, and the others serve other registries.
 
 use std::{fmt, fs, time::UNIX_EPOCH};
 

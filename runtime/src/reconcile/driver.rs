@@ -73,6 +73,11 @@ pub trait Controller: Sized + Send + Sync + 'static {
         async { Ok(None) }
     }
 
+    /// For an object that is being deleted and does not have the finalizer, or has just lost it.
+    fn released(&self, _stored: &Stored<Self>) -> impl Future<Output = kube::Result<()>> + Send {
+        async { Ok(()) }
+    }
+
     /// The status of an object whose reconcile stopped short, and left whatever runs as it is.
     fn blocked(&self, stored: &Stored<Self>, why: Problem) -> impl Future<Output = kube::Result<Self::Status>> + Send;
 
@@ -250,7 +255,7 @@ impl<C: Controller> Driver<C> {
             (false, _) => controller.reconcile(&mut stored).await.map(Some),
             (true, true) => self.finalize(&mut stored).await,
             // The garbage collector removes the children.
-            (true, false) => Ok(None),
+            (true, false) => controller.released(&stored).await.map(|()| None),
         };
         match outcome {
             Ok(None) => Ok(None),
@@ -271,6 +276,7 @@ impl<C: Controller> Driver<C> {
         let waiting = self.controller.finalize(stored).await?;
         if waiting.is_none() {
             stored.set_finalizer(false, self.controller.context()).await?;
+            self.controller.released(stored).await?;
         }
         Ok(waiting)
     }

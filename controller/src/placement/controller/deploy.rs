@@ -1,40 +1,43 @@
 //! The Services, the schema Job and the pods.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use tombolo_api::value::ObjectKey;
-use tombolo_runtime::{
-    cluster::kinds::ResourceKind,
-    reconcile::legacy_health::{Problem, Rollout, items, text},
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
+use tombolo_api::{
+    condition::Problem,
+    kinds::{self, ResourceKind},
+    placement::status::Status,
+    value::ObjectKey,
 };
+use tombolo_runtime::reconcile::pods::Rollout;
 
 use super::{
-    digests::Pod,
-    pass::{Halt, Pass},
+    pod::Pod,
+    reconciler::{Reconciler, StepError},
 };
 use crate::placement::{
-    kinds,
+    progress::PROGRESSING,
     render::{Config, JOB_SECRET, Renderer},
     schema::{self, Job, Next, State},
-    status::{PROGRESSING, Status, fault},
 };
 
-impl Pass<'_> {
-    pub async fn expose(&self, render: Renderer<'_>) -> Result<(), Halt> {
+impl Reconciler<'_> {
+    pub async fn expose(&self, render: Renderer<'_>) -> Result<(), StepError> {
         let mut pending = Vec::new();
         for endpoint in &render.plan.endpoints {
             let wanted = render.service(endpoint);
-            let live = self.apply(&wanted).await?;
-            let has_address = items(&live["status"]["loadBalancer"]["ingress"])
-                .any(|it| it["ip"].is_string() || it["hostname"].is_string());
-            pending.extend((live["spec"]["type"] == "LoadBalancer" && !has_address).then_some(wanted.key.name));
+            let Service { spec, status, .. } = self.apply(&wanted).await?;
+            let ingress = status.and_then(|status| status.load_balancer?.ingress).unwrap_or_default();
+            let has_address = ingress.iter().any(|it| it.ip.is_some() || it.hostname.is_some());
+            let needs_address = spec.and_then(|spec| spec.type_).as_deref() == Some("LoadBalancer");
+            pending.extend((needs_address && !has_address).then_some(wanted.key.name));
         }
         let message = format!(
             "no load balancer has given {} an address; kubectl describe service says why",
             pending.join(" or ")
         );
-        if pending.is_empty() { Ok(()) } else { Err(fault("WaitingForLoadBalancer", message).into()) }
+        if pending.is_empty() { Ok(()) } else { Err(Problem::new("WaitingForLoadBalancer", message).into()) }
     }
 
     /// Gets through once a Job for `schema` has succeeded. `synced` is that of the last one to do so.
@@ -44,11 +47,11 @@ impl Pass<'_> {
         config: &Config,
         schema: &str,
         synced: Option<&str>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), StepError> {
         if synced == Some(schema) {
             return Ok(());
         }
-        let (wanted, jobs) = (render.job(config, schema), self.jobs());
+        let (wanted, jobs) = (render.job(config, schema), self.all.jobs(self.owner));
         let name = &wanted.key.name;
         let waiting = match schema::next(schema, name, &jobs) {
             Next::Done => return Ok(()),
@@ -60,30 +63,30 @@ impl Pass<'_> {
                 format!("starting the Job {name}")
             }
             Next::Run => {
-                self.apply(&render.secret(JOB_SECRET, &config.data)).await?;
-                self.apply(&wanted).await?;
+                self.all.children.apply(self.owner, &render.secret(JOB_SECRET, &config.data)).await?;
+                self.all.children.apply(self.owner, &wanted).await?;
                 format!("waiting for the Job {name}; if it has no pod, kubectl describe job says why")
             }
         };
-        Err(match self.last_fault(Some(name)) {
+        Err(match self.last_problem(Some(name)) {
             Some(Problem { reason: "PodFailing", message }) => {
-                fault("SchemaFailed", format!("the Job {name} failed, and is tried again: {message}"))
+                Problem::new("SchemaFailed", format!("the Job {name} failed, and is tried again: {message}"))
             }
             other => other
                 .or_else(|| schema::overdue(&jobs, Timestamp::now()))
-                .unwrap_or_else(|| fault(PROGRESSING, waiting)),
+                .unwrap_or_else(|| Problem::new(PROGRESSING, waiting)),
         }
         .into())
     }
 
-    pub async fn roll_out(&self, render: Renderer<'_>, config: &Config, status: &mut Status) -> Result<(), Halt> {
+    pub async fn roll_out(&self, render: Renderer<'_>, config: &Config, status: &mut Status) -> Result<(), StepError> {
         let secrets = render.config_secrets(config);
         for secret in &secrets {
-            self.apply(secret).await?;
+            self.all.children.apply(self.owner, secret).await?;
         }
-        let live = self.apply(&render.deployment(config)).await?;
+        let live: Deployment = self.apply(&render.deployment(config)).await?;
         status.hashes().input = Some(config.hash.clone());
-        let waiting = match Rollout::of(&live) {
+        let waiting = match Rollout::from(&live) {
             // Until now, an old pod could restart or be replaced by one of its kind.
             Rollout::Done { .. } => {
                 let is_outdated =
@@ -94,24 +97,26 @@ impl Pass<'_> {
                     .prune(self.owner, |kind, key| kind != kinds::SECRET || !is_outdated(key))
                     .await?);
             }
-            Rollout::Unseen => return Err(fault(PROGRESSING, "starting the pods").into()),
+            Rollout::Unseen => return Err(Problem::new(PROGRESSING, "starting the pods").into()),
             Rollout::Underway { ready, wanted } => format!("{ready} of {wanted} pods are current and ready"),
         };
-        let condition = |reason| items(&live["status"]["conditions"]).find(|it| it["reason"] == reason);
-        let refused = condition("FailedCreate").map(|it| fault("PodRefused", text(&it["message"])));
+        let conditions = live.status.and_then(|status| status.conditions).unwrap_or_default();
+        let condition = |reason| conditions.iter().find(|it| it.reason.as_deref() == Some(reason));
+        let refused =
+            condition("FailedCreate").map(|it| Problem::new("PodRefused", it.message.clone().unwrap_or_default()));
         let overdue = || {
             let message = format!("for ten minutes, only {waiting}; kubectl describe pod says why");
-            condition("ProgressDeadlineExceeded").map(|_| fault("PodNotReady", message))
+            condition("ProgressDeadlineExceeded").map(|_| Problem::new("PodNotReady", message))
         };
-        let stuck = self.last_fault(None).or(refused).or_else(overdue);
-        Err(stuck.unwrap_or_else(|| fault(PROGRESSING, &*waiting)).into())
+        let stuck = self.last_problem(None).or(refused).or_else(overdue);
+        Err(stuck.unwrap_or_else(|| Problem::new(PROGRESSING, &*waiting)).into())
     }
 
     /// Removes the Jobs that are not to be kept, and what the other mode made.
     ///
     /// `is_synced` must go by the stored status: until that has it, the Job is the only record of its success.
     pub async fn prune(&self, render: Renderer<'_>, is_synced: bool) -> kube::Result<()> {
-        let jobs = self.jobs();
+        let jobs = self.all.jobs(self.owner);
         let is_kept =
             |job: &Job| job.state == State::Running || (job.state == State::Succeeded && render.plan.preserve_jobs);
         let is_wanted = |kind: ResourceKind, key: &ObjectKey| match kind {
@@ -123,51 +128,21 @@ impl Pass<'_> {
         self.all.children.prune(self.owner, is_wanted).await
     }
 
-    /// Counts the API's pods and lists their addresses.
-    pub fn observe(&self, status: &mut Status) {
-        let (pods, mut addresses) = (self.pods(None), BTreeMap::<_, Vec<_>>::new());
-        // The pod network has a name too, which is not in this namespace.
-        let prefix = format!("{}/", self.owner.key.namespace);
-        for network in pods.iter().flat_map(|pod| &pod.networks).filter(|network| network.name.starts_with(&prefix)) {
-            addresses.entry(network.name.clone()).or_default().extend(network.ips.iter().cloned());
-        }
-        addresses.values_mut().for_each(|list| list.sort());
-        status.ready_count = pods.iter().filter(|pod| pod.is_ready).count().try_into().ok();
-        status.network_attachments = Some(addresses).filter(|all| !all.is_empty());
-    }
-
     /// An old pod that is not ready counts too, since it may only be restarting.
     pub fn has_only_old_pods(&self, config: &Config) -> bool {
-        let (current, old): (Vec<_>, Vec<_>) = self.pods(None).into_iter().partition(|pod| pod.config == config.hash);
+        let (current, old): (Vec<_>, Vec<_>) =
+            self.all.pods(self.owner, None).into_iter().partition(|pod| pod.config == config.hash);
         !old.is_empty() && !current.iter().any(|pod| pod.is_ready)
     }
 
-    /// For when the pods are current.
-    pub fn check_addresses(&self, attachments: &[String]) -> Result<(), Problem> {
-        check_addresses(&self.pods(None), attachments, &self.owner.key.namespace)
-    }
-
-    fn jobs(&self) -> Vec<Job> {
-        let all = self.all.jobs.by_index(&self.owner.uid).into_iter();
-        all.filter(|(key, _)| key.namespace == self.owner.key.namespace).map(|(_, job)| Job::clone(&job)).collect()
-    }
-
-    /// Those of a Job, or of the API. Anyone can copy the labels, but not into this namespace.
-    fn pods(&self, job: Option<&str>) -> Vec<Arc<Pod>> {
-        let all = self.all.pods.by_index(&self.owner.uid).into_iter();
-        let is_meant =
-            |key: &ObjectKey, pod: &Pod| key.namespace == self.owner.key.namespace && pod.job.as_deref() == job;
-        all.filter(|(key, pod)| is_meant(key, pod)).map(|(_, pod)| pod).collect()
-    }
-
-    fn last_fault(&self, job: Option<&str>) -> Option<Problem> {
-        let failing = self.pods(job).into_iter().filter(|pod| pod.fault.is_some());
-        failing.max_by_key(|pod| pod.created.clone())?.fault.clone()
+    fn last_problem(&self, job: Option<&str>) -> Option<Problem> {
+        let failing = self.all.pods(self.owner, job).into_iter().filter(|pod| pod.problem.is_some());
+        failing.max_by_key(|pod| pod.created.clone())?.problem.clone()
     }
 }
 
 /// A ready pod is in the Services, so calls that reach it by a network that it lacks would get nothing.
-fn check_addresses(pods: &[Arc<Pod>], attachments: &[String], namespace: &str) -> Result<(), Problem> {
+pub fn check_addresses(pods: &[Arc<Pod>], attachments: &[String], namespace: &str) -> Result<(), Problem> {
     let ready: Vec<_> = pods.iter().filter(|pod| pod.is_ready).collect();
     attachments.iter().try_for_each(|name| {
         let has_it =
@@ -177,7 +152,7 @@ fn check_addresses(pods: &[Arc<Pod>], attachments: &[String], namespace: &str) -
             count if count == ready.len() => "no pod has an".to_owned(),
             count => format!("{count} of {} pods have no", ready.len()),
         };
-        Err(fault("NoAddress", format!("{lacking} address on {name}; it needs Multus, and IPAM that picks one")))
+        Err(Problem::new("NoAddress", format!("{lacking} address on {name}; it needs Multus, and IPAM that picks one")))
     })
 }
 
@@ -185,18 +160,18 @@ fn check_addresses(pods: &[Arc<Pod>], attachments: &[String], namespace: &str) -
 mod tests {
     use tombolo_runtime::reconcile::owner::Owner;
 
-    use super::{super::digests::Network, *};
+    use super::{super::pod::Network, *};
 
     #[test]
-    fn one_ready_pod_with_no_address_on_an_attachment_is_a_fault() {
+    fn one_ready_pod_with_no_address_on_an_attachment_is_a_problem() {
         let pod = |&(is_ready, ips): &(bool, usize)| {
             Arc::new(Pod {
                 owner: Owner::new(kinds::PLACEMENT_API, ObjectKey::new("home", "a"), "1"),
                 job: None,
-                created: String::new(),
+                created: None,
                 config: String::new(),
                 is_ready,
-                fault: None,
+                problem: None,
                 networks: vec![Network { name: "home/vlan".to_owned(), ips: vec!["192.0.2.1".to_owned(); ips] }],
             })
         };

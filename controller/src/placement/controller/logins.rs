@@ -1,17 +1,15 @@
 //! A copy of the login for each Keystone that may hold our endpoints. The user's Secret can be edited or deleted, and
 //! would then no longer lead to them.
 
-use serde_json::Value;
-use tombolo_api::{dataplane::short_hash, meta::Meta};
-use tombolo_runtime::reconcile::legacy_health::text;
+use k8s_openapi::api::core::v1 as core;
+use tombolo_api::{dataplane::short_hash, kinds, meta::Meta, value::ObjectKey};
 
-use super::pass::{Halt, Pass};
+use super::reconciler::{Reconciler, StepError};
 use crate::{
-    objects,
+    objects::{self, secret_data},
     placement::{
         inputs::{Admin, CA_BUNDLE_KEY, Secret},
         keystone::Access,
-        kinds,
         render::{COMPONENT_LABEL, Renderer},
     },
 };
@@ -20,23 +18,23 @@ const COMPONENT: &str = "keystone-login";
 
 pub struct Login {
     pub access: Access,
-    name: String,
+    key: ObjectKey,
     uid: String,
 }
 
-impl Pass<'_> {
+impl Reconciler<'_> {
     pub async fn logins(&self) -> kube::Result<Vec<Login>> {
-        let all = self.list(kinds::SECRET, &format!("{COMPONENT_LABEL}={COMPONENT}")).await?;
-        let read = |object: Value| {
-            let [name, uid] = ["name", "uid"].map(|field| text(&object["metadata"][field]).to_owned());
-            let secret = Secret::new(&name, Some(object)).ok()?;
+        let all: Vec<core::Secret> = self.list(kinds::SECRET, &format!("{COMPONENT_LABEL}={COMPONENT}")).await?;
+        let read = |object: core::Secret| {
+            let (key, uid) = (object.metadata.key(), object.metadata.uid().to_owned());
+            let secret = Secret::new(&key.name, Some(object)).ok()?;
             let access = self.access(secret.admin().ok()?, secret.pem(CA_BUNDLE_KEY, "CERTIFICATE").ok());
-            Some(Login { access, name, uid })
+            Some(Login { access, key, uid })
         };
-        Ok(all.into_iter().filter(|object| self.owner.legacy_made(object)).filter_map(read).collect())
+        Ok(all.into_iter().filter(|object| self.owner.made(&object.metadata)).filter_map(read).collect())
     }
 
-    pub async fn save_login(&self, render: Renderer<'_>, access: &Access, salt: &str) -> Result<(), Halt> {
+    pub async fn save_login(&self, render: Renderer<'_>, access: &Access, salt: &str) -> Result<(), StepError> {
         let Admin { url, user, password, project, user_domain, project_domain, region } = &access.admin;
         let address = url.to_string();
         let entries = [
@@ -50,14 +48,14 @@ impl Pass<'_> {
             // The Secret is annotated with a hash of itself.
             ("salt", salt),
         ];
-        let bundle = access.ca_bundle.as_deref().filter(|_| url.is_tls).map(|pem| (CA_BUNDLE_KEY, pem));
-        let data = objects::secret_data(entries.into_iter().chain(bundle));
+        let bundle = access.ca_bundle.as_deref().filter(|_| url.origin.is_tls).map(|pem| (CA_BUNDLE_KEY, pem));
         let key = render.key(&format!("keystone-{}", short_hash(address.as_bytes())));
         let metadata = render.metadata(&key).with_labels([(COMPONENT_LABEL, COMPONENT)]);
-        self.apply(&objects::secret(metadata, data)).await.map(drop)
+        let secret = objects::secret(metadata, secret_data(entries.into_iter().chain(bundle)));
+        Ok(self.all.children.apply(self.owner, &secret).await.map(drop)?)
     }
 
-    pub async fn delete_login(&self, render: Renderer<'_>, login: &Login) -> kube::Result<()> {
-        self.all.children.delete(kinds::SECRET, &render.beside(&login.name), &login.uid).await
+    pub async fn delete_login(&self, login: &Login) -> kube::Result<()> {
+        self.all.children.delete(kinds::SECRET, &login.key, &login.uid).await
     }
 }

@@ -1,85 +1,176 @@
-//! default, validate, check the change, gather, sync the schema, roll out, register, prune, status.
-
-use std::time::Duration;
+//! Check the rights, default and validate, read the inputs, sync the schema, roll out, register, report.
 
 use jiff::Timestamp;
-use kube::runtime::events::EventType;
-use serde::Deserialize;
-use serde_json::json;
-use tombolo_api::field::ErrorKind;
+use kube::runtime::events::{Event, EventType};
+use serde_json::Value;
+use tombolo_api::{
+    condition::{Conditions, Problem},
+    field::ErrorKind,
+    kinds::{self, ResourceKind},
+    meta::Meta,
+    placement::{
+        PlacementKind,
+        admit::{admit, change},
+        plan::Mode,
+        status::{DatabaseInUse, Status},
+    },
+    value::ObjectKey,
+};
 use tombolo_runtime::reconcile::{
     children::{explain, is_refusal},
-    legacy::{Shell, Stored},
-    legacy_health::text,
-    queue::Action,
+    driver::{Context, Controller, RECHECK, Report, Stored},
+    events::event,
     writer::Revision,
 };
 
-use super::{Placements, gather::Gathered, pass::Pass, register::Serving, withdraw::Withdrawal};
-use crate::placement::{
-    admit::{admit, change},
-    keystone::{CLUSTER_ANNOTATION, Cluster},
-    kinds,
-    plan::Mode,
-    render::{Config, Renderer, operators},
-    schema,
-    status::{DatabaseInUse, PROGRESSING, Progress, Status, Step, fault},
+use super::{
+    deploy::check_addresses, deregister::Removal, inputs::Gathered, reconciler::Reconciler, register::Serving,
+    watches::Placements,
+};
+use crate::{
+    optional::{NOT_PERMITTED, check_rights},
+    placement::{
+        keystone::CLUSTER_ANNOTATION,
+        openstack::EndpointSpec,
+        progress::{PROGRESSING, Progress, Step, is_registered},
+        render::{Config, Renderer},
+        schema,
+    },
 };
 
 /// Held while Keystone may have endpoints that we put there ourselves.
 const FINALIZER: &str = "hostedcluster.densityops.com/keystone-endpoints";
-/// A quota, a policy or a missing kind can be mended with no change that we watch.
-const RECHECK: Duration = Duration::from_secs(10);
+const APPLY_FAILED: &str = "ApplyFailed";
+const DELETING: &str = "Deleting";
 
-pub async fn reconcile(stored: Stored, all: &Placements, shell: &Shell) -> kube::Result<Action> {
-    let Stored { owner, mut revision, generation, is_terminating, object, .. } = stored;
-    let cluster = Cluster::new(all.cluster_id(shell).await?, &object);
-    let pass = Pass { owner: &owner, object: &object, cluster, all, shell };
-    let before = Status::deserialize(&object["status"]).unwrap_or_default();
-    let mut progress = Progress::after(&before);
-    pass.observe(&mut progress.status);
+impl Controller for Placements {
+    const KIND: ResourceKind = kinds::PLACEMENT_API;
+    const FINALIZER: &str = FINALIZER;
 
-    let admission = admit(&owner.key, &object, Some(&object));
-    let plan = admission.plan().filter(|_| !is_terminating);
-    let is_gone = async {
-        pass.keep_keystone_service().await?;
-        if let Some(plan) = plan {
-            pass.serve(Renderer { owner: &owner, plan, settings: &all.settings }, &mut revision, &mut progress).await?;
-        } else if is_terminating {
-            let Some(waiting) = pass.leave(&before, &mut revision).await? else { return Ok(true) };
-            progress.refusal = Some(fault("Deleting", waiting));
-        } else {
-            let reason = if admission.findings.has(ErrorKind::Unsafe) { "UnsafeChange" } else { "InvalidSpec" };
-            progress.refusal = Some(fault(reason, admission.findings.summary(10)));
+    type Object = Value;
+    type Status = Status;
+
+    fn decode(_: &ObjectKey, object: &Value) -> Value {
+        object.clone()
+    }
+
+    fn context(&self) -> &Context {
+        &self.scope.context
+    }
+
+    fn is_synced(&self) -> bool {
+        self.has_listed_all()
+    }
+
+    fn forget(&self, key: &ObjectKey) {
+        self.scope.triggers.forget(key);
+    }
+
+    async fn reconcile(&self, stored: &mut Stored<Self>) -> kube::Result<Report<Self>> {
+        if let Some(refusal) = check_rights(&PlacementKind, stored, &self.context().client).await? {
+            return Ok(report(not_permitted(stored, &refusal)));
         }
-        Ok(false)
-    };
-    match is_gone.await {
-        Ok(true) => return Ok(None),
-        Ok(false) => {}
-        Err(error) if is_refusal(&error) => progress.refusal = Some(fault("ApplyFailed", explain(&error))),
-        Err(error) => return Err(error),
+        let Stored { owner, revision, object, status, generation, .. } = stored;
+        let mut progress = Progress::after(&self.observe(owner, status));
+        match Reconciler::new(self, owner, object).await?.run(revision, &mut progress).await {
+            // Here, unlike in `blocked`, the steps that got through keep their conditions.
+            Err(error) if is_refusal(&error) => progress.refusal = Some(Problem::new(APPLY_FAILED, explain(&error))),
+            result => result?,
+        }
+        Ok(report(progress.finish(*generation, Timestamp::now())))
     }
 
-    let is_listed =
-        [Step::KeystoneService, Step::KeystoneEndpoints].iter().all(|it| progress.steps.get(it) == Some(&Ok(())));
-    let status = progress.finish(generation, Timestamp::now());
-    if status != before && shell.writer.set_status(&owner, &mut revision, json!(status)).await? {
-        pass.announce(&before, &status).await;
+    async fn finalize(&self, stored: &mut Stored<Self>) -> kube::Result<Option<Report<Self>>> {
+        let reconciler = Reconciler::new(self, &stored.owner, &stored.object).await?;
+        reconciler.keep_keystone_service().await?;
+        let waiting = reconciler.leave_keystone(&stored.status).await?;
+        Ok(waiting.map(|message| report(self.stopped(stored, Problem::new(DELETING, message)))))
     }
-    // Written down, so that an upgrade of the operator migrates nobody's database.
-    if plan.is_some_and(|plan| plan.image.is_none()) {
-        let image = json!(all.settings.placement_image);
-        shell.writer.set_default(&owner, &mut revision, "/spec/containerImage", image).await?;
+
+    async fn released(&self, stored: &Stored<Self>) -> kube::Result<()> {
+        self.forget_tasks(&stored.owner);
+        Reconciler::new(self, &stored.owner, &stored.object).await?.keep_keystone_service().await
     }
-    // Another cluster's name stays until all that it made in Keystone has been taken over.
-    if plan.is_some() && (is_listed || pass.cluster.restored_from.is_none()) {
-        pass.record_cluster(&mut revision).await?;
+
+    /// This kind has the one reason, during a deletion too.
+    async fn blocked(&self, stored: &Stored<Self>, why: Problem) -> kube::Result<Status> {
+        Ok(self.stopped(stored, Problem::new(APPLY_FAILED, why.message)))
     }
-    Ok(status.ready().is_none_or(|ready| ready.status != "True").then_some(RECHECK))
+
+    /// One for each new reason of `Ready`, but for those that pass by themselves.
+    fn events(before: &Status, now: &Status) -> Vec<Event> {
+        let Some(ready) = now.ready() else { return Vec::new() };
+        let (type_, action) = match ready.reason.as_str() {
+            NOT_PERMITTED => (EventType::Warning, "Reconcile"),
+            reason if before.ready().is_some_and(|old| old.reason == reason) => return Vec::new(),
+            PROGRESSING | DELETING => return Vec::new(),
+            "Ready" | "WaitingForDatabase" | "WaitingForKeystone" | "WaitingForLoadBalancer" => {
+                (EventType::Normal, "Observe")
+            }
+            _ => (EventType::Warning, "Observe"),
+        };
+        vec![event(type_, action, &ready.reason, &ready.message)]
+    }
+
+    /// Writes the default image and the cluster's ID into a PlacementAPI that is served.
+    async fn reported(&self, stored: &mut Stored<Self>) -> kube::Result<()> {
+        let Stored { owner, revision, object, status, is_terminating, .. } = stored;
+        if *is_terminating || status.ready().is_some_and(|ready| ready.reason == NOT_PERMITTED) {
+            return Ok(());
+        }
+        let admission = admit(&owner.key, object, Some(object));
+        let Some(plan) = admission.plan() else { return Ok(()) };
+        let writer = &self.context().writer;
+        // Written down, so that an upgrade of the operator migrates nobody's database.
+        if plan.image.is_none() {
+            let image = self.settings.placement_image.as_str().into();
+            writer.set_default(owner, revision, "/spec/containerImage", image).await?;
+        }
+        let Reconciler { metadata, cluster, .. } = Reconciler::new(self, owner, object).await?;
+        // Another cluster's ID stays until all that it made in Keystone has been taken over.
+        if metadata.annotation(CLUSTER_ANNOTATION).is_none()
+            || (cluster.restored_from.is_some() && is_registered(status))
+        {
+            let annotations = metadata.with_annotations([(CLUSTER_ANNOTATION, cluster.id)]).annotations;
+            let annotations = annotations.into_iter().flatten().collect();
+            writer.set_default(owner, revision, "/metadata/annotations", annotations).await?;
+        }
+        Ok(())
+    }
 }
 
-impl Pass<'_> {
+impl Placements {
+    /// The status if no step was reached.
+    fn stopped(&self, stored: &Stored<Self>, why: Problem) -> Status {
+        let progress = Progress::after(&self.observe(&stored.owner, &stored.status));
+        Progress { refusal: Some(why), ..progress }.finish(stored.generation, Timestamp::now())
+    }
+}
+
+fn report(status: Status) -> Report<Placements> {
+    Report { action: status.ready().is_none_or(|ready| ready.status != "True").then_some(RECHECK), status }
+}
+
+/// Whatever runs is left as it is, and so are the conditions that describe it.
+fn not_permitted(Stored { status, generation, .. }: &Stored<Placements>, refusal: &Problem) -> Status {
+    let mut conditions = Conditions::after(&status.conditions, *generation, Timestamp::now());
+    conditions.add("Ready", false, refusal.reason, &refusal.message);
+    conditions.list.extend(status.conditions.iter().flatten().filter(|it| it.type_ != "Ready").cloned());
+    Status { conditions: Some(conditions.list), observed_generation: *generation, ..status.clone() }
+}
+
+impl Reconciler<'_> {
+    async fn run(&self, revision: &mut Revision, progress: &mut Progress) -> kube::Result<()> {
+        self.keep_keystone_service().await?;
+        let admission = admit(&self.owner.key, self.object, Some(self.object));
+        let Some(plan) = admission.plan() else {
+            let reason = if admission.findings.has(ErrorKind::Unsafe) { "UnsafeChange" } else { "InvalidSpec" };
+            progress.refusal = Some(Problem::new(reason, admission.findings.summary(10)));
+            return Ok(());
+        };
+        self.serve(Renderer { owner: self.owner, plan, settings: &self.all.settings }, revision, progress).await
+    }
+
     /// Until the schema suits the image, the running pods and their password stay as they are.
     async fn serve(&self, render: Renderer<'_>, revision: &mut Revision, progress: &mut Progress) -> kube::Result<()> {
         progress.record(Step::Services, self.expose(render).await)?;
@@ -89,7 +180,7 @@ impl Pass<'_> {
             DatabaseInUse { instance: render.plan.mode.instance().map(str::to_owned), address: database.address() };
         let before = progress.status.database.as_ref();
         if let Some(error) = before.and_then(|before| change::check_address(before, &in_use, self.object)) {
-            progress.note::<()>(Step::Database, Err(fault("UnsafeChange", error.to_string())));
+            progress.fail(Step::Database, Problem::new("UnsafeChange", error.to_string()));
             return Ok(());
         }
 
@@ -107,7 +198,9 @@ impl Pass<'_> {
         let rollout = self.roll_out(render, &config, status).await;
         let is_rolled_out = progress.record(Step::Deployment, rollout)?.is_some();
         if is_rolled_out {
-            progress.note(Step::Attachments, self.check_addresses(&render.plan.attachments));
+            let pods = self.all.pods(self.owner, None);
+            progress
+                .note(Step::Attachments, check_addresses(&pods, &render.plan.attachments, &self.owner.key.namespace));
         }
         let serving = Serving {
             has_begun: is_rolled_out || progress.status.ready_count > Some(0),
@@ -126,83 +219,32 @@ impl Pass<'_> {
     ) -> kube::Result<()> {
         if let (Mode::Direct { keystone_secret, .. }, Some(access)) = (&render.plan.mode, access) {
             // As it goes, the Keystone operator deletes the endpoints, whoever made them.
-            if self
-                .owner
-                .legacy_made(&self.all.children.legacy_get(kinds::KEYSTONE_ENDPOINT, &render.beside(operators::NAME)))
-            {
+            if self.operator_object::<EndpointSpec>().is_some_and(|endpoint| self.owner.made(&endpoint.metadata)) {
                 let message = "waiting for the Keystone operator to remove its KeystoneEndpoint";
-                progress.note::<()>(Step::KeystoneService, Err(fault("WaitingForKeystone", message)));
+                progress.fail(Step::KeystoneService, Problem::new("WaitingForKeystone", message));
                 return Ok(());
             }
-            self.shell.writer.set_finalizer(self.owner, revision, FINALIZER, true).await?;
+            self.context.writer.set_finalizer(self.owner, revision, FINALIZER, true).await?;
             progress.status.keystone_secret = Some(keystone_secret.clone());
             return self.register(render, inputs, access, serving, progress).await;
         }
         // It has come from direct mode.
         if revision.has_finalizer(FINALIZER) {
-            match self.withdraw(&progress.status).await? {
-                Withdrawal::Underway => {
-                    progress.note::<()>(Step::KeystoneService, Err(fault(PROGRESSING, "removing the old endpoints")));
+            match self.deregister(&progress.status).await? {
+                Removal::Underway => {
+                    progress.fail(Step::KeystoneService, Problem::new(PROGRESSING, "removing the old endpoints"));
                     return Ok(());
                 }
-                Withdrawal::Failing(fault) | Withdrawal::Impossible(fault) => self.give_up(&fault.message).await,
-                Withdrawal::Done => {}
+                Removal::Failing(problem) | Removal::Impossible(problem) => self.give_up(&problem.message).await,
+                Removal::Done => {}
             }
             for login in self.logins().await? {
-                self.delete_login(render, &login).await?;
+                self.delete_login(&login).await?;
             }
-            self.release(revision).await?;
+            self.context.writer.set_finalizer(self.owner, revision, FINALIZER, false).await?;
+            self.all.forget_tasks(self.owner);
         }
         progress.status.keystone_secret = None;
         self.ask_operator(render, inputs, serving, progress).await
-    }
-
-    async fn record_cluster(&self, revision: &mut Revision) -> kube::Result<()> {
-        let mut annotations = self.object["metadata"]["annotations"].clone();
-        if annotations[CLUSTER_ANNOTATION] == self.cluster.id {
-            return Ok(());
-        }
-        json_patch::merge(&mut annotations, &json!({CLUSTER_ANNOTATION: self.cluster.id}));
-        self.shell.writer.set_default(self.owner, revision, "/metadata/annotations", annotations).await
-    }
-
-    /// Says what the deletion waits for, if anything. The garbage collector removes the children.
-    async fn leave(&self, status: &Status, revision: &mut Revision) -> kube::Result<Option<String>> {
-        if revision.has_finalizer(FINALIZER) {
-            let since = text(&self.object["metadata"]["deletionTimestamp"]).parse::<Timestamp>().ok();
-            let deadline = since.and_then(|since| since.checked_add(self.all.settings.keystone_deletion_timeout).ok());
-            let open_until = deadline.filter(|deadline| Timestamp::now() < *deadline);
-            match (self.withdraw(status).await?, open_until) {
-                // Even past the deadline, which may have gone by while the controller was down. A talk takes a minute at most.
-                (Withdrawal::Underway, _) => return Ok(Some("removing the endpoints from Keystone".to_owned())),
-                (Withdrawal::Failing(fault), Some(deadline)) => {
-                    return Ok(Some(format!("trying until {deadline} to remove the endpoints: {}", fault.message)));
-                }
-                (Withdrawal::Failing(fault) | Withdrawal::Impossible(fault), _) => self.give_up(&fault.message).await,
-                (Withdrawal::Done, _) => {}
-            }
-        }
-        self.release(revision).await.map(|()| None)
-    }
-
-    async fn release(&self, revision: &mut Revision) -> kube::Result<()> {
-        self.shell.writer.set_finalizer(self.owner, revision, FINALIZER, false).await?;
-        self.all.registrar.forget(self.owner);
-        self.all.mover.forget(self.owner);
-        Ok(())
-    }
-
-    /// An Event for each new reason of `Ready`, but for those that pass by themselves.
-    async fn announce(&self, before: &Status, now: &Status) {
-        let Some(ready) = now.ready().filter(|now| before.ready().is_none_or(|old| old.reason != now.reason)) else {
-            return;
-        };
-        match ready.reason.as_str() {
-            PROGRESSING | "Deleting" => {}
-            "Ready" | "WaitingForDatabase" | "WaitingForKeystone" | "WaitingForLoadBalancer" => {
-                self.tell(EventType::Normal, &ready.reason, &ready.message).await
-            }
-            reason => self.tell(EventType::Warning, reason, &ready.message).await,
-        }
     }
 }

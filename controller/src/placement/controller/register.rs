@@ -1,19 +1,16 @@
 //! Gets Placement into Keystone, through its operator or directly.
 
-use serde_json::json;
-use tombolo_api::value::ObjectKey;
-use tombolo_runtime::reconcile::{children::Rendered, legacy_health::text};
+use kube::api::ObjectMeta;
+use tombolo_api::{condition::Problem, kinds, value::ObjectKey};
+use tombolo_runtime::{cluster::Metadata, reconcile::children::Rendered};
 
-use super::{
-    mariadb::wait_for,
-    pass::{Halt, Pass, settle},
-};
+use super::reconciler::{Reconciler, StepError, split_transient};
 use crate::placement::{
     inputs::Inputs,
-    keystone::{Access, Registration, Report, Scope},
-    kinds,
+    keystone::{Access, Outcome, Registration, Scope},
+    openstack::{EndpointSpec, KeystoneApi, Resource, ServiceSpec, Spec},
+    progress::{PROGRESSING, Progress, Step},
     render::{Renderer, operators},
-    status::{PROGRESSING, Progress, Step, fault},
 };
 
 /// How far the pods are.
@@ -25,7 +22,7 @@ pub struct Serving {
     pub is_left_to_old_pods: bool,
 }
 
-impl Pass<'_> {
+impl Reconciler<'_> {
     pub async fn register(
         &self,
         render: Renderer<'_>,
@@ -40,15 +37,15 @@ impl Pass<'_> {
         let urls = (serving.has_begun && !saved.is_empty())
             .then(|| render.plan.endpoints.each_ref().map(|it| (it.interface, it.url.clone())));
         let registration = registration(render, inputs, access.clone(), serving, Scope::Direct { urls });
-        let report = self.report(registration, &inputs.salt, progress);
-        if progress.note(Step::KeystoneService, report.service).is_none()
+        let outcome = self.poll(registration, &inputs.salt, progress);
+        if progress.note(Step::KeystoneService, outcome.service).is_none()
             || progress.record(Step::KeystoneService, self.save_login(render, access, &inputs.salt).await)?.is_none()
         {
             return Ok(());
         }
-        match (report.endpoints.and_then(|outcome| progress.note(Step::KeystoneEndpoints, outcome)), old.first()) {
+        match (outcome.endpoints.and_then(|outcome| progress.note(Step::KeystoneEndpoints, outcome)), old.first()) {
             // Old pods still check tokens in the old Keystone, so its clients can use them.
-            (Some(()), Some(old)) if !serving.is_left_to_old_pods => self.move_out(render, old, access, progress).await,
+            (Some(()), Some(old)) if !serving.is_left_to_old_pods => self.move_out(old, access, progress).await,
             _ => Ok(()),
         }
     }
@@ -62,35 +59,35 @@ impl Pass<'_> {
     ) -> kube::Result<()> {
         let access = self.access_of_operator(render, inputs).await;
         let Some(access) = progress.record(Step::KeystoneService, access)? else { return Ok(()) };
-        let live = |kind| self.all.children.legacy_get(kind, &render.beside(operators::NAME))["spec"].take();
-        let (asked_before, endpoint) = (live(kinds::KEYSTONE_SERVICE), render.keystone_endpoint());
+        let asked_before = self.operator_object::<ServiceSpec>().map(|service| service.spec);
         let scope = Scope::ForOperator {
-            is_new_user: asked_before["serviceUser"] != *render.plan.service_user,
-            are_new_endpoints: serving.has_begun && live(kinds::KEYSTONE_ENDPOINT).is_null(),
+            is_new_user: asked_before.as_ref().is_none_or(|spec| spec.service_user != render.plan.service_user),
+            are_new_endpoints: serving.has_begun && self.operator_object::<EndpointSpec>().is_none(),
         };
-        let report = self.report(registration(render, inputs, access, serving, scope), &inputs.salt, progress);
-        if progress.note(Step::KeystoneService, report.service).is_none() {
+        let outcome = self.poll(registration(render, inputs, access, serving, scope), &inputs.salt, progress);
+        if progress.note(Step::KeystoneService, outcome.service).is_none() {
             return Ok(());
         }
-        let earlier = asked_before.is_object().then(|| text(&asked_before["serviceDescription"]));
+        let earlier = asked_before.as_ref().map(|spec| spec.service_description.as_str());
         let service =
-            render.keystone_service(report.description.as_deref().or(earlier).unwrap_or(operators::DESCRIPTION));
-        progress.record(Step::KeystoneService, self.request(&service).await)?;
-        if serving.has_begun && progress.note(Step::KeystoneEndpoints, report.endpoints.unwrap_or(Ok(()))).is_some() {
-            progress.record(Step::KeystoneEndpoints, self.request(&endpoint).await)?;
+            render.keystone_service(outcome.description.as_deref().or(earlier).unwrap_or(operators::DESCRIPTION));
+        progress.record(Step::KeystoneService, self.request::<ServiceSpec>(&service).await)?;
+        if serving.has_begun && progress.note(Step::KeystoneEndpoints, outcome.endpoints.unwrap_or(Ok(()))).is_some() {
+            progress
+                .record(Step::KeystoneEndpoints, self.request::<EndpointSpec>(&render.keystone_endpoint()).await)?;
         }
         Ok(())
     }
 
-    async fn access_of_operator(&self, render: Renderer<'_>, inputs: &Inputs) -> Result<Access, Halt> {
-        let keystone = self.list(kinds::KEYSTONE_API, "").await?.pop().unwrap_or_default();
-        let secret = self.secret(text(&keystone["spec"]["secret"])).await?;
-        let admin = secret.admin_of_operator(&keystone["spec"], &inputs.identity)?;
+    async fn access_of_operator(&self, render: Renderer<'_>, inputs: &Inputs) -> Result<Access, StepError> {
+        let keystone: KeystoneApi = self.list(kinds::KEYSTONE_API, "").await?.pop().unwrap_or_default();
+        let secret = self.secret(&keystone.spec.secret).await?;
+        let admin = secret.admin_of_operator(keystone.spec, &inputs.identity)?;
         Ok(self.access(admin, self.ca_bundle(render.plan.ca_bundle.as_deref()).await?))
     }
 
-    /// The last word on `registration`, which is run if that is due.
-    fn report(&self, registration: Registration, salt: &str, progress: &mut Progress) -> Report {
+    /// The latest outcome of `registration`, which is run if that is due.
+    fn poll(&self, registration: Registration, salt: &str, progress: &mut Progress) -> Outcome {
         let (hash, stored) = (registration.hash(salt), &mut progress.status.hashes().keystone);
         let endpoints = match registration.scope {
             Scope::Direct { urls: None } => None,
@@ -98,32 +95,37 @@ impl Pass<'_> {
         };
         // After a restart, what was registered counts until Keystone has been asked again. What was vacant does not.
         let is_lasting = !matches!(registration.scope, Scope::ForOperator { is_new_user, are_new_endpoints } if is_new_user || are_new_endpoints);
-        let assumed = (is_lasting && stored.as_ref() == Some(&hash)).then_some(Report {
+        let assumed = (is_lasting && stored.as_ref() == Some(&hash)).then_some(Outcome {
             service: Ok(()),
             endpoints,
             description: None,
         });
         let access = registration.access.clone();
-        let report = self.all.registrar.report(&access, &hash, async move { registration.run().await });
-        let report = report.or(assumed).unwrap_or_else(|| Err(fault(PROGRESSING, "registering in Keystone")).into());
-        *stored = report.fault().is_none().then_some(hash);
-        report
+        let outcome = self.all.registrations.poll(&access, &hash, registration.run());
+        let outcome =
+            outcome.or(assumed).unwrap_or_else(|| Err(Problem::new(PROGRESSING, "registering in Keystone")).into());
+        *stored = outcome.problem().is_none().then_some(hash);
+        outcome
     }
 
     /// A stored KeystoneService may have an owner, and a spec that is invalid is not applied.
     pub async fn keep_keystone_service(&self) -> kube::Result<()> {
-        let key = ObjectKey::new(&self.owner.key.namespace, operators::NAME);
-        let is_owned =
-            !self.all.children.legacy_get(kinds::KEYSTONE_SERVICE, &key)["metadata"]["ownerReferences"].is_null();
-        if is_owned && let Some(live) = self.read(kinds::KEYSTONE_SERVICE, &key.name).await? {
-            let outcome = settle(self.disown(kinds::KEYSTONE_SERVICE, live, json!({})).await)?;
-            outcome.err().inspect(|fault| tracing::warn!("{}", fault.message));
+        let is_owned = self.operator_object::<ServiceSpec>().is_some_and(|it| it.metadata.owner_references.is_some());
+        if is_owned && let Some(live) = self.read::<Metadata>(kinds::KEYSTONE_SERVICE, operators::NAME).await? {
+            let outcome =
+                split_transient(self.disown(kinds::KEYSTONE_SERVICE, &live.metadata, ObjectMeta::default()).await)?;
+            outcome.err().inspect(|problem| tracing::warn!("{}", problem.message));
         }
         Ok(())
     }
 
-    async fn request(&self, child: &Rendered) -> Result<(), Halt> {
-        Ok(wait_for(&self.apply(child).await?, child.kind.name, "Ready", "WaitingForKeystone")?)
+    /// Our KeystoneService or KeystoneEndpoint, as last seen.
+    pub fn operator_object<S: Spec>(&self) -> Option<Resource<S>> {
+        self.all.children.get(&ObjectKey::new(&self.owner.key.namespace, operators::NAME))
+    }
+
+    async fn request<S: Spec>(&self, child: &Rendered) -> Result<(), StepError> {
+        Ok(self.apply::<Resource<S>>(child).await?.wait_for("Ready", "WaitingForKeystone")?)
     }
 }
 

@@ -1,97 +1,71 @@
-//! One JSON request to a server that a tenant chose. Time and size are bounded, no redirect is followed, and nothing that
-//! the server sends gets into a message but its status code.
+//! One JSON request to a server that a tenant chose. Nothing that the server sends gets into a message but its status
+//! code.
 
 use std::{net::IpAddr, time::Duration};
 
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{Method, Request, StatusCode, body::Bytes, client::conn::http1};
-use hyper_util::rt::TokioIo;
+use hyper::{Method, Request, Response, body::Bytes};
 use rustls::{
     RootCertStore,
-    pki_types::{CertificateDer, ServerName, pem::PemObject},
+    pki_types::{CertificateDer, pem::PemObject},
 };
-use serde_json::Value;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::{TcpStream, lookup_host},
-    time::timeout,
-};
-use tokio_rustls::TlsConnector;
-use tombolo_runtime::{
-    process::{Trust, client_tls},
-    reconcile::legacy_health::Problem,
+use tombolo_api::{condition::Problem, url::BaseUrl};
+use tombolo_runtime::process::{
+    Trust,
+    client::{Client, ErrorKind, Policy},
+    client_tls,
 };
 
-use crate::placement::{status::fault, url::Url};
+const POLICY: Policy =
+    Policy { timeout: Duration::from_secs(15), connect_timeout: Duration::from_secs(5), max_body: 1 << 20, may_dial };
 
-const PATIENCE: Duration = Duration::from_secs(15);
-/// So that an address that drops packets leaves time for the next.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
-const MAX_BODY: usize = 1 << 20;
+pub type Reply = Response<Bytes>;
 
 pub struct Http {
-    base: Url,
-    tls: Option<TlsConnector>,
-    patience: Duration,
-}
-
-pub struct Reply {
-    pub status: StatusCode,
-    /// Keystone sends a new token in a header.
-    pub token: Option<String>,
-    /// Null unless it is JSON.
-    pub body: Value,
+    base: BaseUrl,
+    client: Client,
 }
 
 impl Http {
-    pub fn new(base: &Url, ca_bundle: Option<&str>) -> Result<Self, Problem> {
-        let tls = base.is_tls.then(|| connector(ca_bundle.unwrap_or_default())).transpose()?;
-        Ok(Self { base: base.clone(), tls, patience: PATIENCE })
+    pub fn new(base: &BaseUrl, ca_bundle: Option<&str>) -> Result<Self, Problem> {
+        let (server, mut roots) = (base.origin.clone(), RootCertStore::empty());
+        roots.add_parsable_certificates(
+            CertificateDer::pem_slice_iter(ca_bundle.unwrap_or_default().as_bytes()).flatten(),
+        );
+        let tls = (!server.is_tls || !roots.is_empty()).then(|| client_tls(Trust::Roots(roots)).ok()).flatten();
+        let missing = "Keystone's URL is https, so spec.tls.caBundleSecretName must hold its CA";
+        let tls = tls.ok_or_else(|| Problem::new("CABundleMissing", missing))?;
+        Ok(Self { base: base.clone(), client: Client { server, tls, proxy: None, policy: POLICY } })
     }
 
     /// `path` follows the base, and is encoded already.
-    pub async fn send(&self, method: Method, path: &str, token: Option<&str>, body: &Value) -> Result<Reply, Problem> {
-        let mut request = Request::builder().method(method).uri(format!("{}/{path}", self.base.path));
-        request = request.header("host", &self.base.authority).header("accept", "application/json");
-        request = request.header("user-agent", "tombolo");
+    pub async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        token: Option<&str>,
+        body: Option<String>,
+    ) -> Result<Reply, Problem> {
+        let mut head =
+            Request::builder().method(method).header("host", &self.base.authority).header("user-agent", "tombolo");
         if let Some(token) = token {
-            request = request.header("x-auth-token", token);
+            head = head.header("x-auth-token", token);
         }
-        let request = match body {
-            Value::Null => request.body(Full::default()),
-            json => request.header("content-type", "application/json").body(json.to_string().into()),
-        };
-        let attempt = async { self.exchange(request.map_err(|_| "it gave a name that fits in no request")?).await };
-        let outcome = timeout(self.patience, attempt).await.unwrap_or(Err("it does not answer in time"));
-        outcome.map_err(|why| fault("KeystoneUnreachable", format!("cannot use Keystone at {}: {why}", self.base)))
-    }
-
-    async fn exchange(&self, request: Request<Full<Bytes>>) -> Result<Reply, &'static str> {
-        let stream = self.connect().await?;
-        let Some(tls) = &self.tls else { return converse(stream, request).await };
-        let name = ServerName::try_from(self.base.host.clone()).map_err(|_| "no certificate can have that name")?;
-        let stream = tls.connect(name, stream).await.map_err(|error| {
-            match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(_)) => {
+        self.client.send(head, &format!("{}/{path}", self.base.path), body).await.map_err(|error| {
+            let why = match error.kind {
+                ErrorKind::Request => "it gave a name that fits in no request",
+                ErrorKind::Resolve => "its name does not resolve; a Service is NAME.NAMESPACE.svc",
+                ErrorKind::Forbidden => "its address is link-local, or no host's",
+                ErrorKind::Connect | ErrorKind::Tunnel => "it takes no connection",
+                ErrorKind::Certificate => {
                     "its certificate has expired, has another name, or is not signed by the CA bundle"
                 }
-                _ => "the TLS handshake fails",
-            }
-        })?;
-        converse(stream, request).await
-    }
-
-    async fn connect(&self) -> Result<TcpStream, &'static str> {
-        let addresses = lookup_host((self.base.host.as_str(), self.base.port)).await;
-        let addresses = addresses.map_err(|_| "its name does not resolve; a Service is NAME.NAMESPACE.svc")?;
-        let mut why = "its address is link-local, or no host's";
-        for address in addresses.filter(|address| may_dial(address.ip())) {
-            match timeout(CONNECT_PATIENCE, TcpStream::connect(address)).await {
-                Ok(Ok(stream)) => return Ok(stream),
-                _ => why = "it takes no connection",
-            }
-        }
-        Err(why)
+                ErrorKind::Tls => "the TLS handshake fails",
+                ErrorKind::Protocol => "its answer is not HTTP, or breaks off",
+                ErrorKind::Body => "its answer is over 1 MiB, or breaks off",
+                ErrorKind::Timeout => "it does not answer in time",
+            };
+            Problem::new("KeystoneUnreachable", format!("cannot use Keystone at {}: {why}", self.base))
+        })
     }
 }
 
@@ -105,31 +79,6 @@ fn may_dial(address: IpAddr) -> bool {
     !(is_link_local || address.is_unspecified() || address.is_multicast())
 }
 
-fn connector(ca_bundle: &str) -> Result<TlsConnector, Problem> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca_bundle.as_bytes()).flatten());
-    let connector = (!roots.is_empty()).then(|| client_tls(Trust::Roots(roots)).ok()).flatten();
-    let missing = "Keystone's URL is https, so spec.tls.caBundleSecretName must hold its CA";
-    connector.ok_or_else(|| fault("CABundleMissing", missing))
-}
-
-async fn converse(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    request: Request<Full<Bytes>>,
-) -> Result<Reply, &'static str> {
-    const BROKEN: &str = "its answer is not HTTP, or breaks off";
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(|_| BROKEN)?;
-    // It drops the sender as it ends, and that ends the connection.
-    let reply = async move {
-        let (head, body) = sender.send_request(request).await.map_err(|_| BROKEN)?.into_parts();
-        let body =
-            Limited::new(body, MAX_BODY).collect().await.map_err(|_| "its answer is over 1 MiB, or breaks off")?;
-        let token = head.headers.get("x-subject-token").and_then(|token| token.to_str().ok()).map(str::to_owned);
-        Ok(Reply { status: head.status, token, body: serde_json::from_slice(&body.to_bytes()).unwrap_or_default() })
-    };
-    tokio::join!(reply, connection).0
-}
-
 #[cfg(test)]
 mod tests {
     use tokio::{
@@ -140,36 +89,38 @@ mod tests {
     use super::*;
 
     /// From a server on loopback that sends `answer` once, and then keeps the connection open.
-    async fn get(answer: Vec<u8>, patience: Duration) -> Result<Reply, Problem> {
+    async fn get(answer: Vec<u8>, timeout: Duration) -> Result<Reply, Problem> {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let base = format!("http://{}/v3", listener.local_addr().unwrap()).parse().unwrap();
+        let base: BaseUrl = format!("http://{}/v3", listener.local_addr().unwrap()).parse().unwrap();
         tokio::spawn(async move {
             let (mut stream, _) = listener.accept().await.unwrap();
             let _ = stream.read(&mut [0; 1024]).await;
             let _ = stream.write_all(&answer).await;
             let _ = stream.read_to_end(&mut Vec::new()).await;
         });
-        Http { base, tls: None, patience }.send(Method::GET, "services", None, &Value::Null).await
+        let mut http = Http::new(&base, None)?;
+        http.client.policy.timeout = timeout;
+        http.send(Method::GET, "services", None, None).await
     }
 
     #[tokio::test]
     async fn a_redirect_is_an_answer_and_is_not_followed() {
         let redirect = b"HTTP/1.1 307 hush\r\nLocation: /elsewhere\r\nContent-Length: 0\r\n\r\n";
-        assert_eq!(get(redirect.into(), PATIENCE).await.unwrap().status, 307);
+        assert_eq!(get(redirect.into(), POLICY.timeout).await.unwrap().status(), 307);
     }
 
     #[tokio::test]
     async fn an_endless_silent_or_garbled_answer_is_given_up_on_and_not_quoted() {
-        let endless = [b"HTTP/1.1 200 OK\r\n\r\n".to_vec(), b"hush".repeat(MAX_BODY)].concat();
+        let endless = [b"HTTP/1.1 200 OK\r\n\r\n".to_vec(), b"hush".repeat(POLICY.max_body)].concat();
         let stalled = b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhush".to_vec();
         let short = Duration::from_millis(50);
         let cases = [
-            (endless, PATIENCE, "over 1 MiB"),
+            (endless, POLICY.timeout, "over 1 MiB"),
             (stalled, short, "in time"),
-            (b"hush\r\n\r\n".into(), PATIENCE, "not HTTP"),
+            (b"hush\r\n\r\n".into(), POLICY.timeout, "not HTTP"),
         ];
-        for (answer, patience, why) in cases {
-            let message = get(answer, patience).await.err().unwrap().message;
+        for (answer, timeout, why) in cases {
+            let message = get(answer, timeout).await.err().unwrap().message;
             assert!(message.contains(why) && !message.contains("hush"), "{message}");
         }
     }

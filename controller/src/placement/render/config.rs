@@ -2,15 +2,17 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
+use tombolo_api::{
+    placement::{
+        ini::{Line, section},
+        plan::{CA, Plan},
+    },
+    url::encode,
+};
 
 use crate::{
     objects::{SecretData, json_hash, secret_data},
-    placement::{
-        ini::{Line, section},
-        inputs::{CA, CA_BUNDLE_KEY, Certificates, Database, Inputs},
-        plan::Plan,
-        url::encode,
-    },
+    placement::inputs::{CA_BUNDLE_KEY, Certificates, Database, Inputs},
 };
 
 pub const FOLDER: &str = "/etc/placement";

@@ -1,16 +1,14 @@
 //! Requests to the MariaDB and Keystone operators.
 
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use serde::{Deserialize, Serialize};
-use tombolo_api::{
-    dataplane::short_hash,
-    kinds::{self, ResourceKind, Typed},
-    meta::Meta,
-};
+use tombolo_api::{dataplane::short_hash, kinds::Typed, meta::Meta};
 use tombolo_runtime::reconcile::children::{HASH_ANNOTATION, Rendered};
 
 use super::renderer::Renderer;
-use crate::objects::{StringMap, default, string_map};
+use crate::{
+    objects::{default, string_map},
+    placement::openstack::{AccountSpec, DatabaseSpec, EndpointSpec, Resource, ServiceSpec},
+};
 
 /// That of the database, the service and their objects. A KeystoneEndpoint finds its KeystoneService by it.
 pub const NAME: &str = "placement";
@@ -24,72 +22,17 @@ pub const DATABASE_LABEL: &str = "mariaDBDatabaseName";
 /// On what outlasts a PlacementAPI: the name of the one that may use it.
 pub const USER_ANNOTATION: &str = "hostedcluster.densityops.com/placementapi";
 
-#[derive(Serialize, Deserialize)]
-struct Request<Spec> {
-    metadata: ObjectMeta,
-    spec: Spec,
-}
-
-#[derive(Serialize, Deserialize)]
-struct DatabaseSpec {
-    name: String,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct AccountSpec {
-    user_name: String,
-    secret: String,
-    #[serde(rename = "requireTLS")]
-    require_tls: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ServiceSpec {
-    service_type: String,
-    service_name: String,
-    service_description: String,
-    enabled: bool,
-    service_user: String,
-    secret: String,
-    password_selector: String,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct EndpointSpec {
-    service_name: String,
-    endpoints: StringMap,
-}
-
-impl Typed for Request<DatabaseSpec> {
-    const KIND: ResourceKind = kinds::MARIADB_DATABASE;
-}
-
-impl Typed for Request<AccountSpec> {
-    const KIND: ResourceKind = kinds::MARIADB_ACCOUNT;
-}
-
-impl Typed for Request<ServiceSpec> {
-    const KIND: ResourceKind = kinds::KEYSTONE_SERVICE;
-}
-
-impl Typed for Request<EndpointSpec> {
-    const KIND: ResourceKind = kinds::KEYSTONE_ENDPOINT;
-}
-
 impl Renderer<'_> {
     pub fn database(&self, instance: &str) -> Rendered {
         let metadata = self.unowned(NAME).with_labels([(INSTANCE_LABEL, instance)]);
-        unhashed(&Request { metadata, spec: DatabaseSpec { name: NAME.into() } })
+        unhashed(&Resource::new(metadata, DatabaseSpec { name: Some(NAME.into()) }))
     }
 
     pub fn account(&self, name: &str) -> Rendered {
         // MariaDB allows fewer characters in a user's name than Kubernetes does in an account's.
         let user_name = format!("{NAME}_{:.8}", short_hash(name.as_bytes()));
         let spec = AccountSpec { user_name, secret: format!("{name}-db-secret"), require_tls: false };
-        unhashed(&Request { metadata: self.unowned(name).with_labels([(DATABASE_LABEL, NAME)]), spec })
+        unhashed(&Resource::new(self.unowned(name).with_labels([(DATABASE_LABEL, NAME)]), spec))
     }
 
     pub fn account_secret(&self, name: &str, password: &str) -> Rendered {
@@ -109,13 +52,13 @@ impl Renderer<'_> {
             password_selector: self.plan.password_key.clone(),
         };
         let metadata = ObjectMeta { owner_references: None, ..self.metadata(&self.beside(NAME)) };
-        Rendered::new(&Request { metadata, spec })
+        Rendered::new(&Resource::new(metadata, spec))
     }
 
     pub fn keystone_endpoint(&self) -> Rendered {
         let endpoints = string_map(self.plan.endpoints.iter().map(|endpoint| (endpoint.interface, &*endpoint.url)));
         let spec = EndpointSpec { service_name: NAME.into(), endpoints };
-        Rendered::new(&Request { metadata: self.metadata(&self.beside(NAME)), spec })
+        Rendered::new(&Resource::new(self.metadata(&self.beside(NAME)), spec))
     }
 
     /// So that the database and the way into it outlast the PlacementAPI.

@@ -2,6 +2,13 @@
 
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::Value;
+use tombolo_api::{
+    placement::{
+        ini::Line,
+        plan::{Mode, Plan},
+    },
+    url::{BaseUrl, Origin},
+};
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::{
@@ -12,11 +19,8 @@ use super::{
 use crate::{
     objects::secret_data,
     placement::{
-        ini::Line,
         inputs::{Database, Identity, Inputs},
-        plan::{Mode, Plan},
         schema,
-        url::Url,
     },
 };
 
@@ -41,7 +45,11 @@ impl Renderer<'_> {
 fn unknown_inputs(plan: &Plan) -> Inputs {
     let [host, name, user, password] = ["HOST", "DATABASE", "USER", "PASSWORD"].map(str::to_owned);
     let keystone = || "KEYSTONE".to_owned();
-    let url = Url { is_tls: true, host: keystone(), port: 443, authority: keystone(), path: "/v3".to_owned() };
+    let url = BaseUrl {
+        origin: Origin { is_tls: true, host: keystone(), port: 443 },
+        authority: keystone(),
+        path: "/v3".to_owned(),
+    };
     let copy = |(purpose, name)| (purpose, secret_data([("KEYS", format!("THOSE OF THE SECRET {name}"))]));
     Inputs {
         password: Line::of(&password),

@@ -4,16 +4,17 @@ use k8s_openapi::{
     api::core::v1::{ClientIPConfig, ServiceSpec, SessionAffinityConfig},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use tombolo_api::{meta::Meta, value::ObjectKey};
+use tombolo_api::{
+    meta::Meta,
+    placement::plan::{Endpoint, PORT, Plan},
+    value::ObjectKey,
+};
 use tombolo_runtime::reconcile::{children::Rendered, owner::Owner};
 
 use super::config::Config;
 use crate::{
     objects::{self, INSTANCE_LABEL, NAME_LABEL, SecretData, StringMap, default, network, string_map, strings},
-    placement::{
-        Settings,
-        plan::{Endpoint, PORT, Plan},
-    },
+    placement::settings::Settings,
 };
 
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";

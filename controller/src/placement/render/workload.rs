@@ -8,7 +8,10 @@ use k8s_openapi::{
     },
     apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
 };
-use tombolo_api::meta::Meta;
+use tombolo_api::{
+    meta::Meta,
+    placement::plan::{CA, PORT, interface_of},
+};
 use tombolo_runtime::reconcile::children::Rendered;
 
 use super::{
@@ -21,11 +24,7 @@ use crate::{
         network::{NETWORKS_ANNOTATION, Selection},
         pod, selector, strings, to_json,
     },
-    placement::{
-        inputs::CA,
-        plan::{PORT, interface_of},
-        schema,
-    },
+    placement::schema,
 };
 
 /// On a pod: the hash of its configuration.

@@ -1,9 +1,7 @@
 //! A BareMetalHost's `bmc.address`, as Metal3 reads it.
 
-use std::fmt;
-
 use anyhow::{Context, Result, bail, ensure};
-use hyper::Uri;
+use tombolo_api::url::{self, Origin};
 
 /// Metal3's drivers that speak Redfish. Each may be followed by `+http` or `+https`.
 const DRIVERS: [&str; 7] = [
@@ -16,54 +14,15 @@ const DRIVERS: [&str; 7] = [
     "ilo5-virtualmedia",
 ];
 
-/// A web server. Displays as `host:port`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Origin {
-    pub tls: bool,
-    /// An IPv6 address has no brackets.
-    pub host: String,
-    pub port: u16,
-}
-
-impl Origin {
-    pub fn of(uri: &Uri, tls: bool) -> Result<Self> {
-        let (authority, host) = uri.authority().zip(uri.host()).context("it names no host")?;
-        // `Uri` reads a port that is none as no port.
-        let port = match authority.as_str().rsplit_once(host).and_then(|(_, rest)| rest.strip_prefix(':')) {
-            Some(_) => uri.port_u16().context("its port is not one")?,
-            None if tls => 443,
-            None => 80,
-        };
-        let host = host.trim_matches(['[', ']']).to_lowercase();
-        ensure!(!host.is_empty(), "it names no host");
-        Ok(Self { tls, host, port })
-    }
-
-    /// For the `Host` header. Some BMCs refuse one that states the usual port.
-    pub fn authority(&self) -> String {
-        let whole = self.to_string();
-        whole.strip_suffix(if self.tls { ":443" } else { ":80" }).unwrap_or(&whole).to_owned()
-    }
-
-    /// The path of a link that the server gave. One that leads elsewhere would take the password there.
-    pub fn resolve(&self, link: &str) -> Result<String> {
-        let uri: Uri = link.parse().with_context(|| format!("the BMC gave the link {link:?}, which is none"))?;
-        let is_here = match uri.scheme_str() {
-            Some(scheme) => Self::of(&uri, scheme == "https").is_ok_and(|origin| origin == *self),
-            None => link.starts_with('/') && !link.starts_with("//"),
-        };
-        ensure!(is_here, "the BMC points to {link:?}, which is not {self}; the password is not sent there");
-        Ok(uri.path_and_query().map_or("/", |path| path.as_str()).to_owned())
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.host.contains(':') {
-            true => write!(f, "[{}]:{}", self.host, self.port),
-            false => write!(f, "{}:{}", self.host, self.port),
-        }
-    }
+/// The path of a link that `bmc` gave. One that leads elsewhere would take the password there.
+pub fn resolve(bmc: &Origin, link: &str) -> Result<String> {
+    let elsewhere = || format!("the BMC points to {link:?}, which is not {bmc}; the password is not sent there");
+    let is_path = link.starts_with('/') && !link.starts_with("//");
+    ensure!(is_path || link.contains("://"), elsewhere());
+    let whole = if is_path { format!("{}://{bmc}{link}", bmc.scheme()) } else { link.to_owned() };
+    let url = url::parse(&whole).with_context(|| format!("the BMC gave the link {link:?}, which is none"))?;
+    ensure!(is_path || Origin::of(&url, url.scheme() == "https").is_ok_and(|origin| origin == *bmc), elsewhere());
+    Ok(url.query().map_or_else(|| url.path().to_owned(), |query| format!("{}?{query}", url.path())))
 }
 
 /// The BMC, and the path of the system if the address has one.
@@ -74,9 +33,10 @@ pub fn parse(address: &str) -> Result<(Origin, Option<String>)> {
     if !DRIVERS.contains(&driver) || !matches!(transport, "http" | "https") {
         bail!("its BMC is reached by {scheme:?}, and this command speaks only Redfish");
     }
-    let uri: Uri = address.parse().context("its BMC's address is no URL")?;
-    let origin = Origin::of(&uri, transport == "https").context("its BMC's address is of no use")?;
-    Ok((origin, (!uri.path().trim_matches('/').is_empty()).then(|| uri.path().to_owned())))
+    const USELESS: &str = "its BMC's address is of no use";
+    let url = url::parse(address).context(USELESS)?;
+    let origin = Origin::of(&url, transport == "https").context(USELESS)?;
+    Ok((origin, (!url.path().trim_matches('/').is_empty()).then(|| url.path().to_owned())))
 }
 
 /// Where a BMC listens.
@@ -91,10 +51,10 @@ pub struct Socket {
 /// For any of Metal3's drivers, since the image may have tools for those that the power command lacks.
 pub fn socket(address: &str) -> Option<Socket> {
     let (scheme, rest) = address.split_once("://").unwrap_or(("ipmi", address));
-    let (scheme, uri) = (scheme.to_lowercase(), format!("bmc://{rest}").parse::<Uri>().ok()?);
-    let Origin { host, port, .. } = Origin::of(&uri, !scheme.ends_with("+http")).ok()?;
+    let (scheme, url) = (scheme.to_lowercase(), url::parse(&format!("bmc://{rest}")).ok()?);
+    let Origin { host, port, .. } = Origin::of(&url, !scheme.ends_with("+http")).ok()?;
     Some(match scheme.as_str() {
-        "ipmi" | "libvirt" => Socket { host, protocol: "UDP", port: uri.port_u16().unwrap_or(623) },
+        "ipmi" | "libvirt" => Socket { host, protocol: "UDP", port: url.port().unwrap_or(623) },
         _ => Socket { host, protocol: "TCP", port },
     })
     .filter(|socket| socket.port > 0)
@@ -106,7 +66,7 @@ mod tests {
 
     fn read(address: &str) -> String {
         match parse(address) {
-            Ok((origin, path)) => format!("{} {origin} {}", origin.tls, path.unwrap_or_default()),
+            Ok((origin, path)) => format!("{} {origin} {}", origin.is_tls, path.unwrap_or_default()),
             Err(error) => format!("{error:#}"),
         }
     }
@@ -146,12 +106,12 @@ mod tests {
         let (origin, _) = parse("redfish://bmc.example/s").unwrap();
         assert_eq!(origin.authority(), "bmc.example");
         for link in ["/a/?b", "https://bmc.example/a/?b", "https://BMC.example:443/a/?b"] {
-            assert_eq!(origin.resolve(link).unwrap(), "/a/?b");
+            assert_eq!(resolve(&origin, link).unwrap(), "/a/?b");
         }
         for link in
             ["https://other.example/a", "http://bmc.example/a", "https://bmc.example:1/a", "//other.example/a", "a"]
         {
-            assert!(origin.resolve(link).unwrap_err().to_string().contains("the password is not sent"), "{link}");
+            assert!(resolve(&origin, link).unwrap_err().to_string().contains("the password is not sent"), "{link}");
         }
     }
 }

@@ -1,7 +1,6 @@
 //! What runs in a SIPCluster's jump pod. The image is the user's, so tombolo copies itself in.
 
 pub mod address;
-mod http;
 mod install;
 pub mod inventory;
 pub mod layout;

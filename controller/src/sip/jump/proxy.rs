@@ -3,36 +3,36 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
-use hyper::Uri;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hyper::header::HeaderValue;
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
-
-use crate::sip::jump::{address::Origin, http::basic};
+use tombolo_api::url::{self, Origin};
+use tombolo_runtime::process::client::Proxy;
 
 pub const VARIABLES: [&str; 3] = ["https_proxy", "http_proxy", "no_proxy"];
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Proxy {
-    pub origin: Origin,
-    /// For `Proxy-Authorization`.
-    pub credentials: Option<String>,
-}
 
 /// `variable` reads the environment. Errors do not repeat the value, which may hold a password.
 pub fn for_server(server: &Origin, variable: impl Fn(&str) -> Option<String>) -> Result<Option<Proxy>> {
     let set = |name: &str| variable(name).filter(|value| !value.is_empty());
     let [https, http, exceptions] = VARIABLES.map(|name| set(name).or_else(|| set(&name.to_uppercase())));
     let is_exempt = exceptions.unwrap_or_default().split(',').any(|entry| covers(entry.trim(), &server.host));
-    let (name, value) = if server.tls { ("HTTPS_PROXY", https) } else { ("HTTP_PROXY", http) };
+    let (name, value) = if server.is_tls { ("HTTPS_PROXY", https) } else { ("HTTP_PROXY", http) };
     value.filter(|_| !is_exempt).map(|value| parse(&value).with_context(|| format!("cannot use {name}"))).transpose()
 }
 
 fn parse(value: &str) -> Result<Proxy> {
-    let uri: Uri = value.parse().context("it is no URL")?;
-    ensure!(uri.scheme_str().is_none_or(|scheme| scheme == "http"), "only an http:// proxy will do");
-    let user = uri.authority().and_then(|authority| authority.as_str().rsplit_once('@'));
-    let credentials = user.map(|(user, _)| basic(&percent_decode_str(user).decode_utf8_lossy()));
-    Ok(Proxy { origin: Origin::of(&uri, false)?, credentials })
+    let url = url::parse(&if value.contains("://") { value.to_owned() } else { format!("http://{value}") })?;
+    ensure!(url.scheme() == "http", "only an http:// proxy will do");
+    let [user, password] =
+        [url.username(), url.password().unwrap_or_default()].map(|part| percent_decode_str(part).decode_utf8_lossy());
+    let credentials = url.authority().contains('@').then(|| basic(&format!("{user}:{password}"))).transpose()?;
+    Ok(Proxy { origin: Origin::of(&url, false)?, credentials })
+}
+
+/// The header for a proxy or a server (RFC 7617). `pair` is `user:password`.
+pub fn basic(pair: &str) -> Result<HeaderValue> {
+    Ok(format!("Basic {}", BASE64_STANDARD.encode(pair)).try_into()?)
 }
 
 fn covers(entry: &str, host: &str) -> bool {
@@ -58,10 +58,7 @@ mod tests {
     fn the_variable_of_the_servers_scheme_is_read_with_its_credentials() {
         let variables = [("HTTPS_PROXY", "http://me:p%40ss@proxy.example:3128/"), ("http_proxy", "plain.example:8080")];
         let [tls, plain] = ["redfish://b", "redfish+http://b"].map(|it| choose(it, &variables).unwrap().unwrap());
-        assert_eq!(
-            (tls.origin.to_string(), tls.credentials),
-            ("proxy.example:3128".to_owned(), Some(basic("me:p@ss")))
-        );
+        assert_eq!((tls.origin.to_string(), tls.credentials), ("proxy.example:3128".to_owned(), basic("me:p@ss").ok()));
         assert_eq!((plain.origin.to_string(), plain.credentials), ("plain.example:8080".to_owned(), None));
         assert_eq!(choose("redfish://b", &[("https_proxy", "")]).unwrap(), None);
         let refusal = choose("redfish://b", &[("https_proxy", "socks5://me:secret@p")]).unwrap_err();

@@ -2,13 +2,12 @@
 
 use serde_json::Value;
 
-use crate::placement::{
-    inputs::CA,
-    spec::{ServiceMetadata, ServiceSpec, Strings},
-};
+use crate::placement::spec::{ServiceMetadata, ServiceSpec, Strings};
 
 /// That of both Services.
 pub const PORT: u16 = 8778;
+/// What the CA bundle is called among [`Plan::tls_secrets`].
+pub const CA: &str = "ca";
 
 #[derive(Clone)]
 pub struct Plan {

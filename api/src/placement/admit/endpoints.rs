@@ -2,16 +2,15 @@
 
 use std::net::IpAddr;
 
-use tombolo_api::{
+use crate::{
     field::{ErrorKind, FieldError, FieldPath, Findings, given},
     infra::GROUP,
+    placement::{
+        plan::{Endpoint, PORT},
+        spec::{SPEC, ServiceMetadata, ServiceSpec, Spec},
+    },
+    url::BaseUrl,
     value::{Malformed, ObjectKey, parse_label_key, parse_object_name},
-};
-
-use crate::placement::{
-    plan::{Endpoint, PORT},
-    spec::{SPEC, ServiceMetadata, ServiceSpec, Spec},
-    url::Url,
 };
 
 pub fn check(key: &ObjectKey, spec: &Spec, found: &mut Findings) -> [Endpoint; 2] {
@@ -20,17 +19,17 @@ pub fn check(key: &ObjectKey, spec: &Spec, found: &mut Findings) -> [Endpoint; 2
     let pairs = spec.tls.clone().and_then(|tls| tls.api).unwrap_or_default();
     let endpoints = [("internal", PORT, pairs.internal), ("public", PORT + 1, pairs.public)];
     let endpoints = endpoints.map(|(interface, pod_port, pair)| {
-        let (path, wishes) = (parent.key(interface), overrides.remove(interface).unwrap_or_default());
+        let (path, custom) = (parent.key(interface), overrides.remove(interface).unwrap_or_default());
         let secret_path = SPEC.child("tls").child("api").child(interface).child("secretName");
         let tls_secret = found.parse_optional(&secret_path, &pair.unwrap_or_default().secret_name, parse_object_name);
         let scheme = if tls_secret.is_some() { "https" } else { "http" };
         let own_url = format!("{scheme}://{}-{interface}.{}.svc:{PORT}", key.name, key.namespace);
-        let url = given(&wishes.endpoint_url).map_or(own_url, str::to_owned);
+        let url = given(&custom.endpoint_url).map_or(own_url, str::to_owned);
         // The value is not repeated, since what is wrong with it may be a login.
-        if let Some(Err(why)) = given(&wishes.endpoint_url).map(str::parse::<Url>) {
+        if let Some(Err(why)) = given(&custom.endpoint_url).map(str::parse::<BaseUrl>) {
             found.errors.push(FieldError::new(ErrorKind::Invalid, &path.child("endpointURL"), why.0));
         }
-        let (metadata, spec) = (wishes.metadata.unwrap_or_default(), wishes.spec.unwrap_or_default());
+        let (metadata, spec) = (custom.metadata.unwrap_or_default(), custom.spec.unwrap_or_default());
         check_metadata(&metadata, &path.child("metadata"), found);
         check_spec(&spec, &path.child("spec"), found);
         Endpoint { interface, pod_port, tls_secret, url, metadata, spec }

@@ -3,13 +3,12 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use tombolo_api::{
+
+use crate::{
     disruption::{self, OVERRIDE_ANNOTATION},
     field::{FieldError, Findings},
+    placement::{plan::Mode, spec::SPEC, status::DatabaseInUse},
 };
-use tombolo_runtime::reconcile::legacy_health::text;
-
-use crate::placement::{plan::Mode, spec::SPEC, status::DatabaseInUse};
 
 const BREAKS: &str = "nothing is copied, so Placement would forget its providers and allocations";
 
@@ -18,7 +17,7 @@ pub fn check_spec(mode: &Mode, object: &Value, old: &Value, found: &mut Findings
         Ok(in_use) => in_use.instance,
         // A manifest that no cluster has stored stands for an object that runs.
         Err(_) if old["metadata"]["uid"].is_null() => {
-            Some(text(&old["spec"]["databaseInstance"]).to_owned()).filter(|name| !name.is_empty())
+            old["spec"]["databaseInstance"].as_str().filter(|name| !name.is_empty()).map(str::to_owned)
         }
         Err(_) => return,
     };
@@ -35,7 +34,7 @@ pub fn check_spec(mode: &Mode, object: &Value, old: &Value, found: &mut Findings
     }
 }
 
-/// A change of mode or instance has been judged already.
+/// A change of mode or instance has been checked already.
 pub fn check_address(before: &DatabaseInUse, now: &DatabaseInUse, object: &Value) -> Option<FieldError> {
     if before.instance != now.instance || before.address == now.address {
         return None;

@@ -1,16 +1,25 @@
 //! Waits for the Secrets, the attachments and the database. One reconcile looks at all of them, so it names all that lack.
 
-use tombolo_runtime::reconcile::children::ApplyError;
-
-use super::pass::{Halt, Pass, random};
-use crate::placement::{
-    ini::Line,
-    inputs::{Admin, CA, CA_BUNDLE_KEY, Certificates, Database, Identity, Inputs, Secret},
-    keystone::Access,
+use k8s_openapi::api::core::v1 as core;
+use tombolo_api::{
+    condition::Problem,
     kinds,
-    plan::{Mode, Plan},
-    render::{Renderer, SALT_SECRET},
-    status::{Progress, Step, fault},
+    placement::{
+        ini::Line,
+        plan::{CA, Mode, Plan},
+    },
+};
+use tombolo_runtime::{cluster::Metadata, reconcile::children::ApplyError};
+
+use super::reconciler::{Reconciler, StepError, random};
+use crate::{
+    objects::secret_data,
+    placement::{
+        inputs::{Admin, CA_BUNDLE_KEY, Certificates, Database, Identity, Inputs, Secret},
+        keystone::Access,
+        progress::{Progress, Step},
+        render::{Renderer, SALT_SECRET},
+    },
 };
 
 pub struct Gathered {
@@ -19,7 +28,7 @@ pub struct Gathered {
     pub access: Option<Access>,
 }
 
-impl Pass<'_> {
+impl Reconciler<'_> {
     pub async fn gather(&self, render: Renderer<'_>, progress: &mut Progress) -> kube::Result<Option<Gathered>> {
         let plan = render.plan;
         let logins = progress.record(Step::Input, self.passwords(plan).await)?;
@@ -31,14 +40,15 @@ impl Pass<'_> {
             (_, Some((_, Some(admin)))) => Ok(Identity::of_admin(admin)),
             _ => return Ok(None),
         };
-        let identity = identity.and_then(|identity| match identity.internal.is_tls && plan.ca_bundle.is_none() {
-            true => Err(fault(
-                "CABundleMissing",
-                "Keystone's URL is https, so spec.tls.caBundleSecretName must hold its CA",
-            )),
-            false => Ok(identity),
-        });
-        let identity = identity.map_err(|fault| progress.note::<()>(Step::Config, Err(fault))).ok();
+        let identity =
+            identity.and_then(|identity| match identity.internal.origin.is_tls && plan.ca_bundle.is_none() {
+                true => Err(Problem::new(
+                    "CABundleMissing",
+                    "Keystone's URL is https, so spec.tls.caBundleSecretName must hold its CA",
+                )),
+                false => Ok(identity),
+            });
+        let identity = identity.map_err(|problem| progress.fail(Step::Config, problem)).ok();
         let (Some((password, admin)), Some((certificates, ca_bundle)), Some(()), Some(database), Some(identity)) =
             (logins, tls, attached, database, identity)
         else {
@@ -50,14 +60,14 @@ impl Pass<'_> {
     }
 
     /// The service user's password and, in direct mode, the admin's login.
-    async fn passwords(&self, plan: &Plan) -> Result<(Line, Option<Admin>), Halt> {
+    async fn passwords(&self, plan: &Plan) -> Result<(Line, Option<Admin>), StepError> {
         let password = self.secret(&plan.secret).await?.line(&plan.password_key)?;
         let Mode::Direct { keystone_secret, .. } = &plan.mode else { return Ok((password, None)) };
         Ok((password, Some(self.secret(keystone_secret).await?.admin()?)))
     }
 
     /// All of them, and the CA bundle's text.
-    async fn certificates(&self, plan: &Plan) -> Result<(Certificates, Option<String>), Halt> {
+    async fn certificates(&self, plan: &Plan) -> Result<(Certificates, Option<String>), StepError> {
         let (mut all, mut ca_bundle) = (Certificates::new(), None);
         for (purpose, name) in plan.tls_secrets() {
             let secret = self.secret(name).await?;
@@ -66,43 +76,43 @@ impl Pass<'_> {
             } else {
                 secret.pem("tls.crt", "CERTIFICATE").and(secret.pem("tls.key", "PRIVATE KEY"))?;
             }
-            all.insert(purpose, serde_json::from_value(secret.data).unwrap_or_default());
+            all.insert(purpose, secret.data);
         }
         Ok((all, ca_bundle))
     }
 
-    pub async fn ca_bundle(&self, secret: Option<&str>) -> Result<Option<String>, Halt> {
+    pub async fn ca_bundle(&self, secret: Option<&str>) -> Result<Option<String>, StepError> {
         let Some(name) = secret else { return Ok(None) };
         Ok(Some(self.secret(name).await?.pem(CA_BUNDLE_KEY, "CERTIFICATE")?))
     }
 
-    async fn attachments(&self, plan: &Plan) -> Result<(), Halt> {
+    async fn attachments(&self, plan: &Plan) -> Result<(), StepError> {
         let mut missing = Vec::new();
         for name in &plan.attachments {
-            if self.read(kinds::ATTACHMENT, name).await?.is_none() {
+            if self.read::<Metadata>(kinds::ATTACHMENT, name).await?.is_none() {
                 missing.push(name.as_str());
             }
         }
         let message = format!("waiting for the NetworkAttachmentDefinition {}", missing.join(", "));
-        if missing.is_empty() { Ok(()) } else { Err(fault("AttachmentMissing", message).into()) }
+        if missing.is_empty() { Ok(()) } else { Err(Problem::new("AttachmentMissing", message).into()) }
     }
 
-    async fn database(&self, render: Renderer<'_>) -> Result<Database, Halt> {
+    async fn database(&self, render: Renderer<'_>) -> Result<Database, StepError> {
         let database = match &render.plan.mode {
             Mode::Operators { instance, account } => self.mariadb(render, instance, account).await?,
             Mode::Direct { database_secret, .. } => self.secret(database_secret).await?.database()?,
         };
         if database.is_tls && render.plan.ca_bundle.is_none() {
             let message = "the database needs TLS, so spec.tls.caBundleSecretName must hold its CA";
-            return Err(fault("CABundleMissing", message).into());
+            return Err(Problem::new("CABundleMissing", message).into());
         }
         Ok(database)
     }
 
-    async fn salt(&self, render: Renderer<'_>) -> Result<String, Halt> {
-        let new = render.secret(SALT_SECRET, &crate::objects::secret_data([("salt", random())]));
-        let live = self.read_or_create(&new).await?;
-        if !self.owner.legacy_made(&live) {
+    async fn salt(&self, render: Renderer<'_>) -> Result<String, StepError> {
+        let new = render.secret(SALT_SECRET, &secret_data([("salt", random())]));
+        let live: core::Secret = self.read_or_create(&new).await?;
+        if !self.owner.made(&live.metadata) {
             return Err(ApplyError::NameTaken { owner: kinds::PLACEMENT_API.name, kind: new.kind, key: new.key }.into());
         }
         Ok(Secret::new(&new.key.name, Some(live))?.line("salt")?.as_str().to_owned())

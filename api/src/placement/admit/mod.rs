@@ -6,14 +6,14 @@ mod pods;
 mod validate;
 
 use serde_json::Value;
-use tombolo_api::{
-    field::{FieldError, Findings, given},
-    value::ObjectKey,
-};
 
-use crate::placement::{
-    plan::Plan,
-    spec::{SPEC, Spec},
+use crate::{
+    field::{FieldError, Findings, given},
+    placement::{
+        plan::Plan,
+        spec::{SPEC, Spec},
+    },
+    value::ObjectKey,
 };
 
 /// The default.
@@ -42,13 +42,13 @@ impl Admission {
 
 /// `old` is the object as stored.
 pub fn admit(key: &ObjectKey, object: &Value, old: Option<&Value>) -> Admission {
-    let mut faults = Vec::new();
-    let mut spec = Spec::decode(&object["spec"], &mut faults);
+    let mut errors = Vec::new();
+    let mut spec = Spec::decode(&object["spec"], &mut errors);
     fill_defaults(&mut spec);
 
     let mut findings = Findings::default();
     let draft = validate::validate(key, &spec, &mut findings);
-    findings.lead_with(faults.into_iter().map(reword).collect());
+    findings.lead_with(errors.into_iter().map(reword).collect());
     // A spec that names no database, or two, has its error already.
     if let Some(old) =
         old.filter(|_| given(&spec.database_instance).is_some() != given(&spec.database_secret).is_some())
@@ -72,13 +72,13 @@ fn fill_defaults(spec: &mut Spec) {
     spec.preserve_jobs.get_or_insert(false);
 }
 
-fn reword(fault: FieldError) -> FieldError {
-    if let Some((path, instead)) = NOT_IMPLEMENTED.into_iter().find(|(path, _)| fault.path.as_str() == *path) {
+fn reword(error: FieldError) -> FieldError {
+    if let Some((path, instead)) = NOT_IMPLEMENTED.into_iter().find(|(path, _)| error.path.as_str() == *path) {
         let name = path.rsplit('.').next().unwrap_or(path);
-        return FieldError { detail: format!("tombolo does not implement {name}; remove it: {instead}"), ..fault };
+        return FieldError { detail: format!("tombolo does not implement {name}; remove it: {instead}"), ..error };
     }
     // Such text may hold a password, and the error may end up in a status.
     let is_private = ["customServiceConfig", "defaultConfigOverwrite"].map(|name| SPEC.child(name));
-    let is_private = fault.path == SPEC || is_private.iter().any(|path| fault.path.is_within(path));
-    FieldError { value: fault.value.clone().filter(|_| !is_private), ..fault }
+    let is_private = error.path == SPEC || is_private.iter().any(|path| error.path.is_within(path));
+    FieldError { value: error.value.clone().filter(|_| !is_private), ..error }
 }

@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 use tombolo_api::{
     kind::{Evaluation, Kind, Submission},
+    placement::PlacementKind,
     value::ObjectKey,
 };
-use tombolo_controller::placement::PlacementKind;
 
 /// A valid PlacementAPI for the OpenStack operators, with `spec` merged in.
 pub fn placement(spec: Value) -> Value {
@@ -17,7 +17,7 @@ pub fn direct() -> Value {
     json!({"databaseInstance": null, "databaseSecret": "d", "keystoneSecret": "k"})
 }
 
-pub fn judge(object: &Value, old: Option<&Value>) -> Evaluation {
+pub fn evaluate(object: &Value, old: Option<&Value>) -> Evaluation {
     PlacementKind.admit(&Submission {
         old,
         others: &[],
@@ -27,7 +27,7 @@ pub fn judge(object: &Value, old: Option<&Value>) -> Evaluation {
 }
 
 pub fn errors(object: &Value, old: Option<&Value>) -> Vec<String> {
-    judge(object, old).findings.errors.iter().map(ToString::to_string).collect()
+    evaluate(object, old).findings.errors.iter().map(ToString::to_string).collect()
 }
 
 pub fn preview(object: &Value, others: &[&Value]) -> Result<Vec<Value>, String> {

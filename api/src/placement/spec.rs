@@ -9,13 +9,13 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
-use tombolo_api::{
+
+use crate::{
     crd,
     field::{FieldError, FieldPath},
+    placement::status::Status,
     shape,
 };
-
-use crate::placement::status::Status;
 
 pub type Strings = BTreeMap<String, String>;
 
@@ -219,8 +219,8 @@ pub fn crd() -> &'static Value {
 }
 
 impl Spec {
-    /// What does not decode is left out, and added to `faults`.
-    pub fn decode(spec: &Value, faults: &mut Vec<FieldError>) -> Self {
-        shape::decode(spec, crd::spec_schema(&CRD), &SPEC, faults)
+    /// What does not decode is left out, and added to `errors`.
+    pub fn decode(spec: &Value, errors: &mut Vec<FieldError>) -> Self {
+        shape::decode(spec, crd::spec_schema(&CRD), &SPEC, errors)
     }
 }

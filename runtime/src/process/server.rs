@@ -1,3 +1,5 @@
+//! The HTTP server of the probes, the metrics and the webhook.
+
 use std::{collections::HashMap, net::IpAddr, time::Duration};
 
 use axum::{Extension, Router, extract::ConnectInfo};
@@ -61,13 +63,13 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, app: Router,
             let _ = stream.set_nodelay(true);
             match tls {
                 Some(tls) => match timeout(limits.greeting, tls.accept(stream)).await {
-                    Ok(Ok(stream)) => converse(stream, app, limits, shutdown).await,
+                    Ok(Ok(stream)) => serve_connection(stream, app, limits, shutdown).await,
                     Ok(Err(error)) => tracing::debug!(%peer, %error, "TLS handshake failed"),
                     Err(_) => tracing::debug!(%peer, "TLS handshake timed out"),
                 },
                 None => {
                     if timeout(limits.greeting, stream.peek(&mut [0])).await.is_ok() {
-                        converse(stream, app, limits, shutdown).await;
+                        serve_connection(stream, app, limits, shutdown).await;
                     }
                 }
             }
@@ -92,7 +94,12 @@ fn make_room(open: &mut Vec<(IpAddr, AbortHandle)>, limit: usize) {
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, app: Router, limits: Limits, shutdown: Shutdown) {
+async fn serve_connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    app: Router,
+    limits: Limits,
+    shutdown: Shutdown,
+) {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(limits.idle)

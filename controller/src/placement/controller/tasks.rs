@@ -1,26 +1,20 @@
-//! Runs each PlacementAPI's talk with Keystone in a task of its own, so that a slow Keystone holds up no reconcile.
+//! Runs each PlacementAPI's requests to Keystone in a task of their own, so that a slow Keystone holds up no reconcile.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
-use tombolo_api::value::ObjectKey;
-use tombolo_runtime::{
-    cluster::kinds::ResourceKind,
-    reconcile::{legacy::Shell, owner::Owner, triggers::Triggers},
-};
+use tombolo_api::{condition::Problem, kinds::ResourceKind, value::ObjectKey};
+use tombolo_runtime::reconcile::{owner::Owner, triggers::Triggers};
 use tracing::Instrument;
 
-use crate::placement::{
-    keystone::{Access, Report},
-    status::fault,
-};
+use crate::placement::keystone::{Access, Outcome};
 
-/// For all the requests of one talk.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// For all the requests of one task.
+const TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(10);
 
-pub struct Registrar {
+pub struct KeystoneTasks {
     recheck: Duration,
     triggers: Triggers<(ResourceKind, ObjectKey)>,
     /// By UID.
@@ -37,23 +31,23 @@ struct Slot {
 
 struct Finished {
     task: String,
-    report: Report,
+    outcome: Outcome,
     due_again: Instant,
 }
 
-impl Registrar {
-    pub fn new(shell: &Shell, recheck: Duration) -> Self {
-        Self { recheck, triggers: shell.triggers.clone(), slots: Arc::default() }
+impl KeystoneTasks {
+    pub fn new(triggers: Triggers<(ResourceKind, ObjectKey)>, recheck: Duration) -> Self {
+        Self { recheck, triggers, slots: Arc::default() }
     }
 
-    /// The last report of `task`, which names what `work` does. Starts it if there is none, or an old one, unless the
-    /// owner has work under way. The owner is woken at the end, and when that report grows old.
-    pub fn report(
+    /// The last outcome of `task`, which names what `work` does. Starts it if there is none, or an old one, unless the
+    /// owner has work under way. The owner is woken at the end, and when that outcome grows old.
+    pub fn poll(
         &self,
         access: &Access,
         task: &str,
-        work: impl Future<Output = Report> + Send + 'static,
-    ) -> Option<Report> {
+        work: impl Future<Output = Outcome> + Send + 'static,
+    ) -> Option<Outcome> {
         let Owner { key, uid, .. } = access.owner.clone();
         let mut slots = self.slots.lock();
         let slot = slots.entry(uid.clone()).or_insert_with(|| Slot {
@@ -67,7 +61,7 @@ impl Registrar {
         if slot.last.take_if(|last| last.task != task).is_some() {
             slot.since = Instant::now();
         }
-        let known = slot.last.as_ref().map(|last| last.report.clone());
+        let known = slot.last.as_ref().map(|last| last.outcome.clone());
         if slot.is_busy || slot.last.as_ref().is_some_and(|last| Instant::now() < last.due_again) {
             return known;
         }
@@ -75,11 +69,12 @@ impl Registrar {
         let (slots, triggers, recheck, task) =
             (self.slots.clone(), self.triggers.clone(), self.recheck, task.to_owned());
         let run = async move {
-            let late = |_| Err(fault("KeystoneUnreachable", "Keystone did not finish within a minute")).into();
-            let report = timeout(PATIENCE, work).await.unwrap_or_else(late);
-            let pause = if report.is_worth_a_quick_retry() { RETRY.min(recheck) } else { recheck };
+            let late = |_| Err(Problem::new("KeystoneUnreachable", "Keystone did not finish within a minute")).into();
+            let outcome = timeout(TIMEOUT, work).await.unwrap_or_else(late);
+            let pause = if outcome.is_worth_a_quick_retry() { RETRY.min(recheck) } else { recheck };
             if let Some(slot) = slots.lock().get_mut(&uid) {
-                (slot.is_busy, slot.last) = (false, Some(Finished { task, report, due_again: Instant::now() + pause }));
+                (slot.is_busy, slot.last) =
+                    (false, Some(Finished { task, outcome, due_again: Instant::now() + pause }));
             }
             triggers.wake(&key);
             sleep(pause).await;

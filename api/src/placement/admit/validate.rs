@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use tombolo_api::{
-    field::{ErrorKind, FieldError, FieldPath, Findings, given},
-    value::{Malformed, ObjectKey, parse_image, parse_label, parse_object_name},
-};
-
 use super::{endpoints, pods};
-use crate::placement::{
-    ini,
-    plan::{Mode, Plan},
-    spec::{SPEC, Spec},
+use crate::{
+    field::{ErrorKind, FieldError, FieldPath, Findings, given},
+    placement::{
+        ini,
+        plan::{Mode, Plan},
+        spec::{SPEC, Spec},
+    },
+    value::{Malformed, ObjectKey, parse_image, parse_label, parse_object_name},
 };
 
 /// A Job's name has at most 63 characters, and adds `-db-sync-` and ten more to ours.

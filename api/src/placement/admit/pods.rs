@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use tombolo_api::{
-    field::Findings,
-    value::{Malformed, millis, parse_label_key, parse_object_name},
-};
 
-use crate::placement::{
-    plan::interface_of,
-    spec::{Amount, SPEC, Spec},
+use crate::{
+    field::Findings,
+    placement::{
+        plan::interface_of,
+        spec::{Amount, SPEC, Spec},
+    },
+    value::{Malformed, millis, parse_label_key, parse_object_name},
 };
 
 pub fn attachments(spec: &Spec, found: &mut Findings) -> Vec<String> {
