@@ -111,7 +111,6 @@ fn resources(chosen: &Resources, link: &Link, elects: bool) -> Option<ResourceRe
 fn container(scope: &Scope<'_>, link: &Link, elects: bool) -> Container {
     let (settings, (port_name, port, protocol)) = (scope.settings, METRICS);
     let mut args = vec![
-        "dataplane".to_owned(),
         format!("--name={}", scope.names.base),
         format!("--namespace={}", scope.owner.key.namespace),
         format!("--interface={INTERFACE}"),
@@ -130,6 +129,7 @@ fn container(scope: &Scope<'_>, link: &Link, elects: bool) -> Container {
     };
     let probe = |path, period| pod::http_probe(pod::http_get(path, port_name), period);
     Container {
+        command: Some(vec!["/tombolo-dataplane".into()]),
         args: Some(args),
         env: Some(vec![
             field("TOMBOLO_POD_NAME", "metadata.name"),
