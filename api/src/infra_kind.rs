@@ -4,7 +4,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    infra::{self, Admission, Authorship, Candidate, FALLBACK_NAMESPACE, NetworkConfig, empty_blocks, last_applied},
+    infra::{
+        self, Admission, Authorship, FALLBACK_NAMESPACE, NetworkConfig, SubmittedInfra, empty_blocks, last_applied,
+    },
     kind::{Evaluation, Kind, NetworkUse, ObjectRef, Stage, Submission},
     kinds::{self, ResourceKind},
     value::ObjectKey,
@@ -38,7 +40,7 @@ impl Kind for InfraKind {
 
     fn admit(&self, submission: &Submission<'_>) -> Evaluation {
         let Submission { stage, key, object, old, networks, .. } = *submission;
-        let read = if stage == Stage::File { Candidate::read } else { Candidate::from_cluster };
+        let read = if stage == Stage::File { SubmittedInfra::read } else { SubmittedInfra::from_cluster };
         let (mut new, old_candidate) = (read(object, &key.namespace), old.map(|old| read(old, &key.namespace)));
         // Client-side apply drops an empty block, and only its copy of the file shows it.
         let file = last_applied(object).filter(|file| stage != Stage::File && is_being_applied(file, object, old));
@@ -60,9 +62,9 @@ impl Kind for InfraKind {
     }
 
     fn lookups(&self, key: &ObjectKey, object: &Value) -> Vec<ObjectRef> {
-        // A candidate takes longer to read, but a wrong type beside the attachment's name does not hide it.
+        // The whole Infra takes longer to read, but a wrong type beside the attachment's name does not hide it.
         let network = NetworkConfig::deserialize(&object["spec"]["networkConfig"])
-            .unwrap_or_else(|_| Candidate::read(object, "").spec.network_config);
+            .unwrap_or_else(|_| SubmittedInfra::read(object, "").spec.network_config);
         Self::attachment_lookups(key, &network)
     }
 

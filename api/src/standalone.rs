@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     dataplane::{Backend, Config},
     field::FieldPath,
-    infra::{Authorship, Availability, Candidate, DhcpSpec, InfraSpec, Offline, admit, paths},
+    infra::{Authorship, Availability, DhcpSpec, InfraSpec, Offline, SubmittedInfra, admit, paths},
     manifest,
     value::ObjectKey,
 };
@@ -20,18 +20,18 @@ pub struct Standalone {
 
 /// An Infra with its defaults, which the next edit carries forward.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Applied(Candidate);
+pub struct Applied(SubmittedInfra);
 
 impl Applied {
     pub fn encode(&self) -> String {
-        let Candidate { key, spec, .. } = &self.0;
+        let SubmittedInfra { key, spec, .. } = &self.0;
         format!("{:#}\n", json!({"metadata": {"namespace": key.namespace, "name": key.name}, "spec": spec}))
     }
 
     /// It is validated again, since a wrong value would not be carried, and a fresh default would take its place.
     pub fn decode(bytes: &[u8]) -> Result<Self, Rejected> {
         let object: Value = serde_json::from_slice(bytes).map_err(|error| Rejected(vec![error.to_string()]))?;
-        let infra = Candidate::read(&object, "default");
+        let infra = SubmittedInfra::read(&object, "default");
         let admission = admit(&infra, None, &Authorship::All, &Offline);
         match admission.plan() {
             Some(_) => Ok(Self(infra)),
@@ -56,7 +56,7 @@ pub fn load(bytes: &[u8], previous: Option<&Applied>) -> Result<Standalone, Reje
     // Another component may have taken the address of one that was disabled.
     if let Some(Applied(previous)) = previous.filter(|_| admission.plan().is_none()) {
         let previous =
-            Candidate { spec: with_disabled_from(&previous.spec, &InfraSpec::default()), ..previous.clone() };
+            SubmittedInfra { spec: with_disabled_from(&previous.spec, &InfraSpec::default()), ..previous.clone() };
         admission = admit(infra, Some(&previous), &Authorship::All, &Offline);
     }
     if admission.draft.as_ref().is_some_and(|plan| plan.availability == Availability::ActiveStandby) {
@@ -73,7 +73,7 @@ pub fn load(bytes: &[u8], previous: Option<&Applied>) -> Result<Standalone, Reje
         config: plan.config(by_cluster_name, None, 0),
         allow_unisolated: plan.allow_unisolated,
         warnings: findings.warnings.iter().map(|warning| located(&warning.path, warning.to_string())).collect(),
-        applied: Applied(Candidate { spec, applied: None, leased: None, permit: None, ..infra.clone() }),
+        applied: Applied(SubmittedInfra { spec, applied: None, leased: None, permit: None, ..infra.clone() }),
     })
 }
 

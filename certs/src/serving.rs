@@ -20,7 +20,7 @@ pub fn provider() -> CryptoProvider {
 pub struct Serving {
     current: ArcSwapOption<Current>,
     /// Why there is none yet.
-    obstacle: ArcSwap<String>,
+    problem: ArcSwap<String>,
     metrics: Metrics,
 }
 
@@ -31,7 +31,7 @@ struct Current {
 
 impl Serving {
     pub fn new(metrics: Metrics) -> Self {
-        Self { current: ArcSwapOption::empty(), obstacle: ArcSwap::from_pointee("starting".into()), metrics }
+        Self { current: ArcSwapOption::empty(), problem: ArcSwap::from_pointee("starting".into()), metrics }
     }
 
     pub fn server_config(self: Arc<Self>) -> Result<ServerConfig, Error> {
@@ -52,16 +52,16 @@ impl Serving {
     }
 
     /// Sets the reason that is given while there is no valid certificate.
-    pub fn explain(&self, obstacle: impl Into<String>) {
-        self.obstacle.store(Arc::new(obstacle.into()));
+    pub fn explain(&self, problem: impl Into<String>) {
+        self.problem.store(Arc::new(problem.into()));
     }
 
     pub fn readiness(&self, now: Timestamp) -> Result<(), String> {
-        let obstacle = self.obstacle.load();
+        let problem = self.problem.load();
         match self.current.load().as_deref() {
             Some(current) if now <= current.not_after => Ok(()),
-            Some(current) => Err(format!("the serving certificate expired at {}: {obstacle}", current.not_after)),
-            None => Err(format!("no serving certificate yet: {obstacle}")),
+            Some(current) => Err(format!("the serving certificate expired at {}: {problem}", current.not_after)),
+            None => Err(format!("no serving certificate yet: {problem}")),
         }
     }
 }

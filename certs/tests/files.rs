@@ -150,7 +150,7 @@ async fn the_handshake_after_a_symlink_swap_uses_the_new_pair() {
 }
 
 #[tokio::test]
-async fn a_bad_replacement_keeps_the_old_pair_until_it_is_mended() {
+async fn a_bad_replacement_keeps_the_old_pair_until_it_is_fixed() {
     let (old, new) = (Pair::new(), Pair::new());
     let replacements = [
         Pair { key: old.key.clone(), ..new.clone() },

@@ -14,7 +14,7 @@ use tombolo_api::{
     value::{ObjectKey, parse_label, parse_object_name},
 };
 use tombolo_runtime::cluster::{
-    Annotated, Apis, Cache, Instance, ManualSlice, Metadata, Networks, OwnRanges, Projection, Service, Watch,
+    AnnotatedCluster, Apis, Cache, Instance, ManualSlice, Metadata, Networks, OwnRanges, Projection, Service, Watch,
 };
 
 use crate::records::Recorder;
@@ -40,7 +40,7 @@ pub struct Cluster {
     pub namespaces: Cache<Namespace>,
     pub services: Cache<Service>,
     pub manual_slices: Cache<ManualSlice>,
-    pub hosted: Cache<Annotated>,
+    pub hosted: Cache<AnnotatedCluster>,
     pub instances: Cache<Instance>,
     pub recorder: Recorder,
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use tombolo_api::{
     field::{FieldError, Findings},
     hosted::{HostedCluster, check_deletion, check_departure},
-    infra::{Candidate, Lookup, OVERRIDE_ANNOTATION},
+    infra::{Lookup, OVERRIDE_ANNOTATION, SubmittedInfra},
     kind::Kind,
     kinds::{HOSTED_CLUSTER, INFRA, ResourceKind, VM_INSTANCE},
     meta::{self, Meta},
@@ -50,7 +50,7 @@ fn departure(key: &ObjectKey, old: &Value, new: &Value, cluster: &Cluster) -> Op
 }
 
 async fn deletion(old: &Value, request: &Request, cluster: &Cluster) -> Result<Option<FieldError>, kube::Error> {
-    let infra = Candidate::from_cluster(old, "");
+    let infra = SubmittedInfra::from_cluster(old, "");
     let metadata = meta::of(old);
     let (uid, permit) = (metadata.uid(), infra.permit.as_deref());
     // The controller deletes an Infra only with its cluster, or on that cluster's token.

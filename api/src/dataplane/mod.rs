@@ -4,17 +4,17 @@
 //! During an upgrade a controller meets data planes of the release before it. So readers ignore fields that they do
 //! not know, new fields have defaults, and [`VERSION`] rises only with a change that an old reader would misread.
 
-mod bequest;
 mod config;
 pub mod lease;
 mod objects;
 mod report;
+mod retained_leases;
 pub mod shard;
 
-pub use bequest::Bequest;
 pub use config::*;
 pub use objects::*;
 pub use report::*;
+pub use retained_leases::RetainedLeases;
 
 /// The format of [`Config`] and [`Report`].
 pub const VERSION: u32 = 1;

@@ -23,7 +23,7 @@ pub struct Report {
     /// The nodes that answer on the VLAN, and from which card. `None` if it could not be probed.
     pub leaks: Option<BTreeMap<Ipv4Addr, Mac>>,
     /// Empty when everything that is configured works.
-    pub faults: Vec<Fault>,
+    pub faults: Vec<ComponentError>,
     pub pool: Option<PoolUse>,
     pub outages: Outages,
 }
@@ -67,10 +67,10 @@ pub struct LinkReport {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Fault {
+pub struct ComponentError {
     /// `None` if every component is affected.
     pub component: Option<Component>,
-    pub reason: FaultReason,
+    pub reason: ComponentErrorReason,
     /// The cause and its remedy, for an admin to read in a condition.
     pub message: String,
 }
@@ -99,7 +99,7 @@ impl std::fmt::Display for Component {
 
 /// Each name is also the reason of the `Ready` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum FaultReason {
+pub enum ComponentErrorReason {
     /// The VLAN interface, or one of the addresses, is not there or cannot be added.
     AddressMissing,
     /// A socket could not be opened.

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     field::FieldError,
     grant::{Proofs, membership, provisioning},
-    infra::Candidate,
+    infra::SubmittedInfra,
     value::{DnsName, ObjectKey},
 };
 
@@ -87,7 +87,9 @@ impl HostedCluster {
     /// The grant without which its annotations are not followed.
     pub fn request_grant(&self) -> Option<String> {
         match &self.request {
-            InfraRequest::Provision(manifest) => Some(provisioning(&self.key, &Candidate::read(manifest, "").spec)),
+            InfraRequest::Provision(manifest) => {
+                Some(provisioning(&self.key, &SubmittedInfra::read(manifest, "").spec))
+            }
             InfraRequest::Attach(infra) => Some(membership(&self.key, infra)),
             InfraRequest::Unclear => None,
         }

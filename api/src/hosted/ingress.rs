@@ -33,7 +33,7 @@ pub enum PortSource {
     /// cloud-provider-kubevirt copies the router's LoadBalancer Service there, with its node ports as targets.
     Mirror,
     /// Only the hosted cluster knows.
-    Guest,
+    HostedCluster,
     /// Its nodes are no KubeVirt VMs, so their ports would not help.
     NoVms,
 }
@@ -74,7 +74,7 @@ impl Ingress {
                 "wait for the copy of the guest's Service openshift-ingress/router-default, or put its node ports into {}",
                 annotations::path(APPS_PORTS)
             ),
-            PortSource::Guest => give_ports,
+            PortSource::HostedCluster => give_ports,
             PortSource::NoVms => format!("put its router's address into {}", annotations::path(APPS_ADDRESS)),
         }
     }
@@ -103,6 +103,6 @@ fn source(Platform { kind, kubevirt }: &Platform, published_as: Option<&str>) ->
         Some(id) if kubevirt.base_domain_passthrough => {
             PortSource::Passthrough(format!("default-ingress-passthrough-service-{id}"))
         }
-        _ => PortSource::Guest,
+        _ => PortSource::HostedCluster,
     }
 }

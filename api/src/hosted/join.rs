@@ -29,7 +29,7 @@ pub struct Joined {
     /// The Services that those need, with their ports.
     pub services: Vec<(ObjectKey, u16)>,
     /// Each with its cause and remedy, the worst first.
-    pub obstacles: Vec<(Obstacle, String)>,
+    pub problems: Vec<(JoinProblem, String)>,
     /// `None` if it has no ingress, or if the VLAN's gateway leads there and not the data plane.
     pub ingress: Option<IngressRoute>,
     /// Its router's address, if that is outside the VLAN, where the data plane has no way to try it.
@@ -41,11 +41,11 @@ pub struct Joined {
 pub struct IngressRoute {
     pub check: IngressCheck,
     /// What it means if none is.
-    pub if_silent: (Obstacle, String),
+    pub if_silent: (JoinProblem, String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Obstacle {
+pub enum JoinProblem {
     ComponentDisabled,
     AddressPublished,
     NameConflict,
@@ -62,13 +62,13 @@ pub fn join(plan: &Plan, clusters: &[HostedCluster], has_own_control_plane: bool
     let claim = Claim::of(plan);
     let mut plan = plan.clone();
     let Plan { subnet, dns: Some(dns), proxy: Some(proxy), .. } = &mut plan else {
-        let obstacle = (
-            Obstacle::ComponentDisabled,
+        let problem = (
+            JoinProblem::ComponentDisabled,
             "serving a cluster takes the dns and the proxy component; enable both".to_owned(),
         );
         return (
             plan,
-            clusters.iter().map(|_| Joined { obstacles: vec![obstacle.clone()], ..Joined::default() }).collect(),
+            clusters.iter().map(|_| Joined { problems: vec![problem.clone()], ..Joined::default() }).collect(),
         );
     };
     let own = proxy.control_plane_namespace.clone();
@@ -88,8 +88,8 @@ pub fn join(plan: &Plan, clusters: &[HostedCluster], has_own_control_plane: bool
         // The proxy's own address only says "through the proxy".
         let taken = claim.as_ref().filter(|_| cluster.ingress.address != Some(joiner.proxy.server));
         let conflict = taken.and_then(|claim| cluster.apps_address_error(claim));
-        joiner.joined.obstacles.extend(conflict.map(|error| (Obstacle::AddressConflict, error.to_string())));
-        joiner.joined.obstacles.sort();
+        joiner.joined.problems.extend(conflict.map(|error| (JoinProblem::AddressConflict, error.to_string())));
+        joiner.joined.problems.sort();
         joiner.joined
     };
     let joined = clusters.iter().map(join).collect();
@@ -115,14 +115,14 @@ impl Joiner<'_> {
             Published::Pending | Published::OnNodePort(_) | Published::Routed { guess: None } => {
                 return self
                     .joined
-                    .obstacles
-                    .push((Obstacle::WaitingForNames, format!("HyperShift has not yet published {role}")));
+                    .problems
+                    .push((JoinProblem::WaitingForNames, format!("HyperShift has not yet published {role}")));
             }
             Published::Unnamed(how) => {
                 let remedy = "spec.services cannot be changed, so create the cluster again with a name in that \
                               service's loadBalancer.hostname, route.hostname or nodePort.address";
                 let message = format!("{role} is published {how}; {remedy}");
-                return self.joined.obstacles.push((Obstacle::AddressPublished, message));
+                return self.joined.problems.push((JoinProblem::AddressPublished, message));
             }
         };
         let (name, port) = role.backend();
@@ -148,7 +148,7 @@ impl Joiner<'_> {
                  them from another cluster's; give it an Infra of its own, or publish its API on a node port",
                 api.port
             );
-            self.joined.obstacles.push((Obstacle::NodesUnknown, message));
+            self.joined.problems.push((JoinProblem::NodesUnknown, message));
         }
         for port in BTreeSet::from([api.port, HTTPS_PORT, API_PORT]) {
             let selectors = [Selector::NoName, Selector::Names(in_cluster_names().collect()), Selector::Rest];
@@ -202,21 +202,21 @@ impl Joiner<'_> {
         };
         let if_silent = match address {
             None if ingress.ports.is_none() || ingress.source == PortSource::NoVms => (
-                Obstacle::IngressPortUnknown,
+                JoinProblem::IngressPortUnknown,
                 format!(
                     "{name} leads nowhere, since it is not known where its router listens; {}{elsewhere}",
                     ingress.how_to_find()
                 ),
             ),
             None => (
-                Obstacle::IngressUnreachable,
+                JoinProblem::IngressUnreachable,
                 format!(
                     "{name} leads to port {port} of its VMs, and none takes a connection there; check that a worker has joined and runs the router, or give other ports in {}{elsewhere}",
                     annotations::path(APPS_PORTS)
                 ),
             ),
             Some(address) => (
-                Obstacle::IngressUnreachable,
+                JoinProblem::IngressUnreachable,
                 format!(
                     "{name} leads to {address}, which takes no connection on port {port}; check the guest's load balancer"
                 ),
@@ -263,7 +263,7 @@ impl Joiner<'_> {
         let message = format!(
             "{name} is taken by the Infra's spec or by an older cluster; change one of them, or use another Infra"
         );
-        self.joined.obstacles.push((Obstacle::NameConflict, message));
+        self.joined.problems.push((JoinProblem::NameConflict, message));
     }
 }
 

@@ -17,7 +17,7 @@ pub use cluster::HostedCluster;
 pub use departure::{check_deletion, check_departure};
 pub use endpoints::{Endpoint, Published, Role};
 pub use ingress::{Ingress, PortSource};
-pub use join::{IngressRoute, Joined, Obstacle, join};
+pub use join::{IngressRoute, JoinProblem, Joined, join};
 pub use names::{INFRA_ID_LABEL, OWNER_ANNOTATION, PROVISIONED_LABEL, control_plane_namespace};
 pub use review::ProvisionedInfra;
 pub use router_ports::RouterPorts;

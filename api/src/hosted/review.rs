@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     field::{ErrorKind, FieldError, Findings},
-    infra::{Admission, AttachmentsOf, Authorship, Candidate, Claim, Lookup, admit, paths},
+    infra::{Admission, AttachmentsOf, Authorship, Claim, Lookup, SubmittedInfra, admit, paths},
 };
 
 impl HostedCluster {
@@ -44,8 +44,8 @@ impl HostedCluster {
 
 /// A cluster's own Infra as the controller would write it: over the stored one, to which an admin may have added routes.
 pub struct ProvisionedInfra {
-    pub new: Candidate,
-    old: Option<Candidate>,
+    pub new: SubmittedInfra,
+    old: Option<SubmittedInfra>,
     asked: Authorship,
 }
 
@@ -53,7 +53,7 @@ impl ProvisionedInfra {
     pub fn new(manifest: &Value, stored: Option<&Value>) -> Self {
         let mut merged = stored.cloned().unwrap_or_default();
         json_patch::merge(&mut merged, manifest);
-        let read = |object: &Value| Candidate::from_cluster(object, "");
+        let read = |object: &Value| SubmittedInfra::from_cluster(object, "");
         Self { new: read(&merged), old: stored.map(read), asked: Authorship::file(manifest) }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ipnet::Ipv4Net;
 
 use super::{
-    Authorship, Candidate, Claim, Collision, InfraSpec, Neighbour, Occupancy, Plan, change,
+    Authorship, Claim, Collision, InfraSpec, Neighbour, Occupancy, Plan, SubmittedInfra, change,
     defaults::{Earlier, carry_forward, fill_attachment, fill_components, grow_range},
     paths, size,
     validate::validate,
@@ -87,13 +87,18 @@ impl Admission {
     }
 
     /// The patch from the spec as submitted to the defaulted one, for the whole object.
-    pub fn patch(&self, submitted: &Candidate) -> json_patch::Patch {
+    pub fn patch(&self, submitted: &SubmittedInfra) -> json_patch::Patch {
         json_patch::diff(&serde_json::json!({"spec": submitted.spec}), &serde_json::json!({"spec": self.spec}))
     }
 }
 
 /// Checks a create, or an update of `old`, whose defaults are yet to be written.
-pub fn admit(new: &Candidate, old: Option<&Candidate>, authorship: &Authorship, lookup: &dyn Lookup) -> Admission {
+pub fn admit(
+    new: &SubmittedInfra,
+    old: Option<&SubmittedInfra>,
+    authorship: &Authorship,
+    lookup: &dyn Lookup,
+) -> Admission {
     let mut admission = match old {
         Some(old) => update(new, old, authorship, lookup),
         None => assess(new, None, lookup),
@@ -102,7 +107,7 @@ pub fn admit(new: &Candidate, old: Option<&Candidate>, authorship: &Authorship, 
     check_in_place(admission, &new.key, lookup)
 }
 
-fn update(new: &Candidate, old: &Candidate, authorship: &Authorship, lookup: &dyn Lookup) -> Admission {
+fn update(new: &SubmittedInfra, old: &SubmittedInfra, authorship: &Authorship, lookup: &dyn Lookup) -> Admission {
     let before = reassess(old, &AttachmentsOf(lookup));
     let applied = old.applied.as_ref();
     let earlier = Earlier { spec: &old.spec, errors: &before.findings.errors, applied, authorship };
@@ -142,7 +147,7 @@ fn check_in_place(mut admission: Admission, key: &ObjectKey, lookup: &dyn Lookup
 }
 
 /// Checks an object as it is stored, which it may have been without the webhook.
-pub fn readmit(stored: &Candidate, lookup: &dyn Lookup) -> Admission {
+pub fn readmit(stored: &SubmittedInfra, lookup: &dyn Lookup) -> Admission {
     let mut admission = reassess(stored, lookup);
     size::check(&mut admission, stored.applied.as_ref(), &stored.key, size::LATE_DEFAULTS);
     if let Some(applied) = &stored.applied {
@@ -153,15 +158,15 @@ pub fn readmit(stored: &Candidate, lookup: &dyn Lookup) -> Admission {
 }
 
 /// What a stored object omits is carried from what was applied.
-fn reassess(stored: &Candidate, lookup: &dyn Lookup) -> Admission {
+fn reassess(stored: &SubmittedInfra, lookup: &dyn Lookup) -> Admission {
     let applied = stored.applied.as_ref();
     let earlier = applied.map(|spec| Earlier { spec, errors: &[], applied, authorship: &Authorship::All });
     assess(stored, earlier.as_ref(), lookup)
 }
 
-fn assess(candidate: &Candidate, earlier: Option<&Earlier<'_>>, lookup: &dyn Lookup) -> Admission {
-    let key = &candidate.key;
-    let mut spec = candidate.spec.clone();
+fn assess(submitted: &SubmittedInfra, earlier: Option<&Earlier<'_>>, lookup: &dyn Lookup) -> Admission {
+    let key = &submitted.key;
+    let mut spec = submitted.spec.clone();
     let keep_mtu = earlier.is_some_and(|earlier| carry_forward(&mut spec, key, earlier));
     fill_attachment(&mut spec, &key.namespace, keep_mtu, lookup);
 
@@ -172,14 +177,14 @@ fn assess(candidate: &Candidate, earlier: Option<&Earlier<'_>>, lookup: &dyn Loo
     fill_components(&mut spec, key, &neighbours);
 
     let mut findings = Findings::default();
-    earlier.into_iter().for_each(|earlier| grow_range(&mut spec, &candidate.spec, earlier, &neighbours, &mut findings));
+    earlier.into_iter().for_each(|earlier| grow_range(&mut spec, &submitted.spec, earlier, &neighbours, &mut findings));
     let draft = validate(&spec, key, &neighbours, &mut findings);
     // Deriving from one would get round the right to its original, and an Infra that derived from its own would never settle.
     if lookup.attachment(&attachment).is_some_and(|found| found.is_derived) {
         let detail = "tombolo made this attachment for a data plane; name the one that the VMs use";
         findings.invalid(&paths::ATTACHMENT, &spec.network_config.network_attachment_definition, detail);
     }
-    findings.lead_with(candidate.faults.clone());
+    findings.lead_with(submitted.faults.clone());
 
     let mut conflicts = Vec::new();
     if let Some(claim) = draft.as_ref().and_then(Claim::of) {

@@ -1,6 +1,6 @@
 //! Changes that would break running VMs, and the token that permits one.
 
-use super::{Candidate, InfraSpec, paths};
+use super::{InfraSpec, SubmittedInfra, paths};
 use crate::{
     attachment::NetworkId,
     dataplane::Component,
@@ -57,7 +57,12 @@ fn token(applied: &InfraSpec, stored: &InfraSpec, key: &ObjectKey) -> String {
 ///
 /// The token is computed from the spec as it is `stored`. That is all that the webhook and the controller are sure to
 /// share: the controller may see an attachment that the webhook did not.
-pub(super) fn check(applied: &InfraSpec, new: &InfraSpec, stored: &InfraSpec, infra: &Candidate) -> Vec<FieldError> {
+pub(super) fn check(
+    applied: &InfraSpec,
+    new: &InfraSpec,
+    stored: &InfraSpec,
+    infra: &SubmittedInfra,
+) -> Vec<FieldError> {
     let token = token(applied, stored, &infra.key);
     if infra.permit.as_ref() == Some(&token) {
         return Vec::new();
@@ -81,7 +86,7 @@ pub(super) fn check(applied: &InfraSpec, new: &InfraSpec, stored: &InfraSpec, in
 }
 
 /// The error for an attachment that was edited to lead from the link `served` to another, unless `infra` has its token.
-pub fn check_move(served: &str, network: &NetworkId, infra: &Candidate) -> Option<FieldError> {
+pub fn check_move(served: &str, network: &NetworkId, infra: &SubmittedInfra) -> Option<FieldError> {
     let (now, token) = (network.to_string(), disruption::token(["move", served, &network.to_string()]));
     let change = format!("the attachment was edited, and the data plane stays on {served}; moving it to {now}");
     let breaks = "VMs on the old link lose DHCP, DNS and their control plane";

@@ -2,7 +2,6 @@
 
 mod admit;
 mod authorship;
-mod candidate;
 mod change;
 mod claim;
 pub mod control_plane;
@@ -16,11 +15,11 @@ mod size;
 mod space;
 mod spec;
 mod status;
+mod submitted;
 mod validate;
 
 pub use admit::{Admission, AttachmentsOf, Lookup, Offline, admit, readmit};
 pub use authorship::{Authorship, last_applied};
-pub use candidate::{Candidate, empty_blocks};
 pub use change::check_move;
 pub use claim::{Claim, Collision, Neighbour};
 pub use crd::crd;
@@ -30,6 +29,7 @@ pub use plan::*;
 pub use references::{Inventory, PortState, warn_of_references};
 pub use spec::*;
 pub use status::*;
+pub use submitted::{SubmittedInfra, empty_blocks};
 
 pub use crate::disruption::OVERRIDE_ANNOTATION;
 

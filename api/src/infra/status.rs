@@ -43,7 +43,7 @@ pub struct InfraStatus {
     #[schemars(with = "Option<Vec<String>>")]
     pub grants: Option<BTreeSet<String>>,
     /// The spec in force, with every default, from the time that the data plane first serves. A change to what running
-    /// VMs depend on is judged against it.
+    /// VMs depend on is checked against it.
     pub applied: Option<InfraSpec>,
 }
 

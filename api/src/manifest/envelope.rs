@@ -4,7 +4,7 @@ use super::Document;
 use crate::{
     InfraKind,
     field::{FieldPath, Findings, NEEDS_QUOTES},
-    infra::Candidate,
+    infra::SubmittedInfra,
     kind::Kind,
     shape::unknown_field,
     value::{parse_label, parse_object_name},
@@ -31,10 +31,10 @@ const METADATA_FIELDS: [&str; 15] = [
 
 impl Document {
     /// The Infra that this is, or is plainly meant to be. `namespace` serves if it names none.
-    pub fn infra(&self, namespace: &str) -> Option<Candidate> {
-        let mut candidate = self.is_meant_as(&InfraKind).then(|| Candidate::read(&self.object, namespace))?;
-        candidate.faults.splice(0..0, self.check_envelope(&InfraKind).errors);
-        Some(candidate)
+    pub fn infra(&self, namespace: &str) -> Option<SubmittedInfra> {
+        let mut submitted = self.is_meant_as(&InfraKind).then(|| SubmittedInfra::read(&self.object, namespace))?;
+        submitted.faults.splice(0..0, self.check_envelope(&InfraKind).errors);
+        Some(submitted)
     }
 
     /// Whether this is of that kind, or is plainly meant to be: a mistyped `kind` or `apiVersion` must not get it skipped.

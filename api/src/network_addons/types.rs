@@ -119,7 +119,7 @@ pub struct Status {
     /// One of the pods that need the Multus which tombolo runs. While there is one, taking Multus off a node is
     /// unsafe.
     pub pod_using_multus: Option<String>,
-    /// The spec in force, with every default. A change is judged against it.
+    /// The spec in force, with every default. A change is checked against it.
     pub applied: Option<Spec>,
     /// The generation of the spec in force.
     pub applied_generation: Option<i64>,

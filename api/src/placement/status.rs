@@ -23,7 +23,7 @@ pub struct Status {
     pub network_attachments: Option<BTreeMap<String, Vec<String>>>,
     /// The host of the database in use.
     pub database_hostname: Option<String>,
-    /// The database whose schema was last made. A change is judged against it.
+    /// The database whose schema was last made. A change is checked against it.
     pub database: Option<DatabaseInUse>,
     /// In direct mode, the Secret with which a deletion removes the endpoints.
     pub keystone_secret: Option<String>,

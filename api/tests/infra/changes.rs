@@ -1,7 +1,7 @@
 //! Changes to an Infra that serves.
 
 use serde_json::{Value, json};
-use tombolo_api::infra::{Admission, Candidate, OVERRIDE_ANNOTATION, readmit};
+use tombolo_api::infra::{Admission, OVERRIDE_ANNOTATION, SubmittedInfra, readmit};
 
 use crate::fixture::*;
 
@@ -53,9 +53,9 @@ fn the_controller_asks_for_the_same_token_even_if_it_sees_more() {
     let mut stored = World::default().served(&infra(json!({})));
     stored["spec"] = spec(&update(changes, &token));
     let controller = World::default().with("default", "other", json!({"type": "bridge"}));
-    assert_denied(&readmit(&Candidate::read(&stored, ""), &controller), "Definition", &token);
+    assert_denied(&readmit(&SubmittedInfra::read(&stored, ""), &controller), "Definition", &token);
     stored["metadata"]["annotations"] = json!({OVERRIDE_ANNOTATION: token});
-    spec(&readmit(&Candidate::read(&stored, ""), &controller));
+    spec(&readmit(&SubmittedInfra::read(&stored, ""), &controller));
 }
 
 #[test]

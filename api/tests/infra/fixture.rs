@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tombolo_api::{
     attachment::{Attachment, NetworkId},
-    infra::{Admission, Authorship, Candidate, Lookup, Neighbour, admit},
+    infra::{Admission, Authorship, Lookup, Neighbour, SubmittedInfra, admit},
     value::ObjectKey,
 };
 
@@ -50,11 +50,11 @@ impl World {
     }
 
     pub fn create(&self, object: &Value) -> Admission {
-        admit(&Candidate::read(object, ""), None, &Authorship::All, self)
+        admit(&SubmittedInfra::read(object, ""), None, &Authorship::All, self)
     }
 
     pub fn update(&self, old: &Value, new: &Value) -> Admission {
-        admit(&Candidate::read(new, ""), Some(&Candidate::read(old, "")), &Authorship::of(new), self)
+        admit(&SubmittedInfra::read(new, ""), Some(&SubmittedInfra::read(old, "")), &Authorship::of(new), self)
     }
 
     /// The object as the API server would store it.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tombolo_api::{
     dataplane::{Backend, Selector},
-    hosted::{HostedCluster, InfraRequest, Joined, Obstacle, PortSource, annotations, join},
+    hosted::{HostedCluster, InfraRequest, JoinProblem, Joined, PortSource, annotations, join},
     infra::Plan,
     value::ObjectKey,
 };
@@ -77,15 +77,15 @@ fn says_which_service_dns_cannot_redirect_and_serves_the_others() {
         (konnectivity(json!({"type": "LoadBalancer"})), "load balancer with no hostname"),
         (konnectivity(json!({"type": "NodePort", "nodePort": {"address": "192.0.2.7"}})), "the bare address"),
     ] {
-        let Joined { names, obstacles, .. } = alone(changes);
-        let [(Obstacle::AddressPublished, message)] = obstacles.as_slice() else { panic!("{obstacles:?}") };
+        let Joined { names, problems, .. } = alone(changes);
+        let [(JoinProblem::AddressPublished, message)] = problems.as_slice() else { panic!("{problems:?}") };
         assert!(
             message.contains(reason) && message.contains("create the cluster again") && names.len() == 5,
             "{message}"
         );
     }
     assert!(
-        alone(json!({"status": null})).obstacles.iter().all(|(obstacle, _)| *obstacle == Obstacle::WaitingForNames)
+        alone(json!({"status": null})).problems.iter().all(|(problem, _)| *problem == JoinProblem::WaitingForNames)
     );
 }
 
@@ -93,9 +93,9 @@ fn says_which_service_dns_cannot_redirect_and_serves_the_others() {
 fn a_name_stays_with_the_spec_or_the_older_cluster() {
     let thief = attached("b", json!({"status": {"controlPlaneEndpoint": {"host": "api-a.mgmt.example"}}}));
     let (_, both) = joined(json!({}), &[attached("a", json!({})), thief]);
-    assert!(both[0].obstacles.is_empty() && both[1].obstacles[0].0 == Obstacle::NameConflict, "{both:?}");
+    assert!(both[0].problems.is_empty() && both[1].problems[0].0 == JoinProblem::NameConflict, "{both:?}");
     let record = part("dns", json!({"records": [{"name": "api-a.mgmt.example", "ip": "192.0.2.7"}]}));
-    assert_eq!(joined(record, &[attached("a", json!({}))]).1[0].obstacles[0].0, Obstacle::NameConflict);
+    assert_eq!(joined(record, &[attached("a", json!({}))]).1[0].problems[0].0, JoinProblem::NameConflict);
 }
 
 #[test]
@@ -184,18 +184,18 @@ fn the_ingress_domain_is_the_clusters_own_where_it_states_one() {
 #[test]
 fn apps_go_to_the_routers_own_ports_and_a_guess_is_known_for_one() {
     let host = |ports| strategy(json!({"type": "HostNetwork", "hostNetwork": ports}));
-    for (annotation, changes, ports, obstacle) in [
-        ("", json!({}), &[80, 443][..], Obstacle::IngressPortUnknown),
-        ("30443", json!({}), &[30443], Obstacle::IngressUnreachable),
-        ("http=30080, HTTPS = 30443,", host(json!({})), &[30080, 30443], Obstacle::IngressUnreachable),
-        ("", host(json!({"httpPort": 0, "httpsPort": 8443})), &[80, 8443], Obstacle::IngressUnreachable),
+    for (annotation, changes, ports, problem) in [
+        ("", json!({}), &[80, 443][..], JoinProblem::IngressPortUnknown),
+        ("30443", json!({}), &[30443], JoinProblem::IngressUnreachable),
+        ("http=30080, HTTPS = 30443,", host(json!({})), &[30080, 30443], JoinProblem::IngressUnreachable),
+        ("", host(json!({"httpPort": 0, "httpsPort": 8443})), &[80, 8443], JoinProblem::IngressUnreachable),
     ] {
         let cluster = annotated("a", json!({"infra": "tenant", "apps-ports": annotation}), changes).unwrap();
         let (plan, mut all) = joined(json!({}), &[cluster]);
         let targets: Vec<_> =
             routes(&plan, "workers").iter().map(|it| it.split(' ').nth(4).unwrap().parse::<u16>().unwrap()).collect();
         let route = all.remove(0).ingress.unwrap();
-        assert_eq!((&targets[..], Some(&route.check.port), route.if_silent.0), (ports, ports.last(), obstacle));
+        assert_eq!((&targets[..], Some(&route.check.port), route.if_silent.0), (ports, ports.last(), problem));
     }
 }
 
@@ -204,7 +204,7 @@ fn knows_where_to_learn_the_routers_ports() {
     let passthrough = json!({"spec": {"platform": {"kubevirt": {"baseDomainPassthrough": true, "generateID": "x1"}}}});
     for (changes, source) in [
         (passthrough, PortSource::Passthrough("default-ingress-passthrough-service-x1".into())),
-        (json!({"spec": {"platform": {"kubevirt": {"generateID": "x1"}}}}), PortSource::Guest),
+        (json!({"spec": {"platform": {"kubevirt": {"generateID": "x1"}}}}), PortSource::HostedCluster),
         (strategy(json!({"type": "LoadBalancerService"})), PortSource::Mirror),
         (json!({"spec": {"platform": {"type": "Agent"}}}), PortSource::NoVms),
     ] {
@@ -306,15 +306,15 @@ fn warns_of_an_api_that_nodes_will_not_dial_by_name() {
 
 #[test]
 fn a_cluster_with_no_vms_can_share_an_infra_only_on_a_node_port() {
-    let obstacles = |port, is_shared: bool| {
+    let problems = |port, is_shared: bool| {
         let changes =
             json!({"spec": {"platform": {"type": "Agent"}}, "status": {"controlPlaneEndpoint": {"port": port}}});
         let clusters = [attached("a", changes), attached("b", json!({}))];
         let (_, mut all) = joined(json!({}), &clusters[..=usize::from(is_shared)]);
-        all.remove(0).obstacles.into_iter().map(|(obstacle, _)| obstacle).collect::<Vec<_>>()
+        all.remove(0).problems.into_iter().map(|(problem, _)| problem).collect::<Vec<_>>()
     };
-    assert_eq!(obstacles(6443, true), [Obstacle::NodesUnknown]);
-    assert_eq!([obstacles(6443, false), obstacles(30001, true)], [[], []]);
+    assert_eq!(problems(6443, true), [JoinProblem::NodesUnknown]);
+    assert_eq!([problems(6443, false), problems(30001, true)], [[], []]);
 }
 
 #[test]

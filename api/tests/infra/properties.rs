@@ -10,7 +10,7 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 use serde_json::{Value, json};
-use tombolo_api::infra::{Candidate, Claim};
+use tombolo_api::infra::{Claim, SubmittedInfra};
 
 use crate::fixture::*;
 
@@ -148,7 +148,7 @@ proptest! {
         let (world, written) = (World::default(), layout.object());
         let admission = world.create(&written);
         let mut patched = written.clone();
-        json_patch::patch(&mut patched, &admission.patch(&Candidate::read(&written, ""))).unwrap();
+        json_patch::patch(&mut patched, &admission.patch(&SubmittedInfra::read(&written, ""))).unwrap();
         prop_assert_eq!(&patched["spec"], &json!(admission.spec));
         prop_assert!(contains(&patched, &written));
         prop_assert_eq!(&world.create(&patched).spec, &admission.spec);
@@ -172,7 +172,7 @@ proptest! {
         let (mut stored, mut patched) = (old.object(), new.object());
         stored["spec"] = json!(world.create(&stored).spec);
         let admission = world.update(&stored, &patched);
-        let patch = admission.patch(&Candidate::read(&patched, ""));
+        let patch = admission.patch(&SubmittedInfra::read(&patched, ""));
         json_patch::patch(&mut patched, &patch).unwrap();
         prop_assert!(contains(&patched, &new.object()));
         if admission.plan().is_some() {

@@ -149,7 +149,7 @@ fn one_written_range_end_is_completed_from_the_old_range() {
 }
 
 #[test]
-fn removing_a_wrong_stored_value_mends_the_object() {
+fn removing_a_wrong_stored_value_fixes_the_object() {
     let old = infra(json!({"infraComponents": {"dhcp": {"leaseTime": "soon"}, "dns": {"serverIP": "192.168.100.1"}}}));
     let fixed = spec(&World::default().update(&old, &infra(json!({}))));
     assert_eq!(fixed["infraComponents"]["dhcp"]["leaseTime"], "1h");

@@ -340,7 +340,7 @@ spec:
               applied:
                 description: >-
                   The spec in force, with every default, from the time that the data plane first
-                  serves. A change to what running VMs depend on is judged against it.
+                  serves. A change to what running VMs depend on is checked against it.
                 properties:
                   availability:
                     description: >-

@@ -183,7 +183,7 @@ spec:
             description: What the controller last saw.
             properties:
               applied:
-                description: The spec in force, with every default. A change is judged against it.
+                description: The spec in force, with every default. A change is checked against it.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               appliedGeneration:
@@ -462,7 +462,7 @@ spec:
             description: What the controller last saw.
             properties:
               applied:
-                description: The spec in force, with every default. A change is judged against it.
+                description: The spec in force, with every default. A change is checked against it.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               appliedGeneration:

@@ -284,7 +284,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               database:
-                description: The database whose schema was last made. A change is judged against it.
+                description: The database whose schema was last made. A change is checked against it.
                 properties:
                   address:
                     description: As host:port/name.

@@ -1,6 +1,6 @@
-{{/* Which writes are judged: by the webhook, or outside watchNamespaces by a policy. */}}
+{{/* Which writes are reviewed: by the webhook, or outside watchNamespaces by a policy. */}}
 
-{{- define "tombolo.judged.infras" -}}
+{{- define "tombolo.reviewed.infras" -}}
 rules:
   - apiGroups: [hostedcluster.densityops.com]
     apiVersions: [v1alpha1]
@@ -20,17 +20,17 @@ matchConditions:
 {{- end -}}
 
 {{/* The argument is the kind's CRD. */}}
-{{- define "tombolo.judged.option" -}}
+{{- define "tombolo.reviewed.option" -}}
 rules:
   - apiGroups: [{{ .spec.group }}]
     apiVersions: ["*"]
     resources: [{{ .spec.names.plural }}]
     operations: [CREATE, UPDATE]
     scope: {{ .spec.scope }}
-{{ pick (include "tombolo.judged.infras" . | fromYaml) "matchConditions" | toYaml }}
+{{ pick (include "tombolo.reviewed.infras" . | fromYaml) "matchConditions" | toYaml }}
 {{- end -}}
 
-{{- define "tombolo.judged.hostedclusters" -}}
+{{- define "tombolo.reviewed.hostedclusters" -}}
 rules:
   - apiGroups: [hypershift.openshift.io]
     apiVersions: ["*"]

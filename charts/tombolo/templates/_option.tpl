@@ -115,7 +115,7 @@ subjects:
   - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ $.Release.Namespace | quote }}}
 {{- end -}}
 
-{{/* The webhooks of the options that are on, judged as Infras are: (list $ VERB TARGET). */}}
+{{/* The webhooks of the options that are on, reviewed as Infras are: (list $ VERB TARGET). */}}
 {{- define "tombolo.option.webhooks" -}}
 {{- $ := first . }}
 {{- $verb := index . 1 }}
@@ -125,7 +125,7 @@ subjects:
 {{- $crd := $.Files.Get (printf "files/%s.yaml" (kebabcase $key)) | fromYaml }}
 - name: {{ $verb }}.{{ $crd.metadata.name }}
   {{- $target | nindent 2 }}
-  {{- include "tombolo.judged.option" $crd | nindent 2 }}
+  {{- include "tombolo.reviewed.option" $crd | nindent 2 }}
   {{- if eq $crd.spec.scope "Namespaced" }}
   {{- with include "tombolo.watchedSelector" $ }}{{ nindent 2 . }}{{ end }}
   {{- end }}

@@ -1,15 +1,15 @@
 {{- /* The webhook checks nobody's rights outside watchNamespaces, and what is stored there would be served if the list grew. */}}
 {{- if .Values.watchNamespaces }}
-{{- $kinds := dict "infras" (include "tombolo.judged.infras" $) "hostedclusters" (include "tombolo.judged.hostedclusters" $) }}
+{{- $kinds := dict "infras" (include "tombolo.reviewed.infras" $) "hostedclusters" (include "tombolo.reviewed.hostedclusters" $) }}
 {{- range $key, $option := .Values.options }}
 {{- $crd := $.Files.Get (printf "files/%s.yaml" (kebabcase $key)) | fromYaml }}
 {{- if and $option.enabled (eq $crd.spec.scope "Namespaced") }}
-{{- $_ := set $kinds $crd.spec.names.plural (include "tombolo.judged.option" $crd) }}
+{{- $_ := set $kinds $crd.spec.names.plural (include "tombolo.reviewed.option" $crd) }}
 {{- end }}
 {{- end }}
 {{- range $resource, $text := $kinds }}
 {{- $name := printf "%s-unwatched-%s" (include "tombolo.fullname" $) $resource }}
-{{- $judged := fromYaml $text }}
+{{- $reviewed := fromYaml $text }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -19,11 +19,11 @@ metadata:
     {{- include "tombolo.labels" (list $ "webhook") | nindent 4 }}
 spec:
   matchConstraints:
-    resourceRules: {{ toJson $judged.rules }}
+    resourceRules: {{ toJson $reviewed.rules }}
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson $.Values.watchNamespaces }}}
-  matchConditions: {{ toJson $judged.matchConditions }}
+  matchConditions: {{ toJson $reviewed.matchConditions }}
   validations:
     - expression: "false"
       # Not Invalid: `kubectl apply --force` answers that by deleting the object.

@@ -32,14 +32,14 @@ metadata:
 webhooks:
   - name: {{ $verb }}.infras.hostedcluster.densityops.com
     {{- $target | nindent 4 }}
-    {{- include "tombolo.judged.infras" $ | nindent 4 }}
+    {{- include "tombolo.reviewed.infras" $ | nindent 4 }}
     {{- with $watched }}{{ nindent 4 . }}{{ end }}
     {{- if eq $verb "mutate" }}
     reinvocationPolicy: IfNeeded
     {{- else }}
   - name: validate.hostedclusters.hostedcluster.densityops.com
     {{- $target | nindent 4 }}
-    {{- include "tombolo.judged.hostedclusters" $ | nindent 4 }}
+    {{- include "tombolo.reviewed.hostedclusters" $ | nindent 4 }}
     {{- with $watched }}{{ nindent 4 . }}{{ end }}
     {{- range $resource := list "infras" "hostedclusters" }}
   - name: guard.{{ $resource }}.hostedcluster.densityops.com

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tombolo_api::{
     attachment::Attachment,
     dataplane::{CONFIG_KEY, Config, ObjectNames, Report, config_hash},
-    infra::{Candidate, InfraStatus, Offline, Plan, readmit},
+    infra::{InfraStatus, Offline, Plan, SubmittedInfra, readmit},
     meta::{self, Meta},
     value::ObjectKey,
 };
@@ -73,18 +73,18 @@ pub struct Backends {
 
 impl ObservedInfra {
     pub fn read(object: &Value) -> Self {
-        let (candidate, metadata) = (Candidate::from_cluster(object, ""), meta::of(object));
-        let admission = readmit(&candidate, &Offline);
+        let (submitted, metadata) = (SubmittedInfra::from_cluster(object, ""), meta::of(object));
+        let admission = readmit(&submitted, &Offline);
         let in_force =
-            candidate.applied.clone().map(|spec| Candidate { spec, faults: Vec::new(), ..candidate.clone() });
+            submitted.applied.clone().map(|spec| SubmittedInfra { spec, faults: Vec::new(), ..submitted.clone() });
         Self {
-            key: candidate.key,
+            key: submitted.key,
             status: InfraStatus::deserialize(&object["status"]).unwrap_or_default(),
             generation: metadata.generation,
             is_terminating: metadata.is_terminating(),
             errors: (!admission.findings.errors.is_empty()).then(|| admission.findings.summary(10)),
             plan: admission.draft,
-            applied: in_force.and_then(|candidate| readmit(&candidate, &Offline).draft),
+            applied: in_force.and_then(|submitted| readmit(&submitted, &Offline).draft),
         }
     }
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tombolo_api::{
     attachment::{Attachment, NetworkId},
-    infra::{AttachmentsOf, Candidate, Claim, Lookup, Neighbour, readmit},
+    infra::{AttachmentsOf, Claim, Lookup, Neighbour, SubmittedInfra, readmit},
     kinds::{ATTACHMENT, DEPLOYMENT, INFRA, POD},
     meta::{self, Meta},
     value::ObjectKey,
@@ -91,7 +91,7 @@ impl Lookup for ClusterState {
 
     fn neighbours(&self, network: &NetworkId) -> Vec<Neighbour> {
         let neighbour = |(key, object): (&ObjectKey, &Value)| {
-            let admission = readmit(&Candidate::from_cluster(object, ""), &AttachmentsOf(self));
+            let admission = readmit(&SubmittedInfra::from_cluster(object, ""), &AttachmentsOf(self));
             let plan =
                 admission.plan().filter(|plan| self.network(&plan.attachment.key(&key.namespace)) == *network)?;
             Some(Neighbour { key: key.clone(), claim: Claim::of(plan)? })

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tombolo_api::{
     dataplane::{Component, ObjectNames},
     field::given,
-    infra::{AttachmentsOf, Candidate, Claim, InternalProxy, Lookup, Plan, readmit},
+    infra::{AttachmentsOf, Claim, InternalProxy, Lookup, Plan, SubmittedInfra, readmit},
     meta::{self, Meta},
     value::ObjectKey,
 };
@@ -35,12 +35,14 @@ pub struct Preflight {
 
 impl Preflight {
     pub fn of(infra: &Value, oooi_proxy: &OooiProxy, cluster: &ClusterState) -> Self {
-        let mut preflight =
-            Self { overrides: overrides(&Candidate::from_cluster(infra, ""), oooi_proxy, cluster), ..Self::default() };
+        let mut preflight = Self {
+            overrides: overrides(&SubmittedInfra::from_cluster(infra, ""), oooi_proxy, cluster),
+            ..Self::default()
+        };
         let mut overridden = infra.clone();
         json_patch::merge(&mut overridden, &preflight.patch());
-        let candidate = Candidate::from_cluster(&overridden, "");
-        let admission = readmit(&candidate, cluster);
+        let submitted = SubmittedInfra::from_cluster(&overridden, "");
+        let admission = readmit(&submitted, cluster);
         preflight.blockers.extend(admission.findings.errors.iter().map(ToString::to_string));
         let conflicts = admission.conflicts.iter().map(|(other, it)| it.error(&format!("Infra {other}")).to_string());
         preflight.blockers.extend(conflicts);
@@ -48,7 +50,7 @@ impl Preflight {
             preflight.blockers.push("it is being deleted".to_owned());
         }
         if let Some(plan) = admission.plan() {
-            preflight.compare(&candidate.key, plan, cluster);
+            preflight.compare(&submitted.key, plan, cluster);
             preflight.plan = Some(plan.clone());
         }
         preflight
@@ -101,7 +103,7 @@ impl Preflight {
     }
 }
 
-fn overrides(infra: &Candidate, oooi_proxy: &OooiProxy, cluster: &ClusterState) -> Vec<(&'static str, Value)> {
+fn overrides(infra: &SubmittedInfra, oooi_proxy: &OooiProxy, cluster: &ClusterState) -> Vec<(&'static str, Value)> {
     let (ObjectKey { namespace, name }, spec) = (&infra.key, &infra.spec);
     let mut overrides = Vec::new();
     let asks_upstream = spec.dns().is_some() || spec.dhcp().is_some();

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::{Value, json};
-use tombolo_api::{dataplane::Component, infra::Candidate, kinds::DEPLOYMENT};
+use tombolo_api::{dataplane::Component, infra::SubmittedInfra, kinds::DEPLOYMENT};
 use tombolo_controller::oooi::ServedBy;
 
 use super::{lease_store, migration::Migration};
@@ -37,7 +37,7 @@ pub async fn prepare(migration: &Migration<'_>, force: bool) -> Result<Option<Ve
 
 /// oooi keeps the Deployment of a component that was turned off, and another server may have its place by now.
 fn enabled(infra: &Value, deployments: Vec<(String, Component)>) -> Vec<String> {
-    let spec = Candidate::from_cluster(infra, "").spec;
+    let spec = SubmittedInfra::from_cluster(infra, "").spec;
     deployments.into_iter().filter(|(_, serves)| spec.server_ip(*serves).is_some()).map(|(name, _)| name).collect()
 }
 

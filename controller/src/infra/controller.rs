@@ -4,7 +4,7 @@ use tombolo_api::{
     dataplane::UID_LABEL,
     grant::{Grants, Proofs},
     hosted::HostedCluster,
-    infra::Candidate,
+    infra::SubmittedInfra,
     kinds::{self, ResourceKind},
     value::ObjectKey,
 };
@@ -54,7 +54,7 @@ pub type Infra = Stored<InfraController>;
 /// What is kept of an Infra, besides its status.
 #[derive(Clone, PartialEq)]
 pub struct InfraObject {
-    pub candidate: Candidate,
+    pub submitted: SubmittedInfra,
     pub proofs: Proofs,
     pub served_by: Option<ServedBy>,
     pub is_provisioned: bool,

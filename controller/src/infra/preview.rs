@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tombolo_api::{
     InfraKind,
     attachment::Attachment,
-    infra::{Candidate, Claim, Lookup, Plan, readmit},
+    infra::{Claim, Lookup, Plan, SubmittedInfra, readmit},
     kinds,
     meta::{self, Meta},
     value::ObjectKey,
@@ -48,13 +48,13 @@ impl Render for InfraKind {
 
 impl Manifests<'_> {
     fn preview(&self, infra: &Value, before: &Preview, settings: &Settings) -> Result<Preview, String> {
-        let candidate = Candidate { applied: None, ..Candidate::read(infra, "") };
-        let admission = readmit(&candidate, self);
+        let submitted = SubmittedInfra { applied: None, ..SubmittedInfra::read(infra, "") };
+        let admission = readmit(&submitted, self);
         let plan = admission.plan().ok_or_else(|| admission.findings.summary(1))?;
         if Claim::of(plan).is_none() {
             return Ok(Vec::from_iter(before.ledger().cloned()).into());
         }
-        let owner = Owner::offline(kinds::INFRA, candidate.key, infra);
+        let owner = Owner::offline(kinds::INFRA, submitted.key, infra);
         let key = plan.attachment.key(&owner.key.namespace);
         let known = self.attachment(&key);
         let unseen = json!({"spec": {"config": r#"{"type": "unknown"}"#}});

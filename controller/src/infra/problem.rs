@@ -3,9 +3,9 @@
 use std::fmt;
 
 use tombolo_api::{
-    dataplane::FaultReason,
+    dataplane::ComponentErrorReason,
     field::{ErrorKind, Findings},
-    hosted::Obstacle,
+    hosted::JoinProblem,
     infra::{AttachmentName, FALLBACK_NAMESPACE},
 };
 use tombolo_runtime::reconcile::children::{ApplyError, explain, is_refusal};
@@ -49,15 +49,15 @@ pub enum Reason {
     MTUTooSmall,
     VMsElsewhere,
     ForeignControlPlane,
-    Unjoined(Obstacle),
-    Reported(FaultReason),
+    Unjoined(JoinProblem),
+    Reported(ComponentErrorReason),
 }
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Reported(reason) => write!(f, "{reason:?}"),
-            Self::Unjoined(obstacle) => write!(f, "{obstacle:?}"),
+            Self::Unjoined(problem) => write!(f, "{problem:?}"),
             own => write!(f, "{own:?}"),
         }
     }

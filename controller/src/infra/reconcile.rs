@@ -9,7 +9,7 @@ use tombolo_api::{
     condition,
     grant::Proofs,
     hosted::{InfraRequest, PROVISIONED_LABEL},
-    infra::{Candidate, Claim, InfraStatus, readmit},
+    infra::{Claim, InfraStatus, SubmittedInfra, readmit},
     kinds::{INFRA, ResourceKind},
     meta::{self, Meta},
     value::ObjectKey,
@@ -43,7 +43,7 @@ impl Controller for InfraController {
     fn decode(key: &ObjectKey, object: &Value) -> InfraObject {
         let metadata = meta::of(object);
         InfraObject {
-            candidate: Candidate::from_cluster(object, &key.namespace),
+            submitted: SubmittedInfra::from_cluster(object, &key.namespace),
             proofs: Proofs::of(object),
             served_by: ServedBy::stated(metadata.annotation(SERVED_BY_ANNOTATION)),
             is_provisioned: metadata.label(PROVISIONED_LABEL) == Some("true"),
@@ -127,7 +127,7 @@ async fn converge(infra: &mut Infra, scope: &Scope<'_>) -> Result<Progress, Stop
     infra.object.has_seen_cluster |= infra.object.is_provisioned && is_requested;
 
     // Default and validate.
-    let admission = readmit(&infra.object.candidate, lookup);
+    let admission = readmit(&infra.object.submitted, lookup);
     let permissions = Permissions::gather(infra, admission.draft.as_ref(), scope).await?;
     pods::yield_to_oooi(infra, scope).await?;
     let plan = admission.plan().ok_or_else(|| problem::refused(&admission.findings))?;

@@ -23,7 +23,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tombolo_api::{
-    dataplane::{Component, DhcpConfig, Fault, FaultReason, LEASES_PER_SHARD, MAX_LEASES, Machine, PoolUse},
+    dataplane::{
+        Component, ComponentError, ComponentErrorReason, DhcpConfig, LEASES_PER_SHARD, MAX_LEASES, Machine, PoolUse,
+    },
     value::Mac,
 };
 
@@ -66,7 +68,7 @@ pub struct Status {
     /// The lowest addresses of the pool that answer on the link with no lease.
     pub squatters: BTreeMap<Ipv4Addr, Mac>,
     /// Why new clients get no lease.
-    pub fault: Option<Fault>,
+    pub fault: Option<ComponentError>,
 }
 
 /// One DHCP server. It starts with no configuration and not serving. Dropping it stops it.
@@ -337,17 +339,18 @@ impl Shared {
         metrics.store_up.set((*engine.health() == Health::Ready).into());
 
         let fault = match (&link.failure, engine.health()) {
-            (Some(cause), _) => Some((FaultReason::ListenFailed, cause.clone())),
+            (Some(cause), _) => Some((ComponentErrorReason::ListenFailed, cause.clone())),
             _ if engine.policy().is_none() => None,
-            (None, Health::Failed(cause)) => {
-                Some((FaultReason::LedgerUnavailable, format!("renewing leases, but granting no new ones: {cause}")))
-            }
-            _ if let Some(cause) = &link.probe_failure => Some((FaultReason::ListenFailed, cause.clone())),
-            _ if engine.is_recovering(now) => Some((FaultReason::LedgerUnavailable, RECOVERING.into())),
-            _ if engine.is_throttled => Some((FaultReason::LedgerUnavailable, THROTTLED.into())),
+            (None, Health::Failed(cause)) => Some((
+                ComponentErrorReason::LedgerUnavailable,
+                format!("renewing leases, but granting no new ones: {cause}"),
+            )),
+            _ if let Some(cause) = &link.probe_failure => Some((ComponentErrorReason::ListenFailed, cause.clone())),
+            _ if engine.is_recovering(now) => Some((ComponentErrorReason::LedgerUnavailable, RECOVERING.into())),
+            _ if engine.is_throttled => Some((ComponentErrorReason::LedgerUnavailable, THROTTLED.into())),
             _ => None,
         };
-        let fault = fault.map(|(reason, message)| Fault { component: Some(Component::Dhcp), reason, message });
+        let fault = fault.map(|(reason, message)| ComponentError { component: Some(Component::Dhcp), reason, message });
         let loaded = engine.session().is_none() || engine.has_tried_store();
         let squatters = engine.squatters().take(NAMED_SQUATTERS).collect();
         let status = Status { loaded, pool, is_exhausted: engine.is_exhausted(), squatters, fault };

@@ -1,6 +1,6 @@
 //! How the data plane is doing.
 
-use tombolo_api::dataplane::{Fault, FaultReason, PoolUse};
+use tombolo_api::dataplane::{ComponentError, ComponentErrorReason, PoolUse};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Health {
@@ -12,7 +12,7 @@ pub struct Health {
     /// It holds none of its addresses, and could not take them over either.
     pub cut_off: bool,
     pub forwarding: bool,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<ComponentError>,
     pub pool: Option<PoolUse>,
 }
 
@@ -26,7 +26,7 @@ impl Health {
         match self {
             Self { config_hash: None, .. } => because("no configuration yet"),
             Self { cut_off: true, .. } => because("cannot serve the VLAN"),
-            _ if self.faults.iter().any(|it| it.reason == FaultReason::ForwardingEnabled) => {
+            _ if self.faults.iter().any(|it| it.reason == ComponentErrorReason::ForwardingEnabled) => {
                 because("the VLAN is not isolated")
             }
             Self { starting: true, .. } => because("starting"),
@@ -43,8 +43,9 @@ impl Health {
         for fault in self.faults.iter().filter(|fault| !before.faults.contains(fault)) {
             tracing::error!(reason = ?fault.reason, "{}", fault.message);
         }
-        let persists =
-            |old: &Fault| self.faults.iter().any(|new| (new.component, new.reason) == (old.component, old.reason));
+        let persists = |old: &ComponentError| {
+            self.faults.iter().any(|new| (new.component, new.reason) == (old.component, old.reason))
+        };
         for fault in before.faults.iter().filter(|fault| !persists(fault)) {
             tracing::info!(reason = ?fault.reason, "the fault is over");
         }
@@ -70,8 +71,8 @@ mod tests {
         Health { config_hash: Some("1".into()), active: true, ..Health::default() }
     }
 
-    fn faults(reason: FaultReason) -> Vec<Fault> {
-        vec![Fault { component: Some(Component::Dhcp), reason, message: "the cause".into() }]
+    fn faults(reason: ComponentErrorReason) -> Vec<ComponentError> {
+        vec![ComponentError { component: Some(Component::Dhcp), reason, message: "the cause".into() }]
     }
 
     #[test]
@@ -81,7 +82,11 @@ mod tests {
 
     #[test]
     fn a_fault_that_leaves_something_served_keeps_the_pod_in_the_service() {
-        for reason in [FaultReason::LedgerUnavailable, FaultReason::ConfigUnreadable, FaultReason::ListenFailed] {
+        for reason in [
+            ComponentErrorReason::LedgerUnavailable,
+            ComponentErrorReason::ConfigUnreadable,
+            ComponentErrorReason::ListenFailed,
+        ] {
             assert_eq!(Health { faults: faults(reason), ..serving() }.readiness(), Ok(()));
         }
     }
@@ -90,7 +95,7 @@ mod tests {
     fn a_pod_that_cannot_serve_says_why() {
         assert_eq!(Health::default().readiness().unwrap_err(), "no configuration yet");
         assert_eq!(Health { starting: true, ..serving() }.readiness().unwrap_err(), "starting");
-        let cut_off = Health { cut_off: true, faults: faults(FaultReason::AddressMissing), ..serving() };
+        let cut_off = Health { cut_off: true, faults: faults(ComponentErrorReason::AddressMissing), ..serving() };
         assert_eq!(cut_off.readiness().unwrap_err(), "cannot serve the VLAN\nthe cause");
     }
 
@@ -99,7 +104,7 @@ mod tests {
         let starting = Health { starting: true, ..serving() };
         assert!(!Health::default().is_reportable());
         assert!(!starting.is_reportable());
-        assert!(Health { faults: faults(FaultReason::AddressMissing), ..starting }.is_reportable());
+        assert!(Health { faults: faults(ComponentErrorReason::AddressMissing), ..starting }.is_reportable());
         assert!(serving().is_reportable());
     }
 }

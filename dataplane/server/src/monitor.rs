@@ -6,7 +6,7 @@ use anyhow::Context;
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType, registry::Registry};
 use socket2::{Domain, Socket, Type};
 use tokio::{net::TcpListener, sync::watch};
-use tombolo_api::dataplane::FaultReason;
+use tombolo_api::dataplane::ComponentErrorReason;
 use tombolo_runtime::process::{Limits, Shutdown, probes};
 
 use crate::health::Health;
@@ -54,11 +54,11 @@ impl Collector for Gauges {
         let help = "Faults at present, by reason.";
         let mut family = encoder.encode_descriptor("tombolo_dataplane_faults", help, None, MetricType::Gauge)?;
         for reason in [
-            FaultReason::AddressMissing,
-            FaultReason::ListenFailed,
-            FaultReason::ConfigUnreadable,
-            FaultReason::LedgerUnavailable,
-            FaultReason::ForwardingEnabled,
+            ComponentErrorReason::AddressMissing,
+            ComponentErrorReason::ListenFailed,
+            ComponentErrorReason::ConfigUnreadable,
+            ComponentErrorReason::LedgerUnavailable,
+            ComponentErrorReason::ForwardingEnabled,
         ] {
             let count = health.faults.iter().filter(|fault| fault.reason == reason).count() as i64;
             family.encode_family(&[("reason", format!("{reason:?}"))])?.encode_gauge(&count)?;

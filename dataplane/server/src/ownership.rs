@@ -4,7 +4,7 @@ use std::{net::Ipv4Addr, time::Instant};
 
 use anyhow::Context;
 use tokio::sync::watch;
-use tombolo_api::dataplane::{Component, Config, Fault, FaultReason};
+use tombolo_api::dataplane::{Component, ComponentError, ComponentErrorReason, Config};
 
 use crate::{
     election::{Candidacy, ElectionState, Elector, Role},
@@ -44,7 +44,7 @@ pub struct Addresses {
     pub peer_stands_by: bool,
     /// When an elected holder stops being one, unless it is confirmed again.
     pub until: Option<Instant>,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<ComponentError>,
 }
 
 impl AddressOwnership {
@@ -89,9 +89,9 @@ impl AddressOwnership {
         self.interface.is_ok() && self.forwarding.ipv4
     }
 
-    pub fn forwarding_fault(&self) -> Option<Fault> {
+    pub fn forwarding_fault(&self) -> Option<ComponentError> {
         let message = self.forwarding.explain(&self.name).filter(|_| self.interface.is_ok())?;
-        Some(Fault { component: None, reason: FaultReason::ForwardingEnabled, message })
+        Some(ComponentError { component: None, reason: ComponentErrorReason::ForwardingEnabled, message })
     }
 
     /// Draws the traffic for the addresses of `config`: by standing for election, or by telling the VLAN of a new pod.
@@ -201,8 +201,8 @@ fn elected(state: &ElectionState, now: Instant) -> Addresses {
     }
 }
 
-fn missing(component: Option<Component>, message: String) -> Fault {
-    Fault { component, reason: FaultReason::AddressMissing, message }
+fn missing(component: Option<Component>, message: String) -> ComponentError {
+    ComponentError { component, reason: ComponentErrorReason::AddressMissing, message }
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Context;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
-use tombolo_api::dataplane::{Component, Fault, FaultReason, Outages};
+use tombolo_api::dataplane::{Component, ComponentError, ComponentErrorReason, Outages};
 use tombolo_dhcp::{Dhcp, Status, Storage};
 use tombolo_dns::{Devices, Dns};
 use tombolo_proxy::Proxy;
@@ -27,7 +27,7 @@ pub struct Services {
     in_force: Option<Arc<Revision>>,
     dhcp_serving: bool,
     /// The sockets that DNS and the proxy could not open. DHCP has a status of its own.
-    listen_faults: Vec<Fault>,
+    listen_faults: Vec<ComponentError>,
 }
 
 impl Services {
@@ -130,7 +130,7 @@ impl Services {
         self.dhcp.status()
     }
 
-    pub fn listen_faults(&self) -> Vec<Fault> {
+    pub fn listen_faults(&self) -> Vec<ComponentError> {
         self.listen_faults.clone()
     }
 
@@ -146,6 +146,6 @@ impl Services {
     }
 }
 
-fn listen_fault(component: Component, message: String) -> Fault {
-    Fault { component: Some(component), reason: FaultReason::ListenFailed, message }
+fn listen_fault(component: Component, message: String) -> ComponentError {
+    ComponentError { component: Some(component), reason: ComponentErrorReason::ListenFailed, message }
 }

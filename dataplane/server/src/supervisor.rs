@@ -6,7 +6,7 @@ use tokio::{
     sync::watch,
     time::{Instant, MissedTickBehavior, interval, sleep},
 };
-use tombolo_api::dataplane::{Fault, FaultReason};
+use tombolo_api::dataplane::{ComponentError, ComponentErrorReason};
 use tombolo_dhcp::Status;
 use tombolo_runtime::process::Shutdown;
 
@@ -100,8 +100,11 @@ impl Supervisor {
         let leases = if self.services.has_dhcp() { self.leases.borrow().clone() } else { Status::default() };
         let loading = self.services.has_dhcp() && !leases.loaded;
         self.started |= revision.is_some() && !loading && !holding.undecided;
-        let rejection =
-            rejection.map(|message| Fault { component: None, reason: FaultReason::ConfigUnreadable, message });
+        let rejection = rejection.map(|message| ComponentError {
+            component: None,
+            reason: ComponentErrorReason::ConfigUnreadable,
+            message,
+        });
         let forwarding =
             revision.as_ref().filter(|it| it.forbids_forwarding).and_then(|_| self.ownership.forwarding_fault());
         let faults = holding

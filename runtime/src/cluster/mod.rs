@@ -17,8 +17,7 @@ pub use networks::{AttachmentEntry, Counted, InfraClaims, Networks, NicPolicy};
 pub use object::{Apis, Metadata, Object, get, list};
 pub use ranges::{OwnRanges, Ranges};
 pub use service::{Service, ServicePort};
-pub use tombolo_api::kinds;
-pub use users::{Annotated, Card, Instance, Interface, VirtualMachineInstance};
+pub use users::{AnnotatedCluster, Instance, Interface, Nic, VirtualMachineInstance};
 pub use watch::Watch;
 
 /// Marks the ConfigMaps that are watched apart from the others: `ledger`, `claim` and `grant`.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tombolo_api::{
     attachment::{Attachment, NetworkId},
     hosted::PROVISIONED_LABEL,
-    infra::{Candidate, Claim, FALLBACK_NAMESPACE, Lookup, Neighbour, Offline, readmit},
+    infra::{Claim, FALLBACK_NAMESPACE, Lookup, Neighbour, Offline, SubmittedInfra, readmit},
     meta::{self, Meta},
     value::ObjectKey,
 };
@@ -97,7 +97,7 @@ struct AttachedClaim {
 }
 
 impl AttachedClaim {
-    fn of(candidate: &Candidate) -> Option<Self> {
+    fn of(candidate: &SubmittedInfra) -> Option<Self> {
         let admission = readmit(candidate, &Offline);
         let plan = admission.plan()?;
         let mut attachments =
@@ -111,8 +111,8 @@ impl Projection for InfraClaims {
     type Source = Value;
 
     fn project(key: &ObjectKey, object: &Value) -> Option<Self> {
-        let stored = Candidate::from_cluster(object, &key.namespace);
-        let as_applied = |spec| Candidate { spec, faults: Vec::new(), applied: None, ..stored.clone() };
+        let stored = SubmittedInfra::from_cluster(object, &key.namespace);
+        let as_applied = |spec| SubmittedInfra { spec, faults: Vec::new(), applied: None, ..stored.clone() };
         let metadata = meta::of(object);
         let is_provisioned =
             metadata.label(PROVISIONED_LABEL) == Some("true") && object["status"]["provisioned"] == true;

@@ -22,11 +22,11 @@ const MAX_CARD_NAME: usize = 63;
 pub struct Instance {
     pub infra_id: Option<String>,
     pub created: String,
-    pub cards: Vec<Card>,
+    pub nics: Vec<Nic>,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Card {
+pub struct Nic {
     pub name: String,
     pub attachment: ObjectKey,
     /// Only from the status, which KubeVirt writes once the card really is on that network.
@@ -110,35 +110,34 @@ impl Projection for Instance {
     type Source = VirtualMachineInstance;
 
     fn project(key: &ObjectKey, instance: &VirtualMachineInstance) -> Option<Self> {
-        let card = |(name, attachment): (&str, ObjectKey)| Card {
+        let nic = |(name, attachment): (&str, ObjectKey)| Nic {
             name: if name.len() <= MAX_CARD_NAME { name.to_owned() } else { short_hash(name.as_bytes()) },
             attachment,
             mac: instance.interface(name).and_then(Interface::mac),
             address: instance.interface(name).and_then(|it| it.ip_address.as_ref()?.parse().ok()),
         };
-        let (metadata, cards) =
-            (&instance.metadata, Vec::from_iter(instance.multus_networks(&key.namespace).map(card)));
+        let (metadata, nics) = (&instance.metadata, Vec::from_iter(instance.multus_networks(&key.namespace).map(nic)));
         let created = metadata.creation_timestamp.as_ref()?.0.to_string();
-        (!cards.is_empty()).then(|| Self { infra_id: metadata.label(INFRA_ID_LABEL).map(Into::into), created, cards })
+        (!nics.is_empty()).then(|| Self { infra_id: metadata.label(INFRA_ID_LABEL).map(Into::into), created, nics })
     }
 
     /// Its attachments, and its namespace, which unlike them has no slash.
     fn index_keys(&self, key: &ObjectKey) -> Vec<String> {
-        self.cards.iter().map(|card| card.attachment.to_string()).chain([key.namespace.clone()]).collect()
+        self.nics.iter().map(|nic| nic.attachment.to_string()).chain([key.namespace.clone()]).collect()
     }
 }
 
 impl Instance {
     pub fn runs_on(&self, attachment: &ObjectKey) -> bool {
-        self.cards.iter().any(|card| card.attachment == *attachment && card.mac.is_some())
+        self.nics.iter().any(|nic| nic.attachment == *attachment && nic.mac.is_some())
     }
 }
 
 /// A HostedCluster that has one of our annotations.
 #[derive(PartialEq)]
-pub struct Annotated(pub HostedCluster);
+pub struct AnnotatedCluster(pub HostedCluster);
 
-impl Projection for Annotated {
+impl Projection for AnnotatedCluster {
     type Source = Value;
 
     fn project(key: &ObjectKey, object: &Value) -> Option<Self> {

@@ -10,13 +10,13 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::Value;
 use tombolo_api::{
     dataplane::short_hash,
-    kinds::Typed,
+    kinds::{ResourceKind, Typed},
     meta::{self, Meta},
     value::ObjectKey,
 };
 
 use crate::{
-    cluster::{Apis, Cache, Projection, Watch, kinds::ResourceKind},
+    cluster::{Apis, Cache, Projection, Watch},
     reconcile::{
         drift::has_field,
         metrics::Metrics,
@@ -54,21 +54,6 @@ impl Rendered {
     pub fn decode<K: Typed>(&self) -> Option<K> {
         (self.kind == K::KIND).then(|| K::deserialize(&self.object).ok())?
     }
-
-    // legacy begins
-    pub fn legacy(kind: ResourceKind, key: ObjectKey, owner: &Owner, content: &Value) -> Self {
-        let mut object =
-            serde_json::json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": owner.metadata(&key)});
-        json_patch::merge(&mut object, content);
-        Self::legacy_whole(kind, key, object)
-    }
-
-    pub fn legacy_whole(kind: ResourceKind, key: ObjectKey, mut object: Value) -> Self {
-        object.sort_all_objects();
-        object["metadata"]["annotations"][HASH_ANNOTATION] = short_hash(object.to_string().as_bytes()).into();
-        Self { kind, key, object }
-    }
-    // legacy ends
 
     pub fn is_met_by(&self, live: &Value) -> bool {
         // Items of a list do not state their type.
@@ -235,12 +220,6 @@ impl Children {
     pub fn get<K: Typed>(&self, key: &ObjectKey) -> Option<K> {
         serde_json::from_str(&self.find(K::KIND, key)?.json).ok()
     }
-
-    // legacy begins
-    pub fn legacy_get(&self, kind: ResourceKind, key: &ObjectKey) -> Value {
-        self.find(kind, key).and_then(|child| serde_json::from_str(&child.json).ok()).unwrap_or_default()
-    }
-    // legacy ends
 
     pub fn find(&self, kind: ResourceKind, key: &ObjectKey) -> Option<Arc<Child>> {
         self.caches.iter().filter(|(cached, _)| *cached == kind).find_map(|(_, cache)| cache.get(key))

@@ -2,12 +2,9 @@
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder};
-use tombolo_api::dataplane::short_hash;
+use tombolo_api::{dataplane::short_hash, kinds::EVENT};
 
-use crate::{
-    cluster::kinds::EVENT,
-    reconcile::{metrics::Metrics, owner::Owner},
-};
+use crate::reconcile::{metrics::Metrics, owner::Owner};
 
 /// The API server's limit.
 pub const MAX_NOTE: usize = 1024;

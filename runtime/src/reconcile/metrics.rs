@@ -8,8 +8,7 @@ use prometheus_client::{
     },
     registry::{Registry, Unit},
 };
-
-use crate::cluster::kinds::ResourceKind;
+use tombolo_api::kinds::ResourceKind;
 
 type Label = (&'static str, &'static str);
 

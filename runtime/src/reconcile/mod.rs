@@ -4,14 +4,9 @@ pub mod children;
 mod drift;
 pub mod driver;
 pub mod events;
-pub mod legacy;
-pub mod legacy_health;
-mod legacy_permission;
 pub mod metrics;
 pub mod owner;
 pub mod pods;
 pub mod queue;
 pub mod triggers;
 pub mod writer;
-
-pub use tombolo_api::condition as conditions; // legacy

@@ -2,9 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::Value;
-use tombolo_api::{infra::GROUP, meta::Meta, value::ObjectKey};
-
-use crate::cluster::kinds::ResourceKind;
+use tombolo_api::{infra::GROUP, kinds::ResourceKind, meta::Meta, value::ObjectKey};
 
 pub const MANAGER: &str = "tombolo";
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
@@ -73,26 +71,6 @@ impl Owner {
     }
 }
 
-// legacy begins
-impl Owner {
-    pub fn legacy_of(kind: ResourceKind, object: &Value) -> Option<Self> {
-        Self::of(kind, &tombolo_api::meta::of(object))
-    }
-
-    pub fn legacy_made(&self, object: &Value) -> bool {
-        self.made(&tombolo_api::meta::of(object))
-    }
-
-    pub fn legacy_marks(&self) -> Value {
-        serde_json::json!(self.marks())
-    }
-
-    pub fn legacy_metadata(&self, child: &ObjectKey) -> Value {
-        serde_json::json!(self.metadata(child))
-    }
-}
-// legacy ends
-
 /// Each kind has its own, so that no controller sees another's children.
 pub fn uid_label(kind: ResourceKind) -> String {
     label(kind, "uid")
@@ -117,8 +95,9 @@ pub(crate) fn uid_in(object: &ObjectMeta) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
+    use tombolo_api::kinds::{HOSTED_CLUSTER, INFRA};
+
     use super::*;
-    use crate::cluster::kinds::{HOSTED_CLUSTER, INFRA};
 
     #[test]
     fn a_namesake_of_another_kind_does_not_own_a_child() {

@@ -10,7 +10,7 @@ use kube::runtime::scheduler::{ScheduleRequest, debounced_scheduler};
 use tokio::{task::JoinSet, time::Instant};
 use tombolo_api::value::ObjectKey;
 
-use crate::{cluster::kinds::ResourceKind, process::Shutdown, reconcile::metrics::Metrics};
+use crate::process::Shutdown;
 
 const CONCURRENCY: usize = 16;
 /// Gathers the events that one job's writes cause into one more job.
@@ -29,22 +29,6 @@ pub async fn wait_until(is_synced: impl Fn() -> bool, shutdown: &Shutdown) -> bo
     }
     tracing::info!("reconciling");
     true
-}
-
-/// Makes a job of one reconcile: counts it, and retries it if it fails.
-pub async fn measured(
-    kind: ResourceKind,
-    metrics: &Metrics,
-    reconcile: impl Future<Output = kube::Result<Action>>,
-) -> Action {
-    let started = Instant::now();
-    let result = match reconcile.await {
-        // The cache was behind. The newer object is on its way and causes another reconcile.
-        Err(kube::Error::Api(status)) if status.is_conflict() => Ok(Some(ERROR_RETRY)),
-        result => result.inspect_err(|error| tracing::warn!(%error, "failed; retrying")),
-    };
-    metrics.reconciled(kind, result.is_ok(), started.elapsed());
-    result.unwrap_or(Some(ERROR_RETRY))
 }
 
 /// At shutdown, the jobs that are under way finish.

@@ -119,7 +119,7 @@ async fn nothing_is_allowed_before_the_caches_are_synced() {
 #[tokio::test]
 async fn refuses_a_body_that_is_too_large_too_deep_too_slow_or_no_review() {
     let address = start(None, Limits::default()).await;
-    let deep = format!(r#"{{"request":{{"object":{}"#, "[".repeat(200));
+    let deep = format!(r#"{{"request":{{"object":{{"spec":{}"#, "[".repeat(200));
     let wide = format!("[{}1]", "1,".repeat(MAX_VALUES));
     for (request, code, reason) in [
         (post("/validate", wide.len(), &wide), "413", "limit of 500000 values"),

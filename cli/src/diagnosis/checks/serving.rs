@@ -1,7 +1,7 @@
 //! DHCP and DNS, as the active pod reports them.
 
 use tombolo_api::{
-    dataplane::{Component, FaultReason},
+    dataplane::{Component, ComponentErrorReason},
     infra::{Plan, PoolStatus},
 };
 
@@ -32,7 +32,7 @@ fn from_report(
 
 pub fn faults(active: &ActivePod<'_>, component: Component) -> Vec<Finding> {
     let own = active.report.faults.iter().filter(|fault| fault.component == Some(component));
-    own.filter(|fault| fault.reason != FaultReason::AddressMissing).map(reported).collect()
+    own.filter(|fault| fault.reason != ComponentErrorReason::AddressMissing).map(reported).collect()
 }
 
 pub fn pool(observed: &Observed) -> Vec<Finding> {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Pod;
 use tombolo_api::{
-    dataplane::{Config, Fault, FaultReason, Report},
+    dataplane::{ComponentError, ComponentErrorReason, Config, Report},
     infra::Availability,
     meta::Meta,
 };
@@ -46,14 +46,15 @@ pub fn active_pod(observed: &Observed) -> Result<ActivePod<'_>, Finding> {
     Ok(ActivePod { name: pod.metadata.key().name, report, config, is_current: report.config_hash == *hash })
 }
 
-pub fn reported(fault: &Fault) -> Finding {
+pub fn reported(fault: &ComponentError) -> Finding {
     Finding::new(State::Broken, &format!("{:?}", fault.reason), &fault.message)
 }
 
 /// What the pods say of their addresses, or else the controller.
 fn address_faults(observed: &Observed) -> Vec<Finding> {
     let faults = reporting(observed).unwrap_or_default().into_iter().flat_map(|(_, report)| &report.faults);
-    let own: Vec<_> = faults.filter(|fault| fault.reason == FaultReason::AddressMissing).map(reported).collect();
+    let own: Vec<_> =
+        faults.filter(|fault| fault.reason == ComponentErrorReason::AddressMissing).map(reported).collect();
     if own.is_empty() { observed.infra.not_ready_for(&ADDRESSES).into_iter().collect() } else { own }
 }
 
@@ -98,7 +99,7 @@ pub fn pod(observed: &Observed) -> Vec<Finding> {
     }
     if let Some(active) = active {
         let general = active.report.faults.iter().filter(|it| it.component.is_none());
-        parts.extend(general.filter(|it| it.reason != FaultReason::AddressMissing).map(reported));
+        parts.extend(general.filter(|it| it.reason != ComponentErrorReason::AddressMissing).map(reported));
         let outdated = format!("{} has not loaded the current configuration", active.name);
         parts.extend((!active.is_current).then(|| Finding::new(State::Warning, "ConfigOutdated", outdated)));
         let is_alone =

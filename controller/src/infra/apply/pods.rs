@@ -7,7 +7,7 @@ use kube::{
     api::{DeleteParams, PostParams},
 };
 use tombolo_api::{
-    dataplane::{ELECTION_KEY, FaultReason},
+    dataplane::{ComponentErrorReason, ELECTION_KEY},
     infra::Availability,
     kinds,
     meta::Meta,
@@ -84,7 +84,7 @@ pub async fn replace_stuck(availability: Availability, scope: &Scope<'_>) -> kub
     let is_stuck = |member: &Member| {
         let is_outdated = !member.pod.is_ready && revision.is_some_and(|revision| revision != member.pod.revision);
         let lacks_addresses = availability == Availability::Single
-            && member.has_fault(FaultReason::AddressMissing)
+            && member.has_fault(ComponentErrorReason::AddressMissing)
             && Timestamp::now().duration_since(member.pod.created) > ADDRESS_TIMEOUT;
         is_outdated || lacks_addresses
     };

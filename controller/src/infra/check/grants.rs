@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tombolo_api::{
     grant::{self, GrantRecord, Grants, Reference},
     hosted::{HostedCluster, InfraRequest},
-    infra::{Candidate, Plan, readmit},
+    infra::{Plan, SubmittedInfra, readmit},
     value::{ObjectKey, Target},
 };
 
@@ -169,9 +169,9 @@ impl<'a> Permissions<'a> {
     /// The migration of a status that has no `grants`: what it shows to be in force goes on.
     fn of_what_is_served(&self, infra: &Infra, clusters: &[HostedCluster]) -> Grants {
         let (mut grants, lookup) = (Grants::new(), self.lookup);
-        if let Some(spec) = infra.object.candidate.applied.clone() {
+        if let Some(spec) = infra.object.submitted.applied.clone() {
             grants.extend(infra.object.is_provisioned.then(|| grant::provisioning(self.infra, &spec)));
-            let applied = Candidate { spec, faults: Vec::new(), ..infra.object.candidate.clone() };
+            let applied = SubmittedInfra { spec, faults: Vec::new(), ..infra.object.submitted.clone() };
             for plan in readmit(&applied, lookup).draft.iter() {
                 let is_in_force = |reference: &Reference| match reference {
                     // Nobody was asked about the namespace of a provisioned Infra's control plane.

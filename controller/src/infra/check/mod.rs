@@ -34,8 +34,8 @@ pub struct Change<'a> {
 
 impl<'a> Change<'a> {
     pub fn check(infra: &Infra, spec: &'a InfraSpec, plan: &'a Plan, scope: &Scope<'_>) -> Result<Self, Problem> {
-        let (candidate, wanted) = (&infra.object.candidate, &spec.network_config);
-        let applied = candidate.applied.as_ref().map(|applied| &applied.network_config);
+        let (submitted, wanted) = (&infra.object.submitted, &spec.network_config);
+        let applied = submitted.applied.as_ref().map(|applied| &applied.network_config);
         let misrouting = scope.lookup.misrouting(plan.subnet);
         let misrouting = misrouting.map(|why| Problem::new(Reason::RangeOverlap, format!("{} {why}", plan.subnet)));
         // One that serves goes on, since only then does its proxy stop dialling into the overlap.
@@ -45,7 +45,7 @@ impl<'a> Change<'a> {
         let served = served_network(infra, scope.controller);
         if let Some(served) = &served
             && applied.is_some_and(|it| it.attachment() == wanted.attachment())
-            && let Some(error) = check_move(served, &network, candidate)
+            && let Some(error) = check_move(served, &network, submitted)
         {
             return Err(Problem::new(Reason::UnsafeChange, error.to_string()));
         }

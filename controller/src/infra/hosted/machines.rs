@@ -13,7 +13,7 @@ use tombolo_api::{
     infra::Plan,
     value::DnsName,
 };
-use tombolo_runtime::cluster::Card;
+use tombolo_runtime::cluster::Nic;
 
 use super::join::Hosted;
 use crate::infra::{
@@ -64,11 +64,11 @@ pub fn on_network(
             .min_by_key(|cluster| cluster.control_plane_namespace() != vm.namespace);
         // Anyone can name an attachment, so a card counts only once it has had a MAC address. Deleting an attachment
         // unplugs no VM.
-        let is_here = |card: &&Card| match known.get(&(vm, &card.name)) {
+        let is_here = |card: &&Nic| match known.get(&(vm, &card.name)) {
             Some(known) => attachments.contains(&card.attachment) || (card.mac.is_some() && card.mac == known.mac),
             None => attachments.contains(&card.attachment) && card.mac.is_some(),
         };
-        for card in instance.cards.iter().filter(is_here) {
+        for card in instance.nics.iter().filter(is_here) {
             let machine = Machine {
                 vm: vm.clone(),
                 interface: card.name.clone(),
@@ -100,8 +100,8 @@ pub fn check_attached(
     let mut elsewhere = BTreeMap::new();
     for cluster in hosted.iter().filter(|entry| entry.joined.is_ok()).map(|entry| &entry.cluster) {
         for (vm, instance) in lookup.instances_in(&cluster.vm_namespace()) {
-            let is_here = listed.contains(&vm) || instance.cards.iter().any(|card| here.contains(&card.attachment));
-            let up = instance.cards.iter().find(|card| card.mac.is_some());
+            let is_here = listed.contains(&vm) || instance.nics.iter().any(|card| here.contains(&card.attachment));
+            let up = instance.nics.iter().find(|card| card.mac.is_some());
             if let Some(card) = up.filter(|_| !is_here && cluster.has_vm(&vm.namespace, instance.infra_id.as_deref())) {
                 elsewhere.insert(vm, card.attachment.clone());
             }

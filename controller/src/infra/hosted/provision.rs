@@ -18,7 +18,7 @@ use tombolo_api::{
     field::{FieldError, FieldPath},
     grant,
     hosted::{HostedCluster, InfraRequest, PROVISIONED_LABEL, annotations, check_departure},
-    infra::{Authorship, Candidate, OVERRIDE_ANNOTATION, Offline, admit},
+    infra::{Authorship, OVERRIDE_ANNOTATION, Offline, SubmittedInfra, admit},
     kinds::{HOSTED_CLUSTER, INFRA, ResourceKind, Typed},
     meta::Meta,
     value::ObjectKey,
@@ -146,7 +146,7 @@ async fn provision(
         return Ok(None);
     }
     // The webhook may be bypassed, and cannot say which annotation is meant.
-    let errors = admit(&Candidate::read(manifest, ""), None, &Authorship::All, &Offline).findings.errors;
+    let errors = admit(&SubmittedInfra::read(manifest, ""), None, &Authorship::All, &Offline).findings.errors;
     let by_annotation = |error: FieldError| FieldError { path: annotations::behind(&error.path), ..error }.to_string();
     if let Some(warning) = invalid(errors.into_iter().map(by_annotation)) {
         return Ok(Some(warning));

@@ -8,7 +8,7 @@ use kube::Client;
 use tokio::sync::Notify;
 use tombolo_api::{attachment::NetworkId, dataplane::UID_LABEL, kinds, value::ObjectKey};
 use tombolo_runtime::cluster::{
-    Annotated, AttachmentEntry, Cache, EndpointPorts, Instance, ManualSlice, Networks, NicPolicy, OwnRanges,
+    AnnotatedCluster, AttachmentEntry, Cache, EndpointPorts, Instance, ManualSlice, Networks, NicPolicy, OwnRanges,
     Projection, Service, Watch,
 };
 
@@ -105,7 +105,7 @@ pub struct Caches {
     pub networks: Networks,
     pub pods: Cache<Pod>,
     pub oooi: Cache<oooi::Server>,
-    pub hosted: Cache<Annotated>,
+    pub hosted: Cache<AnnotatedCluster>,
     pub(super) client: Client,
     pub(super) services: Cache<Service>,
     pub(super) endpoints: Cache<EndpointPorts>,
@@ -131,10 +131,13 @@ impl Caches {
         use Dependency::{ControlPlane, OpenShift};
 
         let watch = |kind| Watch::new(client, kind);
-        let hosted = queues.on_change(watch(kinds::HOSTED_CLUSTER), |queues, key, Annotated(cluster): &Annotated| {
-            queues.provisioner.wake(key);
-            cluster.infra().into_iter().for_each(|infra| queues.wake(infra));
-        });
+        let hosted = queues.on_change(
+            watch(kinds::HOSTED_CLUSTER),
+            |queues, key, AnnotatedCluster(cluster): &AnnotatedCluster| {
+                queues.provisioner.wake(key);
+                cluster.infra().into_iter().for_each(|infra| queues.wake(infra));
+            },
+        );
         let (clusters, triggers, allowlist) = (hosted.clone(), queues.infras.clone(), Allowlist::key());
         let networks = Networks {
             attachments: queues.track(watch(kinds::ATTACHMENT), |key, AttachmentEntry(it): &AttachmentEntry| {
@@ -176,7 +179,7 @@ impl Caches {
             control_plane_owners: queues.track(control_planes.metadata_only(), |key, _| [ControlPlane(key.namespace)]),
             routes: queues.track(routes.named(KONNECTIVITY_ROUTE), |key, _| [ControlPlane(key.namespace)]),
             instances: queues.track(watch(kinds::VM_INSTANCE), |key, instance: &Instance| {
-                let cards = instance.cards.iter().map(|card| Dependency::Instances(card.attachment.clone()));
+                let cards = instance.nics.iter().map(|card| Dependency::Instances(card.attachment.clone()));
                 let own = [Dependency::InstancesIn(key.namespace.clone()), Dependency::VirtualMachine(key)];
                 Vec::from_iter(cards.chain(own))
             }),

@@ -10,7 +10,7 @@ use k8s_openapi::api::{
 use kube::{Client, api::ListParams};
 use serde::de::DeserializeOwned;
 use tombolo_api::{
-    dataplane::{CONFIG_KEY, Config, FaultReason, ObjectNames, PROBE_INTERFACE, Report},
+    dataplane::{CONFIG_KEY, ComponentErrorReason, Config, ObjectNames, PROBE_INTERFACE, Report},
     kinds::{self, ResourceKind},
     meta::Meta,
     value::ObjectKey,
@@ -51,7 +51,7 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn has_fault(&self, reason: FaultReason) -> bool {
+    pub fn has_fault(&self, reason: ComponentErrorReason) -> bool {
         self.report.iter().flat_map(|report| &report.faults).any(|fault| fault.reason == reason)
     }
 
@@ -168,7 +168,8 @@ impl ObservedState {
 
     /// Events are not watched, so a pod that is missing or slow to start is looked at again, less often as it ages.
     pub fn next_poll(&self, now: Timestamp) -> Option<Duration> {
-        let is_waiting = |member: &&Member| !member.pod.has_started || member.has_fault(FaultReason::AddressMissing);
+        let is_waiting =
+            |member: &&Member| !member.pod.has_started || member.has_fault(ComponentErrorReason::AddressMissing);
         let pod = self.pods.iter().filter(is_waiting).map(|member| age(member.pod.created, now) / 4).min();
         let missing =
             self.lacks_pods().then(|| if self.rejection.is_some() { REJECTION_RETRY } else { Duration::ZERO });

@@ -3,7 +3,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tombolo_api::{
     attachment::Attachment,
-    infra::{Candidate, Offline, readmit},
+    infra::{Offline, SubmittedInfra, readmit},
     kinds,
 };
 use tombolo_runtime::cluster::Projection;
@@ -21,7 +21,7 @@ fn plan(changes: Value) -> Plan {
         "infraComponents": {"dhcp": {}, "dns": {"baseDomain": "example.com"}, "proxy": {}},
     });
     json_patch::merge(&mut spec, &changes);
-    let infra = Candidate::read(&json!({"metadata": {"name": "tenant"}, "spec": spec}), "clusters");
+    let infra = SubmittedInfra::read(&json!({"metadata": {"name": "tenant"}, "spec": spec}), "clusters");
     readmit(&infra, &Offline).plan().unwrap().clone()
 }
 

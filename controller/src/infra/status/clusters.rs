@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tombolo_api::{
-    hosted::{IngressRoute, Obstacle},
+    hosted::{IngressRoute, JoinProblem},
     infra::ClusterStatus,
     value::ObjectKey,
 };
@@ -41,9 +41,9 @@ pub fn evaluate(
     };
     // A new holder takes a few seconds to look.
     let router = |entry: &Hosted| {
-        let IngressRoute { check, if_silent: (obstacle, message) } = entry.joined.as_ref().ok()?.ingress.as_ref()?;
+        let IngressRoute { check, if_silent: (problem, message) } = entry.joined.as_ref().ok()?.ingress.as_ref()?;
         Some(match health.routers.get(&check.label()) {
-            Some(false) => Err(Problem::new(Reason::Unjoined(*obstacle), message)),
+            Some(false) => Err(Problem::new(Reason::Unjoined(*problem), message)),
             None if !was_served(entry) => {
                 Err(Problem::new(Reason::Progressing, "waiting for the data plane to try its router"))
             }
@@ -71,11 +71,11 @@ pub fn evaluate(
             vms: workers.count() as i64,
         }
     };
-    let mut obstacles = hosted.iter().flat_map(|entry| {
-        entry.joined.iter().flat_map(move |joined| joined.obstacles.iter().map(move |it| (entry, it)))
+    let mut problems = hosted.iter().flat_map(|entry| {
+        entry.joined.iter().flat_map(move |joined| joined.problems.iter().map(move |it| (entry, it)))
     });
-    let redirected = match obstacles.find(|(_, (obstacle, _))| *obstacle != Obstacle::WaitingForNames) {
-        Some((entry, (obstacle, message))) => Err(about(entry, Problem::new(Reason::Unjoined(*obstacle), message))),
+    let redirected = match problems.find(|(_, (problem, _))| *problem != JoinProblem::WaitingForNames) {
+        Some((entry, (problem, message))) => Err(about(entry, Problem::new(Reason::Unjoined(*problem), message))),
         None => Ok(()),
     };
     let routers = hosted.iter().filter_map(|entry| Some(router(entry)?.map_err(|problem| about(entry, problem))));
@@ -102,11 +102,10 @@ fn problem(entry: &Hosted, inputs: &RenderInputs) -> Option<Problem> {
     if let Some(refusal) = joined.services.iter().find_map(|backend| inputs.withheld.get(backend)) {
         return Some(Problem::new(Reason::RefNotPermitted, refusal));
     }
-    let obstacle =
-        joined.obstacles.first().map(|(obstacle, message)| Problem::new(Reason::Unjoined(*obstacle), message));
+    let problem = joined.problems.first().map(|(problem, message)| Problem::new(Reason::Unjoined(*problem), message));
     let mut faults = joined
         .services
         .iter()
         .filter_map(|(key, port)| Service::locate(inputs.services.get(key).map(AsRef::as_ref), key, *port).err());
-    obstacle.or_else(|| faults.next().map(|fault| Problem::new(Reason::BackendUnavailable, fault)))
+    problem.or_else(|| faults.next().map(|fault| Problem::new(Reason::BackendUnavailable, fault)))
 }

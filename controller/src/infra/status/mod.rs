@@ -13,7 +13,7 @@ pub use metric::ConditionMetric;
 pub use progress::Progress;
 use tombolo_api::{
     condition::Conditions,
-    dataplane::{Component, Config, FaultReason, Report},
+    dataplane::{Component, ComponentErrorReason, Config, Report},
     infra::{AddressStatus, ClusterStatus, ComponentStatus, HolderStatus, InfraStatus, PoolStatus},
 };
 
@@ -34,7 +34,7 @@ pub fn next(infra: &Infra, progress: Progress, observed: &ObservedState, now: Ti
         network: before.network.clone(),
         holder: before.holder.clone(),
         grants: infra.object.grants.clone().or_else(|| before.grants.clone()),
-        applied: infra.object.candidate.applied.clone(),
+        applied: infra.object.submitted.applied.clone(),
         ..InfraStatus::default()
     };
     let isolated = match &progress {
@@ -120,7 +120,7 @@ fn addresses(config: &Config) -> AddressStatus {
 fn components(report: &Report, observed: &ObservedState) -> ComponentStatus {
     let Some(config) = &observed.config else { return ComponentStatus::default() };
     // With an unreadable configuration, the one before it is still served.
-    let faults = || report.faults.iter().filter(|fault| fault.reason != FaultReason::ConfigUnreadable);
+    let faults = || report.faults.iter().filter(|fault| fault.reason != ComponentErrorReason::ConfigUnreadable);
     let works = |component: Component| faults().all(|fault| fault.component.is_some_and(|at| at != component));
     ComponentStatus {
         dhcp_ready: config.dhcp.is_some() && works(Component::Dhcp),

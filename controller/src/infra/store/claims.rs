@@ -15,7 +15,7 @@ use kube::{
 use serde::{Deserialize, Serialize};
 use tombolo_api::{
     attachment::NetworkId,
-    dataplane::{Bequest, lease::Time, short_hash},
+    dataplane::{RetainedLeases, lease::Time, short_hash},
     infra::{Claim, Neighbour},
     kinds::{CONFIG_MAP, INFRA},
     meta::Meta,
@@ -60,7 +60,7 @@ impl Projection for ClaimTable {
     type Source = ConfigMap;
 
     fn project(_: &ObjectKey, map: &ConfigMap) -> Option<Self> {
-        let leases_until = Bequest::of([ledgers::bytes_of(map)], 0).expires();
+        let leases_until = RetainedLeases::of([ledgers::bytes_of(map)], 0).expires();
         Some(Self { leases_until, ..map.data.as_ref().map(Self::parse).unwrap_or_default() })
     }
 
@@ -176,7 +176,7 @@ impl Claims {
             }
             claims
         };
-        self.update(&key.name, Some(network), owner, &Bequest::default(), edit).await?;
+        self.update(&key.name, Some(network), owner, &RetainedLeases::default(), edit).await?;
         Ok(outcome)
     }
 
@@ -203,7 +203,7 @@ impl Claims {
             if after != before || !table.damaged.is_empty() {
                 let leases = match serves_dhcp(before) && !serves_dhcp(&after) && !stays {
                     true => self.ledgers.leases_of(owner).await?,
-                    false => Bequest::default(),
+                    false => RetainedLeases::default(),
                 };
                 self.update(&key.name, None, owner, &leases, edit).await?;
             }
@@ -216,7 +216,7 @@ impl Claims {
         &self,
         network: &NetworkId,
         successor: &Owner,
-    ) -> kube::Result<Option<(Bequest, ConfigMap)>> {
+    ) -> kube::Result<Option<(RetainedLeases, ConfigMap)>> {
         let cached = self.cache.get(&ObjectKey::new(&self.namespace, name(network)));
         let serves_dhcp = |table: &ClaimTable| table.claims(&successor.uid).iter().any(|claim| claim.range.is_some());
         if cached.is_some_and(|table| serves_dhcp(&table) && table.leases_until.is_none()) {
@@ -249,7 +249,7 @@ impl Claims {
         name: &str,
         network: Option<&NetworkId>,
         owner: &Owner,
-        leases: &Bequest,
+        leases: &RetainedLeases,
         mut edit: impl FnMut(&ClaimTable) -> Vec<Claim>,
     ) -> kube::Result<()> {
         let _lock = self.locks[self.hasher.hash_one(name) as usize % self.locks.len()].lock().await;
@@ -268,7 +268,7 @@ impl Claims {
         &self,
         mut object: ConfigMap,
         owner: &Owner,
-        leases: &Bequest,
+        leases: &RetainedLeases,
         edit: impl FnOnce(&ClaimTable) -> Vec<Claim>,
     ) -> kube::Result<()> {
         let data = object.data.get_or_insert_default();
@@ -313,8 +313,8 @@ fn name(network: &NetworkId) -> String {
 }
 
 /// The leases that wait in a table, and have yet to end.
-fn leases_in(table: &ConfigMap) -> Bequest {
-    Bequest::of([ledgers::bytes_of(table)], ledgers::now())
+fn leases_in(table: &ConfigMap) -> RetainedLeases {
+    RetainedLeases::of([ledgers::bytes_of(table)], ledgers::now())
 }
 
 fn blank(name: &str, network: Option<&NetworkId>) -> ConfigMap {

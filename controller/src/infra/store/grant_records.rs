@@ -12,7 +12,7 @@ use tombolo_api::{
     value::ObjectKey,
 };
 use tombolo_runtime::{
-    cluster::{Annotated, Cache, GrantStore},
+    cluster::{AnnotatedCluster, Cache, GrantStore},
     reconcile::metrics::Metrics,
 };
 
@@ -94,7 +94,7 @@ impl GrantRecords {
     }
 
     /// A HostedCluster's records stay while they are for what the cluster asks.
-    pub async fn sweep_forever(&self, hosted: &Cache<Annotated>) {
+    pub async fn sweep_forever(&self, hosted: &Cache<AnnotatedCluster>) {
         let mut unneeded: HashMap<ObjectKey, Instant> = HashMap::new();
         loop {
             sleep(SWEEP_PERIOD).await;

@@ -10,7 +10,7 @@ use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use kube::{Api, Client, api::PostParams};
 use parking_lot::Mutex;
 use tombolo_api::{
-    dataplane::{Bequest, LEDGER_KEY, lease::Time},
+    dataplane::{LEDGER_KEY, RetainedLeases, lease::Time},
     kinds::{CONFIG_MAP, INFRA},
     value::ObjectKey,
 };
@@ -90,7 +90,7 @@ impl Ledgers {
     }
 
     /// The leases of an Infra whose pods no longer grant any.
-    pub async fn leases_of(&self, owner: &Owner) -> kube::Result<Bequest> {
+    pub async fn leases_of(&self, owner: &Owner) -> kube::Result<RetainedLeases> {
         let mut shards = Vec::new();
         for (key, cached) in self.live.by_index(&owner.uid).into_iter().filter(|(_, shard)| shard.owner == *owner) {
             // The cache may lack a pod's last write.
@@ -98,7 +98,7 @@ impl Ledgers {
             shards.push(live.map_or(cached.bytes.clone(), |map| bytes_of(&map).into()));
         }
         shards.extend(self.deleted.lock().values().filter(|it| it.owner == *owner).map(|it| it.bytes.clone()));
-        Ok(Bequest::of(shards.iter().map(AsRef::as_ref), now()))
+        Ok(RetainedLeases::of(shards.iter().map(AsRef::as_ref), now()))
     }
 
     /// Makes a deleted shard again with what it held, in one write, so that no pod finds it empty.
@@ -116,7 +116,7 @@ impl Ledgers {
     }
 
     /// Adds leases to a ledger whose pods do not serve DHCP on that network yet. Returns whether it could.
-    pub async fn inherit(&self, leases: &Bequest, ledger: &[ObjectKey]) -> kube::Result<bool> {
+    pub async fn inherit(&self, leases: &RetainedLeases, ledger: &[ObjectKey]) -> kube::Result<bool> {
         let mut maps = Vec::new();
         for key in ledger {
             maps.push(self.api(key).get(&key.name).await?);

@@ -113,17 +113,17 @@ impl Engine {
         if self.health != Health::Ready || (self.is_recovering(now) && !has_reservation) {
             return Decision::NeedsStore;
         }
-        // A wish for an address that another client used last is not met: reuse stays oldest first.
+        // A request for an address that another client used last is not met: reuse stays oldest first.
         let is_on_it = |address| {
             policy.in_pool(address)
                 && self.table.live(address).is_none()
                 && self.presence(policy, request, address, now) == Presence::Client
         };
-        let wished = (request.requested)
+        let requested = (request.requested)
             .filter(|it| is_on_it(*it) || (self.is_unused(policy, *it) && self.table.len() < policy.capacity));
         let last = last.map(|(address, _)| address).filter(|address| !self.offers.contains(*address));
         let underway = self.waiting.address_of(request.client).or(self.offers.to_client(request.client));
-        let preferred = [policy.reserved_address(request.mac), underway, last, wished];
+        let preferred = [policy.reserved_address(request.mac), underway, last, requested];
         let usable =
             |address: &Ipv4Addr| self.suits(policy, request, *address) && self.is_free_for(policy, request, *address);
         let preferred = preferred.into_iter().flatten().find(usable);

@@ -56,7 +56,7 @@ fn traffic() -> impl Strategy<Value = Event> {
     ]
 }
 
-fn trouble() -> impl Strategy<Value = Event> {
+fn failure() -> impl Strategy<Value = Event> {
     prop_oneof![
         40 => traffic(),
         2 => (0..CLIENTS).prop_map(Event::Reboot),
@@ -263,22 +263,22 @@ proptest! {
     #![proptest_config(seeded(100))]
 
     #[test]
-    fn crashes_and_failed_writes_lose_no_lease_and_give_no_address_twice(pods in 1..=2usize, events in vec(trouble(), 0..200)) {
+    fn crashes_and_failed_writes_lose_no_lease_and_give_no_address_twice(pods in 1..=2usize, events in vec(failure(), 0..200)) {
         Model::new(pods).check(&events);
     }
 
     #[test]
-    fn nor_do_they_while_the_configuration_changes(pods in 1..=2usize, events in vec(prop_oneof![15 => trouble(), 1 => edit()], 0..200)) {
+    fn nor_do_they_while_the_configuration_changes(pods in 1..=2usize, events in vec(prop_oneof![15 => failure(), 1 => edit()], 0..200)) {
         Model::new(pods).check(&events);
     }
 
     #[test]
-    fn nor_do_they_while_a_shard_is_emptied(pods in 1..=2usize, events in vec(prop_oneof![30 => trouble(), 1 => Just(Event::EmptyShard)], 0..200)) {
+    fn nor_do_they_while_a_shard_is_emptied(pods in 1..=2usize, events in vec(prop_oneof![30 => failure(), 1 => Just(Event::EmptyShard)], 0..200)) {
         Model::new(pods).check(&events);
     }
 
     #[test]
-    fn nor_do_they_while_machines_come_and_go(pods in 1..=2usize, events in vec(prop_oneof![6 => trouble(), 1 => lifecycle()], 0..200)) {
+    fn nor_do_they_while_machines_come_and_go(pods in 1..=2usize, events in vec(prop_oneof![6 => failure(), 1 => lifecycle()], 0..200)) {
         Model::new(pods).check(&events);
     }
 

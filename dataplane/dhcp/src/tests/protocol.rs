@@ -51,8 +51,9 @@ fn unused_addresses_go_first_and_then_those_that_have_been_free_longest() {
         fixture.now += 1;
         fixture.send(Message::release(client, held[client as usize - 1]));
     }
-    let wishing = |message: Message| if message.0[242] == 1 { message.option(50, &held[0].octets()) } else { message };
-    assert_eq!([4, 5, 6, 7].map(|client| fixture.lease_with(client, wishing)), [ip(103), held[1], held[2], held[0]]);
+    let requesting =
+        |message: Message| if message.0[242] == 1 { message.option(50, &held[0].octets()) } else { message };
+    assert_eq!([4, 5, 6, 7].map(|client| fixture.lease_with(client, requesting)), [ip(103), held[1], held[2], held[0]]);
 }
 
 #[test]

@@ -127,12 +127,16 @@ fn pause_before(wanted: &Report, stored: Option<&Report>) -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
-    use tombolo_api::dataplane::{Fault, FaultReason, PoolUse};
+    use tombolo_api::dataplane::{ComponentError, ComponentErrorReason, PoolUse};
 
     use super::*;
 
     fn stored() -> Report {
-        let fault = Fault { component: None, reason: FaultReason::LedgerUnavailable, message: "refused".into() };
+        let fault = ComponentError {
+            component: None,
+            reason: ComponentErrorReason::LedgerUnavailable,
+            message: "refused".into(),
+        };
         Report { faults: vec![fault], pool: Some(PoolUse { size: 9, used: 1, leased: None }), ..Report::default() }
     }
 

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
-use tombolo_api::dataplane::Bequest;
+use tombolo_api::dataplane::RetainedLeases;
 use tombolo_lab::api::text;
 
 use super::convergence::{Infras, Requests, is_settled, served_clusters, spec};
@@ -52,7 +52,7 @@ fn holds_only_retained_leases(object: &Value, infras: &Infras) -> bool {
     let bytes = BASE64_STANDARD.decode(text(object, "/binaryData/leases")).unwrap_or_default();
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let is_owned = infras.values().any(|infra| owners(object).contains(&text(infra, "/metadata/uid")));
-    object.get("data").is_none() && !is_owned && Bequest::of([&bytes[..]], now).expires().is_some()
+    object.get("data").is_none() && !is_owned && RetainedLeases::of([&bytes[..]], now).expires().is_some()
 }
 
 pub fn evaluate(made: &[Value], infras: &Infras, requests: &Requests) -> Result<(), Finding> {

@@ -10,7 +10,7 @@ use crate::{
 
 /// An Infra as it arrives, from a user or from storage. Reading one cannot fail: what does not decode is in `faults`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Candidate {
+pub struct SubmittedInfra {
     pub key: ObjectKey,
     /// With empty values in place of the fields in `faults`.
     pub spec: InfraSpec,
@@ -24,7 +24,7 @@ pub struct Candidate {
     pub leased: Option<AddressRange>,
 }
 
-impl Candidate {
+impl SubmittedInfra {
     /// Reads a manifest. `namespace` serves if it names none.
     pub fn read(object: &Value, namespace: &str) -> Self {
         let metadata = &object["metadata"];
@@ -42,9 +42,9 @@ impl Candidate {
 
     /// Reads an object from the API server. That has pruned unknown fields, so any left come from a newer CRD.
     pub fn from_cluster(object: &Value, namespace: &str) -> Self {
-        let mut candidate = Self::read(object, namespace);
-        candidate.faults.retain(|fault| fault.kind != ErrorKind::Unknown);
-        candidate
+        let mut submitted = Self::read(object, namespace);
+        submitted.faults.retain(|fault| fault.kind != ErrorKind::Unknown);
+        submitted
     }
 }
 

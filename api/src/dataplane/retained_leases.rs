@@ -14,10 +14,10 @@ const MAX_NAMED: usize = 5000;
 
 /// Every record is closed, so its expiry is exact.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Bequest(BTreeMap<Ipv4Addr, Record>);
+pub struct RetainedLeases(BTreeMap<Ipv4Addr, Record>);
 
-impl Bequest {
-    /// The leases of a ledger whose server has stopped by `now`, or of an encoded bequest.
+impl RetainedLeases {
+    /// The leases of a ledger whose server has stopped by `now`, or of encoded retained leases.
     pub fn of<'a>(shards: impl IntoIterator<Item = &'a [u8]>, now: Time) -> Self {
         let mut latest = BTreeMap::<Ipv4Addr, Record>::new();
         for record in shards.into_iter().flat_map(|bytes| read(bytes).1) {
@@ -112,17 +112,17 @@ mod tests {
     #[test]
     fn an_open_lease_lasts_one_more_term_and_then_nothing_is_left() {
         let ledger = encoded(&[record(1, 1, 50, 60), record(2, 2, 90, 0), record(3, 3, 120, 0)]);
-        let stored = Bequest::of([&ledger[..]], 100).encode();
+        let stored = RetainedLeases::of([&ledger[..]], 100).encode();
         assert_eq!(read(&stored).1, [record(1, 1, 161, 0), record(3, 3, 120, 0)]);
-        assert_eq!([160, 161].map(|now| Bequest::of([&stored[..]], now).expires()), [Some(161), None]);
+        assert_eq!([160, 161].map(|now| RetainedLeases::of([&stored[..]], now).expires()), [Some(161), None]);
     }
 
     #[test]
     fn it_outranks_what_a_ledger_knew_earlier_and_adding_it_twice_changes_no_lease() {
-        let bequest = Bequest::of([&encoded(&[record(1, 1, 200, 0), record(2, 2, 200, 0)])[..]], 100);
+        let retained_leases = RetainedLeases::of([&encoded(&[record(1, 1, 200, 0), record(2, 2, 200, 0)])[..]], 100);
         let own = encoded(&[record(1, 7, 50, 60), record(2, 8, 300, 60)]);
-        let once = bequest.added_to(&[&own, &[]], 100).unwrap();
-        let twice = bequest.added_to(&[&once[0], &once[1]], 100).unwrap();
+        let once = retained_leases.added_to(&[&own, &[]], 100).unwrap();
+        let twice = retained_leases.added_to(&[&once[0], &once[1]], 100).unwrap();
         for ledger in [once, twice] {
             let (headers, records): (Vec<_>, Vec<_>) = ledger.iter().map(|bytes| read(bytes)).unzip();
             assert_eq!(records, [[record(2, 8, 300, 60)], [record(1, 1, 200, 0)]]);
