@@ -12,7 +12,7 @@ use super::InfraStatus;
 use crate::{dataplane::Component, field::given, value::ObjectKey};
 
 /// The network to serve, and the services to put on it. Every default is written into the spec at admission. On an
-/// update, an omitted field keeps its value.
+/// update, an omitted field goes back to its default, but for the addresses, names and MTU that running VMs depend on.
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[kube(

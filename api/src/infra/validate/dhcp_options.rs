@@ -62,6 +62,7 @@ fn standard_type(code: i64) -> Option<&'static str> {
     })
 }
 
+/// This list cannot grow: manifests may already set any other code.
 fn settable(code: i64) -> Result<u8, String> {
     let field = match code {
         1 | 28 => "networkConfig.cidr",
