@@ -61,7 +61,8 @@ spec:
           spec:
             description: >-
               The network to serve, and the services to put on it. Every default is written
-              into the spec at admission. On an update, an omitted field goes back to its default, but for the addresses, names and MTU that running VMs depend on.
+              into the spec at admission. On an update, an omitted field goes back to its
+              default, but for the addresses, names and MTU that running VMs depend on.
             properties:
               availability:
                 description: >-
