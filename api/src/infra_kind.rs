@@ -43,7 +43,8 @@ impl Kind for InfraKind {
         let read = if stage == Stage::File { SubmittedInfra::read } else { SubmittedInfra::from_cluster };
         let (mut new, old_candidate) = (read(object, &key.namespace), old.map(|old| read(old, &key.namespace)));
         // Client-side apply drops an empty block, and only its copy of the file shows it.
-        let file = last_applied(object).filter(|file| stage != Stage::File && is_being_applied(file, object, old));
+        let file = if stage == Stage::File { None } else { last_applied(object) };
+        let file = file.filter(|file| is_being_applied(file, object, old));
         for fault in file.iter().flat_map(|file| empty_blocks(&file["spec"])) {
             new.faults.extend((!new.faults.contains(&fault)).then_some(fault));
         }
@@ -51,9 +52,8 @@ impl Kind for InfraKind {
         let authorship = if stage == Stage::Validate { Authorship::All } else { Authorship::of(object) };
         let admission = infra::admit(&new, old_candidate.as_ref(), &authorship, networks);
         let patch = admission.patch(&new);
-        let Admission { spec, findings, conflicts, draft, old_draft } = admission;
+        let Admission { findings, conflicts, draft, old_draft, .. } = admission;
         Evaluation {
-            spec: serde_json::to_value(spec).unwrap_or_default(),
             patch,
             is_decoded: new.faults.is_empty(),
             findings,

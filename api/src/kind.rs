@@ -118,8 +118,6 @@ impl<'a> Submission<'a> {
 }
 
 pub struct Evaluation {
-    /// With every default.
-    pub spec: Value,
     /// From the object as submitted to the one with its defaults.
     pub patch: json_patch::Patch,
     /// Whether the spec has no wrong type, and no unknown or missing field.
@@ -139,10 +137,17 @@ pub struct NetworkUse {
 }
 
 impl Evaluation {
+    /// The submitted object with its defaults.
+    pub fn defaulted(&self, submitted: &Value) -> Result<Value, json_patch::PatchError> {
+        let mut object = submitted.clone();
+        json_patch::patch(&mut object, &self.patch).map(|()| object)
+    }
+
+    /// `spec` has every default.
     pub fn new(submitted: &Value, spec: Value, findings: Findings) -> Self {
         let before = submitted.get("spec").map_or_else(|| json!({}), |spec| json!({"spec": spec}));
         let is_decoded =
             ![ErrorKind::Unknown, ErrorKind::WrongType, ErrorKind::Required].iter().any(|it| findings.has(*it));
-        Self { patch: json_patch::diff(&before, &json!({"spec": spec})), spec, is_decoded, findings, network: None }
+        Self { patch: json_patch::diff(&before, &json!({"spec": spec})), is_decoded, findings, network: None }
     }
 }

@@ -149,8 +149,9 @@ impl<'a> Batch<'a> {
         places: &HashMap<ObjectKey, String>,
     ) -> (Findings, Value) {
         let (object, others, seed) = (&document.object, &self.objects, RandomState::new().hash_one(key));
-        let Evaluation { mut findings, patch, network, .. } =
-            kind.admit(&Submission { stage: Stage::File, key, object, old, others, networks: self, seed });
+        let evaluation = kind.admit(&Submission { stage: Stage::File, key, object, old, others, networks: self, seed });
+        let defaulted = evaluation.defaulted(object);
+        let Evaluation { mut findings, network, .. } = evaluation;
         findings.lead_with(document.check_envelope(kind).errors);
         let plan = network.as_ref().and_then(|network| network.plan.as_ref());
         if let Some(plan) = plan {
@@ -161,13 +162,12 @@ impl<'a> Batch<'a> {
             findings.errors.push(collision.error(&format!("Infra {other} ({place})")));
         }
         self.occupy(key, plan.filter(|_| findings.errors.is_empty()));
-        let mut defaulted = object.clone();
-        if let Err(error) = json_patch::patch(&mut defaulted, &patch)
+        if let Err(error) = &defaulted
             && findings.errors.is_empty()
         {
             findings.required(&FieldPath::new("spec"), format!("cannot write the defaults: {error}"));
         }
-        (findings, defaulted)
+        (findings, defaulted.unwrap_or_else(|_| object.clone()))
     }
 }
 

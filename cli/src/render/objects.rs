@@ -108,6 +108,9 @@ fn in_force(
     old: &[Input],
     new: &[Input],
 ) -> Result<BTreeMap<ObjectKey, Value>, Invalid> {
+    if !old.iter().any(|(_, document)| document.is_meant_as(kind)) {
+        return Ok(BTreeMap::new());
+    }
     let others: Vec<_> = new.iter().filter(|(_, document)| !document.is_meant_as(kind)).cloned().collect();
     let mut all = BTreeMap::new();
     for checked in Batch::new(namespace, old, &others).check(kind) {

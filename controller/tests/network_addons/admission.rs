@@ -66,10 +66,10 @@ fn each_mistake_is_one_error_that_names_its_field() {
 #[test]
 fn a_random_range_is_chosen_once_and_carried_from_the_old_spec_or_the_applied_one() {
     let bare = config(json!({"kubeMacPool": {}}));
-    let first = admit(&bare, None, &[], 0xabcd).spec;
+    let first = admit(&bare, None, &[], 0xabcd).defaulted(&bare).unwrap()["spec"].take();
     assert_eq!(first["kubeMacPool"], json!({"rangeStart": "02:AB:CD:00:00:00", "rangeEnd": "02:AB:CD:FF:FF:FF"}));
     for old in [config(first.clone()), json!({"spec": bare["spec"], "status": {"applied": first}})] {
-        assert_eq!(admit(&bare, Some(&old), &[], 7).spec, first);
+        assert_eq!(admit(&bare, Some(&old), &[], 7).defaulted(&bare).unwrap()["spec"], first);
     }
 }
 
@@ -77,7 +77,7 @@ fn a_random_range_is_chosen_once_and_carried_from_the_old_spec_or_the_applied_on
 fn a_multicast_end_is_kept_in_the_spec_and_lowered_for_the_allocator() {
     let spec = range("02:00:00:00:00:00", "FD:FF:FF:FF:FF:FF");
     let evaluation = admit(&config(spec.clone()), None, &[], 1);
-    assert_eq!(evaluation.spec["kubeMacPool"], spec["kubeMacPool"]);
+    assert_eq!(evaluation.defaulted(&config(spec.clone())).unwrap()["spec"]["kubeMacPool"], spec["kubeMacPool"]);
     assert!(evaluation.findings.warnings[0].detail.ends_with("ends at fc:ff:ff:ff:ff:ff"));
     let objects = render(spec, &[]);
     assert_eq!(named(&objects, "ConfigMap", "kubemacpool-mac-range-config")["data"]["RANGE_END"], "fc:ff:ff:ff:ff:ff");

@@ -8,11 +8,12 @@ use crate::fixture::{direct, errors, evaluate, placement};
 fn defaults_are_written_once_and_respell_nothing() {
     let given = json!({"replicas": 0, "resources": {"requests": {"cpu": "1.0", "memory": 1024}}});
     let first = evaluate(&placement(given.clone()), None);
+    let spec = first.defaulted(&placement(given.clone())).unwrap()["spec"].take();
     let mut wanted = placement(given)["spec"].take();
     let defaults = json!({"passwordSelectors": {"service": "PlacementPassword"}, "serviceUser": "placement", "databaseAccount": "placement", "apiTimeout": 60, "preserveJobs": false});
     json_patch::merge(&mut wanted, &defaults);
-    assert_eq!((&first.spec, &first.findings.errors), (&wanted, &Vec::new()));
-    let again = placement(first.spec);
+    assert_eq!((&spec, &first.findings.errors), (&wanted, &Vec::new()));
+    let again = placement(spec);
     assert!(evaluate(&again, None).patch.is_empty());
 }
 
