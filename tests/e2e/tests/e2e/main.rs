@@ -45,7 +45,6 @@ mod dhcp6_durability;
 mod dhcp_clients;
 mod dhcp_durability;
 mod dhcp_floods;
-mod dhcp_qemu;
 mod diagnosis_causes;
 mod diagnosis_commands;
 mod diagnosis_vms;
