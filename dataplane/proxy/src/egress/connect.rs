@@ -36,13 +36,18 @@ impl Outside {
         let lookup_ends = started + if self.http_proxy.is_some() { limit / 2 } else { limit };
         let found = timeout_at(lookup_ends, shared.lookups.addresses(&self.host, holder)).await;
         let addresses: Arc<[IpAddr]> = found.unwrap_or_else(|_| Ok(Arc::default()))?;
-        if addresses.iter().any(|address| egress.forbidden.contains(*address)) {
+        let nat64 = match addresses.iter().any(IpAddr::is_ipv6) {
+            true => shared.lookups.nat64.prefixes().await,
+            false => None,
+        };
+        if addresses.iter().any(|address| egress.forbidden.contains(*address, nat64.as_deref().unwrap_or_default())) {
             return Err(Dropped::EgressForbidden);
         }
         let stream = match &self.http_proxy {
             Some(proxy) => self.tunnel(proxy, shared, routes, Instant::now() + limit).await?,
             None => {
-                let addresses = Vec::from_iter(addresses.iter().map(|address| SocketAddr::new(*address, self.port)));
+                let checked = addresses.iter().filter(|address| address.is_ipv4() || nat64.is_some());
+                let addresses = Vec::from_iter(checked.map(|address| SocketAddr::new(*address, self.port)));
                 let (stream, reached) = dial_each(&addresses, routes, Instant::now() + limit, next).await?;
                 // A standalone host's own addresses are in no list.
                 if stream.local_addr().is_ok_and(|local| local.ip() == reached.ip()) {

@@ -2,8 +2,10 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv6Net};
 use tombolo_api::dataplane::Egress;
+
+use super::nat64::extract;
 
 /// This host, link-local, multicast, reserved and Teredo addresses; then the metadata services that are not link-local.
 const NEVER: [&str; 14] = [
@@ -47,6 +49,8 @@ fn parse(ranges: &[&str]) -> impl Iterator<Item = IpNet> {
 pub struct Forbidden {
     /// Sorted, and no two overlap.
     ranges: Vec<IpNet>,
+    /// Those that an ordinary IPv6 address is unlikely to end in: the cluster's, and the narrow ones of [`NEVER`].
+    telling: Vec<IpNet>,
     pub has_private: bool,
 }
 
@@ -59,20 +63,31 @@ impl Forbidden {
         let pods = routed().filter(|own| own.is_ipv6()).filter_map(|own| IpNet::new(*own, POD_PREFIX).ok());
         let private = parse(&PRIVATE).chain(pods.map(|range| range.trunc())).filter(|_| has_private);
         let all = config.forbidden.iter().chain(never).copied().chain(private);
-        let mut ranges = IpNet::aggregate(&all.collect());
-        ranges.sort_by_key(IpNet::network);
-        Self { ranges, has_private }
+        let telling = config.forbidden.iter().chain(never.iter().filter(|range| range.prefix_len() >= 16));
+        Self { ranges: sorted(all), telling: sorted(telling.copied()), has_private }
     }
 
-    pub fn contains(&self, address: IpAddr) -> bool {
-        let inner = if let IpAddr::V6(address) = address { embedded(address) } else { None };
-        self.lists(address) || inner.is_some_and(|inner| self.lists(inner.into()))
+    /// `nat64` has the site's prefixes, as far as its DNS tells them.
+    pub fn contains(&self, address: IpAddr, nat64: &[Ipv6Net]) -> bool {
+        let IpAddr::V6(ipv6) = address else { return lists(&self.ranges, address) };
+        let translated = nat64.iter().filter(|it| it.contains(&ipv6)).map(|it| extract(ipv6, it.prefix_len()));
+        // A gateway may have no DNS64. The usual prefix is a /96, in which bits 64 to 71 are zero.
+        let looks_translated = ipv6.octets()[8] == 0 && lists(&self.telling, extract(ipv6, 96).into());
+        looks_translated
+            || lists(&self.ranges, address)
+            || translated.chain(embedded(ipv6)).any(|inner| lists(&self.ranges, inner.into()))
     }
+}
 
-    fn lists(&self, address: IpAddr) -> bool {
-        let after = self.ranges.partition_point(|range| range.network() <= address);
-        after.checked_sub(1).and_then(|last| self.ranges.get(last)).is_some_and(|range| range.contains(&address))
-    }
+fn sorted(ranges: impl Iterator<Item = IpNet>) -> Vec<IpNet> {
+    let mut ranges = IpNet::aggregate(&ranges.collect());
+    ranges.sort_by_key(IpNet::network);
+    ranges
+}
+
+fn lists(sorted: &[IpNet], address: IpAddr) -> bool {
+    let after = sorted.partition_point(|range| range.network() <= address);
+    after.checked_sub(1).and_then(|last| sorted.get(last)).is_some_and(|range| range.contains(&address))
 }
 
 /// The IPv4 address that the kernel, a translator or a tunnel would take `address` to.
@@ -98,7 +113,7 @@ mod tests {
         let forbidden = parse(&["10.244.0.0/16", "192.0.2.7/32", "fd01::/48"]).collect();
         let config = Egress { forbidden, lacks_ranges, ..Egress::default() };
         let forbidden = Forbidden::new(&config, &never_outside(), &[pod.parse().unwrap()]);
-        addresses.iter().copied().filter(|address| forbidden.contains(address.parse().unwrap())).collect()
+        addresses.iter().copied().filter(|address| forbidden.contains(address.parse().unwrap(), &[])).collect()
     }
 
     #[test]
@@ -124,6 +139,8 @@ mod tests {
             "64:ff9b::10.244.0.1",
             "64:ff9b::127.0.0.1",
             "64:ff9b:1::10.244.0.1",
+            "2001:db8:64::10.244.0.1",
+            "2001:db8:64::169.254.0.9",
             "::ffff:0:10.244.0.1",
             "::10.244.0.1",
             "2002:af4:1::1",
@@ -138,6 +155,8 @@ mod tests {
             "192.0.2.8",
             "198.51.100.1",
             "2001:db8::1",
+            "2001:db8::e000:1",
+            "2001:db8::1234:5678:10.244.0.1",
             "64:ff9b::198.51.100.1",
             "2002:c633:6401::1",
             "::ffff:198.51.100.1",

@@ -7,6 +7,7 @@ use tokio::{sync::watch, task::spawn_blocking, time::Instant};
 use tombolo_api::value::DnsName;
 use tombolo_net::{Quota, QuotaTracker, Source};
 
+use super::nat64::Nat64;
 use crate::{
     Limits, Lookup,
     metrics::{Dropped, Metrics, Resolution},
@@ -21,6 +22,7 @@ const AT_ONCE: Quota = Quota { total: 64, per_source: 16 };
 type Answer = watch::Receiver<Option<(Arc<[IpAddr]>, Instant)>>;
 
 pub struct Lookups {
+    pub(super) nat64: Nat64,
     lookup: Lookup,
     /// How long addresses are kept, and how long their absence is.
     lifetimes: (Duration, Duration),
@@ -31,8 +33,8 @@ pub struct Lookups {
 
 impl Lookups {
     pub fn new(lookup: Lookup, limits: Limits, metrics: Arc<Metrics>) -> Self {
-        let lifetimes = (limits.refresh, limits.retry);
-        Self { lookup, lifetimes, metrics, threads: QuotaTracker::new(AT_ONCE), names: Mutex::default() }
+        let (lifetimes, nat64) = ((limits.refresh, limits.retry), Nat64::new(lookup.clone(), limits));
+        Self { nat64, lookup, lifetimes, metrics, threads: QuotaTracker::new(AT_ONCE), names: Mutex::default() }
     }
 
     /// Empty if it has none. Clients that ask for one name share one lookup.

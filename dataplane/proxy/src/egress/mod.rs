@@ -3,6 +3,7 @@
 mod connect;
 pub mod forbidden;
 pub mod lookups;
+mod nat64;
 
 use std::{
     collections::{BTreeSet, HashMap},

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::IpAddr,
+    net::{IpAddr, Ipv4Addr},
     sync::{Arc, Barrier, Mutex},
 };
 
@@ -100,6 +100,27 @@ async fn an_allowed_name_with_any_address_in_the_cluster_or_on_this_host_is_refu
     let never_outside = Options::new(unhurried().devices).never_outside;
     let (fixture, _outside) = start(Options { never_outside, ..resolving(unhurried()).0 }, 21_004).await;
     fixture.turns_away(&hello("registry.test"), "egress_forbidden").await;
+}
+
+#[tokio::test]
+async fn a_name_that_the_sites_nat64_would_take_into_the_cluster_is_refused() {
+    let lookup = Arc::new(|host: &tombolo_api::value::DnsName| {
+        let inner = match host.labels().next().unwrap() {
+            "ipv4only" => Ipv4Addr::new(192, 0, 0, 170),
+            "inside" => address(INSIDE),
+            _ => address(1),
+        };
+        let [a, b, c, d] = inner.octets();
+        Ok(vec![IpAddr::from([0x20, 0x01, 0x0d, 0xb8, 0, 0x64, a, b, 0, c, d, 0, 0, 0, 0, 0])])
+    });
+    let options = with_limits(|limits| limits.attempt = limits.hello);
+    let (mut fixture, _outside) = start(Options { lookup, ..options }, 21_010).await;
+    // Behind the site's proxy those addresses are checked, and never dialled.
+    let site = Server::start().await;
+    fixture.edit(|config| config.egress.as_mut().unwrap().http_proxy = Some(site.backend())).await;
+    fixture.turns_away(&hello("inside.cdn.test"), "egress_forbidden").await;
+    let _client = fixture.send(&hello("registry.test")).await;
+    site.expect(b"CONNECT registry.test:21010 ").await;
 }
 
 #[tokio::test]
