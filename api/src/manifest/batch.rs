@@ -17,7 +17,8 @@ use crate::{
     hosted::{ClusterRef, HostedCluster, InfraRequest, ProvisionedInfra},
     infra::{Admission, Claim, Inventory, Lookup, Neighbour, Occupancy, Plan, PortState, readmit, warn_of_references},
     kind::{Evaluation, Kind, Stage, Submission},
-    kinds::CLUSTER_ATTACHMENT,
+    kinds::{CLUSTER_ATTACHMENT, OVERLAY_NETWORK},
+    overlay,
     value::ObjectKey,
 };
 
@@ -58,12 +59,14 @@ impl<'a> Batch<'a> {
             documents.map(move |(_, document)| (ObjectKey::of(&document.object, namespace), &document.object))
         };
         let read = |(key, object): (ObjectKey, _)| (key.clone(), Arc::new(Attachment::read(key, object)));
+        let yielded = |(key, object): (ObjectKey, _)| (key.clone(), Arc::new(overlay::attachment(&key, object)));
+        let overlays = all(OVERLAY_NETWORK.name).map(yielded);
         Self {
             namespace,
             inputs,
             stored,
             objects: inputs.iter().chain(stored).map(|(_, document)| &document.object).collect(),
-            attachments: all("NetworkAttachmentDefinition").map(read).collect(),
+            attachments: overlays.chain(all("NetworkAttachmentDefinition").map(read)).collect(),
             services: all("Service").collect(),
             namespaces: all("Namespace").map(|(key, object)| (key.name, object)).collect(),
             admitted: HashMap::new(),

@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
+    ops::Range,
 };
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
@@ -19,6 +20,8 @@ use crate::{dataplane::short_hash, meta::Meta};
 pub const CONFIG_NAME: &str = "tombolo-overlay";
 pub const CONFIG_KEY: &str = "config.json";
 pub const REPORT_ANNOTATION: &str = "hostedcluster.densityops.com/overlay-report";
+/// Of the tunnels. By default Cilium (from 32768) and Calico (from 20000) give higher ones to what they translate in eBPF.
+pub const SOURCE_PORTS: Range<u16> = 16384..20000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -2,6 +2,7 @@
 
 mod admit;
 pub mod agent;
+mod attachment;
 mod change;
 mod context;
 mod names;
@@ -10,6 +11,7 @@ mod spec;
 mod tests;
 
 pub use admit::{Admission, Plan, admit, is_default_vni, largest_mtu};
+pub use attachment::{attachment, cni_config, stated_mtu};
 pub use context::Context;
 pub use names::SegmentId;
 use serde_json::Value;

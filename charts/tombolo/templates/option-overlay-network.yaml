@@ -15,6 +15,11 @@
 - apiGroups: [""]
   resources: [nodes]
   verbs: [list, watch]
+# To learn which source ports Cilium gives to pods' packets.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [cilium-config]
+  verbs: [list, watch]
 # To learn when Multus's kind comes or goes.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]

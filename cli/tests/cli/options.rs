@@ -73,3 +73,20 @@ fn render_shows_an_overlay_networks_attachment_and_refuses_another_mtu() {
     assert_eq!(change("{}").says(0, "OverlayNetwork default/a: no change").stdout, "");
     change("{mtu: 1300}").says(1, "changing it from 1400 to 1300 while it is in use is unsafe");
 }
+
+#[test]
+fn an_overlay_network_among_the_inputs_is_an_infras_attachment() {
+    let with_infra = |overlay_spec: &str| {
+        let spec =
+            "{networkConfig: {cidr: 192.168.100.0/24, networkAttachmentDefinition: a}, infraComponents: {dhcp: {}}}";
+        overlay("vlan", spec).replace("OverlayNetwork", "Infra") + "---\n" + &overlay("a", overlay_spec)
+    };
+    let validated = Folder::new().pipe("validate -n team -f - -o json", &with_infra("{mtu: 1400}"));
+    let all: serde_json::Value = serde_json::from_str(&validated.says(0, "Infra team/vlan is valid").stdout).unwrap();
+    let network = &all["items"][0]["spec"]["networkConfig"];
+    assert_eq!((&network["mtu"], &network["networkAttachmentNamespace"]), (&1400.into(), &"team".into()));
+
+    let rendered = Folder::new().pipe("render -f -", &with_infra("{}"));
+    assert!(!rendered.stderr.contains("not among the inputs"), "{}", rendered.stderr);
+    assert_eq!(rendered.stdout.matches("ov:").count(), 3, "the overlay's attachment, the pod's and its probe's");
+}

@@ -21,6 +21,7 @@ use tombolo_api::{
     infra::{Claim, Lookup, Plan, SubmittedInfra, readmit},
     kinds,
     meta::{self, Meta},
+    overlay,
     value::ObjectKey,
 };
 use tombolo_runtime::{
@@ -150,8 +151,8 @@ impl Manifests<'_> {
 
 impl Lookup for Manifests<'_> {
     fn attachment(&self, key: &ObjectKey) -> Option<Arc<Attachment>> {
-        let object = self.get(kinds::ATTACHMENT, key)?;
-        Some(Arc::new(Attachment::read(key.clone(), object)))
+        let stated = self.get(kinds::ATTACHMENT, key).map(|object| Attachment::read(key.clone(), object));
+        stated.or_else(|| Some(overlay::attachment(key, self.get(kinds::OVERLAY_NETWORK, key)?))).map(Arc::new)
     }
 }
 

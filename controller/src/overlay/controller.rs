@@ -30,7 +30,7 @@ use tombolo_runtime::{
 };
 
 use super::{
-    Settings, attachment,
+    Settings, attachment, cilium,
     metric::StatusMetrics,
     observe::{Caches, Fleet, Holder},
     publish::Publisher,
@@ -86,6 +86,7 @@ impl Overlays {
             nodes: start(Watch::new(client, kinds::NODE).labelled(&format!("{}={}", OS_LABEL.0, OS_LABEL.1)), &wake),
             reports: start(Watch::new(client, kinds::LEASE).within(&settings.agent_namespace), &wake),
             agents: start(Watch::new(client, kinds::POD).within(&settings.agent_namespace).labelled(AGENTS), &wake),
+            cilium: start(cilium::watch(client), &wake),
         };
         let attachments = vec![scope.watch(kinds::ATTACHMENT).labelled(&uid_label(Self::KIND))];
         let children = Children::watch(Self::KIND, attachments, client, metrics, &scope.triggers);

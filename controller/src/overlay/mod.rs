@@ -4,6 +4,7 @@
 //! the one config that the node agents follow, and their reports become the status.
 
 mod attachment;
+mod cilium;
 mod controller;
 mod metric;
 mod observe;
@@ -15,7 +16,7 @@ mod tests;
 use serde_json::Value;
 use tombolo_api::{
     kinds,
-    overlay::{DEFAULT_PORT, OverlayKind},
+    overlay::{DEFAULT_PORT, OverlayKind, stated_mtu},
     value::{ObjectKey, parse_label},
 };
 use tombolo_runtime::{
@@ -47,7 +48,7 @@ pub async fn run(options: Options, shutdown: &Shutdown, settings: Settings) -> a
 impl Render for OverlayKind {
     fn render(&self, overlay: &Value, _: &Around<'_>) -> Result<Preview, String> {
         let owner = Owner::offline(kinds::OVERLAY_NETWORK, ObjectKey::of(overlay, ""), overlay);
-        let mtu = overlay["spec"]["mtu"].as_u64().and_then(|mtu| mtu.try_into().ok());
+        let mtu = stated_mtu(overlay);
         let warning = mtu.is_none().then(|| "the MTU is measured on the nodes, and so is left out".to_owned());
         Ok(Preview { warnings: Vec::from_iter(warning), ..vec![attachment::render(&owner, mtu).object].into() })
     }

@@ -24,6 +24,7 @@ use tombolo_runtime::{
     reconcile::pods,
 };
 
+use super::cilium::SharedPorts;
 use crate::objects::json_hash;
 
 /// So that the agents' config fits a ConfigMap. The lowest are kept.
@@ -131,11 +132,16 @@ pub struct Caches {
     pub nodes: Cache<ClusterNode>,
     pub reports: Cache<AgentReport>,
     pub agents: Cache<AgentPod>,
+    pub cilium: Cache<SharedPorts>,
 }
 
 impl Caches {
     pub fn is_synced(&self) -> bool {
-        self.holders.is_synced() && self.nodes.is_synced() && self.reports.is_synced() && self.agents.is_synced()
+        self.holders.is_synced()
+            && self.nodes.is_synced()
+            && self.reports.is_synced()
+            && self.agents.is_synced()
+            && self.cilium.is_synced()
     }
 
     pub fn holders(&self) -> Vec<Arc<Holder>> {
@@ -143,7 +149,8 @@ impl Caches {
     }
 
     pub fn fleet(&self) -> Fleet {
-        Fleet::new(self.nodes.all(), self.reports.all(), self.agents.all())
+        let leak = self.cilium.all().into_iter().min_by(|a, b| a.0.cmp(&b.0)).map(|(_, shared)| shared.0.clone());
+        Fleet { leak, ..Fleet::new(self.nodes.all(), self.reports.all(), self.agents.all()) }
     }
 }
 
@@ -152,6 +159,8 @@ type Entries<T> = Vec<(ObjectKey, Arc<T>)>;
 /// The nodes and their agents, at one moment.
 pub struct Fleet {
     pub nodes: Vec<Node>,
+    /// A way into the tunnels that the pod network opens, and that no agent can close.
+    pub leak: Option<Problem>,
     reports: BTreeMap<String, Arc<AgentReport>>,
     agents: BTreeMap<String, Arc<AgentPod>>,
 }
@@ -164,7 +173,7 @@ impl Fleet {
         let is_ipv4 = first.min_by_key(|(created, _)| *created).map(|(_, address)| address.is_ipv4());
         let mut all = BTreeMap::from_iter(reports.into_iter().map(|(key, report)| (key.name, report)));
         let agents = agents.into_iter().map(|(_, pod)| (pod.node.clone(), pod)).collect();
-        let mut fleet = Self { nodes: Vec::new(), reports: BTreeMap::new(), agents };
+        let mut fleet = Self { nodes: Vec::new(), leak: None, reports: BTreeMap::new(), agents };
         let listed = BTreeSet::from_iter(nodes.iter().flat_map(|(_, node)| &node.addresses));
         for (ObjectKey { name, .. }, node) in &nodes {
             let is_of_family = |address: &IpAddr| is_ipv4.is_none_or(|is_ipv4| address.is_ipv4() == is_ipv4);

@@ -60,7 +60,10 @@ impl Outcome {
 
         let mut conditions = Conditions::after(&before.conditions, generation, Timestamp::now());
         let up = Vec::from_iter(nodes.iter().filter(|node| node.reason != NODE_LOST));
-        let own = self.problem.map(|Problem { reason, message }| Problem::new(reason.to_owned(), message));
+        let own = self
+            .problem
+            .or(fleet.leak.clone())
+            .map(|Problem { reason, message }| Problem::new(reason.to_owned(), message));
         let no_nodes = (members.len() == nodes.len() && up.is_empty())
             .then(|| Problem::new("NoNodes".to_owned(), "spec.nodeSelector matches no Linux node that is up"));
         let unmeasured =
@@ -135,7 +138,8 @@ fn check_segment(
     }
     if links.is_some_and(|links| links.is_blocked) {
         let message = "its firewall drops the segment's frames, which br_netfilter shows it; let it forward from tbo+ to \
-                       tbo+, as with firewall-cmd --permanent --zone=trusted --add-interface=tbo+ and a reload";
+                       tbo+, as with firewall-cmd --permanent --zone=trusted --add-interface=tbo+, \
+                       IPv6_rpfilter=no in firewalld.conf, and a reload";
         return Some(Problem::new("FramesDropped", message));
     }
     let is_current = links.is_some_and(|links| links.revision.as_ref() == revision && links.is_open == is_chosen);

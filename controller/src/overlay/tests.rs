@@ -13,6 +13,7 @@ use tombolo_api::{
 use tombolo_runtime::cluster::Projection;
 
 use super::{
+    cilium::SharedPorts,
     controller::{MAX_OVERLAYS, gather},
     observe::{Fleet, Holder},
     publish::config,
@@ -98,6 +99,13 @@ fn unheard(is_overdue: bool) -> Value {
 fn a_node_is_not_blamed_for_a_peer_whose_agent_is_down() {
     let status = Cluster::settled(2).with(1, unheard(true)).with(0, json!({"pod": null})).status();
     assert_eq!(Vec::from_iter(status.nodes.iter().flatten().map(|node| &*node.name)), ["n0"]);
+}
+
+#[test]
+fn cilium_shares_the_tunnels_source_ports_only_if_its_node_ports_end_below_the_last() {
+    let is_shared =
+        |range| SharedPorts::read(&ObjectKey::new("a", "b"), &json!({"data": {"node-port-range": range}})).is_some();
+    assert_eq!(["30000,32767", "1,19999", "", "1,19998", "80 443"].map(is_shared), [false, false, false, true, true]);
 }
 
 fn links_of(links: Value) -> Value {

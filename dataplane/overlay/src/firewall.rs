@@ -1,45 +1,72 @@
 //! Whether the node's firewall drops a segment's frames, as firewalld and Docker do once `br_netfilter` is on.
 //!
-//! A rule on each side of the firewall notes the bridges whose UDP passes it. Some firewalls spare ICMP.
+//! On each hook, a rule on each side of the firewall notes the bridges whose UDP passes it. Some firewalls spare ICMP.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
-use netlink_bindings::nftables::MetaKeys;
+use netlink_bindings::nftables::{MetaKeys, PayloadBase};
 
 use crate::{
     links::GROUP,
     nftables::{
-        Expression::{Is, Meta, Note},
+        Expression::{self, Is, IsNot, Meta, Note, Payload},
         Family, Key, Nftables, Set, Table,
     },
     rules::{AFTER_FIREWALLS, chain},
 };
 
 pub const TABLE: &str = "tombolo-overlay-firewall";
-/// Each side's name, priority, and memory in seconds. A frame that passed both is forgotten last by the second.
-const SIDES: [(&str, i32, u64); 2] = [("before", -AFTER_FIREWALLS, 120), ("after", AFTER_FIREWALLS, 130)];
+/// Each with its two chains. firewalld's `IPv6_rpfilter` drops on the first.
+const HOOKS: [(i32, [&str; 2]); 2] = [
+    (libc::NF_INET_PRE_ROUTING, ["before-prerouting", "after-prerouting"]),
+    (libc::NF_INET_FORWARD, ["before-forward", "after-forward"]),
+];
+/// Each side's priority, and memory in seconds. A frame that passed both is forgotten last by the second.
+const SIDES: [(i32, u64); 2] = [(-AFTER_FIREWALLS, 120), (AFTER_FIREWALLS, 130)];
+
+/// A firewall may drop one of these and pass the others.
+fn classes() -> [(&'static str, Vec<Expression>); 3] {
+    let family = |family: i32| vec![Meta(MetaKeys::Nfproto), Is(vec![family as u8])];
+    let source = Payload { base: PayloadBase::NetworkHeader, offset: 8, length: 2 };
+    let ipv6 = |test: Expression| [family(libc::NFPROTO_IPV6), vec![source.clone(), test]].concat();
+    [
+        ("ipv4", family(libc::NFPROTO_IPV4)),
+        ("link-local", ipv6(Is(vec![0xfe, 0x80]))),
+        ("ipv6", ipv6(IsNot(vec![0xfe, 0x80]))),
+    ]
+}
 
 /// The indexes of the bridges whose frames have lately gone into the firewall, with none coming out.
 pub fn blocked_bridges(nftables: &mut Nftables) -> Result<BTreeSet<u32>> {
-    let table = table();
+    let (table, mut blocked) = (table(), BTreeSet::new());
     nftables.ensure(&table)?;
-    let [before, after] = SIDES.map(|(side, ..)| nftables.keys(&table, side).map(BTreeSet::from_iter));
-    Ok(before?.difference(&after?).filter_map(|key| key[..].try_into().ok()).map(u32::from_ne_bytes).collect())
+    for (_, chains) in HOOKS {
+        for (class, _) in classes() {
+            let [before, after] = chains.map(|it| nftables.keys(&table, &set_name(it, class)).map(BTreeSet::from_iter));
+            blocked.extend(before?.difference(&after?).filter_map(|it| it[..].try_into().ok()).map(u32::from_ne_bytes));
+        }
+    }
+    Ok(blocked)
+}
+
+fn set_name(chain: &str, class: &str) -> String {
+    format!("{chain}-{class}")
 }
 
 fn table() -> Table {
-    let note = |(side, priority, seconds): (&'static str, i32, u64)| {
-        let rule = vec![
-            Meta(MetaKeys::Iifgroup),
-            Is(GROUP.to_ne_bytes().into()),
-            Meta(MetaKeys::L4Proto),
-            Is(vec![libc::IPPROTO_UDP as u8]),
-            Meta(MetaKeys::Iif),
-            Note(side.to_owned(), Duration::from_secs(seconds)),
-        ];
-        chain(side, libc::NF_INET_FORWARD, priority, vec![rule])
-    };
-    let sets = SIDES.map(|(side, ..)| Set { name: side.to_owned(), key: Key::LinkIndex, addresses: None });
-    Table { family: Family::Inet, name: TABLE.to_owned(), sets: sets.into(), chains: SIDES.map(note).into() }
+    let mut table = Table { family: Family::Inet, name: TABLE.to_owned(), sets: Vec::new(), chains: Vec::new() };
+    let ours = [Meta(MetaKeys::Iifgroup), Is(GROUP.to_ne_bytes().into())];
+    let udp = [Meta(MetaKeys::L4Proto), Is(vec![libc::IPPROTO_UDP as u8])];
+    for (hook, chains) in HOOKS {
+        for (name, (priority, seconds)) in chains.into_iter().zip(SIDES) {
+            let rules = classes().map(|(class, matches)| {
+                let set = set_name(name, class);
+                table.sets.push(Set { name: set.clone(), key: Key::LinkIndex, addresses: None });
+                [&ours[..], &udp, &matches, &[Meta(MetaKeys::Iif), Note(set, Duration::from_secs(seconds))]].concat()
+            });
+            table.chains.push(chain(name, hook, priority, rules.into()));
+        }
+    }
+    table
 }

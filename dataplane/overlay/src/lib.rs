@@ -4,6 +4,7 @@
 //! when it ends, so its restart drops no packet.
 
 mod attribute;
+mod events;
 mod firewall;
 mod flood;
 mod links;
@@ -15,7 +16,7 @@ mod rules;
 mod segment;
 mod underlay;
 
-use std::{sync::Arc, thread, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
 use k8s_openapi::{
@@ -26,9 +27,8 @@ use kube::{
     Api, Client,
     api::{Patch, PatchParams},
 };
-use netlink_socket2::MulticastSocketRaw;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, watch},
     task::spawn_blocking,
     time::{Instant, sleep, timeout},
 };
@@ -44,7 +44,7 @@ use tombolo_runtime::{
     reconcile::owner::MANAGER,
 };
 
-/// How soon it notices what no link's event shows: a flushed ruleset, a route or a socket.
+/// How soon it notices what no event shows: a route or a socket.
 const ROUND: Duration = Duration::from_secs(5);
 /// Gathers a burst of events into one round.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -81,46 +81,40 @@ pub async fn run(args: Args, client: Client, shutdown: Shutdown) -> anyhow::Resu
 
 async fn follow(Args { node_name, operator_namespace, agent_namespace }: Args, client: Client) -> anyhow::Result<()> {
     let (changed, key) = (Arc::new(Notify::new()), ObjectKey::new(operator_namespace, CONFIG_NAME));
-    watch_links(changed.clone()).context("cannot listen for changes of links")?;
+    events::watch_links(changed.clone()).context("cannot listen for changes of links")?;
+    events::watch_rules(changed.clone()).context("cannot listen for changes of nftables")?;
     let (watch, notify) =
         (Watch::new(&client, kinds::CONFIG_MAP).within(&key.namespace).named(&key.name), changed.clone());
     let published = watch.start_with(move |_, _: &Published| notify.notify_one());
-    let leases = Api::namespaced(client, &agent_namespace);
-    let (mut local, mut last) = (node::LocalNode::new(node_name.clone()), None::<(Report, Instant)>);
+    // Apart from the rounds, so that an API server that hangs holds up no repair.
+    let (reports, latest) = watch::channel(None);
+    tokio::spawn(keep_reported(Api::namespaced(client, &agent_namespace), latest));
+    let (mut local, mut config) = (node::LocalNode::new(node_name.clone()), None);
     loop {
-        // With no config, as when someone has deleted it, everything stays as it is.
-        if let Some(config) = published.get(&key) {
+        // With no config, as when someone has deleted it, the last one stays in force.
+        config = published.get(&key).or(config);
+        if let Some(config) = config.clone() {
             let node = config.0.nodes.iter().find(|node| node.name == node_name).cloned();
             let report;
             (report, local) = spawn_blocking(move || (local.converge(&config.0), local)).await?;
-            let is_known = |node: &Node, (last, at): &(Report, Instant)| {
-                *last == report && at.elapsed() < if node.underlay == report.underlay { REPEAT } else { ROUND }
-            };
-            if let Some(node) = node.filter(|node| !last.as_ref().is_some_and(|last| is_known(node, last))) {
-                match timeout(ROUND, send(&leases, &node, &report)).await.context("timed out").flatten() {
-                    Ok(()) => last = Some((report, Instant::now())),
-                    Err(error) => tracing::warn!("cannot report; retrying: {error:#}"),
-                }
-            }
+            reports.send_replace(node.map(|node| (node, report)));
         }
         let _ = tokio::join!(timeout(local.next_round().unwrap_or(ROUND), changed.notified()), sleep(PAUSE));
     }
 }
 
-/// A pod that joins or leaves a segment shows as a link, and so does a new MTU.
-fn watch_links(changed: Arc<Notify>) -> std::io::Result<()> {
-    let mut socket = MulticastSocketRaw::new(libc::NETLINK_ROUTE as u16)?;
-    socket.listen(libc::RTNLGRP_LINK)?;
-    let listen = move || {
-        loop {
-            // An error means that events were lost, which calls for a round as well.
-            if socket.recv().is_err() {
-                thread::sleep(PAUSE);
+async fn keep_reported(leases: Api<Lease>, mut latest: watch::Receiver<Option<(Node, Report)>>) {
+    let mut last = None::<(Report, Instant)>;
+    while latest.changed().await.is_ok() {
+        let Some((node, report)) = latest.borrow_and_update().clone() else { continue };
+        let pause = if node.underlay == report.underlay { REPEAT } else { ROUND };
+        if last.as_ref().is_none_or(|(last, at)| *last != report || at.elapsed() >= pause) {
+            match timeout(ROUND, send(&leases, &node, &report)).await.context("timed out").flatten() {
+                Ok(()) => last = Some((report, Instant::now())),
+                Err(error) => tracing::warn!("cannot report; retrying: {error:#}"),
             }
-            changed.notify_one();
         }
-    };
-    thread::Builder::new().spawn(listen).map(drop)
+    }
 }
 
 async fn send(leases: &Api<Lease>, node: &Node, report: &Report) -> anyhow::Result<()> {

@@ -1,6 +1,6 @@
 //! The node's links, addresses, routes and forwarding entries, through rtnetlink(7).
 
-use std::{ffi::CStr, net::IpAddr, ops::Range};
+use std::{ffi::CStr, net::IpAddr};
 
 use anyhow::Result;
 use netlink_bindings::{
@@ -12,7 +12,7 @@ use netlink_bindings::{
     utils::{NLA_F_NESTED, find_attr},
 };
 use netlink_socket2::NetlinkSocket;
-use tombolo_api::overlay::SegmentId;
+use tombolo_api::overlay::{SegmentId, agent::SOURCE_PORTS};
 
 use crate::attribute::{address, octets, put};
 
@@ -20,8 +20,6 @@ use crate::attribute::{address, octets, put};
 pub const GROUP: u32 = u32::from_be_bytes(*b"tomb");
 /// What a packet's time to live is only where it was made (RFC 5082).
 pub const TUNNEL_TTL: u8 = 255;
-/// Below the ports that Cilium (from 32768) and Calico (from 20000) give to what they translate in eBPF.
-pub const SOURCE_PORTS: Range<u16> = 16384..20000;
 /// So that a tenant who makes up MAC addresses cannot fill the node's memory. Past it, frames are flooded.
 pub const MAX_LEARNED: u32 = 8192;
 /// Each of 01:80:c2:00:00:0X that the kernel lets a bridge forward. The node would otherwise get these frames.

@@ -1,12 +1,16 @@
 //! Tables of nftables, each replaced whole in one transaction, and only if it differs.
 
-use std::{collections::BTreeSet, net::IpAddr, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use netlink_bindings::{
     nftables::{
         Chained, CmpOps, CtKeys, FibFlags, MetaKeys, Nfgenmsg, PayloadBase, PushExprListAttrs, Registers, Request,
-        SetFlags, VerdictCode,
+        SetFlags, TableFlags, VerdictCode,
     },
     traits::Pusher,
     utils::{IterableChunks, NLA_F_NESTED, find_attr},
@@ -40,6 +44,8 @@ const NFTA_SET_DESC_SIZE: u16 = 1;
 const NFTA_SET_ELEM_KEY: u16 = 1;
 const NFTA_DATA_VALUE: u16 = 1;
 
+/// Ends the name of a table that only this process can change.
+const LOCKED: &str = "-locked";
 /// A list of elements must fit one attribute, of 64 KiB.
 const ELEMENTS_PER_MESSAGE: usize = 1000;
 
@@ -123,19 +129,49 @@ fn header(family: Family) -> Nfgenmsg {
 
 /// As the egress hook is before Linux 5.16.
 pub fn is_unsupported(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<ReplyError>().is_some_and(|error| error.as_io_error().raw_os_error() == Some(libc::EOPNOTSUPP))
+    errno(error) == Some(libc::EOPNOTSUPP)
+}
+
+fn errno(error: &anyhow::Error) -> Option<i32> {
+    error.downcast_ref::<ReplyError>()?.as_io_error().raw_os_error()
 }
 
 #[derive(Default)]
-pub struct Nftables(NetlinkSocket);
+pub struct Nftables {
+    socket: NetlinkSocket,
+    /// The socket that owns each locked table. The kernel deletes the table when that closes.
+    owners: BTreeMap<(Family, String), NetlinkSocket>,
+    /// As before Linux 5.12.
+    cannot_lock: bool,
+}
 
 impl Nftables {
+    /// Keeps it twice. The plain table outlasts this process, and `nft flush ruleset` spares the locked one.
+    pub fn enforce(&mut self, table: Table) -> Result<()> {
+        self.ensure(&table)?;
+        let locked = Table { name: format!("{}{LOCKED}", table.name), ..table };
+        let (comment, key) = (locked.comment(), (locked.family, locked.name.clone()));
+        if self.cannot_lock || self.has(&locked, &comment)? {
+            return Ok(());
+        }
+        self.owners.remove(&key);
+        match commit(|batch| locked.encode(batch, &comment, TableFlags::Owner as u32)) {
+            Ok(owner) => drop(self.owners.insert(key, owner)),
+            // The kernel has just taken the same rules, so it is the flag that it does not know.
+            Err(error) if matches!(errno(&error), Some(libc::EINVAL | libc::EOPNOTSUPP)) && self.owners.is_empty() => {
+                self.cannot_lock = true;
+            }
+            Err(error) => return Err(error.context(format!("cannot write the nftables table {}", locked.name))),
+        }
+        Ok(())
+    }
+
     /// Whether it had to be written.
     pub fn ensure(&mut self, table: &Table) -> Result<bool> {
         let comment = table.comment();
         let differs = !self.has(table, &comment)?;
         if differs {
-            self.commit(|batch| table.encode(batch, &comment))
+            commit(|batch| table.encode(batch, &comment, 0))
                 .with_context(|| format!("cannot write the nftables table {}", table.name))?;
             ensure!(self.has(table, &comment)?, "the nftables table {} is not as it was written", table.name);
             tracing::info!(family = ?table.family, table = table.name, "wrote rules");
@@ -151,7 +187,7 @@ impl Nftables {
     pub fn keys(&mut self, table: &Table, set: &str) -> Result<Vec<Vec<u8>>> {
         let mut request = Request::new().op_getsetelem_dump(&header(table.family));
         request.encode().push_table_bytes(table.name.as_bytes()).push_set_bytes(set.as_bytes());
-        let (mut replies, mut all) = (self.0.request(&request)?, Vec::new());
+        let (mut replies, mut all) = (self.socket.request(&request)?, Vec::new());
         while let Some((_, list)) = replies.recv().transpose()? {
             let elements = IterableChunks::new(list.get_elements()?.get_buf());
             all.extend(
@@ -162,10 +198,12 @@ impl Nftables {
         Ok(all)
     }
 
-    /// Deletes each table that is not `wanted`.
+    /// Deletes each table that is not `wanted`, and its locked copy.
     pub fn retain(&mut self, wanted: impl Fn(&str) -> bool) -> Result<()> {
+        let wanted = |name: &str| wanted(name.strip_suffix(LOCKED).unwrap_or(name));
+        self.owners.retain(|(_, name), _| wanted(name));
         let request = Request::new().op_gettable_dump(&Nfgenmsg::default());
-        let (mut replies, mut stale) = (self.0.request(&request)?, Vec::new());
+        let (mut replies, mut stale) = (self.socket.request(&request)?, Vec::new());
         while let Some((header, table)) = replies.recv().transpose()? {
             let name = table.get_name()?;
             stale.extend((!wanted(&name.to_string_lossy())).then(|| (header.nfgen_family, name.to_owned())));
@@ -173,37 +211,53 @@ impl Nftables {
         stale.into_iter().try_for_each(|(nfgen_family, name)| {
             tracing::info!(table = ?name, "deleting rules");
             let header = Nfgenmsg { nfgen_family, ..Default::default() };
-            self.commit(|batch| drop(batch.request().op_deltable_do(&header).encode().push_name(&name)))
+            commit(|batch| drop(batch.request().op_deltable_do(&header).encode().push_name(&name))).map(drop)
         })
     }
 
     /// A set that we fill is constant, so the rules tell for the whole.
     fn has(&mut self, table: &Table, comment: &[u8]) -> Result<bool> {
         let count = table.chains.iter().map(|chain| chain.rules.len()).sum();
-        Ok(self.comments(table.family, &table.name)? == vec![comment; count])
+        Ok(self.comments(table.family, &table.name)? == vec![comment; count] && !self.is_dormant(table)?)
+    }
+
+    fn is_dormant(&mut self, table: &Table) -> Result<bool> {
+        let mut request = Request::new().op_gettable_do(&header(table.family));
+        request.encode().push_name_bytes(table.name.as_bytes());
+        let (mut replies, mut flags) = (self.socket.request(&request)?, 0);
+        while let Some(reply) = replies.recv() {
+            match reply {
+                Ok((_, table)) => flags = table.get_flags()?,
+                // One with no rules may be missing.
+                Err(error) if error.as_io_error().raw_os_error() == Some(libc::ENOENT) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(flags & TableFlags::Dormant as u32 != 0)
     }
 
     /// One for each rule.
     fn comments(&mut self, family: Family, table: &str) -> Result<Vec<Vec<u8>>> {
         let mut request = Request::new().op_getrule_dump(&header(family));
         request.encode().push_table_bytes(table.as_bytes());
-        let (mut replies, mut rules) = (self.0.request(&request)?, Vec::new());
+        let (mut replies, mut rules) = (self.socket.request(&request)?, Vec::new());
         while let Some((_, rule)) = replies.recv().transpose()? {
             rules.push(rule.get_userdata().unwrap_or_default().to_vec());
         }
         Ok(rules)
     }
+}
 
-    fn commit(&mut self, fill: impl FnOnce(&mut Chained<'static>)) -> Result<()> {
-        let mut subsystem = Nfgenmsg::new();
-        subsystem.set_res_id(libc::NFNL_SUBSYS_NFTABLES as u16);
-        let mut batch = Chained::new(1);
-        batch.request().op_batch_begin_do(&subsystem);
-        fill(&mut batch);
-        batch.request().op_batch_end_do(&subsystem);
-        // A socket of its own, since a failure leaves replies unread.
-        Ok(NetlinkSocket::new().request_chained(&batch.finalize())?.recv_all()?)
-    }
+/// Returns its socket. It has one of its own, since a failure leaves replies unread.
+fn commit(fill: impl FnOnce(&mut Chained<'static>)) -> Result<NetlinkSocket> {
+    let mut subsystem = Nfgenmsg::new();
+    subsystem.set_res_id(libc::NFNL_SUBSYS_NFTABLES as u16);
+    let (mut batch, mut socket) = (Chained::new(1), NetlinkSocket::new());
+    batch.request().op_batch_begin_do(&subsystem);
+    fill(&mut batch);
+    batch.request().op_batch_end_do(&subsystem);
+    socket.request_chained(&batch.finalize())?.recv_all()?;
+    Ok(socket)
 }
 
 impl Table {
@@ -213,12 +267,12 @@ impl Table {
         [&[0, hash.len() as u8 + 1], hash.as_bytes(), &[0]].concat()
     }
 
-    fn encode(&self, batch: &mut Chained<'_>, comment: &[u8]) {
+    fn encode(&self, batch: &mut Chained<'_>, comment: &[u8], flags: u32) {
         let (header, table) = (&header(self.family), self.name.as_bytes());
         // Adding it first lets the deletion succeed whether or not it was there.
         batch.request().set_create().op_newtable_do(header).encode().push_name_bytes(table);
         batch.request().op_deltable_do(header).encode().push_name_bytes(table);
-        batch.request().set_create().op_newtable_do(header).encode().push_name_bytes(table);
+        batch.request().set_create().op_newtable_do(header).encode().push_name_bytes(table).push_flags(flags);
         for (id, Set { name, key, addresses }) in (1..).zip(&self.sets) {
             // The types are nft's, for printing.
             let (key_type, key_len) = match key {

@@ -105,11 +105,11 @@ impl LocalNode {
             all.iter().filter(|it| it.segment.is_some() && it.tunnel.is_some_and(|it| !ports.contains(&it.port)));
         unguarded.try_for_each(|tunnel| self.links.delete(tunnel.index))?;
         let guard = Guard { address, nodes: &config.nodes, ports: &ports };
-        self.nftables.ensure(&guard.ip_table())?;
-        self.nftables.ensure(&rules::lacp_table())?;
-        match self.nftables.ensure(&guard.egress_table(&uplink.cards(&all))) {
+        self.nftables.enforce(guard.ip_table())?;
+        self.nftables.enforce(rules::lacp_table())?;
+        match self.nftables.enforce(guard.egress_table(&uplink.cards(&all))) {
             Err(error) if is_unsupported(&error) && !bypasses_netfilter(&all) => {}
-            result => drop(result.context("cannot filter what leaves the node's cards, which takes Linux 5.16")?),
+            result => result.context("cannot filter what leaves the node's cards, which takes Linux 5.16")?,
         }
         underlay.guarded_ports = ports;
         Ok(())

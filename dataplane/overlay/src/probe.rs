@@ -11,11 +11,11 @@ use std::{
 
 use anyhow::Result;
 use socket2::{Domain, Socket, Type};
-use tombolo_api::overlay::agent::Unheard;
+use tombolo_api::overlay::agent::{SOURCE_PORTS, Unheard};
 
 use crate::{
     attribute::address,
-    links::{SOURCE_PORTS, TUNNEL_TTL},
+    links::TUNNEL_TTL,
     nftables::Nftables,
     rules::{self, Guard},
 };

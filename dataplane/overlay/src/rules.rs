@@ -11,10 +11,13 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use libc::{NF_INET_FORWARD, NF_INET_LOCAL_IN, NF_INET_LOCAL_OUT, NF_INET_POST_ROUTING, NF_INET_PRE_ROUTING};
 use netlink_bindings::nftables::{MetaKeys, PayloadBase, VerdictCode};
-use tombolo_api::overlay::{SegmentId, agent::Node};
+use tombolo_api::overlay::{
+    SegmentId,
+    agent::{Node, SOURCE_PORTS},
+};
 
 use crate::{
-    links::{GROUP, Link, SOURCE_PORTS, TUNNEL_TTL},
+    links::{GROUP, Link, TUNNEL_TTL},
     nftables::{
         Chain,
         Expression::{

@@ -75,7 +75,7 @@ impl Wanted {
         nftables: &mut Nftables,
     ) -> Result<()> {
         let Some(bridge) = present.bridge else { return Ok(()) };
-        nftables.ensure(&rules::bridge_table(&self.id, bridge))?;
+        nftables.enforce(rules::bridge_table(&self.id, bridge))?;
         for link in [bridge].into_iter().chain(present.tunnel) {
             let mut configure = || {
                 if link.makes_link_local {

@@ -275,7 +275,7 @@ fn a_node_that_was_cut_off_removes_what_was_deleted(kept: &Overlay, nodes: &Node
     assert_eq!([text(&conditions, "/0/status"), text(&conditions, "/1/status")], ["True"; 2], "Ready and Degraded");
     home.kubectl(["delete", "overlaynetwork", "deleted"]).run()?;
     assert_eq!(traces(&node(NODE_NAME), &bridge)?, [""; 0]);
-    assert_eq!(traces(&node(SECOND), &bridge)?.len(), 4, "a bridge and a tunnel, each with a table");
+    assert_eq!(traces(&node(SECOND), &bridge)?.len(), 5, "a bridge with two tables, and a tunnel with one");
 
     // The node still sends with that VNI.
     home.apply(manifest("heir", json!({"vni": 5})))?;

@@ -197,6 +197,21 @@ fn no_network_gets_a_programs_port_and_no_pod_or_service_gets_the_tunnels() -> R
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
+fn a_network_is_not_ready_while_cilium_can_give_pods_the_tunnels_source_ports() -> Result<()> {
+    let lab = Lab::exclusive()?;
+    switch_on(&lab)?;
+    let home = lab.namespace("overlay-cilium")?;
+    let overlay = Overlay::serve(&home, "a", json!({}))?;
+    let config = |verb| kubectl(["--namespace=kube-system", verb, "configmap", "cilium-config"]);
+    config("create").arg("--from-literal=node-port-range=8000,9000").run()?;
+    let message = overlay.wait_for_reason("SourcePortsShared");
+    config("delete").run()?;
+    assert_contains(&message?, &["end at 9000", "kube-system/cilium-config"]);
+    overlay.wait_for_reason("Ready").map(drop)
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
 fn an_agent_reads_its_config_and_writes_reports_and_no_more() -> Result<()> {
     let lab = Lab::shared()?;
     switch_on(&lab)?;

@@ -1,17 +1,17 @@
 //! What an OverlayNetwork keeps apart. Each path is tried with the agents' rules, and again without them.
 
 use std::fs;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use tombolo_lab::api::text;
 use tombolo_lab::layout::{NODE_IP, NODE_NAME};
-use tombolo_lab::{Lab, Namespace, Netns, Pod, SecondNode, Signal, Sink, toolbox_pod};
+use tombolo_lab::{Lab, Namespace, Netns, Pod, SecondNode, Signal, Sink, api, toolbox_pod};
 
 use crate::fixtures::nodes::Nodes;
 use crate::fixtures::overlay::{
-    Endpoint, Outer, Overlay, PORT, Receiver, VXLAN_PORT, agents, ip, node, send, switch_on, tunnelled,
+    AGENT_NAMESPACE, Endpoint, Outer, Overlay, PORT, Receiver, VXLAN_PORT, agents, ip, node, send, switch_on, tunnelled,
 };
 
 const SECOND: &str = SecondNode::NAME;
@@ -63,22 +63,46 @@ fn no_vm_or_pod_gets_a_packet_into_a_node_or_into_another_segment() -> Result<()
     };
     assert_eq!(open(true)?, [""; 0], "these are open");
 
+    each_change_of_the_rules_is_undone_without_waiting_for_a_round(&home)?;
     let frozen = Frozen::agents()?;
-    for name in [NODE_NAME, SECOND] {
-        let tables = node(name).command("nft").arg("list tables").run()?;
-        let ours = tables.lines().filter(|table| table.contains("tombolo-overlay"));
-        node(name)
-            .command("nft")
-            .args(["--file", "-"])
-            .stdin(String::from_iter(ours.map(|it| format!("delete {it}\n"))))
-            .run()?;
-    }
-    assert_eq!(open(false)?, [""; 0], "these are shut even without the rules, so trying them shows nothing");
+    delete_rules()?;
+    assert_eq!(open(true)?, [""; 0], "these open when the rules are flushed");
     drop(frozen);
+
+    let stopped = Stopped::agents(&home)?;
+    assert_eq!(open(true)?, [""; 0], "these open when the agents end");
+    delete_rules()?;
+    assert_eq!(open(false)?, [""; 0], "these are shut even without the rules, so trying them shows nothing");
+    drop(stopped);
     home.wait_for("the agents to put their rules back", || {
         let open = open(true)?;
         ensure!(open.is_empty(), "{open:?}");
         Ok(())
+    })
+}
+
+/// As `nft flush ruleset` does, but the `inet` and `ip` families have the cluster's own tables too.
+fn delete_rules() -> Result<()> {
+    for name in [NODE_NAME, SECOND] {
+        let nft = |line: &str| node(name).command("nft").arg(line);
+        for table in nft("list tables inet").run()?.lines().filter(|table| table.contains("tombolo-overlay")) {
+            nft(&format!("delete {table}")).output()?;
+        }
+        nft("flush ruleset netdev; flush ruleset bridge").run()?;
+    }
+    Ok(())
+}
+
+/// With a round for each change, the wait would run out.
+fn each_change_of_the_rules_is_undone_without_waiting_for_a_round(home: &Namespace) -> Result<()> {
+    let nft = |line: &str| node(SECOND).command("nft").arg(line).run();
+    let changes = ["delete table inet tombolo-overlay", "add table inet tombolo-overlay { flags dormant; }"];
+    let (whole, mut left) = (nft("list table inet tombolo-overlay")?, changes.iter().cycle().take(40));
+    home.wait_for("the rules to be put back 40 times", || {
+        ensure!(nft("list table inet tombolo-overlay")? == whole, "they are changed");
+        let Some(change) = left.next() else { return Ok(()) };
+        nft(change)?;
+        bail!("they have just been changed")
     })
 }
 
@@ -94,6 +118,23 @@ fn a_firewall_that_drops_bridged_frames_shows(home: &Namespace, spared: &Overlay
     spared.wait_for_nodes(2)?;
     node(SECOND).command("nft").arg("delete table ip overlay_test").run()?;
     assert!(near.reaches(&far)?);
+    overlay.wait_for_nodes(2)?;
+
+    // firewalld's `IPv6_rpfilter`. IPv4 passes it, and so does neighbour discovery.
+    let bridge = overlay.bridge()?;
+    let rule = format!(
+        "type filter hook prerouting priority 10; iifname {bridge} meta l4proto udp meta nfproto ipv6 \
+         fib saddr . mark . iif oif missing drop"
+    );
+    node(SECOND).command("nft").arg(format!("table inet overlay_test {{ chain wall {{ {rule}; }}; }}")).run()?;
+    ip(&near.netns, "address add fd00:7::10/64 dev net1 nodad")?;
+    ip(&far.netns, "address add fd00:7::11/64 dev net1 nodad")?;
+    let target: SocketAddr = format!("[fd00:7::11]:{PORT}").parse()?;
+    let passes_ipv6 = || far.receiver.hears(|message| send(&near.netns, target, message));
+    assert!(near.reaches(&far)? && !passes_ipv6()?);
+    assert!(overlay.wait_for_node(SECOND, "FramesDropped")?.contains("IPv6_rpfilter=no"));
+    node(SECOND).command("nft").arg("delete table inet overlay_test").run()?;
+    assert!(passes_ipv6()?);
     overlay.wait_for_nodes(2)
 }
 
@@ -254,7 +295,9 @@ struct NodeSettings;
 impl NodeSettings {
     /// Each node has its own copy of this sysctl.
     fn filter_bridges(is_on: bool) -> Result<()> {
-        let set = || Ok(fs::write("/proc/sys/net/bridge/bridge-nf-call-iptables", if is_on { "1" } else { "0" })?);
+        let write =
+            |name| fs::write(format!("/proc/sys/net/bridge/bridge-nf-call-{name}"), if is_on { "1" } else { "0" });
+        let set = || Ok(["iptables", "ip6tables"].into_iter().try_for_each(write)?);
         [NODE_NAME, SECOND].into_iter().try_for_each(|name| node(name).enter(set))
     }
 }
@@ -282,5 +325,31 @@ impl Frozen {
 impl Drop for Frozen {
     fn drop(&mut self) {
         self.0.iter().for_each(|agent| agent.signal(Signal::SIGCONT).unwrap());
+    }
+}
+
+/// No agent runs until this is dropped.
+struct Stopped;
+
+impl Stopped {
+    fn agents(home: &Namespace) -> Result<Self> {
+        Self::select(Some("none"))?;
+        let stopped = Self;
+        home.wait_for("the agents to end", || {
+            ensure!(api::list(&format!("/api/v1/namespaces/{AGENT_NAMESPACE}/pods"))?.is_empty());
+            Ok(())
+        })?;
+        Ok(stopped)
+    }
+
+    fn select(nodes: Option<&str>) -> Result<()> {
+        let path = format!("/apis/apps/v1/namespaces/{AGENT_NAMESPACE}/daemonsets/tombolo-overlay-agent");
+        api::merge_patch(&path, &json!({"spec": {"template": {"spec": {"nodeSelector": {"agents": nodes}}}}})).map(drop)
+    }
+}
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        Self::select(None).unwrap();
     }
 }
