@@ -56,6 +56,7 @@ tests:
       - {series: 'tombolo_infra_condition{infra="bad", type="Isolated"}', values: 0x40}
       - {series: 'tombolo_infra_condition{infra="slow", type="Ready"}', values: 0x8 1x40}
       - {series: 'tombolo_infra_condition{infra="slow", type="Isolated"}', values: 1x40}
+      - {series: 'tombolo_infra_condition{infra="macvlan", type="Isolated", reason="NotChecked"}', values: 0x40}
       - {series: 'tombolo_infra_condition{infra="slow", type="PoolAvailable"}', values: 0x40}
       - {series: 'tombolo_infra_condition{infra="bad", type="UpToDate", reason="RolloutFailed"}', values: 0x40}
       - {series: 'tombolo_infra_condition{infra="slow", type="UpToDate", reason="RolloutHeld"}', values: 0x40}

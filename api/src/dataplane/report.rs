@@ -31,6 +31,12 @@ pub struct Report {
     /// The nodes that answer on the VLAN over IPv6, and at which link-local address.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub leaks_ipv6: BTreeMap<IpAddr, Ipv6Addr>,
+    /// Why the probes could miss a node that answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unprobed: Option<String>,
+    /// Why the VLAN interface can have no IPv6 address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_ipv6: Option<NoIpv6>,
     /// Empty when everything that is configured works.
     pub faults: Vec<ComponentError>,
     pub pool: Option<PoolUse>,
@@ -42,6 +48,26 @@ pub struct Report {
 impl Report {
     pub fn pools(&self) -> PerFamily<PoolUse> {
         PerFamily { ipv4: self.pool, ipv6: self.pool_ipv6 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NoIpv6 {
+    NotInKernel,
+    /// The kernel takes IPv6 from a link whose MTU is below 1280.
+    MtuTooSmall,
+    /// By `disable_ipv6`. A CNI plugin clears that when it adds an address.
+    #[serde(other)]
+    Disabled,
+}
+
+impl std::fmt::Display for NoIpv6 {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::NotInKernel => "its node's kernel has no IPv6",
+            Self::MtuTooSmall => "its link's MTU is below the 1280 that IPv6 needs",
+            Self::Disabled => "the sysctl disable_ipv6 is set on its link",
+        })
     }
 }
 

@@ -72,12 +72,12 @@ groups:
         annotations:
           summary: An Infra is not Ready.
           description: "`tombolo status {{ $labels.infra }} -n {{ $labels.infra_namespace }}` names the cause."
-      # The types that are left out have alerts of their own. The reasons are for a guest's owner to mend.
+      # The types that are left out have alerts of their own. The reasons are for a guest's owner to mend, or unknown.
       - alert: TomboloInfraDegraded
         expr: |
           max by (infra_namespace, infra, type) (tombolo_infra_condition{
             type!~"Ready|UpToDate|PoolAvailable|AddressesUnique|DHCPExclusive|NeighborsReachable|VMsAttached|MTUFits",
-            reason!~"NoHealthyMember|AddressUnavailable|PortsUnsupported"
+            reason!~"NoHealthyMember|AddressUnavailable|PortsUnsupported|NotChecked"
           }) == 0
         for: 30m
         labels: {severity: warning}

@@ -153,6 +153,7 @@ fn each_finding_on_the_vlan_is_shown_and_an_empty_one_is_well() {
     for (name, status, reason, expected) in [
         ("AddressesUnique", "False", "AddressConflict", "Broken addresses AddressConflict"),
         ("AddressesUnique", "Unknown", "NotChecked", ""),
+        ("Isolated", "Unknown", "NotChecked", ""),
         ("DHCPExclusive", "False", "OtherDHCPServer", "Broken pool OtherDHCPServer"),
         ("DHCPExclusive", "False", "SharedWithOtherServer", "Warning pool SharedWithOtherServer"),
         ("NeighborsReachable", "False", "VMsNotHeard", "Broken attachment VMsNotHeard"),

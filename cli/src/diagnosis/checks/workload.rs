@@ -126,7 +126,9 @@ pub fn addresses(observed: &Observed) -> Vec<Finding> {
     };
     let addresses: Vec<_> = active.config.servers().iter().map(ToString::to_string).collect();
     let held = Finding::ok(format!("{} holds {}", active.name, addresses.join(", ")));
-    let isolation = observed.infra.failing("Isolated").map(|it| Finding::of(State::Warning, it));
+    let isolation = observed.infra.status.condition("Isolated").filter(|_| observed.infra.is_observed());
+    let isolation = isolation.filter(|it| it.status != "True");
+    let isolation = isolation.map(|it| Finding::of(if it.status == "False" { State::Warning } else { State::Off }, it));
     // These are a standby's, or else there would be no active pod.
     let faults = faults.into_iter().map(|fault| Finding { state: State::Warning, ..fault });
     [split_brain(observed).unwrap_or(held)].into_iter().chain(isolation).chain(faults).collect()

@@ -70,6 +70,21 @@ pub fn evaluate(tuning: Option<Tuning>, observed: &ObservedState) -> Option<Resu
     Some(Err(problem))
 }
 
+/// Why the probes, which found no leak, do not show that there is none.
+pub fn unprobed(observed: &ObservedState) -> Option<String> {
+    let reports = observed.pods.iter().filter_map(|member| Some((member, member.report.as_ref()?)));
+    let (seeing, blind): (Vec<_>, Vec<_>) =
+        reports.filter(|(_, report)| report.leaks.is_some()).partition(|(_, report)| report.unprobed.is_none());
+    let why = match &seeing[..] {
+        [] => blind.first().and_then(|(_, report)| report.unprobed.as_deref())?,
+        [(first, _), ..] if observed.hides_own_node && seeing.iter().all(|(it, _)| it.pod.node == first.pod.node) => {
+            "on a macvlan or an ipvlan it cannot reach its own node"
+        }
+        _ => return None,
+    };
+    Some(format!("the data plane forwards no IP packets, but may miss a node that answers on the VLAN: {why}"))
+}
+
 fn leak(report: &Report) -> Option<String> {
     let ipv4 = report.leaks.iter().flatten().map(|(node, mac)| (node, format!("from {mac}")));
     let ipv6 = report.leaks_ipv6.iter().map(|(node, address)| (node, format!("at {address}")));

@@ -11,7 +11,7 @@ use kube::{Client, api::ListParams};
 use serde::de::DeserializeOwned;
 use tombolo_api::{
     dataplane::{CONFIG_KEY, ComponentErrorReason, Config, ObjectNames, Report, config_hash},
-    infra::{HolderStatus, Plan},
+    infra::{HolderStatus, Lookup, Plan},
     kinds,
     meta::Meta,
     value::ObjectKey,
@@ -45,6 +45,8 @@ pub struct ObservedState {
     pub config_hash: String,
     /// Each ledger's ConfigMaps, up to the last that exists or is in use.
     pub ledger: Shards,
+    /// Whether the pods' frames go out past their own node's interface on the VLAN.
+    pub hides_own_node: bool,
 }
 
 pub struct Member {
@@ -124,7 +126,9 @@ impl ObservedState {
             config.as_ref().is_some_and(|config| shard < config.shards(family))
                 || children.find(kinds::CONFIG_MAP, key).is_some_and(|child| child.owner == owner.key)
         });
+        let link = caches.networks.attachment(&key(names.base.clone()));
         let mut observed = Self {
+            hides_own_node: link.is_some_and(|link| matches!(link.plugin(), Some("macvlan" | "ipvlan"))),
             workload: children.get::<StatefulSet>(&key(names.base.clone())).filter(|it| owner.made(&it.metadata)),
             rejection: None,
             pods: Vec::new(),

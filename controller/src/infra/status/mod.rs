@@ -81,7 +81,9 @@ pub fn next(infra: &Infra, progress: Progress, observed: &ObservedState, now: Ti
         let message = format!("edits, repairs, rollouts and deletion wait until {PAUSED_ANNOTATION} is removed");
         conditions.add("Paused", true, "Annotated", &message);
     }
-    if let Some(state) = isolated {
+    if let (Some(Ok(())), Some(why)) = (&isolated, isolation::unprobed(observed)) {
+        conditions.add_unknown("Isolated", "NotChecked", &why);
+    } else if let Some(state) = isolated {
         let both = "the data plane forwards no IP packets from the VLAN, and no node answers there";
         conditions.set("Isolated", state, "ForwardingOff", both);
     }

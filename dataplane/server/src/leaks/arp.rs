@@ -10,7 +10,7 @@ use std::{
 use tombolo_api::value::Mac;
 use tombolo_net::neighbours::{Neighbour, resolve};
 
-use super::{MAX_LEAKS, WAIT};
+use super::{Finding, MAX_LEAKS, WAIT};
 use crate::vlan::Interface;
 
 /// How many other nodes are asked in the first round, and in each after it. An unanswered question takes an entry
@@ -34,12 +34,14 @@ impl Probe {
         pod_network: &str,
         nodes: &[IpAddr],
         gateway: Option<IpAddr>,
-    ) -> io::Result<BTreeMap<IpAddr, Mac>> {
+    ) -> io::Result<Finding<Mac>> {
+        let nodes = Vec::from_iter(nodes.iter().copied().filter(IpAddr::is_ipv4));
+        let Some((own, others)) = nodes.split_first() else { return Ok(Finding::default()) };
         // With no address to ask from, the kernel would send a probe, which even an isolated node answers.
         let has_sender = |name| Interface::read(name).is_ok_and(|it| it.addresses.iter().any(IpAddr::is_ipv4));
-        let can_ask = has_sender(pod_network) || has_sender(interface);
-        let nodes = Vec::from_iter(nodes.iter().copied().filter(|node| node.is_ipv4() && can_ask));
-        let Some((own, others)) = nodes.split_first() else { return Ok(BTreeMap::new()) };
+        if !has_sender(pod_network) && !has_sender(interface) {
+            return Ok(Finding::blind("it has no IPv4 address to ask from"));
+        }
         let batch = others.len().min(if self.asked == 0 { FIRST_BATCH } else { BATCH });
         let next = others.iter().cycle().skip(self.asked % others.len().max(1)).take(batch);
         let targets: Vec<_> = next.chain([own]).chain(self.leaks.keys()).copied().collect();
@@ -56,6 +58,6 @@ impl Probe {
             leaks.retain(|_, mac| [card(gateway), card(NOBODY)] != [Some(*mac); 2]);
         }
         (self.asked, self.leaks) = (self.asked + batch, leaks.into_iter().take(MAX_LEAKS).collect());
-        Ok(self.leaks.clone())
+        Ok(Finding { leaks: self.leaks.clone(), blind: None })
     }
 }

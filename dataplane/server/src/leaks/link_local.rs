@@ -17,14 +17,17 @@ use tokio::{
     net::UdpSocket,
     time::{Instant, timeout},
 };
-use tombolo_api::{dataplane::Config, value::Family};
+use tombolo_api::{
+    dataplane::{Config, NoIpv6},
+    value::Family,
+};
 use tombolo_net::neighbours::{ECHO_REQUEST, neighbours, scoped};
 
 use super::{
-    MAX_LEAKS, WAIT,
+    Finding, MAX_LEAKS, WAIT,
     kubelet::{self, Certificate},
 };
-use crate::vlan::{Interface, ndp::ALL_NODES};
+use crate::vlan::{Interface, ndp::ALL_NODES, no_ipv6};
 
 /// The least time between pings while all is well.
 const PING_PAUSE: Duration = Duration::from_secs(30);
@@ -34,6 +37,7 @@ const MEMORY: Duration = Duration::from_secs(300);
 const BATCH: usize = 32;
 /// Bounds the work and the memory that a flood causes.
 const MAX_HOSTS: usize = 4096;
+const NO_KUBELET: &str = "a host there has a kubelet, and the pod reaches no node's port 10250 to compare it with";
 
 #[derive(Default)]
 pub struct Probe {
@@ -50,19 +54,19 @@ pub struct Probe {
 impl Probe {
     pub async fn run(
         &mut self,
-        interface: &str,
+        vlan: &Interface,
         pod_network: &str,
         nodes: &[IpAddr],
         config: &Config,
-    ) -> io::Result<BTreeMap<IpAddr, Ipv6Addr>> {
-        let vlan = Interface::read(interface).map_err(io::Error::other)?;
+    ) -> io::Result<Finding<Ipv6Addr>> {
+        let interface = &vlan.name;
         if vlan.awaits_link_local() {
             return Err(io::ErrorKind::AddrNotAvailable.into());
         }
-        if vlan.link_local().is_none() || !vlan.running {
-            return Ok(BTreeMap::new());
+        if vlan.link_local().is_none() {
+            return Ok(without_address(no_ipv6(interface), nodes));
         }
-        self.listen(&vlan).await?;
+        self.listen(vlan).await?;
 
         let machines = config.machines.iter().map(|it| it.mac);
         let known: BTreeSet<_> = machines.chain(config.members.iter().map(|it| it.mac)).flatten().collect();
@@ -76,14 +80,16 @@ impl Probe {
 
         let kubelets = Vec::from_iter(last.union(before).filter_map(|at| Some((*at, self.hosts.of((*at).into())?))));
         let named = |certificate: &Certificate| nodes.iter().copied().find(|node| certificate.names(*node));
-        if kubelets.iter().any(|(_, certificate)| named(certificate).is_none()) {
+        let has_unnamed = kubelets.iter().any(|(_, certificate)| named(certificate).is_none());
+        if has_unnamed {
             self.nodes.visit(pod_network, nodes).await;
         }
         let presenter = |certificate| nodes.iter().copied().find(|node| self.nodes.of(*node) == Some(certificate));
         let leaks = kubelets.into_iter().filter_map(|(at, it)| Some((presenter(it).or_else(|| named(it))?, at)));
         let leaks: BTreeMap<_, _> = leaks.take(MAX_LEAKS).collect();
         self.is_leaking = !leaks.is_empty();
-        Ok(leaks)
+        let cannot_compare = has_unnamed && nodes.iter().all(|node| self.nodes.of(*node).is_none());
+        Ok(Finding { leaks, blind: cannot_compare.then(|| NO_KUBELET.to_owned()) })
     }
 
     /// Pings if that is due, and notes who has answered.
@@ -109,6 +115,15 @@ impl Probe {
         };
         let _ = timeout(WAIT, read).await;
         Ok(())
+    }
+}
+
+/// A kernel with no IPv6 has nothing to leak, and the other nodes are taken to be alike unless one shows otherwise.
+fn without_address(cause: Option<NoIpv6>, nodes: &[IpAddr]) -> Finding<Ipv6Addr> {
+    match cause {
+        Some(NoIpv6::NotInKernel) if nodes.iter().all(IpAddr::is_ipv4) => Finding::default(),
+        Some(cause) => Finding::blind(format!("it cannot ping link-local addresses, since {cause}")),
+        None => Finding::blind("it has no link-local address to ping from"),
     }
 }
 
@@ -167,6 +182,14 @@ impl Kubelets {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pod_that_cannot_ping_is_blind_unless_no_node_is_known_to_have_ipv6() {
+        let (ipv4, ipv6): (IpAddr, IpAddr) = ([192, 0, 2, 1].into(), "2001:db8::1".parse().unwrap());
+        let is_blind = |cause, nodes: &[IpAddr]| without_address(cause, nodes).blind.is_some();
+        assert!([None, Some(NoIpv6::Disabled), Some(NoIpv6::MtuTooSmall)].iter().all(|it| is_blind(*it, &[ipv4])));
+        assert!(!is_blind(Some(NoIpv6::NotInKernel), &[ipv4]) && is_blind(Some(NoIpv6::NotInKernel), &[ipv4, ipv6]));
+    }
 
     #[test]
     fn a_crowded_vlan_is_pinged_less_often() {

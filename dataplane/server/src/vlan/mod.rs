@@ -15,4 +15,4 @@ pub use forwarding::Forwarding;
 pub use interface::Interface;
 pub use link::Link;
 pub use prober::Prober;
-pub use sysctl::{accepts_routes, is_on};
+pub use sysctl::{accepts_routes, is_on, no_ipv6};

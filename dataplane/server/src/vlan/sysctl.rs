@@ -2,12 +2,21 @@
 
 use std::fs;
 
-use tombolo_api::value::Family;
+use tombolo_api::{dataplane::NoIpv6, value::Family};
 
 /// `None` if the kernel has no such setting.
 pub fn is_on(family: Family, interface: &str, name: &str) -> Option<bool> {
     let value = fs::read_to_string(format!("/proc/sys/net/{}/conf/{interface}/{name}", family.pick("ipv4", "ipv6")));
     value.ok().map(|value| value.trim() != "0")
+}
+
+/// For an interface that exists.
+pub fn no_ipv6(interface: &str) -> Option<NoIpv6> {
+    match ["all", interface].map(|name| is_on(Family::Ipv6, name, "disable_ipv6")) {
+        [None, _] => Some(NoIpv6::NotInKernel),
+        [_, None] => Some(NoIpv6::MtuTooSmall),
+        [_, Some(is_disabled)] => is_disabled.then_some(NoIpv6::Disabled),
+    }
 }
 
 /// Whether a host on the link could give this one an IPv6 route or address.

@@ -6,7 +6,7 @@ use std::net::{Ipv6Addr, SocketAddrV6, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tombolo_lab::api::text;
+use tombolo_lab::api::{condition, text};
 use tombolo_lab::{Cmd, Lab, Site, TIMEOUT, Vlan, Vm};
 
 use crate::fixtures::assertions::assert_contains;
@@ -98,7 +98,27 @@ fn a_node_with_a_link_local_address_on_the_vlan_is_found_and_a_guests_kubelet_is
 }
 
 mod slow {
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    #[ignore = "needs the lab: run cargo xtask test --slow"]
+    fn a_pod_with_ipv6_off_is_ready_and_does_not_call_the_vlan_isolated() -> Result<()> {
+        let lab = Lab::shared()?;
+        let without_ipv6 = |vlan: &Vlan| {
+            let off = json!({"type": "tuning", "sysctl": {"net.ipv6.conf.IFNAME.disable_ipv6": "1"}});
+            json!({"cniVersion": "0.4.0", "name": "off", "plugins": [vlan.bridge(), off]})
+        };
+        let site = Site::with(&lab, lab.namespace("blind6")?, without_ipv6)?;
+        let served = site.serve(&site.infra())?;
+        let isolated = condition(&served, "Isolated")?;
+        assert_eq!([&isolated["status"], &isolated["reason"]], ["Unknown", "NotChecked"]);
+        assert_contains(text(isolated, "/message"), &["disable_ipv6"]);
+
+        site.dataplane(0).netns()?.enter(|| Ok(fs::write("/proc/sys/net/ipv6/conf/vlan0/disable_ipv6", "0")?))?;
+        site.namespace.wait_condition(Site::INFRA, "Isolated", "True", None).map(drop)
+    }
 
     #[test]
     #[ignore = "needs the lab: run cargo xtask test --slow"]

@@ -75,7 +75,8 @@ fn serves_end_to_end(attachment: fn(&Vlan) -> Value, subnet: &Subnet, client: fn
     let stored = site.serve(&infra)?;
     assert_eq!(stored["status"]["componentStatus"], json!({"dhcpReady": true, "dnsReady": true, "proxyReady": true}));
     site.namespace.wait_condition(Site::INFRA, "BackendsResolved", "True", None)?;
-    site.namespace.wait_condition(Site::INFRA, "Isolated", "True", None)?;
+    let sees_its_node = attachment(&site.vlan)["type"] != "macvlan";
+    site.namespace.wait_condition(Site::INFRA, "Isolated", if sees_its_node { "True" } else { "Unknown" }, None)?;
     assert!(reconciles()? > reconciles_before);
 
     let vm = site.vlan.vm()?;
