@@ -19,6 +19,7 @@ pub enum Reason {
     Conflict,
     AttachmentNotFound,
     AttachmentUnusable,
+    IPv6Unavailable,
     NameTaken,
     ApplyFailed,
     PodRejected,

@@ -7,11 +7,13 @@
 use std::{net::IpAddr, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Pod};
 use kube::{
-    api::{DeleteParams, ListParams, Preconditions},
+    Api,
+    api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions},
     runtime::events::EventType,
 };
+use serde_json::json;
 use tombolo_api::{kinds, meta::Meta, value::ObjectKey};
 use tombolo_runtime::{
     cluster::{Apis, Object, Projection, list},
@@ -27,9 +29,9 @@ use super::{
     controller::{Infra, Scope},
     observe::{LostNode, Member, age},
     problem::{Problem, Reason},
-    render::{Purpose, Witness},
+    render::{Purpose, Witness, card},
 };
-use crate::objects::json_hash;
+use crate::objects::{json_hash, network::NETWORKS_ANNOTATION};
 
 /// A node that is not ready for a moment, as after an outage of the API server, gets no witness.
 const GRACE: Duration = Duration::from_secs(5);
@@ -50,11 +52,13 @@ struct Outlook {
     reason: Reason,
     words: String,
     recheck: Action,
+    /// The StatefulSet, if it has just been changed.
+    workload: Option<StatefulSet>,
 }
 
 impl Outlook {
     fn new(words: impl Into<String>, recheck: Action) -> Self {
-        Self { reason: Reason::NodeLost, words: words.into(), recheck }
+        Self { reason: Reason::NodeLost, words: words.into(), recheck, workload: None }
     }
 
     fn stuck(why: &str, recheck: Duration) -> Self {
@@ -74,6 +78,7 @@ pub async fn step(infra: &Infra, scope: &mut Scope<'_>) -> kube::Result<Action> 
             member.lost = Some(Problem::new(outlook.reason, message));
         }
     }
+    scope.observed.workload = outlook.workload.or(scope.observed.workload.take());
     Ok(outlook.recheck)
 }
 
@@ -128,8 +133,7 @@ async fn advance(infra: &Infra, scope: &Scope<'_>) -> kube::Result<Outlook> {
         (None, None) if since < VERDICT => Outlook::new(ASKING, Some(VERDICT - since)),
         (None, None) => Outlook {
             reason: Reason::NodeCutOff,
-            words: "its addresses still answer on the VLAN, so it stays until they are silent".to_owned(),
-            recheck: None,
+            ..Outlook::new("its addresses still answer on the VLAN, so it stays until they are silent", None)
         },
     })
 }
@@ -187,18 +191,36 @@ async fn hosts(infra: &Infra, lost: &[&Member], scope: &Scope<'_>) -> kube::Resu
 }
 
 async fn replace(infra: &Infra, lost: &[&Member], scope: &Scope<'_>) -> kube::Result<Outlook> {
-    let context = &scope.controller.context;
+    let (context, mut workload) = (&scope.controller.context, None);
     for (member, node) in lost.iter().filter_map(|member| Some((member, member.pod.node.as_ref()?))) {
         // The cache may be behind, and a kubelet that is back may be starting the pod again.
         let live = kinds::NODE.within(&context.client, "").list(&named(node)).await?;
         let is_lost = |node: Object| LostNode::read(&node.metadata.key(), &node.into()).is_some();
-        if live.into_iter().all(is_lost) && force_delete(member, scope).await? {
+        if !live.into_iter().all(is_lost) {
+            continue;
+        }
+        workload = change_card(member, scope).await?.or(workload);
+        if force_delete(member, scope).await? {
             let name = &member.key.name;
             let note = format!("deleted pod {name} by force: node {node} is not ready, and its addresses are silent");
             context.publish(&infra.owner, [event(EventType::Warning, "Recover", "LostPodDeleted", &note)]).await;
         }
     }
-    Ok(Outlook::new("its addresses are silent on the VLAN, so it is being replaced", Some(GRACE)))
+    Ok(Outlook {
+        workload,
+        ..Outlook::new("its addresses are silent on the VLAN, so it is being replaced", Some(GRACE))
+    })
+}
+
+/// It comes before the deletion, since the StatefulSet makes the successor at once.
+async fn change_card(lost: &Member, scope: &Scope<'_>) -> kube::Result<Option<StatefulSet>> {
+    let networks = scope.observed.template().and_then(|template| card::after_loss(template, &lost.pod.uid));
+    let Some((set, networks)) = scope.observed.workload.as_ref().zip(networks) else { return Ok(None) };
+    let (context, key) = (&scope.controller.context, set.metadata.key());
+    let patch = json!({"spec": {"template": {"metadata": {"annotations": {NETWORKS_ANNOTATION: networks}}}}});
+    context.metrics.writing(kinds::STATEFUL_SET, "apply");
+    let api = Api::namespaced(context.client.clone(), &key.namespace);
+    api.patch(&key.name, &PatchParams::default(), &Patch::Merge(patch)).await.map(Some)
 }
 
 /// Does not wait for the kubelet. Returns whether the pod was still there.

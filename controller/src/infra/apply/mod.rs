@@ -117,6 +117,8 @@ pub async fn objects(
     }
     let mut refused_ways_in = BTreeMap::new();
     for service in &rendering.ways_in {
+        let narrowed = render::narrowed(service, children.get(&service.key));
+        let service = narrowed.as_ref().unwrap_or(service);
         refused_ways_in.extend(children.apply(owner, service).await.err().map(|error| (service.key.clone(), error)));
     }
     children.prune(owner, |kind, key| rendering.contains(kind, key) || is_spared(kind, key)).await?;

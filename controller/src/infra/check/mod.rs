@@ -2,6 +2,7 @@
 //! isolation.
 
 pub mod grants;
+mod ipv6;
 pub mod isolation;
 pub mod privileges;
 
@@ -50,6 +51,7 @@ impl<'a> Change<'a> {
             }
             misrouting.get_or_insert(problem);
         }
+        ipv6::check(infra, plan, &scope.observed)?;
         let tuning = isolation::tuning(plan, infra, &scope.observed, &scope.lookup);
         let (attachment, link) = link(&infra.owner, plan, *tuning.as_ref().unwrap_or(&Tuning::FULL), scope)?;
         let network = attachment.network();
@@ -75,7 +77,7 @@ fn link(owner: &Owner, plan: &Plan, tuning: Tuning, scope: &Scope<'_>) -> Result
     let link = Link::new(owner, plan, &attachment, tuning).map_err(|why| {
         Problem::new(Reason::AttachmentUnusable, format!("attachment {} cannot be used: {why}", attachment.key))
     })?;
-    Ok((attachment, link))
+    Ok((attachment, link.with_card_of(scope.observed.template())))
 }
 
 /// A status with no record of it leaves the derived attachment to tell.

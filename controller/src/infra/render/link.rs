@@ -5,12 +5,12 @@
 //! node does. So the pod gets an attachment of its own on the same link, wherever one can be derived.
 
 use ipnet::IpNet;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::{api::core::v1::PodTemplateSpec, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tombolo_api::{
     attachment::{Attachment, CniConfig, RESOURCE_ANNOTATION},
-    dataplane::{PLACEHOLDER_IPV6, PROBE_INTERFACE, short_hash},
+    dataplane::{PLACEHOLDER_IPV6, PROBE_INTERFACE},
     infra::{Availability, Claim, Plan},
     kinds::{self, ResourceKind, Typed},
     meta::Meta,
@@ -19,6 +19,7 @@ use tombolo_api::{
 use tombolo_runtime::reconcile::{children::Rendered, owner::Owner};
 
 use super::{
+    card,
     names::{Purpose, base_key},
     tuning::{self, LATER_INTERFACES, Level, Tuning},
 };
@@ -57,7 +58,7 @@ struct Needs {
     prefix: Option<IpNet>,
     /// Whether it sends router advertisements, and so has raw sockets.
     advertises: bool,
-    /// For a pod that has no way to announce a new card.
+    /// See [`card`].
     mac: Option<String>,
 }
 
@@ -125,10 +126,16 @@ impl Link {
         let claim = Claim::of(plan);
         let with_prefix = |address| Some(format!("{address}/{}", plan.subnets.around(address)?.prefix_len()));
         let ips = strings(claim.iter().flat_map(Claim::held).filter_map(with_prefix));
-        // macvlan and sriov announce IPv6 addresses themselves, and OVN derives the MAC address from the first address.
-        let is_bridge = matches!(attachment.config(), CniConfig::Chain { first, .. } if is_bridge(&first));
-        let is_mute = is_bridge && needs.prefix.is_some() && !needs.advertises && !tuning.announces_ipv6();
-        Ok(Self::derive(&own, Needs { ips, mac: is_mute.then(|| fixed_mac(owner)), ..needs }, Some(attachment), tuning))
+        // OVN derives the MAC address from the first address, and the other plugins hand over a card that exists.
+        let is_new = matches!(attachment.config(), CniConfig::Chain { first, .. } if has_spare_ports(&first));
+        let mac = (is_new && needs.prefix.is_some() && !needs.advertises).then(|| card::from_seed(&owner.uid));
+        Ok(Self::derive(&own, Needs { ips, mac, ..needs }, Some(attachment), tuning))
+    }
+
+    /// It stays the same link.
+    pub fn with_card_of(self, template: Option<&PodTemplateSpec>) -> Self {
+        let inherited = template.and_then(|template| card::inherit(&self.selection, template));
+        Self { selection: inherited.unwrap_or(self.selection), ..self }
     }
 
     /// For a side pod: a port on the VLAN with no address, or no port if it might take the data plane's device.
@@ -229,12 +236,6 @@ fn ips(selection: &str) -> Option<Option<Vec<String>>> {
     Some(Selection::list(selection)?.pop()?.ips)
 }
 
-/// Locally administered, and the same for each pod of one Infra.
-fn fixed_mac(owner: &Owner) -> String {
-    let digits: Vec<char> = short_hash(owner.uid.as_bytes()).chars().cycle().take(10).collect();
-    format!("02{}", String::from_iter(digits.chunks(2).flat_map(|pair| [&[':'], pair].concat())))
-}
-
 /// `additions` go into the first plugin.
 fn chain(first: &Plugin, rest: &[Plugin], additions: Option<Value>) -> Vec<Value> {
     let mut first = first.clone();
@@ -257,13 +258,10 @@ fn text<'a>(plugin: &'a Plugin, name: &str) -> &'a str {
     plugin.get(name).and_then(Value::as_str).unwrap_or_default()
 }
 
-fn is_bridge(plugin: &Plugin) -> bool {
-    matches!(text(plugin, "type"), "bridge" | "cnv-bridge")
-}
-
 /// Whether it can give a pod a second port on the link at no cost in devices.
 fn has_spare_ports(plugin: &Plugin) -> bool {
-    is_bridge(plugin) || matches!((text(plugin, "type"), text(plugin, "mode")), ("macvlan", "" | "bridge" | "private"))
+    let kind = (text(plugin, "type"), text(plugin, "mode"));
+    matches!(kind, ("bridge" | "cnv-bridge", _) | ("macvlan", "" | "bridge" | "private"))
 }
 
 /// IPv6 asks only for what an interface has a route to. The link's own route to the prefix has the better metric.

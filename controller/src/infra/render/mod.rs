@@ -2,6 +2,7 @@
 
 mod access;
 mod budget;
+pub mod card;
 mod ledger;
 mod link;
 mod names;
@@ -41,6 +42,7 @@ use tombolo_runtime::{
     reconcile::{children::Rendered, owner::Owner},
 };
 pub use tuning::{FORWARDING_SYSCTL, IPV6_FORWARDING_SYSCTL, Level, Part, ROUTER_SYSCTLS, Tuning};
+pub use ways_in::narrowed;
 pub use witness::Witness;
 pub use workload::{TUNING_ANNOTATION, replicas};
 

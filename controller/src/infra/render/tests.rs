@@ -374,7 +374,7 @@ fn template_of(plan: &Plan) -> Value {
 }
 
 #[test]
-fn a_single_pod_is_given_both_families_and_keeps_one_card_only_where_it_cannot_announce_a_new_one() {
+fn a_single_pod_is_given_both_families_and_the_card_of_the_pod_before_it() {
     let vlan = |config, tuning| {
         let link = link(&dual_stack(json!({})), config, tuning).unwrap();
         serde_json::from_str::<Vec<Value>>(&link.selection).unwrap().pop().unwrap()
@@ -389,9 +389,10 @@ fn a_single_pod_is_given_both_families_and_keeps_one_card_only_where_it_cannot_a
     ];
     assert_eq!(vlan(BRIDGE, Tuning::FULL)["ips"], json!(ips));
     let listed = Tuning::listed(|name| ROUTER_SYSCTLS.contains(&name));
-    assert!(vlan(BRIDGE, Tuning::FULL)["mac"].is_null() && vlan(r#"{"type": "macvlan"}"#, listed)["mac"].is_null());
     let mac = vlan(BRIDGE, listed)["mac"].clone();
+    assert_eq!([BRIDGE, r#"{"type": "macvlan"}"#].map(|it| vlan(it, Tuning::FULL)["mac"] == mac), [true; 2]);
     assert_eq!(serde_json::from_value::<tombolo_api::value::Mac>(mac).unwrap().0[0], 2);
+    assert!(vlan(r#"{"type": "sriov"}"#, Tuning::FULL)["mac"].is_null());
 }
 
 #[test]

@@ -131,7 +131,7 @@ impl Tuning {
     }
 
     /// Whether the kernel tells the VMs where the pod's IPv6 addresses are.
-    pub(super) fn announces_ipv6(self) -> bool {
+    fn announces_ipv6(self) -> bool {
         self.level == Level::Chained && self.ignores_routers
     }
 

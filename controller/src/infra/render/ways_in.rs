@@ -1,6 +1,6 @@
 //! The Services that lead from the management cluster into a guest.
 
-use k8s_openapi::api::core::v1::ServicePort;
+use k8s_openapi::api::core::v1::{Service, ServicePort};
 use tombolo_api::{
     dataplane::{BalancedPort, Protocol},
     infra::{Availability, ExposePlan, control_plane::HTTPS_PORT},
@@ -26,6 +26,15 @@ pub(super) fn services(scope: &Scope<'_>) -> Vec<Rendered> {
         network::service(scope.owner.metadata(&way.service), pods.clone(), ports.collect(), spec)
     };
     scope.plan.expose().iter().map(service).collect()
+}
+
+/// What to apply in place of `wanted`, if that makes a LoadBalancer of `live`. The API server keeps the families of a
+/// Service that stops stating them. They are stated only this once, since a LoadBalancer's are the admin's to widen.
+pub fn narrowed(wanted: &Rendered, live: Option<Service>) -> Option<Rendered> {
+    let (mut service, before) = (wanted.decode::<Service>()?, live?.spec?);
+    let spec = service.spec.as_mut().filter(|it| it.ip_family_policy.is_none() && it.type_ != before.type_)?;
+    spec.ip_family_policy = Some("SingleStack".into());
+    Some(Rendered::new(&service))
 }
 
 fn port(way: &ExposePlan, &BalancedPort { protocol, port, listen, .. }: &BalancedPort) -> ServicePort {

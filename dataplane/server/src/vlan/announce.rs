@@ -4,8 +4,8 @@
 //! the old one for most of a minute. Gratuitous ARP takes `NET_RAW`, but any ARP request updates the entries that exist
 //! for its sender (RFC 826, "Packet Reception"), and anyone can make the kernel send one.
 //!
-//! A neighbour solicitation updates only its target. So for IPv6 the controller has the kernel announce each address as
-//! it is added, or else gives each pod the same MAC address.
+//! A neighbour solicitation updates only its target. So for IPv6 the controller gives each pod the MAC address of the one
+//! before it.
 
 use std::{
     net::{IpAddr, Ipv4Addr},

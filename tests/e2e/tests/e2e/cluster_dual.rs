@@ -1,7 +1,9 @@
 //! The management cluster is dual-stack.
 
-use anyhow::Result;
-use tombolo_lab::{Families, Lab};
+use anyhow::{Result, ensure};
+use serde_json::json;
+use tombolo_lab::api::{self, items};
+use tombolo_lab::{Families, Lab, Site};
 
 use crate::fixtures::management_cluster::{admission_defaults_and_denies, infra_serves, operator_runs};
 
@@ -33,4 +35,26 @@ fn an_ipv6_vlan_is_served_and_kept_out() -> Result<()> {
 #[ignore = "needs the lab: run cargo xtask test"]
 fn a_dual_stack_vlan_is_served_and_kept_out() -> Result<()> {
     infra_serves(&Lab::shared()?, Families::Dual)
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn a_way_in_that_becomes_a_load_balancer_has_one_family_until_an_admin_widens_it() -> Result<()> {
+    let lab = Lab::shared()?;
+    let site = Site::new(&lab, "way-in")?;
+    let (home, mut infra) = (&site.namespace, site.infra());
+    let mut families_as = |kind: &str, lease_time: &str| {
+        let components = &mut infra["spec"]["infraComponents"];
+        components["proxy"]["expose"] = json!([{"name": "apps", "cluster": "a", "type": kind}]);
+        components["dhcp"]["leaseTime"] = json!(lease_time);
+        site.serve(&infra)?;
+        let service = home.get("service", "apps")?;
+        ensure!(service["spec"]["type"] == kind, "{service}");
+        Ok(items(&service, "/spec/clusterIPs").len())
+    };
+    assert_eq!([families_as("ClusterIP", "1h")?, families_as("LoadBalancer", "1h")?], [2, 1]);
+    let both = json!({"spec": {"ipFamilyPolicy": "PreferDualStack"}});
+    api::merge_patch(&format!("/api/v1/namespaces/{home}/services/apps"), &both)?;
+    assert_eq!(families_as("LoadBalancer", "2h")?, 2);
+    Ok(())
 }

@@ -95,7 +95,7 @@ mod slow {
     use crate::fixtures::dhcp_relay::{REPLY_TIMEOUT, Relay};
     use crate::fixtures::dhcp6::PREFIX;
     use crate::fixtures::hypershift::namespace_with_vlan;
-    use crate::fixtures::infra::{claim_config_map, wait_for_cleanup};
+    use crate::fixtures::infra::{claim_config_map, wait_for_cleanup, with_network};
     use crate::fixtures::leases::{LeaseHolder, ensure_ipv6_lease_kept, ensure_leases_kept, paused_ipv6_holder};
 
     /// The keys of the leases that wait in the VLAN's claim.
@@ -136,6 +136,33 @@ mod slow {
 
         site.serve(&site.dual_stack_infra())?;
         ensure_ipv6_lease_kept(&lease, &site.vlan)
+    }
+
+    /// A link that is too small for IPv6 stands in for a kernel that has none.
+    #[test]
+    #[ignore = "needs the lab: run cargo xtask test --slow"]
+    fn adding_ipv6_waits_while_the_pod_can_have_none_and_ipv4_is_served_meanwhile() -> Result<()> {
+        let lab = Lab::shared()?;
+        let site = Site::new(&lab, "no-ipv6")?;
+        let (home, pod, mut small) = (&site.namespace, site.dataplane(0), site.vlan.macvlan());
+        small["mtu"] = json!(1200);
+        home.attachment(Site::ATTACHMENT, &small)?;
+        let with_mtu = |infra| with_network(infra, "mtu", 1280);
+        site.serve(&with_mtu(site.infra()))?;
+        let uid = pod.uid()?;
+        home.apply(with_mtu(site.dual_stack_infra()))?;
+        assert_contains(&home.wait_not_ready(Site::INFRA, "IPv6Unavailable")?, &["raise the attachment's MTU"]);
+        site.vlan.vm()?.udhcpc()?;
+        assert_eq!(pod.uid()?, uid);
+
+        pod.delete()?;
+        home.wait_for("its successor to serve IPv4", || site.vlan.vm()?.udhcpc())?;
+        home.wait_not_ready(Site::INFRA, "IPv6Unavailable")?;
+        home.attachment(Site::ATTACHMENT, &site.vlan.macvlan())?;
+        site.serve(&with_mtu(site.infra()))?;
+        home.wait_condition(Site::INFRA, "UpToDate", "True", None)?;
+        site.serve(&with_mtu(site.dual_stack_infra()))?;
+        site.vlan.vm()?.dhclient6().map(drop)
     }
 
     #[test]

@@ -33,9 +33,8 @@ fn our_advertisements_give_a_kernel_the_prefix_and_neither_a_router_nor_an_addre
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
-fn a_new_single_pod_corrects_the_vms_neighbour_caches() -> Result<()> {
+fn a_vm_that_misses_the_announcement_finds_a_new_single_pod() -> Result<()> {
     let lab = Lab::shared()?;
-    // Unlike macvlan, the bridge plugin does not announce a new pod.
     replace_single_pod(&Site::with(&lab, lab.namespace("single6")?, Vlan::bridge)?)
 }
 
@@ -51,6 +50,12 @@ mod slow {
         advertise_stray_router, advertisements_heard, ensure_takes_no_route, send_to_group,
     };
     use crate::fixtures::standalone::standalone_infra;
+
+    #[test]
+    #[ignore = "needs the lab: run cargo xtask test --slow"]
+    fn a_vm_that_misses_the_announcement_finds_a_new_single_pod_on_a_macvlan() -> Result<()> {
+        replace_single_pod(&Site::new(&Lab::shared()?, "macvlan6")?)
+    }
 
     /// DHCPv6 alone, at fd00:100::9.
     fn standalone(vlan: &Vlan, advertises: bool) -> Result<Standalone> {

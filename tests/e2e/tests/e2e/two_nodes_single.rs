@@ -14,6 +14,7 @@ use crate::fixtures::clients::{Probe, infra_with_echo};
 use crate::fixtures::dhcp_relay::{REQUEST, message};
 use crate::fixtures::events::wait_for_infra_events;
 use crate::fixtures::infra::{infras, wait_for_infra_deletion};
+use crate::fixtures::ipv6_link::vlan0;
 use crate::fixtures::leases::{LeaseHolder, ensure_leases_kept};
 use crate::fixtures::nodes::{Nodes, mark_not_ready, node_of};
 
@@ -133,6 +134,27 @@ impl Pinned {
             Ok(began)
         })
     }
+}
+
+#[test]
+#[ignore = "needs the lab: run cargo xtask test"]
+fn the_successor_of_a_lost_pod_with_ipv6_gets_a_new_card_and_passes_it_on() -> Result<()> {
+    let lab = Lab::exclusive()?;
+    let (nodes, site) = (Nodes::take(&lab)?, Site::with(&lab, lab.namespace("card")?, Vlan::bridge)?);
+    let (home, pod) = (&site.namespace, site.dataplane(0));
+    let card = || anyhow::Ok(vlan0(&pod)?["address"].take());
+    nodes.only_on(SecondNode::NAME, || site.serve(&site.dual_stack_infra()))?;
+    let (_holder, uid, first) = (LeaseHolder::boot(&site.vlan)?, pod.uid()?, card()?);
+    let _cuts = [nodes.second.cut_kubelet_from_api()?, nodes.second.cut_from_vlan(&site.vlan)?];
+    mark_not_ready(SecondNode::NAME)?;
+    wait_until_moved(home, &pod, &uid)?;
+    home.wait_ready(Site::INFRA)?;
+    let second = card()?;
+    assert_ne!(second, first);
+    pod.delete()?;
+    pod.wait_ready()?;
+    assert_eq!(card()?, second);
+    Ok(())
 }
 
 #[test]

@@ -1,0 +1,47 @@
+//! The MAC address of a `Single` pod that serves IPv6.
+//!
+//! Such a pod cannot repeat the kernel's one announcement of each address, and a VM that missed it would go on sending
+//! to the last pod's card. So each pod has the card of the one before it.
+
+use k8s_openapi::api::core::v1::PodTemplateSpec;
+use tombolo_api::{
+    dataplane::{PROBE_INTERFACE, short_hash},
+    meta::Meta,
+};
+
+use crate::objects::{
+    network::{NETWORKS_ANNOTATION, Selection},
+    to_json,
+};
+
+/// Locally administered.
+pub(super) fn from_seed(seed: &str) -> String {
+    let digits: Vec<char> = short_hash(seed.as_bytes()).chars().cycle().take(10).collect();
+    format!("02{}", String::from_iter(digits.chunks(2).flat_map(|pair| [&[':'], pair].concat())))
+}
+
+fn networks(template: &PodTemplateSpec) -> Option<&str> {
+    template.metadata.as_ref()?.annotation(NETWORKS_ANNOTATION)
+}
+
+/// `None` if the selection leaves the card to the plugin.
+fn replace(selection: &str, mac: String) -> Option<String> {
+    let mut all = Selection::list(selection)?;
+    *all.last_mut()?.mac.as_mut()? = mac;
+    Some(to_json(&all))
+}
+
+/// `selection` with the template's card, if both have one.
+pub(super) fn inherit(selection: &str, template: &PodTemplateSpec) -> Option<String> {
+    replace(selection, Selection::list(networks(template)?)?.pop()?.mac?)
+}
+
+/// The template's networks, with another card for the successor of the pod `lost_uid`. That pod may come back, and it
+/// knows a rival only by a card that is not its own. By then no VM trusts its entry for the old one.
+///
+/// `None` if the card is new anyway, or the pods cannot hear each other.
+pub fn after_loss(template: &PodTemplateSpec, lost_uid: &str) -> Option<String> {
+    let selection = networks(template)?;
+    Selection::list(selection)?.iter().find(|it| it.interface.as_deref() == Some(PROBE_INTERFACE))?;
+    replace(selection, from_seed(lost_uid))
+}
