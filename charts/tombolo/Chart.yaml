@@ -2,8 +2,8 @@ apiVersion: v2
 name: tombolo
 description: DHCP, DNS and a proxy that let VMs on an isolated VLAN reach their hosted control plane
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 # The webhooks use matchConditions. "-0" admits versions such as 1.30.2-eks-1.
 kubeVersion: ">=1.30.0-0"
 keywords: [hypershift, kubevirt, multus, vlan, dhcp, dns, operator]

@@ -20,7 +20,7 @@ mod slow {
             ensure!(set["spec"]["template"]["metadata"].to_string().contains("fd00:100::"));
             Ok(set["spec"]["template"].clone())
         })?;
-        assert_eq!(template["spec"]["containers"][0]["image"], "tombolo:0.1.0");
+        assert_eq!(template["spec"]["containers"][0]["image"], "tombolo:0.2.0");
         site.vlan.vm()?.dhclient6().map(drop)
     }
 
@@ -45,7 +45,7 @@ mod slow {
         let edit = json!({"spec": {"infraComponents": {"dhcp": {"leaseTime": "7h"}}}});
         fleet.site(5).namespace.patch_infra(Site::INFRA, &edit)?;
         fleet.wait_for(5, "Current")?;
-        assert_eq!([image(4)?, image(5)?], ["tombolo:released", "tombolo:0.1.0"]);
+        assert_eq!([image(4)?, image(5)?], ["tombolo:released", "tombolo:0.2.0"]);
         gain_ipv6(fleet.site(6))?;
         fleet.wait_for(6, "Current")?;
 
@@ -60,7 +60,7 @@ mod slow {
         assert_ne!(failovers.run()?, "", "the pair did not hand over");
         assert!((1..=2).contains(&most_down));
         fleet.wait_for_all("Current")?;
-        assert!(fleet.pods()?.values().flatten().all(|pod| pod["spec"]["containers"][0]["image"] == "tombolo:0.1.0"));
+        assert!(fleet.pods()?.values().flatten().all(|pod| pod["spec"]["containers"][0]["image"] == "tombolo:0.2.0"));
         fleet.reconnect()
     }
 }
