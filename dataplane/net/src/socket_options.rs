@@ -23,17 +23,26 @@ pub fn set_window_clamp(socket: impl AsFd, bytes: usize) -> io::Result<()> {
 }
 
 /// The kernel memory that a TCP socket holds for data which its peer has not acknowledged.
-#[allow(unsafe_code, reason = "no safe crate wraps this option")]
 pub fn send_queue_memory(socket: impl AsFd) -> io::Result<usize> {
-    let (socket, mut info) = (socket.as_fd(), [0_u32; 6]);
+    let [_, _, _, _, _, queued, ..] = memory_info(socket)?;
+    Ok(queued as usize)
+}
+
+/// How many packets a socket has dropped, as when its receive buffer was full. The count wraps.
+pub fn drops(socket: impl AsFd) -> io::Result<u32> {
+    memory_info(socket).map(|[.., drops]| drops)
+}
+
+/// From `SK_MEMINFO_RMEM_ALLOC` to `SK_MEMINFO_DROPS` (sock_diag(7)).
+#[allow(unsafe_code, reason = "no safe crate wraps this option")]
+fn memory_info(socket: impl AsFd) -> io::Result<[u32; 9]> {
+    let (socket, mut info) = (socket.as_fd(), [0_u32; 9]);
     let mut size = size_of_val(&info) as libc::socklen_t;
     // SAFETY: the descriptor is open, and the kernel writes at most `size` bytes to a live array of that size.
     let result = unsafe {
         libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, SO_MEMINFO, info.as_mut_ptr().cast(), &raw mut size)
     };
-    // SK_MEMINFO_WMEM_QUEUED
-    let [.., queued] = info;
-    if result == 0 { Ok(queued as usize) } else { Err(io::Error::last_os_error()) }
+    if result == 0 { Ok(info) } else { Err(io::Error::last_os_error()) }
 }
 
 /// The card that the neighbour table has for `address`, in one call on any IPv4 socket (arp(7)).
@@ -60,9 +69,24 @@ fn set(socket: impl AsFd, level: c_int, option: c_int, value: c_int) -> io::Resu
 
 #[cfg(test)]
 mod tests {
-    use std::fs::File;
+    use std::{fs::File, net::UdpSocket};
 
     use super::*;
+
+    #[test]
+    fn each_datagram_is_either_queued_or_among_the_drops() {
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        socket2::SockRef::from(&socket).set_recv_buffer_size(4096).unwrap();
+        socket.connect(socket.local_addr().unwrap()).unwrap();
+        socket.set_nonblocking(true).unwrap();
+        (0..100).for_each(|_| _ = socket.send(b"full").unwrap());
+        let (mut queued, deadline) = (0, std::time::Instant::now() + std::time::Duration::from_secs(30));
+        while queued + drops(&socket).unwrap() != 100 {
+            assert!(std::time::Instant::now() < deadline);
+            queued += u32::from(socket.recv(&mut [0; 4]).is_ok());
+        }
+        assert!(queued < 100);
+    }
 
     #[test]
     fn the_kernels_refusal_is_returned() {

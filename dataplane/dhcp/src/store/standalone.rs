@@ -11,10 +11,6 @@ use super::{
 };
 use crate::{engine::Health, lease::Record};
 
-/// A sync costs far more than a lease does, so under load it pays to let requests gather.
-const GATHER: Duration = Duration::from_millis(2);
-/// After a batch this large, more have gathered during its sync.
-const AMPLE: usize = 16;
 const LAZY: Duration = Duration::from_secs(1);
 
 pub fn journal_file(family: Family) -> &'static str {
@@ -39,17 +35,17 @@ impl Standalone {
     }
 
     pub async fn step(&mut self) -> Pause {
-        let (is_due, batch) = {
+        let is_due = {
             let mut engine = self.context.engine.lock();
             engine.set_complete();
             let is_lazy_due = !engine.table.changed.is_empty() && (self.context.clock)() >= self.last_write + LAZY;
             let is_wanted = *engine.health() != Health::Ready || engine.has_tickets() || is_lazy_due;
-            (engine.session().is_some() && is_wanted, engine.queued())
+            engine.session().is_some() && is_wanted
         };
-        match is_due && self.write().await {
-            true if batch < AMPLE => Pause::For(GATHER),
-            _ => Pause::Idle(IDLE),
+        if is_due {
+            self.write().await;
         }
+        Pause::Idle(IDLE)
     }
 
     pub async fn flush(&mut self) {
@@ -58,7 +54,7 @@ impl Standalone {
         }
     }
 
-    async fn write(&mut self) -> bool {
+    async fn write(&mut self) {
         self.last_write = (self.context.clock)();
         let rewrite = self.journal.lock().needs_rewrite();
         let (bytes, tickets) = {
@@ -84,6 +80,5 @@ impl Standalone {
                     .set_health(Health::Failed(format!("cannot write {path}: {error}; free or repair that disk")), now);
             }
         }
-        outcome.is_ok()
     }
 }

@@ -26,7 +26,7 @@ use nix::{
 use socket2::SockRef;
 use tokio::{runtime::Handle, sync::oneshot, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
-use tombolo_net::{Endpoint, Side, Transport};
+use tombolo_net::{Endpoint, Side, Transport, socket_options::drops};
 
 use super::{
     Shared,
@@ -55,7 +55,6 @@ pub fn start(
         socket.set_nonblocking(false)?;
         socket.set_recv_buffer_size(SOCKET_BUFFER)?;
         socket.set_send_buffer_size(SOCKET_BUFFER)?;
-        setsockopt(socket, sockopt::RxqOvfl, &1)?;
         let has_any = endpoint.address.ip().is_unspecified();
         Ok(match endpoint.address {
             SocketAddr::V4(_) => setsockopt(socket, sockopt::Ipv4PacketInfo, &has_any),
@@ -107,9 +106,11 @@ struct Worker {
     overflows: Arc<AtomicU32>,
 }
 
-/// One thread's buffers.
+/// One thread's buffers. A lone query allocates nothing.
 struct Batch {
-    queries: Vec<[u8; MAX_DATAGRAM as usize]>,
+    queries: Box<[[u8; MAX_DATAGRAM as usize]; BATCH]>,
+    /// The kernel shortens each one's control buffer to what it wrote there, which on one socket is always the same.
+    receive_headers: MultiHeaders<SockaddrStorage>,
     received: Vec<(usize, Option<ReturnPath>)>,
     out: Vec<u8>,
     replies: Vec<(std::ops::Range<usize>, ReturnPath)>,
@@ -118,8 +119,10 @@ struct Batch {
 
 impl Batch {
     fn new() -> Self {
-        let (queries, send_headers) = (vec![[0; _]; BATCH], MultiHeaders::preallocate(BATCH, None));
-        Self { queries, received: Vec::new(), out: Vec::new(), replies: Vec::new(), send_headers }
+        let (queries, send_headers) = (Box::new([[0; _]; _]), MultiHeaders::preallocate(BATCH, None));
+        let receive_headers = MultiHeaders::preallocate(BATCH, Some(nix::cmsg_space!(in6_pktinfo)));
+        let (received, out, replies) = Default::default();
+        Self { queries, receive_headers, received, out, replies, send_headers }
     }
 }
 
@@ -148,8 +151,8 @@ impl Worker {
 
     /// Answers one batch, and returns its size.
     fn serve(&self, batch: &mut Batch, flags: MsgFlags) -> usize {
-        let Batch { queries, received, out, replies, send_headers } = batch;
-        let result = self.receive(queries, received, flags);
+        let result = self.receive(batch, flags);
+        let Batch { queries, received, out, replies, send_headers, .. } = batch;
         if self.stop.is_cancelled() {
             return 0;
         }
@@ -171,26 +174,26 @@ impl Worker {
         self.send(send_headers, out, replies);
         replies.clear();
         out.clear();
+        // A buffer that overflowed has more in it than this, even of the largest datagrams.
+        if count > 4 {
+            self.count_overflows();
+        }
         count
     }
 
     /// Lists the length and sender of each datagram.
-    fn receive<const N: usize>(
+    fn receive(
         &self,
-        buffers: &mut [[u8; N]],
-        received: &mut Vec<(usize, Option<ReturnPath>)>,
+        Batch { queries, receive_headers, received, .. }: &mut Batch,
         flags: MsgFlags,
     ) -> nix::Result<()> {
-        // Not reused: the kernel shortens each header's control buffer to what it wrote there.
-        let mut headers = MultiHeaders::<SockaddrStorage>::preallocate(BATCH, Some(nix::cmsg_space!(in6_pktinfo, u32)));
-        let mut slices: Vec<_> = buffers.iter_mut().map(|buffer| [IoSliceMut::new(buffer)]).collect();
-        for datagram in recvmmsg(self.sender.socket.as_raw_fd(), &mut headers, &mut slices, flags, None)? {
+        let mut slices = queries.each_mut().map(|buffer| [IoSliceMut::new(buffer)]);
+        for datagram in recvmmsg(self.sender.socket.as_raw_fd(), receive_headers, &mut slices, flags, None)? {
             let mut asked = None;
             for control in datagram.cmsgs().into_iter().flatten() {
                 match control {
                     ControlMessageOwned::Ipv4PacketInfo(info) => asked = Some(Asked::Ipv4(info)),
                     ControlMessageOwned::Ipv6PacketInfo(info) => asked = Some(Asked::Ipv6(info)),
-                    ControlMessageOwned::RxqOvfl(total) => self.count_overflows(total),
                     _ => {}
                 }
             }
@@ -240,8 +243,9 @@ impl Worker {
         });
     }
 
-    /// Datagrams can carry their counts out of order, so only a rise is taken in.
-    fn count_overflows(&self, total: u32) {
+    /// Threads can bring their counts out of order, so only a rise is taken in.
+    fn count_overflows(&self) {
+        let Ok(total) = drops(&self.sender.socket) else { return };
         let rise = |known: u32| (total.wrapping_sub(known).cast_signed() > 0).then_some(total);
         if let Ok(known) = self.overflows.fetch_update(Relaxed, Relaxed, rise) {
             self.shared.context.metrics.drops.add(Dropped::ReceiveOverflow, total.wrapping_sub(known) as usize);
