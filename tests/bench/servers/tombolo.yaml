@@ -9,7 +9,7 @@ spec:
     dnsServers: [10.78.0.1]
     networkAttachmentDefinition: unused
   infraComponents:
-    dhcp: {serverIP: 10.77.0.2, rangeStart: 10.77.64.0, rangeEnd: 10.77.127.255, leaseTime: 1h, skipAddressCheck: true}
+    dhcp: {serverIP: 10.77.0.2, rangeStart: 10.77.64.0, rangeEnd: 10.77.127.255, leaseTime: 1h}
     proxy:
       serverIP: 10.77.0.4
       routes:

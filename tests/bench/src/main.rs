@@ -27,6 +27,7 @@ const PARTS: &[Part] = &[
     dataplane::LEDGER,
     dataplane::DNS,
     dataplane::PROXY,
+    dataplane::UDP,
     dataplane::STANDALONE,
     dataplane::POD,
     control::ADMISSION,
@@ -41,6 +42,9 @@ fn main() -> ExitCode {
     }
     let outcome = match std::env::args_os().nth(1) {
         Some(first) if first == part::MARKER => Setting::parse_from(std::env::args_os().skip(1)).measure(),
+        Some(first) if first == dataplane::floor::MARKER => {
+            dataplane::floor::serve(&std::env::args().nth(2).unwrap_or_default())
+        }
         _ => launch::run(&launch::Options::parse()),
     };
     if let Err(error) = &outcome {

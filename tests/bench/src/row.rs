@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+use crate::samples::Figure;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Row {
     pub row: String,
@@ -14,6 +16,9 @@ pub struct Row {
     pub ratio: Option<f64>,
     pub goal: Option<String>,
     pub met: Option<bool>,
+    /// The least and the most of our rounds, if there were several.
+    pub spread: Option<[f64; 2]>,
+    pub peer_spread: Option<[f64; 2]>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -22,17 +27,30 @@ pub enum Goal {
     AtLeast(f64),
     RatioAtMost(f64),
     RatioAtLeast(f64),
+    /// Less than the peer. A tie misses it.
+    Less,
+    /// No more than the peer. A tie meets it.
+    NoMore,
 }
 
 impl Row {
-    pub fn new(row: impl Into<String>, unit: &str, ours: f64) -> Self {
-        let (row, unit) = (row.into(), unit.to_owned());
-        Self { row, unit, ours, peer: None, peer_name: None, ratio: None, goal: None, met: None }
+    pub fn new(row: impl Into<String>, unit: &str, ours: impl Into<Figure>) -> Self {
+        let Figure { median: ours, spread } = ours.into();
+        Self { row: row.into(), unit: unit.to_owned(), ours, spread, ..Self::default() }
     }
 
-    pub fn beside(self, name: &str, peer: f64) -> Self {
+    pub fn beside(self, name: &str, peer: impl Into<Figure>) -> Self {
+        let Figure { median: peer, spread: peer_spread } = peer.into();
         let ratio = Some(self.ours / peer).filter(|ratio| ratio.is_finite());
-        Self { peer: Some(peer), peer_name: Some(name.to_owned()), ratio, ..self }
+        Self { peer: Some(peer), peer_name: Some(name.to_owned()), ratio, peer_spread, ..self }
+    }
+
+    /// Whether our rounds and the peer's overlap, so that this run does not tell the two apart.
+    pub fn is_tie(&self) -> bool {
+        let overlap = |([least, most], [peers_least, peers_most]): ([f64; 2], [f64; 2])| {
+            least <= peers_most && peers_least <= most
+        };
+        self.spread.zip(self.peer_spread).is_some_and(overlap)
     }
 
     /// Call it after [`Row::beside`]: a goal for a ratio that is absent is not met.
@@ -42,6 +60,8 @@ impl Row {
             Goal::AtLeast(limit) => (format!("≥ {limit}"), self.ours >= limit),
             Goal::RatioAtMost(limit) => (format!("≤ {limit}×"), self.ratio.is_some_and(|ratio| ratio <= limit)),
             Goal::RatioAtLeast(limit) => (format!("≥ {limit}×"), self.ratio.is_some_and(|ratio| ratio >= limit)),
+            Goal::Less => ("< 1×".into(), self.ratio.is_some_and(|ratio| ratio < 1.0 && !self.is_tie())),
+            Goal::NoMore => ("≤ 1×".into(), self.ratio.is_some_and(|ratio| ratio <= 1.0 || self.is_tie())),
         };
         Self { goal: Some(text), met: Some(met), ..self }
     }
@@ -53,10 +73,13 @@ mod tests {
 
     #[test]
     fn json_has_the_documented_fields() {
-        let row = Row::new("rate", "1/s", 3.0).beside("Kea", 2.0).goal(Goal::RatioAtLeast(2.0));
+        let row = Row::new("rate", "1/s", Figure::of([4.0, 3.0, 1.0])).beside("Kea", 2.0).goal(Goal::RatioAtLeast(2.0));
         assert_eq!(
-            serde_json::to_string(&row).unwrap(),
-            r#"{"row":"rate","unit":"1/s","ours":3.0,"peer":2.0,"peerName":"Kea","ratio":1.5,"goal":"≥ 2×","met":false}"#
+            serde_json::to_value(&row).unwrap(),
+            serde_json::json!({
+                "row": "rate", "unit": "1/s", "ours": 3.0, "peer": 2.0, "peerName": "Kea", "ratio": 1.5,
+                "goal": "≥ 2×", "met": false, "spread": [1.0, 4.0], "peerSpread": null,
+            })
         );
     }
 
@@ -64,5 +87,17 @@ mod tests {
     fn a_peer_that_did_no_work_meets_no_goal() {
         let row = Row::new("rate", "1/s", 3.0).beside("Kea", 0.0).goal(Goal::RatioAtLeast(2.0));
         assert_eq!((row.ratio, row.met), (None, Some(false)));
+    }
+
+    #[test]
+    fn a_tie_is_neither_a_win_nor_a_loss() {
+        let met = |ours: [f64; 3]| {
+            let row = Row::new("CPU", "s", Figure::of(ours)).beside("Kea", Figure::of([4.0, 5.0, 6.0]));
+            [Goal::Less, Goal::NoMore].map(|goal| row.clone().goal(goal).met.unwrap())
+        };
+        assert_eq!(met([1.0, 2.0, 3.0]), [true, true]);
+        assert_eq!(met([1.0, 2.0, 4.5]), [false, true]);
+        assert_eq!(met([5.5, 8.0, 9.0]), [false, true]);
+        assert_eq!(met([7.0, 8.0, 9.0]), [false, false]);
     }
 }

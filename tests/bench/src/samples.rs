@@ -19,9 +19,31 @@ pub fn alternate<C, S, const N: usize>(
     Ok(samples)
 }
 
-/// The median of one figure of each sample.
-pub fn median<S>(samples: &[S], figure: impl Fn(&S) -> f64) -> f64 {
-    percentile(samples.iter().map(figure), 50)
+/// What several rounds gave.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Figure {
+    pub median: f64,
+    /// The least and the most. One round has none.
+    pub spread: Option<[f64; 2]>,
+}
+
+impl Figure {
+    pub fn of(rounds: impl IntoIterator<Item = f64>) -> Self {
+        let rounds = Vec::from_iter(rounds);
+        let rank = |percent| percentile(rounds.iter().copied(), percent);
+        Self { median: rank(50), spread: (rounds.len() > 1).then(|| [rank(0), rank(100)]) }
+    }
+}
+
+impl From<f64> for Figure {
+    fn from(only: f64) -> Self {
+        Self::of([only])
+    }
+}
+
+/// The median and the spread of one value of each sample.
+pub fn median<S>(samples: &[S], value: impl Fn(&S) -> f64) -> Figure {
+    Figure::of(samples.iter().map(value))
 }
 
 /// By nearest rank, so it is a value that was measured. NaN if there is none, which meets no goal.
@@ -45,7 +67,7 @@ mod tests {
 
     #[test]
     fn percentiles_go_by_nearest_rank() {
-        assert_eq!(median(&[9.0, 1.0, 2.0], |value| *value), 2.0);
+        assert_eq!(median(&[9.0, 1.0, 2.0], |value| *value), Figure { median: 2.0, spread: Some([1.0, 9.0]) });
         assert_eq!(percentile((1..=200).map(f64::from), 99), 198.0);
         assert!(percentile([], 50).is_nan());
     }

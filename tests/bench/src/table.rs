@@ -22,16 +22,25 @@ pub fn render(rows: &[Row]) -> String {
 }
 
 fn cells(row: &Row) -> [String; 7] {
-    let peer = row.peer.zip(row.peer_name.as_ref()).map(|(peer, name)| format!("{} ({name})", figure(peer)));
+    let peer = row.peer.zip(row.peer_name.as_ref());
+    let peer = peer.map(|(peer, name)| format!("{name}: {}", with_spread(peer, row.peer_spread)));
+    let tie = if row.is_tie() { ", a tie" } else { "" };
     [
         row.row.clone(),
         row.unit.clone(),
-        figure(row.ours),
+        with_spread(row.ours, row.spread),
         peer.unwrap_or_default(),
-        row.ratio.map(|ratio| format!("{ratio:.2}×")).unwrap_or_default(),
+        row.ratio.map(|ratio| format!("{ratio:.2}×{tie}")).unwrap_or_default(),
         row.goal.clone().unwrap_or_default(),
         row.met.map_or("", |met| if met { "yes" } else { "**no**" }).to_owned(),
     ]
+}
+
+fn with_spread(median: f64, spread: Option<[f64; 2]>) -> String {
+    match spread.map(|spread| spread.map(figure)) {
+        Some([least, most]) if least != most => format!("{} ({least}–{most})", figure(median)),
+        _ => figure(median),
+    }
 }
 
 /// Whole numbers from 100 up, and three digits below.
@@ -52,6 +61,7 @@ pub fn figure(value: f64) -> String {
 mod tests {
     use super::*;
     use crate::Goal;
+    use crate::samples::Figure;
 
     #[test]
     fn figures_keep_the_digits_that_matter() {
@@ -62,6 +72,12 @@ mod tests {
     #[test]
     fn a_missed_goal_stands_out() {
         let rows = [Row::new("rate", "1/s", 3.0).beside("Kea", 2.0).goal(Goal::RatioAtLeast(2.0))];
-        assert_eq!(render(&rows).lines().nth(2), Some("| rate | 1/s  | 3       | 2 (Kea) | 1.50× | ≥ 2× | **no** |"));
+        assert_eq!(render(&rows).lines().nth(2), Some("| rate | 1/s  | 3       | Kea: 2 | 1.50× | ≥ 2× | **no** |"));
+    }
+
+    #[test]
+    fn rounds_show_their_spread_and_a_tie() {
+        let row = Row::new("CPU", "s", Figure::of([1.0, 2.0, 5.0])).beside("Kea", Figure::of([3.0, 4.0, 6.0]));
+        assert_eq!(cells(&row)[2..5], ["2 (1–5)", "Kea: 4 (3–6)", "0.50×, a tie"]);
     }
 }

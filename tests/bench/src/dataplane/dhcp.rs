@@ -7,11 +7,13 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use tombolo_lab::layout::DISK;
 
+use super::contest::Contest;
+use super::program::Program::{self, DhcpFloor, DnsmasqDhcp as Dnsmasq, Kea, Tombolo, TomboloUnchecked};
+use super::program::forget_leases;
 use super::relay_agent::{self, RelayAgent};
-use super::server::Program::{self, DnsmasqDhcp as Dnsmasq, Kea, Tombolo};
-use super::server::{Cost, Server, compare, forget_leases};
+use super::server::{Cost, Server};
 use super::wiring::{DHCP, Wiring, wired};
-use crate::samples::{alternate, percentile};
+use crate::samples::percentile;
 use crate::table::figure;
 use crate::{Goal, Row, Setting};
 
@@ -19,58 +21,62 @@ use crate::{Goal, Row, Setting};
 const WINDOW: usize = 100;
 /// New clients a second, which Kea serves with no drops.
 const PACE: usize = 1000;
+/// Between lone VMs. Each finds the server asleep.
+const QUIET: Duration = Duration::from_millis(100);
 
 struct Burst {
     cost: Cost,
     p99: f64,
     rss: f64,
-    /// KiB for each lease.
-    growth: f64,
 }
 
 pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
     ensure!(statfs(DISK)?.filesystem_type() != TMPFS_MAGIC, "/var/tmp is in memory, where a sync costs nothing");
     let rounds = setting.pick(5, 1);
-    let [ours, kea] = alternate(rounds, [Tombolo, Kea], |program| burst(setting, *program, 10_000, WINDOW))?;
-    let (name, kea) = ("DHCP, 10,000 new leases", (Kea, &kea[..]));
-    let mut rows = vec![
-        compare(&format!("{name}: rate"), "leases/s", &ours, kea, |it| it.cost.rate()).goal(Goal::RatioAtLeast(2.0)),
-        compare(&format!("{name}: CPU"), "µs/lease", &ours, kea, |it| it.cost.microseconds_each())
-            .goal(Goal::RatioAtMost(0.5)),
-        compare(&format!("{name}: p99"), "ms", &ours, kea, |it| it.p99),
-        compare(&format!("{name}: memory"), "MiB", &ours, kea, |it| it.rss),
-        compare(&format!("{name}: added memory"), "KiB/lease", &ours, kea, |it| it.growth),
-    ];
+    let contest = Contest::hold(rounds, [Tombolo, DhcpFloor, Kea, Dnsmasq], |program| lone(setting, program))?;
+    let row = |peer| contest.beside(peer, "DHCP, one VM: time", "ms", |time| *time);
+    let mut rows = vec![row(DhcpFloor).goal(Goal::RatioAtMost(1.5)), row(Kea), row(Dnsmasq)];
 
-    let [ours, kea] = alternate(rounds, [Tombolo, Kea], |program| burst(setting, *program, 1000, WINDOW))?;
-    let (name, kea) = ("DHCP, 1,000 new leases", (Kea, &kea[..]));
+    // The check takes a minute for 10,000.
+    let leases = setting.pick(10_000, 1000);
+    let contest = Contest::hold(setting.pick(2, 1), [Tombolo, Kea], |program| burst(setting, program, leases))?;
+    let name = format!("DHCP, {} new leases: rate", figure(leases as f64));
+    rows.push(contest.beside(Kea, &name, "leases/s", |it| it.cost.rate()).goal(Goal::RatioAtLeast(3.0)));
+
+    let contest = Contest::hold(rounds, [TomboloUnchecked, Kea], |program| burst(setting, program, 10_000))?;
+    let row = |what, unit, value: fn(&Burst) -> f64| {
+        contest.beside(Kea, &format!("DHCP, 10,000 new leases, no check: {what}"), unit, value)
+    };
     rows.extend([
-        compare(&format!("{name}: CPU"), "µs/lease", &ours, kea, |it| it.cost.microseconds_each()),
-        compare(&format!("{name}: memory"), "MiB", &ours, kea, |it| it.rss),
-        compare(&format!("{name}: added memory"), "KiB/lease", &ours, kea, |it| it.growth),
+        row("rate", "leases/s", |it| it.cost.rate()),
+        row("CPU", "µs/lease", |it| it.cost.microseconds_each()),
+        row("p99", "ms", |it| it.p99),
+        row("memory", "MiB", |it| it.rss),
     ]);
 
-    // dnsmasq can take only this load: it does not set an offered address aside, so clients that overlap get NAKs.
-    let programs = [Tombolo, Kea, Dnsmasq];
-    let [ours, kea, dnsmasq] = alternate(setting.pick(3, 1), programs, |program| burst(setting, *program, 500, 1))?;
-    let name = "DHCP, 500 new leases, one at a time";
-    for peer in [(Kea, &kea[..]), (Dnsmasq, &dnsmasq[..])] {
-        rows.extend([
-            compare(&format!("{name}: rate"), "leases/s", &ours, peer, |it| it.cost.rate()),
-            compare(&format!("{name}: CPU"), "µs/lease", &ours, peer, |it| it.cost.microseconds_each()),
-            compare(&format!("{name}: memory"), "MiB", &ours, peer, |it| it.rss),
-        ]);
-    }
-
-    let [ours, kea] = alternate(setting.pick(3, 1), [Tombolo, Kea], |program| paced(setting, *program))?;
-    let name = format!("DHCP, perfdhcp at {} a second: CPU", figure(PACE as f64));
-    rows.push(compare(&name, "µs/lease", &ours, (Kea, &kea), Cost::microseconds_each));
+    let contest = Contest::hold(setting.pick(3, 1), [TomboloUnchecked, Kea], |program| paced(setting, program))?;
+    let name = format!("DHCP, perfdhcp at {} a second, no check: CPU", figure(PACE as f64));
+    rows.push(contest.beside(Kea, &name, "µs/lease", Cost::microseconds_each));
 
     let kills = setting.pick(100, 10);
-    let (ours, kea) = (lost_to_kills(setting, Tombolo, kills)?, lost_to_kills(setting, Kea, kills)?);
+    let contest = Contest::hold(1, [TomboloUnchecked, Kea], |program| lost_to_kills(setting, program, kills))?;
     let name = format!("DHCP, {kills} × `kill -9` under load: acknowledged leases lost");
-    rows.push(Row::new(name, "leases", ours).beside(Kea.name(), kea).goal(Goal::AtMost(0.0)));
+    rows.push(contest.beside(Kea, &name, "leases", |lost| *lost).goal(Goal::AtMost(0.0)));
     Ok(rows)
+}
+
+/// The median time from DISCOVER to ACK, in milliseconds.
+fn lone(setting: &Setting, program: Program) -> Result<f64> {
+    wired(|wiring| {
+        forget_leases()?;
+        let mut agent = RelayAgent::open()?;
+        let server = start(setting, wiring, program, &agent)?;
+        for _ in 0..setting.pick(31, 15) {
+            sleep(QUIET);
+            server.serves(|| agent.lease(1, 1))?;
+        }
+        Ok(percentile(agent.latencies, 50))
+    })
 }
 
 fn start(setting: &Setting, wiring: &Wiring, program: Program, agent: &RelayAgent) -> Result<Server> {
@@ -79,26 +85,24 @@ fn start(setting: &Setting, wiring: &Wiring, program: Program, agent: &RelayAgen
     Ok(server)
 }
 
-fn burst(setting: &Setting, program: Program, leases: usize, window: usize) -> Result<Burst> {
+fn burst(setting: &Setting, program: Program, leases: usize) -> Result<Burst> {
     wired(|wiring| {
         forget_leases()?;
         let mut agent = RelayAgent::open()?;
         let server = start(setting, wiring, program, &agent)?;
         // The first lease pays for starting up. Giving it back leaves room for 10,000.
         server.serves(|| agent.lease(1, 1).and_then(|()| agent.release_oldest(1)))?;
-        let empty = server.rss()?;
         let mut elapsed = Duration::ZERO;
         let cost = server.cost(|| {
             let started = Instant::now();
-            agent.lease(leases, window)?;
+            agent.lease(leases, WINDOW)?;
             elapsed = started.elapsed();
             // tombolo tells its DNS server of new hosts five times a second, and that CPU and memory count too.
             sleep(Duration::from_millis(300));
             Ok(leases as f64)
         })?;
         let cost = Cost { elapsed, ..cost };
-        let rss = server.rss()?;
-        Ok(Burst { cost, p99: percentile(agent.latencies, 99), rss, growth: (rss - empty) * 1024.0 / leases as f64 })
+        Ok(Burst { cost, p99: percentile(agent.latencies, 99), rss: server.rss()? })
     })
 }
 

@@ -9,86 +9,77 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{setsockopt, sockopt};
 use tombolo_lab::poll;
 
-use super::server::Program::{self, DnsmasqDns as Dnsmasq, Tombolo, Unbound};
-use super::server::{Cost, RECORDS, Server, compare, record};
+use super::contest::Contest;
+use super::names::{self, query};
+use super::program::Program::{self, DnsFloor, Dnsdist, DnsmasqDns as Dnsmasq, KnotResolver, Tombolo, Unbound};
+use super::server::Server;
 use super::wiring::{BEHIND, DNS, wired};
-use crate::samples::{alternate, median, percentile};
+use crate::samples::percentile;
 use crate::{Goal, Row, Setting};
 
-const CACHED: u16 = 1000;
+const PEERS: [Program; 4] = [Unbound, KnotResolver, Dnsdist, Dnsmasq];
 /// Queries in flight. Many more would overflow the receive buffer that dnsmasq leaves at its default.
-const WINDOW: &str = "-q 128";
+const FLOOD: &str = "-q 128";
 /// A rate that leaves every server idle between queries.
 const PACE: &str = "-Q 5000";
 
 /// Names, each with its right answer.
 struct Names(Vec<(String, Ipv4Addr)>);
 
-struct Round {
-    local: Cost,
-    cached: Cost,
-    paced: Cost,
+/// In microseconds.
+#[derive(Clone, Copy)]
+struct Load {
+    cpu: f64,
     p99: f64,
-    loaded_p99: f64,
+}
+
+struct Round {
+    /// Each paced, and then in a flood.
+    local: [Load; 2],
+    cached: [Load; 2],
     rss: f64,
 }
 
 pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
-    let programs = [Tombolo, Unbound, Dnsmasq];
-    let [ours, unbound, dnsmasq] = alternate(setting.pick(5, 1), programs, |program| round(setting, *program))?;
-    let peers = [(Unbound, &unbound[..]), (Dnsmasq, &dnsmasq[..])];
+    let programs = [Tombolo, DnsFloor, Unbound, KnotResolver, Dnsdist, Dnsmasq];
+    let contest = Contest::hold(setting.pick(5, 1), programs, |program| round(setting, program))?;
     let mut rows = Vec::new();
-    let local: fn(&Round) -> Cost = |round| round.local;
-    for (kind, cost) in [("local", local), ("cached", |round| round.cached)] {
-        let efficiency = |round: &Round| cost(round).per_cpu_second();
-        let [mut best, mut other] = peers;
-        if median(best.1, efficiency) < median(other.1, efficiency) {
-            (best, other) = (other, best);
+    let mut add = |name: &str, load: fn(&Round) -> Load| {
+        let cpu: fn(Load) -> f64 = |load| load.cpu;
+        for (what, unit, of) in [("CPU", "µs/query", cpu), ("p99", "µs", |load| load.p99)] {
+            let (name, value) = (format!("DNS, {name}: {what}"), |round: &Round| of(load(round)));
+            rows.extend(contest.beside_hardest(&PEERS, (&name, unit, Goal::Less), value));
+            rows.push(contest.beside(DnsFloor, &name, unit, value).goal(Goal::RatioAtMost(1.1)));
         }
-        let name = format!("DNS, {kind}: efficiency");
-        rows.extend([
-            compare(&name, "queries/CPU s", &ours, best, efficiency).goal(Goal::RatioAtLeast(1.5)),
-            compare(&name, "queries/CPU s", &ours, other, efficiency),
-            compare(&format!("DNS, {kind}: rate"), "queries/s", &ours, best, |round| cost(round).rate()),
-        ]);
-    }
-    for peer in peers {
-        rows.extend([
-            compare("DNS, cached: p99", "µs", &ours, peer, |it| it.loaded_p99),
-            compare("DNS, cached, 5,000 a second: CPU", "µs/query", &ours, peer, |it| it.paced.microseconds_each()),
-            compare("DNS, cached, 5,000 a second: p99", "µs", &ours, peer, |it| it.p99),
-            compare("DNS: memory", "MiB", &ours, peer, |it| it.rss),
-        ]);
-    }
+    };
+    add("local, 5,000 a second", |it| it.local[0]);
+    add("cached, 5,000 a second", |it| it.cached[0]);
+    add("local, flood", |it| it.local[1]);
+    add("cached, flood", |it| it.cached[1]);
+    rows.extend(PEERS.map(|peer| contest.beside(peer, "DNS: memory", "MiB", |it| it.rss)));
     rows.push(Row::new("DNS, given two cores: busy threads", "threads", spread(setting)?).goal(Goal::AtLeast(2.0)));
     Ok(rows)
 }
 
 fn round(setting: &Setting, program: Program) -> Result<Round> {
-    let (local, cached) = (Names::local(), Names::remote());
+    let (local, cached) = (Names(names::local()), Names(names::remote()));
     wired(|wiring| {
         with_upstream(|asked| {
             let server = program.start(setting, wiring)?;
             wait_for(&server)?;
-            server.serves(|| local.check().and_then(|()| cached.check()))?;
+            server.serves(|| local.check())?;
+            let own = asked.load(Ordering::Relaxed);
+            ensure!(own == 0 || program == Dnsdist, "{} forwarded {own} queries for its own names", program.name());
+            server.serves(|| cached.check())?;
             let misses = asked.load(Ordering::Relaxed);
-            ensure!(misses >= CACHED.into(), "{} asked its upstream only {misses} times", program.name());
+            ensure!(misses >= names::CACHED || program == DnsFloor, "{} asked only {misses} times", program.name());
 
             // A virtual machine pays for the first use of each page, so each server has a short run that does not count.
-            server.serves(|| local.ask(setting, &format!("{WINDOW} -l 0.3")))?;
-            let load = format!("{WINDOW} -l {}", setting.pick(2, 1));
-            let local = server.cost(|| answers(&local.ask(setting, &load)?))?;
-            let mut report = String::new();
-            let paced = server.cost(|| {
-                report = cached.ask(setting, &format!("{PACE} -l 1 -v"))?;
-                answers(&report)
-            })?;
-            let (p99, loaded_p99) = (p99(&report), p99(&cached.ask(setting, &format!("{WINDOW} -l 0.5 -v"))?));
-            let cached = server.cost(|| answers(&cached.ask(setting, &load)?))?;
-
+            server.serves(|| local.ask(setting, &format!("{FLOOD} -l 0.2")))?;
+            let (local, cached) = (local.loads(setting, &server)?, cached.loads(setting, &server)?);
             let more = asked.load(Ordering::Relaxed) - misses;
             ensure!(more == 0, "{} forwarded {more} queries whose answers it should have had", program.name());
-            Ok(Round { local, cached, paced, p99, loaded_p99, rss: server.rss()? })
+            Ok(Round { local, cached, rss: server.rss()? })
         })
     })
 }
@@ -98,7 +89,7 @@ fn spread(setting: &Setting) -> Result<f64> {
     wired(|wiring| {
         let server = Tombolo.start_on(&[wiring.cores.load, wiring.cores.server], setting, wiring)?;
         wait_for(&server)?;
-        let (name, address) = record(0);
+        let (name, address) = names::local().swap_remove(0);
         let (socket, query) = (connect()?, query(&name));
         // Segmentation makes one send into 64 datagrams.
         setsockopt(&socket, sockopt::UdpGsoSegment, &(query.len() as i32))?;
@@ -123,17 +114,20 @@ fn is_answer(reply: Option<&[u8]>, address: Ipv4Addr) -> bool {
 }
 
 pub fn wait_for(server: &Server) -> Result<()> {
-    server.serves(|| poll("an answer", || Names(vec![record(0)]).check()))
+    server.serves(|| poll("an answer", || Names(vec![names::local().swap_remove(0)]).check()))
 }
 
 impl Names {
-    fn local() -> Self {
-        Self((0..RECORDS).map(record).collect())
-    }
-
-    fn remote() -> Self {
-        let name = |index| format!("name-{index:04}.example.net");
-        Self((0..CACHED).map(name).map(|name| (name.clone(), remote_address(&query(&name)))).collect())
+    fn loads(&self, setting: &Setting, server: &Server) -> Result<[Load; 2]> {
+        let measure = |load| {
+            let mut report = String::new();
+            let cost = server.cost(|| {
+                report = self.ask(setting, &format!("{load} -v -l {}", setting.pick(1.5, 0.3)))?;
+                answers(&report)
+            })?;
+            anyhow::Ok(Load { cpu: cost.microseconds_each(), p99: p99(&report) })
+        };
+        Ok([measure(PACE)?, measure(FLOOD)?])
     }
 
     /// dnsperf looks only at the response code.
@@ -178,24 +172,6 @@ fn connect() -> Result<UdpSocket> {
     Ok(socket)
 }
 
-fn query(name: &str) -> Vec<u8> {
-    let mut bytes = vec![0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
-    for label in name.split('.') {
-        bytes.push(label.len() as u8);
-        bytes.extend(label.bytes());
-    }
-    bytes.extend([0, 0, 1, 0, 1]);
-    bytes
-}
-
-/// Made of the digits in the question, so that each name has its own.
-fn remote_address(query: &[u8]) -> Ipv4Addr {
-    let digits = query.iter().skip(12).filter(|byte| byte.is_ascii_digit());
-    Ipv4Addr::from(
-        0xc612_0000_u32.wrapping_add(digits.take(4).fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0'))),
-    )
-}
-
 /// Runs `work` beside an upstream that counts what it is asked.
 fn with_upstream<T>(work: impl FnOnce(&AtomicUsize) -> Result<T>) -> Result<T> {
     let socket = UdpSocket::bind((BEHIND, 53))?;
@@ -203,10 +179,10 @@ fn with_upstream<T>(work: impl FnOnce(&AtomicUsize) -> Result<T>) -> Result<T> {
     let (asked, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
     thread::scope(|scope| {
         scope.spawn(|| {
-            let mut buffer = [0; 1500];
+            let (mut buffer, mut reply) = ([0; 1500], Vec::new());
             while !is_over.load(Ordering::Relaxed) {
                 if let Ok((length, from)) = socket.recv_from(&mut buffer)
-                    && let Some(reply) = buffer.get(..length).and_then(answer)
+                    && buffer.get(..length).and_then(|query| names::answer(query, &mut reply)).is_some()
                 {
                     asked.fetch_add(1, Ordering::Relaxed);
                     let _ = socket.send_to(&reply, from);
@@ -217,11 +193,4 @@ fn with_upstream<T>(work: impl FnOnce(&AtomicUsize) -> Result<T>) -> Result<T> {
         is_over.store(true, Ordering::Relaxed);
         outcome
     })
-}
-
-fn answer(query: &[u8]) -> Option<Vec<u8>> {
-    let (header, rest) = query.split_at_checked(12)?;
-    let question = rest.get(..rest.iter().position(|byte| *byte == 0)? + 5)?;
-    let (flags_and_counts, record) = ([0x81, 0x80, 0, 1, 0, 1, 0, 0, 0, 0], [0xc0, 12, 0, 1, 0, 1, 0, 0, 14, 16, 0, 4]);
-    Some([header.get(..2)?, &flags_and_counts, question, &record, &remote_address(query).octets()].concat())
 }

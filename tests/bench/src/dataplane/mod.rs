@@ -1,13 +1,19 @@
-//! The data plane beside Kea, dnsmasq, Unbound, HAProxy and nginx.
+//! The data plane beside its peers and its floors.
 
 mod callers;
+mod contest;
 mod dhcp;
 mod dns;
+pub mod floor;
 mod ledger;
+mod names;
+mod program;
 mod proxy;
 mod relay_agent;
+mod relay_agent6;
 mod server;
 mod size;
+mod udp;
 mod wiring;
 
 use tombolo_lab::host::Form;
@@ -29,16 +35,24 @@ pub const DNS: Part = Part {
     name: "dns",
     suite: "dns",
     form: Form::Bare,
-    packages: &["unbound", "dnsmasq-base", "dnsperf"],
+    packages: &["unbound", "knot-resolver", "dnsdist", "dnsmasq-base", "dnsperf"],
     measure: dns::measure,
 };
 
 pub const PROXY: Part = Part {
-    name: "proxy",
+    name: "tcp",
     suite: "proxy",
     form: Form::Bare,
     packages: &["haproxy", "nginx", "libnginx-mod-stream"],
     measure: proxy::measure,
+};
+
+pub const UDP: Part = Part {
+    name: "udp",
+    suite: "proxy",
+    form: Form::Bare,
+    packages: &["nginx", "libnginx-mod-stream"],
+    measure: udp::measure,
 };
 
 pub const STANDALONE: Part = Part {

@@ -10,10 +10,10 @@ use nix::sys::socket::{setsockopt, sockopt};
 
 use super::wiring::{DHCP, client};
 
-const DISCOVER: u8 = 1;
-const OFFER: u8 = 2;
-const REQUEST: u8 = 3;
-const ACK: u8 = 5;
+pub const DISCOVER: u8 = 1;
+pub const OFFER: u8 = 2;
+pub const REQUEST: u8 = 3;
+pub const ACK: u8 = 5;
 const RELEASE: u8 = 7;
 
 pub const ADDRESS: Ipv4Addr = client(0);

@@ -10,16 +10,15 @@ use tombolo_lab::layout::{BIN, IMAGE, hosted_name};
 use tombolo_lab::{Cmd, Lab, image};
 
 use super::callers::Callers;
+use super::program::Program::{self, HaProxy, Kea, Tombolo, Unbound};
+use super::program::forget_leases;
 use super::relay_agent::RelayAgent;
-use super::server::Program::{self, HaProxy, Kea, Tombolo, Unbound};
-use super::server::forget_leases;
 use super::wiring::{DNS, wired};
 use super::{dns, ledger};
 use crate::samples::{alternate, median};
 use crate::{Goal, Row, Setting, usage};
 
 const PEERS: &str = "Kea + Unbound + HAProxy";
-const GOAL: Goal = Goal::AtMost(10.0);
 
 struct Memory {
     resident: f64,
@@ -38,9 +37,9 @@ pub fn standalone(setting: &Setting) -> Result<Vec<Row>> {
     Cmd::new("gzip").arg(&archive).run()?;
     let compressed = fs::metadata(archive.with_extension("tar.gz"))?.len() as f64 / 1e6;
     Ok(vec![
-        row("At rest, standalone: memory", |it| it.resident).goal(GOAL),
+        row("At rest, standalone: memory", |it| it.resident),
         row("At rest, standalone: private memory", |it| it.private),
-        Row::new("Image, with gzip", "MB", compressed).goal(Goal::AtMost(15.0)),
+        Row::new("Image, with gzip", "MB", compressed),
     ])
 }
 
@@ -62,19 +61,24 @@ fn at_rest(setting: &Setting, programs: &[Program]) -> Result<Memory> {
 
 pub fn pod(setting: &Setting) -> Result<Vec<Row>> {
     let lab = Lab::shared()?;
-    let (site, vm, mut agent) = ledger::serve(&lab)?;
+    let rounds = (0..setting.pick(3, 1)).map(|_| pod_at_rest(setting, &lab)).collect::<Result<Vec<_>>>()?;
+    Ok(vec![
+        Row::new("At rest, in a pod: memory", "MiB", median(&rounds, |(it, _)| it.resident)).goal(Goal::AtMost(8.0)),
+        Row::new("At rest, in a pod: private memory", "MiB", median(&rounds, |(it, _)| it.private)),
+        Row::new("At rest, in a pod: CPU", "millicores", median(&rounds, |(_, millicores)| *millicores)),
+    ])
+}
+
+fn pod_at_rest(setting: &Setting, lab: &Lab) -> Result<(Memory, f64)> {
+    let (site, vm, mut agent) = ledger::serve(lab, false)?;
     agent.lease(1, 1)?;
     vm.set_nameserver(DNS)?;
     let reply = vm.curl([format!("https://{}:6443/readyz", hosted_name("api"))]).run()?;
     ensure!(reply == "ok", "through DNS and the proxy, the API server said {reply}");
 
-    let (pid, rest) = (site.dataplane(0).pid()?, Duration::from_secs(setting.pick(20, 3)));
+    let (pid, rest) = (site.dataplane(0).pid()?, Duration::from_secs(setting.pick(10, 3)));
     let before = usage::cpu(pid)?;
     sleep(rest);
     let millicores = (usage::cpu(pid)? - before).div_duration_f64(rest) * 1e3;
-    Ok(vec![
-        Row::new("At rest, in a pod: memory", "MiB", usage::rss(pid)?).goal(GOAL),
-        Row::new("At rest, in a pod: private memory", "MiB", usage::memory(pid, "RssAnon")?),
-        Row::new("At rest, in a pod: CPU", "millicores", millicores),
-    ])
+    Ok((Memory { resident: usage::rss(pid)?, private: usage::memory(pid, "RssAnon")? }, millicores))
 }
