@@ -83,7 +83,7 @@ fn serve(family: Family, mut input: &[u8], receive: impl Fn(&mut Engine, &[u8], 
     };
     let mut now = 1000;
     let mut engine = Engine::new(Vec::new(), Metrics::default(), now);
-    engine.configure(Some(Policy::new(&config, 4)), now);
+    engine.configure(Some(Policy::new(&config, 3, 4)), now);
     engine.set_active(true, now);
     engine.set_complete();
     engine.set_health(Health::Ready, now);

@@ -50,6 +50,8 @@ const PROBE_OPEN: Duration = Duration::from_millis(250);
 const PROBE_IDLE: Duration = Duration::from_secs(1);
 /// How many squatters the status names.
 const NAMED_SQUATTERS: usize = 8;
+/// With the longest names, a shard that is this many times overfull is under a third of a ConfigMap's 1 MiB.
+const OVERFILL: u32 = 5;
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
 /// Where leases are kept.
@@ -170,10 +172,12 @@ impl Dhcp {
             shards.store(ledger_shards, Ordering::Relaxed);
             ledger_shards.saturating_mul(2 * LEASES_PER_SHARD).min(MAX_LEASES)
         });
+        // IPv6's ledger grows only once the controller has heard of the leases, and a rush must not wait for that.
+        let limit = self.shared.context.family.pick(capacity, capacity.saturating_mul(OVERFILL).min(MAX_LEASES));
         if config.is_some() {
             self.shared.context.metrics.export();
         }
-        let policy = config.map(|config| Policy::new(config, capacity).with_machines(machines).with_members(members));
+        let policy = config.map(|it| Policy::new(it, capacity, limit).with_machines(machines).with_members(members));
         self.shared.context.engine.lock().configure(policy, self.shared.context.now());
         // A failure shows in the status.
         let _ = self.relink(|_| {});

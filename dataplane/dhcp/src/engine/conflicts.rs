@@ -101,7 +101,7 @@ impl Engine {
         let demand = if now <= second + 1 { current.max(last) } else { 0 };
         // A host that answers for every address must not draw the checks through the whole range.
         let ahead = if self.conflicts.occupied.len() < MAX_IDLE_OCCUPIED { AHEAD } else { 0 };
-        let room = policy.capacity.saturating_sub(self.conflicts.occupied.len()).min(MAX_AHEAD);
+        let room = policy.limit.saturating_sub(self.conflicts.occupied.len()).min(MAX_AHEAD);
         let upcoming = self.upcoming(&policy, (ahead + self.parked.len() + demand).min(room));
         wanted.extend(upcoming.into_iter().filter(|address| !self.conflicts.is_silent(*address, REFRESH_SECONDS, now)));
         let due = self.conflicts.occupied.iter().filter(|(_, occupant)| occupant.seen + REFRESH_SECONDS <= now);

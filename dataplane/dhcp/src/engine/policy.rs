@@ -25,8 +25,10 @@ pub struct Policy {
     pub range: AddressRange,
     /// The lease time, in seconds.
     pub term: u32,
-    /// The most records to keep.
+    /// The most records to keep, while any of them is of a lease that has ended.
     pub capacity: usize,
+    /// The most leases that are live at once. It is no less than `capacity`.
+    pub limit: usize,
     /// How many addresses can be leased at once.
     pub size: u64,
     pub(super) checks_link: bool,
@@ -48,7 +50,7 @@ struct Reserved {
 }
 
 impl Policy {
-    pub fn new(config: &DhcpConfig, capacity: u32) -> Self {
+    pub fn new(config: &DhcpConfig, capacity: u32, limit: u32) -> Self {
         let entries = || config.reservations.iter();
         let reservations: HashMap<_, _> = entries()
             .map(|entry| {
@@ -63,7 +65,8 @@ impl Policy {
             range: config.range,
             term: u32::try_from(config.lease_time.as_secs()).unwrap_or(u32::MAX).max(1),
             capacity: capacity as usize,
-            size: config.range.size().saturating_add(outside as u64).min(capacity.into()),
+            limit: limit as usize,
+            size: config.range.size().saturating_add(outside as u64).min(limit.into()),
             by_card: entries().filter_map(|entry| Some((entry.mac?, entry.ip))).collect(),
             by_duid: entries().filter_map(|entry| Some((entry.duid.clone()?, entry.ip))).collect(),
             reserved_names: reservations.values().filter_map(|entry| entry.name.clone()).collect(),

@@ -38,7 +38,7 @@ impl Engine {
         }
         let leased = self.table.iter().filter(|lease| lease.live && policy.in_pool(lease.record.address)).count();
         let taken = leased + squatted;
-        used >= policy.capacity || (taken > 0 && taken as u64 >= policy.unreserved())
+        used >= policy.limit || (taken > 0 && taken as u64 >= policy.unreserved())
     }
 
     /// The next address for a new client, which may be one that was offered to another.
@@ -65,18 +65,25 @@ impl Engine {
         let (first_unused, first_reusable) = (self.next_unused(policy), self.next_reusable(policy));
         let untouched = (self.unused.cursor..=ordinal(policy.range.end)).map(from_ordinal);
         let unused = self.unused.returned.iter().copied().chain(untouched).filter(|it| self.is_unused(policy, *it));
-        let room = first_unused.map_or(0, |_| policy.capacity.saturating_sub(self.table.len() + self.waiting.len()));
+        let [room, utmost] =
+            [policy.capacity, policy.limit].map(|most| first_unused.map_or(0, |_| most.saturating_sub(self.stored())));
         let ended = self.table.reusable.iter().map(|(_, address)| *address);
         let ended = ended.filter(|address| Some(*address) != first_reusable && !self.is_set_aside(*address));
-        unused.take(room).chain(first_reusable).chain(ended).take(count).collect()
+        let beyond = unused.clone().take(utmost).skip(room);
+        unused.take(room).chain(first_reusable).chain(ended).chain(beyond).take(count).collect()
+    }
+
+    /// How many records the store has, or is about to.
+    fn stored(&self) -> usize {
+        self.table.len() + self.waiting.len()
     }
 
     pub(super) fn next_free(&mut self, policy: &Policy, now: Time) -> Option<IpAddr> {
         if self.is_recovering(now) {
             return None;
         }
-        let may_grow = self.table.len() + self.waiting.len() < policy.capacity;
-        may_grow.then(|| self.next_unused(policy)).flatten().or_else(|| self.next_reusable(policy))
+        let unused = (self.stored() < policy.limit).then(|| self.next_unused(policy)).flatten();
+        unused.filter(|_| self.stored() < policy.capacity).or_else(|| self.next_reusable(policy)).or(unused)
     }
 
     fn next_unused(&mut self, policy: &Policy) -> Option<IpAddr> {
@@ -119,10 +126,12 @@ impl Engine {
 
     /// Makes sure that the table can take a record for `address`, by forgetting the oldest ended lease.
     pub(super) fn make_room(&mut self, policy: &Policy, address: IpAddr) -> bool {
-        if self.table.get(address).is_some() || self.table.len() + self.waiting.len() < policy.capacity {
+        if self.table.get(address).is_some() || self.stored() < policy.capacity {
             return true;
         }
-        let Some(oldest) = self.next_reusable(policy) else { return policy.is_reserved(address) };
+        let Some(oldest) = self.next_reusable(policy) else {
+            return self.stored() < policy.limit || policy.is_reserved(address);
+        };
         self.table.remove(oldest);
         self.put_back(policy, oldest);
         true

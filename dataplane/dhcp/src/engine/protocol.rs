@@ -200,6 +200,9 @@ impl Engine {
             // While records are missing, only a client's word that it holds an address shows that no other does.
             Phase::Selecting if self.is_recovering(now) && !policy.is_reserved(address) => return Decision::NeedsStore,
             _ if self.is_recovering(now) => {}
+            Phase::Selecting if self.takes_machine_from_its_address(policy, request, address) => {
+                return Decision::Nak("the client has another address");
+            }
             Phase::Rebooting | Phase::Renewing if held.is_some() => {
                 return Decision::Nak("the client has another address");
             }
@@ -228,6 +231,16 @@ impl Engine {
         self.withdraw_offer(policy, request.client);
         self.offers.remove(address);
         Decision::Write(self.record_for(policy, request, address, policy.term, now))
+    }
+
+    /// Whether `address` was offered to a card before it was listed as a machine's, which can have its own address back.
+    fn takes_machine_from_its_address(&self, policy: &Policy, request: &Request, address: IpAddr) -> bool {
+        let underway = self.waiting.address_of(request.client).or(self.offers.to_client(request.client));
+        let own = self.table.of_client(request.client).map(|lease| lease.record.address);
+        let is_usable = |own| self.suits(policy, request, own) && self.is_free_for(policy, request, own);
+        policy.machines.contains(request.client)
+            && underway != Some(address)
+            && own.is_some_and(|own| own != address && is_usable(own))
     }
 
     /// For the address that a client had before the one that it is getting. A DHCPv6 client that names it goes on using

@@ -79,7 +79,8 @@ impl Fixture {
 
     pub fn reload(&mut self, change: impl FnOnce(&mut DhcpConfig)) {
         change(&mut self.config);
-        self.engine.configure(Some(Policy::new(&self.config, MAX_LEASES).with_machines(&self.machines)), self.now);
+        self.engine
+            .configure(Some(Policy::new(&self.config, MAX_LEASES, MAX_LEASES).with_machines(&self.machines)), self.now);
     }
 
     pub fn list(&mut self, machines: &[Machine]) {

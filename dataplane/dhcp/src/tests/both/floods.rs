@@ -3,7 +3,7 @@ use tombolo_api::dataplane::MAX_LEASES;
 use super::{client::*, fixture::*};
 use crate::{
     dropped::Dropped,
-    engine::{Health, INFORMS_PER_SECOND, MAX_OFFERS, MAX_WAITING},
+    engine::{Health, INFORMS_PER_SECOND, MAX_OFFERS, MAX_WAITING, Policy},
 };
 
 const SLASH_8: u32 = (1 << 24) - 101;
@@ -27,6 +27,21 @@ fn a_flood_of_discovers_does_not_tie_up_a_small_pool() {
     assert_eq!(fixture.lease_with(2, Message::retried), ip(101));
     fixture.now += 3;
     assert_eq!(fixture.lease(3), ip(102));
+}
+
+#[test]
+fn only_live_leases_may_exceed_the_capacity() {
+    let mut fixture = Fixture::new(config(SLASH_8));
+    let checked = tombolo_api::dataplane::DhcpConfig { skip_address_check: false, ..config(SLASH_8) };
+    fixture.engine.configure(Some(Policy::new(&checked, 2, 5)), fixture.now);
+    assert_eq!(fixture.engine.addresses_to_check(fixture.now), [100, 101, 102, 103, 104].map(ip));
+    assert_eq!([1, 2, 3].map(|client| fixture.lease(client)), [100, 101, 102].map(ip));
+    assert!(!fixture.engine.is_exhausted());
+
+    fixture.now += LEASE + 1;
+    assert_eq!([4, 5, 6, 7, 8].map(|client| fixture.lease(client)), [100, 101, 102, 103, 104].map(ip));
+    fixture.assert_dropped(Message::discover(9), Dropped::PoolExhausted);
+    assert!(fixture.engine.is_exhausted());
 }
 
 #[test]

@@ -114,7 +114,7 @@ impl Server {
     async fn start(dir: &Path, now: u64) -> Self {
         let ((journal, records), metrics) = (Standalone::open(dir, FAMILY).unwrap(), Metrics::default());
         let mut engine = Engine::new(records, metrics.clone(), now);
-        engine.configure(Some(Policy::new(&config(200), 200)), now);
+        engine.configure(Some(Policy::new(&config(200), 200, 200)), now);
         engine.set_active(true, now);
         let (engine, clock) = (Arc::new(Mutex::new(engine)), Arc::new(move || Duration::from_secs(now)));
         let mut store = Standalone::new(

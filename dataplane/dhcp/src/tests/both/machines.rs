@@ -139,6 +139,18 @@ fn a_machine_that_restarts_with_a_new_card_before_it_is_listed_soon_has_its_addr
 }
 
 #[test]
+fn a_machine_whose_new_card_is_listed_between_the_offer_and_the_request_keeps_its_address() {
+    let mut fixture = fixture(9, &[vm("a", 1)]);
+    let own = fixture.lease(1);
+    fixture.list(&[vm("a", None)]);
+    let offered = fixture.ask(Message::discover(2)).address();
+    fixture.list(&[vm("a", 2)]);
+    fixture.ask(Message::select(2, offered));
+    assert_eq!(fixture.lease(2), own);
+    assert_eq!(fixture.engine.table.hosts.holders(), [(own, mac(2))].into());
+}
+
+#[test]
 fn a_machine_that_restarts_with_its_old_card_before_it_is_listed_keeps_only_the_lease_that_it_uses() {
     let mut fixture = fixture(9, &[vm("a", 1)]);
     fixture.lease(1);

@@ -261,7 +261,7 @@ impl Simulation {
 
     fn configure(&self, pod: &Pod) {
         pod.shards.store(self.api.lock().shards.len() as u32, Ordering::Relaxed);
-        let policy = Policy::new(&self.config, MAX_LEASES).with_machines(&self.machines);
+        let policy = Policy::new(&self.config, MAX_LEASES, MAX_LEASES).with_machines(&self.machines);
         pod.context.engine.lock().configure(Some(policy), pod.context.now());
     }
 }
