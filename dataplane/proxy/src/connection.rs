@@ -5,7 +5,7 @@ use std::{
     mem::MaybeUninit,
     net::SocketAddr,
     pin::{Pin, pin},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     task::{Poll, ready},
 };
 
@@ -113,6 +113,9 @@ async fn open(
     attempt: &mut Attempt,
 ) -> Result<Opened, Dropped> {
     let (mut routes, mut hello, mut permit) = (shared.routes.load_full(), Vec::new(), shared.hello_bytes.empty(holder));
+    // Read first, so that the members which come before it is cleared are seen below.
+    let is_in_doubt =
+        shared.lacks_members.load(Ordering::SeqCst) && shared.members.load().cluster_of(arrival.source).is_none();
     let target = match choices(shared, &routes, arrival)?.without_preread() {
         Some(target) => target?,
         None => {
@@ -132,6 +135,9 @@ async fn open(
             }
         }
     };
+    if is_in_doubt && !routes.port(arrival.at).is_some_and(|it| it.leads_all_to(attempt.preread.as_ref(), &target)) {
+        return Err(Dropped::NoRoute);
+    }
     attempt.target = Some(target.clone());
     let _unread = shared.budget.reserve(holder, CONNECTING).map_err(|_| Dropped::MemoryLimit)?;
     let next = if hello.is_empty() { Next::Wait } else { Next::Write };

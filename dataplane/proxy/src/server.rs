@@ -63,6 +63,7 @@ impl Proxy {
             history,
             routes: Default::default(),
             members: Default::default(),
+            lacks_members: Default::default(),
             connections: QuotaTracker::new(limits.connections),
             flows: QuotaTracker::new(limits.flows),
             lookups: Lookups::new(lookup, limits, metrics.clone()),
@@ -100,6 +101,11 @@ impl Proxy {
         let members = Members::from_iter(members).with_former(former);
         self.0.workers.lock().set_members(members);
         self.0.shared.changed.notify_waiters();
+    }
+
+    /// While some members' addresses are not known, an unknown source gets no backend that a member would not get too.
+    pub fn set_lacks_members(&self, lacks_members: bool) {
+        self.0.shared.lacks_members.store(lacks_members, std::sync::atomic::Ordering::SeqCst);
     }
 
     /// Serves `config`, or nothing with `None`. Open connections that it would not lead to their backends are reset.

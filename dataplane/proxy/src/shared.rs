@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use arc_swap::ArcSwap;
 use tokio::sync::Notify;
@@ -22,6 +22,8 @@ pub struct Shared {
     pub history: History,
     pub routes: ArcSwap<Routes>,
     pub members: Arc<ArcSwap<Members>>,
+    /// Whether a source that is not among them may be a member all the same.
+    pub lacks_members: AtomicBool,
     pub connections: QuotaTracker,
     pub flows: QuotaTracker,
     pub lookups: Lookups,

@@ -89,8 +89,15 @@ impl Services {
     }
 
     pub fn share_members(&self, desired: watch::Receiver<Desired>) -> impl Future<Output = ()> + use<> {
-        let proxy = self.proxy.clone();
-        members::share(self.dhcp.map(Dhcp::hosts), desired, move |members, former| proxy.set_members(members, former))
+        let ([proxy, same], statuses) = ([self.proxy.clone(), self.proxy.clone()], self.dhcp.map(Dhcp::status));
+        proxy.set_lacks_members(true);
+        members::share(
+            self.dhcp.map(Dhcp::hosts),
+            move |family| statuses.get(family).is_some_and(|status| status.borrow().pool.is_some()),
+            desired,
+            move |members, former| proxy.set_members(members, former),
+            move |lacks_members| same.set_lacks_members(lacks_members),
+        )
     }
 
     pub fn clients(&self) -> Clients {
