@@ -26,7 +26,7 @@ pub struct Options {
     #[arg(long)]
     openshift: bool,
     /// Give the node, the pods and the Services IPv6: in place of IPv4, or beside it
-    #[arg(long, conflicts_with_all = ["second_node", "ovn"])]
+    #[arg(long, conflicts_with = "ovn")]
     family: Option<Family>,
     #[command(flatten)]
     product: Product,

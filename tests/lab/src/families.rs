@@ -1,7 +1,7 @@
 //! The address families of a cluster, and the management cluster's addresses in each.
 
 use std::fmt::Display;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -25,10 +25,13 @@ pub enum Families {
 #[derive(Clone, Copy, Debug)]
 pub struct ClusterNetwork {
     pub node: IpAddr,
-    pub(crate) node_prefix_len: u8,
+    node_prefix_len: u8,
     /// Those of the first node.
     pub pods: &'static str,
-    pub(crate) all_pods: &'static str,
+    /// Those of both nodes.
+    pub all_pods: &'static str,
+    pub(crate) second_node: IpAddr,
+    pub(crate) second_pods: &'static str,
     pub services: &'static str,
     pub kubernetes_service: IpAddr,
     pub dns: IpAddr,
@@ -40,6 +43,8 @@ impl ClusterNetwork {
         node_prefix_len: 24,
         pods: POD_CIDR,
         all_pods: CLUSTER_CIDR,
+        second_node: IpAddr::V4(Ipv4Addr::new(10, 250, 0, 2)),
+        second_pods: "10.245.0.0/16",
         services: SERVICE_CIDR,
         kubernetes_service: IpAddr::V4(KUBERNETES_SERVICE_IP),
         dns: IpAddr::V4(CLUSTER_DNS),
@@ -49,6 +54,8 @@ impl ClusterNetwork {
         node_prefix_len: 64,
         pods: "fd00:244::/64",
         all_pods: "fd00:244::/48",
+        second_node: unique_local(0x250, 2),
+        second_pods: "fd00:244:0:1::/64",
         services: "fd00:96::/112",
         kubernetes_service: unique_local(0x96, 1),
         dns: unique_local(0x96, 0xa),
@@ -62,6 +69,13 @@ impl ClusterNetwork {
     /// One for each of this lab's families.
     pub fn all() -> Vec<Self> {
         Families::of_lab().each(Self::IPV4, Self::IPV6)
+    }
+
+    /// For `ip -batch`: gives a node's link this address, and a route to the Services.
+    pub(crate) fn node_setup(self, address: IpAddr) -> String {
+        let Self { node_prefix_len, services, .. } = self;
+        let flags = if address.is_ipv6() { "nodad" } else { "" };
+        format!("address add {address}/{node_prefix_len} dev node0 {flags}\nroute add {services} dev node0\n")
     }
 
     /// As an EndpointSlice names its family.

@@ -120,10 +120,7 @@ fn boot(plan: &Plan) -> Result<()> {
 /// There is no default route, and no link to the host: nothing in the lab can reach outside.
 fn network() -> Result<()> {
     let mut script = "link set lo up\nlink add node0 type bridge\nlink set node0 up\n".to_owned();
-    for ClusterNetwork { node, node_prefix_len, services, .. } in ClusterNetwork::all() {
-        let flags = if node.is_ipv6() { "nodad" } else { "" };
-        script += &format!("address add {node}/{node_prefix_len} dev node0 {flags}\nroute add {services} dev node0\n");
-    }
+    script.extend(ClusterNetwork::all().into_iter().map(|network| network.node_setup(network.node)));
     Cmd::line("ip -batch -").stdin(script).run()?;
     kubelet::set_network_defaults()
 }

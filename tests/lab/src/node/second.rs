@@ -1,7 +1,6 @@
 //! The management cluster's second node, which can be lost and brought back.
 
 use std::fs;
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -10,11 +9,9 @@ use super::kubelet::{Node, Role};
 use super::machine::Machine;
 use crate::api::{items, text};
 use crate::host::Profile;
-use crate::layout::{NODE_IP, POD_CIDR, SERVICE_CIDR, read, write};
-use crate::{Cmd, Netns, Vlan};
+use crate::layout::{NODE_IP, read, write};
+use crate::{ClusterNetwork, Cmd, Netns, OutsideHost, Vlan};
 
-const IP: Ipv4Addr = Ipv4Addr::new(10, 250, 0, 2);
-const PODS: &str = "10.245.0.0/16";
 const MACHINE: Machine = Machine(SecondNode::NAME);
 /// The first node's ends of its cables are in this group of links.
 const CABLES: &str = "2";
@@ -27,7 +24,9 @@ impl SecondNode {
 
     pub(super) fn create(profile: Profile) -> Result<()> {
         write(MACHINE.disk().join("profile"), serde_json::to_string(&profile)?)?;
-        Cmd::line(&format!("ip route add {PODS} via {IP} dev node0 onlink")).run()?;
+        for ClusterNetwork { second_node, second_pods, .. } in ClusterNetwork::all() {
+            ip(&format!("route add {second_pods} via {second_node} dev node0 onlink\n"))?;
+        }
         Self(profile).bring_back()
     }
 
@@ -52,32 +51,34 @@ impl SecondNode {
         ip(&format!("netns add {name}\n"))?;
         Self::netns().enter(super::kubelet::set_network_defaults)?;
         ip(&format!("link add {name} up group {CABLES} master node0 type veth peer name node0 netns {name}\n"))?;
-        let script = format!(
-            "link set lo up\naddress add {IP}/24 dev node0\nlink set node0 up\nroute add {SERVICE_CIDR} dev node0\n\
-             route add {POD_CIDR} via {NODE_IP}\n"
-        );
+        let (networks, mut script) = (ClusterNetwork::all(), "link set lo up\nlink set node0 up\n".to_owned());
+        for network @ ClusterNetwork { node, pods, second_node, .. } in &networks {
+            script += &format!("{}route add {pods} via {node}\n", network.node_setup(*second_node));
+            if node.is_ipv4() {
+                script += &format!("route add {} via {NODE_IP}\n", OutsideHost::NETWORKS);
+            }
+        }
         Self::netns().command("ip").args(["-batch", "-"]).stdin(script).run()?;
         for bridge in items(&Cmd::line("ip -json link show type bridge").json()?, "") {
             if text(bridge, "/ifalias") == Vlan::ALIAS {
                 Self::trunk(text(bridge, "/ifname"))?;
-                Self::copy_settings(text(bridge, "/ifname"))?;
             }
         }
         MACHINE.boot(&Node {
             name: name.to_owned(),
-            ips: vec![IP.into()],
-            pod_cidrs: vec![PODS.to_owned()],
+            ips: networks.iter().map(|network| network.second_node).collect(),
+            pod_cidrs: networks.iter().map(|network| network.second_pods.to_owned()).collect(),
             role: Role::Management(self.0),
         })
     }
 
-    /// Its kubelet no longer reaches the API server. All else does.
+    /// Its kubelet no longer reaches the API server over IPv4. All else does.
     pub fn cut_kubelet_from_api(&self) -> Result<Cut> {
-        Cut::from_api("kubelet", &IP.to_string())
+        Cut::from_api("kubelet", &ClusterNetwork::IPV4.second_node.to_string())
     }
 
     pub fn cut_pods_from_api(&self) -> Result<Cut> {
-        Cut::from_api("pods", PODS)
+        Cut::from_api("pods", ClusterNetwork::IPV4.second_pods)
     }
 
     pub fn cut_from_vlan(&self, vlan: &Vlan) -> Result<Cut> {
@@ -99,19 +100,20 @@ impl SecondNode {
     }
 
     /// Its file system, while it runs.
-    pub(crate) fn root() -> Option<PathBuf> {
+    pub fn root() -> Option<PathBuf> {
         MACHINE.root().ok()
     }
 
-    /// Gives it a bridge of this name, with a cable to the first node's.
+    /// Gives it a bridge of this name and with the settings of the first node's, and then a cable to that.
     pub(crate) fn trunk(bridge: &str) -> Result<()> {
         ip(&format!(
             "link add {bridge}.2 up group {CABLES} master {bridge} type veth peer name {bridge}.1 netns {}\n",
             Self::NAME
         ))?;
-        let script =
-            format!("link add {bridge} up type bridge mcast_snooping 0\nlink set {bridge}.1 up master {bridge}\n");
-        Self::netns().command("ip").args(["-batch", "-"]).stdin(script).run().map(drop)
+        let inside = |script: String| Self::netns().command("ip").args(["-batch", "-"]).stdin(script).run().map(drop);
+        inside(format!("link add {bridge} up type bridge mcast_snooping 0\n"))?;
+        Self::copy_settings(bridge)?;
+        inside(format!("link set {bridge}.1 master {bridge}\nlink set {bridge}.1 up\n"))
     }
 
     /// A real node gets them from `sysctl.d` at each boot.
