@@ -5,8 +5,8 @@ use std::process::Command;
 
 use anyhow::Result;
 use clap::Args;
-use tombolo_lab::Cmd;
-use tombolo_lab::host::{self, Tools};
+use tombolo_lab::host::{self, Form, Profile, Tools};
+use tombolo_lab::{Cmd, Families};
 
 use crate::{Product, cargo};
 
@@ -47,6 +47,7 @@ impl Options {
         Cmd::new(&soak).args(&args).arg("--plan").run()?;
         args.insert(0, soak.to_string_lossy().into_owned());
         args.extend(self.logs.iter().map(|folder| format!("--logs={folder}")));
-        host::launch(launcher, &Tools::ensure()?, &self.product.build()?, args)
+        let form = Form::Whole(Profile { second_node: true, families: Families::Dual, ..Profile::PLAIN });
+        host::launch_as(form, launcher, &Tools::ensure()?.with_site()?, &self.product.build()?, args)
     }
 }

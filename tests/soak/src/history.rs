@@ -32,6 +32,11 @@ impl History {
         self.specs.remove(&version);
     }
 
+    /// For an edit that was kept out while its Infra was paused.
+    pub fn admit(&mut self, version: Version, spec: Spec) {
+        self.specs.insert(version, spec);
+    }
+
     /// The Infra says that all its pods serve this version.
     pub fn confirm(&mut self, slot: Slot, version: Version) {
         self.specs.retain(|earlier, spec| spec.slot != slot || *earlier >= version);

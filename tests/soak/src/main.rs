@@ -1,9 +1,11 @@
-//! What `cargo xtask soak` runs inside a lab. `docs/development.md` describes the method.
+//! What `cargo xtask soak` runs inside a lab. `docs/soak.md` describes the method.
 
 mod actions;
+mod chart;
 mod checkpoint;
 mod checks;
 mod fixture;
+mod guests;
 mod history;
 mod node;
 mod plan;
@@ -62,10 +64,11 @@ fn soak(options: &Options) -> Result<()> {
 
     let fixture = Fixture::build()?;
     fixture.record.say(format!("seed {seed}: {} steps in {duration}", plan.steps.len()));
-    run::run(&fixture, &plan, *seed)?;
+    let footprints = run::run(&fixture, &plan, *seed)?;
     if let Some(folder) = &options.logs {
         std::fs::create_dir_all(folder)?;
         fixture.node.logs().iter().try_for_each(|(pod, log)| std::fs::write(folder.join(format!("{pod}.log")), log))?;
+        std::fs::write(folder.join("footprints.tsv"), footprints)?;
     }
     let findings = fixture.record.findings();
     let again = format!("cargo xtask soak --seed {seed} --duration {duration} --logs target/soak");

@@ -10,14 +10,17 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
 use crate::actions::{CHILDREN, Child, Damage, EDITS, Edit, LOSSES, Loss};
+use crate::checks::guests::Part;
 use crate::topology::{
-    ALWAYS_IN_RANGE, AddressBlock, CLUSTERS, LONG_LIVED, RIVAL, SHARING, SOLO, STEADY, STEADY_PAIR, Settings, Shape,
-    Slot, host,
+    ALWAYS_IN_RANGE, AddressBlock, CLUSTERS, IPV6_ONLY, ISLAND, LONG_LIVED, OVERLAY, RIVAL, SHARING, SOLO, STEADY,
+    STEADY_PAIR, Settings, Shape, Slot, WITH_GUESTS,
 };
 
-const ROUND: Duration = Duration::from_secs(150);
+const ROUND: Duration = Duration::from_secs(180);
+/// The controllers are spared after half of the rounds, or after this many.
+const MOST_ROUNDS_UNSPARED: u32 = 5;
 /// The part of a round that is left for its checkpoint and for the API server's restart.
-const SLACK: f64 = 0.2;
+const SLACK: f64 = 0.3;
 
 /// Which of the candidates that exist when the step's time comes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +37,11 @@ impl Pick {
 pub enum Target {
     Controller,
     Webhook,
+    /// An OverlayNetwork's.
+    Agent,
     DataPlane(Pick),
+    /// The active pod of a long-lived pair.
+    Holder(Slot),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,6 +66,24 @@ pub enum Action {
     ForceDelete(Slot),
     Annotate(Slot, Request),
     DeleteCluster(Slot),
+    /// Takes a part of the guests' setup away, or brings it back.
+    Toggle(Slot, Part),
+    /// Gives the guests their lasting load balancer, and their VMs their first leases.
+    StartGuests(Slot),
+    /// Restarts one of the guests' VMs with a new MAC address.
+    RestartVm(Slot, usize),
+    /// Creates or deletes an OverlayNetwork that nothing uses.
+    ToggleOverlay,
+    /// Pauses an Infra, edits it, and resumes it after this time.
+    Pause(Slot, Settings, Duration),
+    /// Sets the thousandths of a core in an Infra's `spec.pod`, which takes a trial and new pods.
+    Resize(Slot, u8),
+    /// Changes the data planes' settings in the chart. That replaces the controller too.
+    Rollout,
+    /// Drains the second node, and opens it again.
+    Drain,
+    /// Cuts the second node's power, and boots it once [`OVERLAY`] has a pod on the first.
+    LoseNode,
     Kill(Target),
     Evict(Target),
     Freeze(Target, Duration),
@@ -71,8 +96,8 @@ pub enum Action {
     Restore,
     Drop(Loss, Pick, Duration),
     Checkpoint,
-    /// From here on, the controller's process is long-lived too.
-    SpareController,
+    /// From here on, the controllers' processes are long-lived too.
+    SpareControllers,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -104,12 +129,12 @@ impl Plan {
         let mut generator = Generator(Xoshiro256PlusPlus::seed_from_u64(seed));
         let rounds = (duration.div_duration_f64(ROUND) as u32).max(1);
         let (opening, mut steps) = (generator.opening(), Vec::new());
-        let spared_from = rounds - rounds / 2;
+        let spared_from = rounds.div_ceil(2).min(MOST_ROUNDS_UNSPARED);
         for round in 0..rounds {
             if round == spared_from {
-                steps.push(Step { pause: Duration::ZERO, action: Action::SpareController });
+                steps.push(Step { pause: Duration::ZERO, action: Action::SpareControllers });
             }
-            let round_actions = generator.round_actions(round < spared_from, round % 2 == 0);
+            let round_actions = generator.round_actions(round, round < spared_from);
             steps.extend(generator.spread(round_actions, (duration / rounds).mul_f64(1.0 - SLACK)));
             steps.push(Step { pause: Duration::ZERO, action: Action::Checkpoint });
         }
@@ -129,20 +154,30 @@ struct Generator(Xoshiro256PlusPlus);
 impl Generator {
     fn opening(&mut self) -> Vec<Action> {
         let ([red, ..], [east, west]) = (SHARING, CLUSTERS);
-        vec![
+        let pair = Shape { is_pair: true, ..Shape::PLAIN };
+        let mut opening = vec![
             Action::Put(STEADY, Shape::PLAIN, self.settings(STEADY)),
-            Action::Put(STEADY_PAIR, Shape { is_pair: true, ..Shape::PLAIN }, self.settings(STEADY_PAIR)),
+            Action::Put(STEADY_PAIR, pair, self.settings(STEADY_PAIR)),
+            Action::Put(ISLAND, pair, self.settings(ISLAND)),
+            Action::Put(OVERLAY, Shape::PLAIN, self.settings(OVERLAY)),
+            Action::Put(IPV6_ONLY, self.shape(IPV6_ONLY), self.settings(IPV6_ONLY)),
             Action::Put(SOLO, self.shape(SOLO), self.settings(SOLO)),
             Action::Put(red, Shape::PLAIN, self.settings(red)),
             Action::Annotate(east, Request::Provision),
             Action::Annotate(west, Request::Join(STEADY)),
-            Action::Checkpoint,
-        ]
+        ];
+        for slot in WITH_GUESTS {
+            opening.extend(Part::ALL.map(|part| Action::Toggle(slot, part)));
+            opening.push(Action::StartGuests(slot));
+        }
+        opening.push(Action::Checkpoint);
+        opening
     }
 
     /// The actions of one sequence stay together.
-    fn round_actions(&mut self, may_end_controller: bool, restarts_api: bool) -> Vec<Vec<Action>> {
-        let mut round_actions = [self.changes(), self.tampering(), self.failures()].concat();
+    fn round_actions(&mut self, round: u32, may_end_controller: bool) -> Vec<Vec<Action>> {
+        let mut round_actions = [self.changes(), self.features(round), self.tampering(), self.failures()].concat();
+        let restarts_api = round.is_multiple_of(2);
         if may_end_controller {
             round_actions.extend([Action::Kill, Action::Kill, Action::Evict].map(|end| vec![end(Target::Controller)]));
         }
@@ -152,15 +187,40 @@ impl Generator {
             round_actions.push(vec![Action::RestartApi(targets, self.seconds(1, 8))]);
         }
         round_actions.shuffle(&mut self.0);
+        // These go on for a minute or more, so they start in the first half. A node cannot boot with no API server.
+        let of_node = match round % 4 {
+            0 => Some(Action::Drain),
+            1 => Some(Action::LoseNode),
+            _ => None,
+        };
+        for action in of_node.into_iter().chain((may_end_controller && round % 4 != 3).then_some(Action::Rollout)) {
+            round_actions.insert(self.0.random_range(0..round_actions.len() / 2), vec![action]);
+        }
         round_actions
+    }
+
+    fn features(&mut self, round: u32) -> Vec<Vec<Action>> {
+        let mut actions = Vec::from(Part::ALL.map(|part| Action::Toggle(self.one_of(WITH_GUESTS), part)));
+        actions.extend(WITH_GUESTS.map(|slot| Action::Reconfigure(slot, self.settings(slot))));
+        let paused = self.one_of([STEADY, STEADY_PAIR]);
+        actions.extend([
+            // Each in turn, which also renews its leases.
+            Action::RestartVm(if round.is_multiple_of(2) { ISLAND } else { OVERLAY }, round as usize / 2 % 2),
+            Action::ToggleOverlay,
+            Action::Pause(paused, self.settings(paused), self.seconds(4, 12)),
+            Action::Resize(OVERLAY, 41 + round as u8 % 4),
+            Action::Resize(self.one_of([SOLO, IPV6_ONLY]), self.0.random_range(41..50)),
+        ]);
+        actions.into_iter().map(|action| vec![action]).collect()
     }
 
     fn changes(&mut self) -> Vec<Vec<Action>> {
         let mut sequences = Vec::new();
-        for slot in [STEADY, STEADY, STEADY_PAIR, STEADY_PAIR, SOLO, self.one_of(SHARING), self.one_of(SHARING)] {
+        for slot in [STEADY, STEADY, STEADY_PAIR, STEADY_PAIR, SOLO, IPV6_ONLY, self.one_of(SHARING)] {
             sequences.push(vec![Action::Reconfigure(slot, self.settings(slot))]);
         }
-        for slot in [SOLO, self.one_of(SHARING), self.one_of(SHARING), self.one_of(SHARING)] {
+        let (moved, renewed) = self.one_of([(SOLO, IPV6_ONLY), (IPV6_ONLY, SOLO)]);
+        for slot in [moved, self.one_of(SHARING), self.one_of(SHARING), self.one_of(SHARING)] {
             sequences.push(vec![Action::Put(slot, self.shape(slot), self.settings(slot))]);
         }
         let (unchecked, leaving) = (self.one_of(SHARING), self.one_of(SHARING));
@@ -169,7 +229,7 @@ impl Generator {
         sequences.extend([
             vec![Action::PutPastWebhook(unchecked, self.shape(unchecked), self.settings(unchecked))],
             vec![first(leaving)],
-            vec![second(SOLO), Action::Put(SOLO, self.shape(SOLO), self.settings(SOLO))],
+            vec![second(renewed), Action::Put(renewed, self.shape(renewed), self.settings(renewed))],
             vec![
                 Action::Delete(RIVAL),
                 Action::SendBad(BadSpec::Conflict),
@@ -200,11 +260,14 @@ impl Generator {
     fn failures(&mut self) -> Vec<Vec<Action>> {
         let mut actions = vec![
             Action::Kill(Target::Webhook),
+            Action::Kill(Target::Agent),
             Action::Freeze(Target::Controller, self.seconds(2, 10)),
             Action::Freeze(self.data_plane(), self.seconds(1, 6)),
             Action::Evict(self.data_plane()),
         ];
         actions.extend([(); 3].map(|()| Action::Kill(self.data_plane())));
+        // They take turns, so that both pods of each have warmed up early.
+        actions.extend([STEADY_PAIR, ISLAND].map(|slot| Action::Freeze(Target::Holder(slot), self.seconds(4, 6))));
         actions.extend(LOSSES.map(|loss| Action::Drop(loss, self.pick(), self.seconds(3, 14))));
         if self.0.random_bool(0.3) {
             actions.push(Action::Evict(Target::Webhook));
@@ -226,23 +289,34 @@ impl Generator {
     fn shape(&mut self, slot: Slot) -> Shape {
         Shape {
             block: self.one_of(AddressBlock::ALL),
-            has_dhcp: slot == SOLO || self.0.random(),
+            has_dhcp: [SOLO, IPV6_ONLY].contains(&slot) || self.0.random(),
             is_pair: self.0.random(),
         }
     }
 
     fn settings(&mut self, slot: Slot) -> Settings {
         // A pod that finds a garbled ledger waits for one lease time, which covers only leases that were no longer.
-        let lease_seconds = if slot == SOLO || LONG_LIVED.contains(&slot) { self.one_of([16, 24]) } else { 20 };
-        let (range_end, backend) = (self.one_of([ALWAYS_IN_RANGE, host(254)]), self.one_of(CLUSTERS));
-        // Another backend would revoke the connection that must stay open through the run.
-        let [steady_backend, _] = CLUSTERS;
-        Settings { lease_seconds, range_end, backend: if slot == STEADY { steady_backend } else { backend } }
+        let lease_seconds = match slot {
+            // A VM asks only when it boots.
+            _ if slot.has_guests() => 3600,
+            _ if slot == SOLO || LONG_LIVED.contains(&slot) => self.one_of([16, 24]),
+            _ => 20,
+        };
+        let (range_end, backend) = (self.one_of([ALWAYS_IN_RANGE, 254]), self.one_of(CLUSTERS));
+        // Another backend would revoke the connection that must stay open through the run, and a shorter range a
+        // VM's address.
+        let [east, _] = CLUSTERS;
+        match slot {
+            STEADY => Settings { lease_seconds, range_end, backend: east },
+            _ if slot.has_guests() => Settings { lease_seconds, range_end: ALWAYS_IN_RANGE, backend: east },
+            _ => Settings { lease_seconds, range_end, backend },
+        }
     }
 
     fn request(&mut self, cluster: Slot) -> Request {
         let ([east, west], sharing) = (CLUSTERS, self.one_of(SHARING));
-        let host = self.one_of([STEADY, STEADY_PAIR, SOLO, sharing, if cluster == east { west } else { east }]);
+        let host =
+            self.one_of([STEADY, STEADY_PAIR, SOLO, IPV6_ONLY, sharing, if cluster == east { west } else { east }]);
         self.one_of([
             Request::Provision,
             Request::Provision,
@@ -296,12 +370,20 @@ mod tests {
         let ends_it = |step: &Step| match &step.action {
             Action::Kill(target) | Action::Evict(target) => *target == Target::Controller,
             Action::RestartApi(targets, _) => targets.contains(&Target::Controller),
-            _ => false,
+            action => *action == Action::Rollout,
         };
         for seed in 0..20 {
             let steps = Plan::new(seed, HALF_HOUR).steps;
-            let spared = steps.iter().position(|step| step.action == Action::SpareController).unwrap();
+            let spared = steps.iter().position(|step| step.action == Action::SpareControllers).unwrap();
             assert!(steps[..spared].iter().any(ends_it) && !steps[spared..].iter().any(ends_it));
         }
+    }
+
+    #[test]
+    fn a_run_of_two_hours_watches_the_controllers_for_105_minutes() {
+        let plan = Plan::new(1, 4 * HALF_HOUR);
+        let spared = plan.steps.iter().skip_while(|step| step.action != Action::SpareControllers);
+        let rounds = spared.filter(|step| step.action == Action::Checkpoint).count() as u32;
+        assert_eq!(ROUND * rounds, Duration::from_secs(105 * 60));
     }
 }

@@ -5,8 +5,9 @@ use std::fmt::{self, Display};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tombolo_api::value::Family;
 
-use crate::checks::coverage::Counter;
+use crate::checks::coverage::{Counter, Counters};
 
 /// One fault can be met many times a second.
 const SHOWN_PER_CHECK: u64 = 10;
@@ -19,9 +20,11 @@ pub enum Check {
     NoLeaseLost,
     NoAddressHeldTwice,
     NoPacketIn,
+    NoWayOut,
     RightAnswer,
     RightBackend,
     ConnectionKept,
+    RolledOut,
     NoCrash,
     QuietAtRest,
     FlatFootprint,
@@ -52,7 +55,7 @@ impl std::error::Error for Finding {}
 
 pub struct Record {
     started: Instant,
-    counters: Mutex<BTreeMap<Counter, u64>>,
+    counters: Mutex<Counters>,
     counts: Mutex<BTreeMap<Check, u64>>,
     findings: Mutex<Vec<String>>,
 }
@@ -80,7 +83,16 @@ impl Record {
     }
 
     pub fn add(&self, counter: Counter, amount: u64) {
-        *self.counters.lock().entry(counter).or_default() += amount;
+        *self.counters.lock().entry((counter, None)).or_default() += amount;
+    }
+
+    /// For traffic, which must pass in each family.
+    pub fn add_in(&self, family: Family, counter: Counter, amount: u64) {
+        *self.counters.lock().entry((counter, Some(family))).or_default() += amount;
+    }
+
+    pub fn count_in(&self, family: Family, counter: Counter) {
+        self.add_in(family, counter, 1);
     }
 
     /// Counts something that took effect, and puts it on the timeline.
@@ -104,7 +116,7 @@ impl Record {
         }
     }
 
-    pub fn counters(&self) -> BTreeMap<Counter, u64> {
+    pub fn counters(&self) -> Counters {
         self.counters.lock().clone()
     }
 

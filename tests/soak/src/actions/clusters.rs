@@ -2,14 +2,15 @@
 
 use anyhow::Result;
 use serde_json::json;
-use tombolo_api::{hosted::check_departure, value::ObjectKey};
+use tombolo_api::hosted::check_departure;
+use tombolo_api::value::{Family, ObjectKey};
 use tombolo_lab::{api, token_in};
 
 use super::{Executor, permit, retry, with_token};
 use crate::checks::convergence::request_of;
 use crate::checks::coverage::Counter;
 use crate::plan::Request;
-use crate::topology::{CLIENT, HOME, Slot};
+use crate::topology::{CLIENT, HOME, Slot, cidr, host};
 
 impl Executor<'_, '_> {
     pub(super) fn annotate(&mut self, slot: Slot, request: Request) -> Result<()> {
@@ -20,10 +21,10 @@ impl Executor<'_, '_> {
         }
         let annotations = match request {
             Request::Provision => json!({
-                "cidr": "192.168.100.0/24",
-                "gateway": self.new_ledger(slot).0,
+                "cidr": cidr(Family::Ipv4, 0),
+                "gateway": host(Family::Ipv4, self.new_ledger(slot).0),
                 "network-attachment": slot.name,
-                "dns-servers": CLIENT,
+                "dns-servers": host(Family::Ipv4, CLIENT),
             }),
             Request::Join(infra) => json!({"infra": infra.name}),
             Request::Nothing => json!({}),

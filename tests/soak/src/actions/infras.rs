@@ -8,12 +8,12 @@ use tombolo_lab::{INFRA_API, token_in};
 use super::{Executor, permit, retry, with_token};
 use crate::checks::convergence::{is_settled, is_terminating, spec};
 use crate::checks::coverage::Counter;
+use crate::guests::allow_list;
 use crate::history::Spec;
 use crate::plan::BadSpec;
 use crate::record::Check;
 use crate::topology::{
-    ALWAYS_IN_RANGE, AddressBlock, CLUSTERS, HOME, Ledger, RIVAL, STEADY, Settings, Shape, Slot, Version, host,
-    manifest,
+    ALWAYS_IN_RANGE, AddressBlock, CLUSTERS, HOME, Ledger, RIVAL, STEADY, Settings, Shape, Slot, Version, manifest,
 };
 
 const CONFLICT: &str = "conflicts with";
@@ -90,7 +90,7 @@ impl Executor<'_, '_> {
         let settings = Settings { lease_seconds: 20, range_end: ALWAYS_IN_RANGE, backend };
         let [_, elsewhere, _] = AddressBlock::ALL;
         let (slot, shape, settings, expected) = match bad_spec {
-            BadSpec::Invalid => (STEADY, Shape::PLAIN, Settings { range_end: host(255), ..settings }, "dhcp.rangeEnd"),
+            BadSpec::Invalid => (STEADY, Shape::PLAIN, Settings { range_end: 255, ..settings }, "dhcp.rangeEnd"),
             BadSpec::Unsafe => (STEADY, Shape { block: elsewhere, ..Shape::PLAIN }, settings, "is unsafe"),
             BadSpec::Conflict => (RIVAL, Shape::PLAIN, settings, CONFLICT),
         };
@@ -123,6 +123,14 @@ impl Executor<'_, '_> {
         Ok(())
     }
 
+    /// Sends an edit that must not be served for now. Returns what puts it into the history.
+    pub(super) fn send_withheld(&mut self, slot: Slot, settings: Settings) -> Result<(Version, Spec)> {
+        let shape = Shape::of(spec(&api::get(&slot.path())?)).context("its addresses are no known block")?;
+        let Reply::Changed(version) = self.send(slot, shape, settings)? else { bail!("it is refused") };
+        self.fixture.history.lock().refuse(version);
+        Ok((version, Spec { slot, shape, backend: settings.backend }))
+    }
+
     /// An error leaves it open whether the spec was stored.
     fn send(&mut self, slot: Slot, shape: Shape, settings: Settings) -> Result<Reply> {
         let (history, live) = (&self.fixture.history, api::find(&slot.path())?);
@@ -137,7 +145,10 @@ impl Executor<'_, '_> {
             None => self.new_ledger(slot),
         };
         let version = history.lock().send(Spec { slot, shape, backend: settings.backend });
-        let manifest = manifest(slot, shape, settings, ledger, version);
+        let mut manifest = manifest(slot, shape, settings, ledger, version);
+        if let Ok(guests) = self.fixture.guests(slot.vlan) {
+            json_patch::merge(&mut manifest, &allow_list(slot, &guests.parts.lock()));
+        }
         let outcome = match live {
             Some(_) => api::merge_patch(&slot.path(), &manifest).map(|_| Reply::Changed(version)),
             None => api::create(&format!("{INFRA_API}/namespaces/{HOME}/infras"), &manifest)

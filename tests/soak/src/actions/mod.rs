@@ -1,9 +1,12 @@
 //! Carries out the plan's actions.
 
 mod clusters;
+mod guests;
 mod infras;
 mod network;
+mod nodes;
 mod processes;
+mod rollouts;
 mod tamper;
 
 use std::collections::BTreeMap;
@@ -16,12 +19,14 @@ use tombolo_api::infra::OVERRIDE_ANNOTATION;
 use tombolo_lab::{api, poll_within, token_in};
 
 pub use network::{LOSSES, Loss};
+pub use rollouts::retry_rollouts;
 pub use tamper::{CHILDREN, Child, Damage, EDITS, Edit, MARK};
 
 use crate::checkpoint;
+use crate::checks::coverage::Counter;
 use crate::fixture::Fixture;
-use crate::plan::{Action, Target};
-use crate::topology::{Ledger, Slot, host};
+use crate::plan::Action;
+use crate::topology::{GATEWAYS, Ledger, Slot};
 
 /// How long anything may take that the product does unaided. Far beyond the usual, since the machine may be busy.
 pub const SETTLE_TIMEOUT: Duration = Duration::from_secs(240);
@@ -33,13 +38,22 @@ pub struct Executor<'scope, 'env> {
     lasting: Vec<ScopedJoinHandle<'scope, ()>>,
     /// How many Infras each VLAN has had.
     ledgers: BTreeMap<&'static str, u8>,
-    /// The `binaryData` of the ledger that is restored next.
-    backup: Value,
+    /// The `binaryData` of the ledgers that are restored next, one for each family.
+    backups: [Value; 2],
+    /// Whether the chart has changed since the last checkpoint.
+    is_rolling_out: bool,
 }
 
 impl<'scope, 'env> Executor<'scope, 'env> {
     pub fn new(fixture: &'env Fixture, scope: &'scope Scope<'scope, 'env>) -> Self {
-        Self { fixture, scope, lasting: Vec::new(), ledgers: BTreeMap::new(), backup: Value::Null }
+        Self {
+            fixture,
+            scope,
+            lasting: Vec::new(),
+            ledgers: BTreeMap::new(),
+            backups: Default::default(),
+            is_rolling_out: false,
+        }
     }
 
     pub fn perform(&mut self, action: &Action) -> Result<()> {
@@ -52,6 +66,15 @@ impl<'scope, 'env> Executor<'scope, 'env> {
             Action::ForceDelete(slot) => self.force_delete(slot),
             Action::Annotate(cluster, request) => self.annotate(cluster, request),
             Action::DeleteCluster(cluster) => self.delete_cluster(cluster),
+            Action::Toggle(slot, part) => self.toggle(slot, part),
+            Action::StartGuests(slot) => self.start_guests(slot),
+            Action::RestartVm(slot, index) => self.restart_vm(slot, index),
+            Action::ToggleOverlay => self.toggle_overlay(),
+            Action::Pause(slot, settings, time) => self.pause(slot, settings, time),
+            Action::Resize(slot, millicores) => self.resize(slot, millicores),
+            Action::Rollout => self.roll_out(),
+            Action::Drain => self.in_background(nodes::drain),
+            Action::LoseNode => self.in_background(nodes::lose),
             Action::Kill(target) => self.kill(target),
             Action::Evict(target) => self.evict(target),
             Action::Freeze(target, time) => self.freeze(target, time),
@@ -61,10 +84,12 @@ impl<'scope, 'env> Executor<'scope, 'env> {
             Action::DamageLedger(damage, pick) => self.damage_ledger(damage, pick),
             Action::Restore => self.restore(),
             Action::Drop(loss, pick, time) => self.drop_packets(loss, pick, time),
-            Action::SpareController => self.spare(Target::Controller),
+            Action::SpareControllers => self.spare_controllers(),
             Action::Checkpoint => {
                 self.lasting.drain(..).for_each(|fault| drop(fault.join()));
-                checkpoint::reach(self.fixture)
+                checkpoint::reach(self.fixture)?;
+                self.fixture.record.add(Counter::RolledOut, std::mem::take(&mut self.is_rolling_out).into());
+                Ok(())
             }
         }
     }
@@ -76,11 +101,18 @@ impl<'scope, 'env> Executor<'scope, 'env> {
         }));
     }
 
+    /// For what takes long, and needs no other step to wait. The next checkpoint does.
+    fn in_background(&mut self, work: impl FnOnce(&'env Fixture) -> Result<()> + Send + 'scope) -> Result<()> {
+        let fixture = self.fixture;
+        self.undo_after(Duration::ZERO, move || fixture.record.note(work(fixture)));
+        Ok(())
+    }
+
     /// A mark comes round again only after many rounds, when the leases that bore it are long forgotten.
     fn new_ledger(&mut self, slot: Slot) -> Ledger {
         let count = self.ledgers.entry(slot.vlan).or_default();
-        *count = (*count + 1) % 100;
-        Ledger(host(20 + *count))
+        *count = (*count + 1) % (GATEWAYS.end - GATEWAYS.start);
+        Ledger(GATEWAYS.start + *count)
     }
 }
 
@@ -89,7 +121,7 @@ fn permit(path: &str, token: &str) -> Result<()> {
 }
 
 /// Makes a change, with the token if it is denied for want of one.
-fn with_token(path: &str, change: impl Fn() -> Result<()>) -> Result<()> {
+pub fn with_token(path: &str, change: impl Fn() -> Result<()>) -> Result<()> {
     change().or_else(|error| {
         permit(path, &token_in(&format!("{error:#}")).map_err(|_| error)?)?;
         change()

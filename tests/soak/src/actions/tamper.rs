@@ -48,15 +48,16 @@ const KEY: Child = Child { ends_pods: true, ..child("api/v1", "secrets", "") };
 const CONFIG: Child = child("api/v1", "configmaps", "-config");
 const STATUS: Child = child("api/v1", "configmaps", "-status");
 const CLAIM: Child = child("api/v1", "configmaps", "-claim-");
-const LEDGER: Child = child("api/v1", "configmaps", "-ledger-");
+const LEDGER: Child = child("api/v1", "configmaps", "-ledger");
 const SERVICE: Child = child("api/v1", "services", "");
 const ROLE: Child = child("apis/rbac.authorization.k8s.io/v1", "roles", "");
 const BINDING: Child = child("apis/rbac.authorization.k8s.io/v1", "rolebindings", "");
 const POLICY: Child = child("apis/networking.k8s.io/v1", "networkpolicies", "");
+const BUDGET: Child = child("apis/policy/v1", "poddisruptionbudgets", "");
 const ATTACHMENT: Child = child("apis/k8s.cni.cncf.io/v1", "network-attachment-definitions", "");
 
-pub const CHILDREN: [Child; 11] =
-    [WORKLOAD, ACCOUNT, KEY, CONFIG, STATUS, CLAIM, SERVICE, ROLE, BINDING, POLICY, ATTACHMENT];
+pub const CHILDREN: [Child; 12] =
+    [WORKLOAD, ACCOUNT, KEY, CONFIG, STATUS, CLAIM, SERVICE, ROLE, BINDING, POLICY, BUDGET, ATTACHMENT];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Edit {
@@ -169,23 +170,27 @@ impl Executor<'_, '_> {
         })
     }
 
-    /// The first time, the backup is an empty ledger.
+    /// The first time, the backups are empty ledgers.
     pub(super) fn restore(&mut self) -> Result<()> {
-        let (fixture, path) = (self.fixture, format!("/api/v1/namespaces/{HOME}/configmaps/{SOLO}-dataplane-ledger-0"));
-        let (pods, now) = retry("a ledger to restore", || {
+        let fixture = self.fixture;
+        let paths =
+            ["ledger", "ledger6"].map(|it| format!("/api/v1/namespaces/{HOME}/configmaps/{SOLO}-dataplane-{it}-0"));
+        let (pods, ledgers) = retry("a ledger to restore", || {
             let pods: Vec<_> = fixture.node.running().into_iter().filter(|it| it.slot() == Some(SOLO)).collect();
             ensure!(!pods.is_empty(), "no pod has it");
-            Ok((pods, api::get(&path)?))
+            Ok((pods, paths.iter().map(|path| api::get(path)).collect::<Result<Vec<_>>>()?))
         })?;
         // A pod that is starting or ending may yet acknowledge a lease that the restore then loses.
         fixture.segment(SOLO)?.observed.lock().faults.last_restore = fixture.record.now() + Duration::from_secs(2);
         pods.iter().for_each(|pod| kill(pod.pid, Signal::SIGSTOP).unwrap_or_default());
-        let backup = std::mem::replace(&mut self.backup, now.get("binaryData").cloned().unwrap_or_default());
-        let restored = api::merge_patch(&path, &json!({"binaryData": backup}));
-        pods.iter().try_for_each(|it| api::delete(&format!("/api/v1/namespaces/{HOME}/pods/{}", it.pod)))?;
+        let restored = paths.iter().zip(ledgers).zip(&mut self.backups).try_for_each(|((path, now), backup)| {
+            let backup = std::mem::replace(backup, now.get("binaryData").cloned().unwrap_or_default());
+            api::merge_patch(path, &json!({"binaryData": backup})).map(drop)
+        });
+        pods.iter().try_for_each(|pod| api::delete(&pod.path()))?;
         restored
             .iter()
-            .for_each(|_| fixture.record.did(Counter::LedgerRestored, format!("restore the ledger of {SOLO}")));
+            .for_each(|_| fixture.record.did(Counter::LedgerRestored, format!("restore the ledgers of {SOLO}")));
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! No server address has two holders.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::record::{Check, Finding};
@@ -12,14 +12,14 @@ const ELECTION: Duration = Duration::from_secs(15);
 
 /// Since when the pods of a pair have shared each address.
 #[derive(Default)]
-pub struct Overlaps(BTreeMap<Ipv4Addr, Duration>);
+pub struct Overlaps(BTreeMap<IpAddr, Duration>);
 
 impl Overlaps {
     /// `shared` has each address that several interfaces answered one probe for, and their pods.
     pub fn evaluate(
         &mut self,
         vlan: &str,
-        shared: &BTreeMap<Ipv4Addr, Vec<String>>,
+        shared: &BTreeMap<IpAddr, Vec<String>>,
         now: Duration,
         is_lossy: bool,
     ) -> Result<(), Finding> {
@@ -39,12 +39,15 @@ impl Overlaps {
 
 #[cfg(test)]
 mod tests {
+    use tombolo_api::value::Family;
+
     use super::*;
     use crate::topology::host;
 
     /// The first second at which it fails.
     fn first_failure(pods: [&str; 2], lossy_until: u64) -> Option<u64> {
-        let (mut overlaps, shared) = (Overlaps::default(), [(host(2), pods.map(String::from).to_vec())].into());
+        let (mut overlaps, shared) =
+            (Overlaps::default(), [(host(Family::Ipv6, 2), pods.map(String::from).to_vec())].into());
         (0..60).find(|&second| {
             overlaps.evaluate("test", &shared, Duration::from_secs(second), second < lossy_until).is_err()
         })

@@ -1,12 +1,13 @@
 //! No DNS answer and no backend is ever wrong: each comes from a spec that may be in force on that VLAN.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use tombolo_api::value::Family;
 use tombolo_lab::HOSTED_SERVICES;
 
 use crate::history::History;
 use crate::record::{Check, Finding};
-use crate::topology::{AddressBlock, CLUSTERS, Slot, Version};
+use crate::topology::{AddressBlock, CLUSTERS, Slot};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Question {
@@ -25,8 +26,9 @@ pub enum Destination {
     Unknown,
 }
 
-pub fn upstream_address(number: u8) -> Ipv4Addr {
-    Ipv4Addr::new(198, 51, 100, number)
+pub fn upstream_address(family: Family, number: u8) -> IpAddr {
+    let ipv6 = Ipv6Addr::new(0x2001, 0xdb8, 1, 0, 0, 0, 0, number.into());
+    family.pick(Ipv4Addr::new(198, 51, 100, number).into(), ipv6.into())
 }
 
 /// What a backend calls itself.
@@ -37,8 +39,9 @@ pub fn backend_name(cluster: Slot, service: usize) -> Option<String> {
 impl Question {
     pub fn evaluate(
         self,
-        answer: Option<Ipv4Addr>,
+        answer: Option<IpAddr>,
         vlan: &str,
+        family: Family,
         block: AddressBlock,
         history: &History,
     ) -> Result<(), Finding> {
@@ -46,19 +49,19 @@ impl Question {
         // An Infra that moves may answer a last question at its old address block from its new spec.
         let is_here = |slot| history.on(vlan).any(|(_, spec)| spec.slot == slot && spec.shape.block == block);
         let blocks = history.on(vlan).filter(|(_, spec)| is_here(spec.slot)).map(|(_, spec)| spec.shape.block);
-        let proxies = blocks.chain([block]).map(|block| Some(block.proxy()));
+        let proxies = blocks.chain([block]).map(|block| Some(block.proxy(family)));
         let right: Vec<_> = match self {
             Self::Version | Self::Api if is_provisioned => vec![None],
-            Self::Version => history.on(vlan).map(|(version, _)| Some(Version::address(version))).collect(),
+            Self::Version => history.on(vlan).map(|(version, _)| Some(version.address(family))).collect(),
             Self::Api => proxies.collect(),
             Self::Hosted(_) => proxies.chain([None]).collect(),
-            Self::Upstream(number) => vec![Some(upstream_address(number))],
+            Self::Upstream(number) => vec![Some(upstream_address(family, number))],
         };
         if right.contains(&answer) {
             return Ok(());
         }
         let evidence =
-            format!("on VLAN {vlan}, {} answered {self:?} with {answer:?}, not one of {right:?}", block.dns());
+            format!("on VLAN {vlan}, {} answered {self:?} with {answer:?}, not one of {right:?}", block.dns(family));
         Err(Check::RightAnswer.fails(evidence))
     }
 }
@@ -87,8 +90,9 @@ impl Destination {
 mod tests {
     use super::*;
     use crate::history::Spec;
-    use crate::topology::{SOLO, STEADY, Shape};
+    use crate::topology::{SOLO, STEADY, Shape, Version};
 
+    const IPV6: Family = Family::Ipv6;
     const EAST: Slot = CLUSTERS[0];
     const WEST: Slot = CLUSTERS[1];
 
@@ -96,8 +100,8 @@ mod tests {
         history.send(Spec { slot, shape: Shape::PLAIN, backend })
     }
 
-    fn is_right(question: Question, answer: Option<Ipv4Addr>, history: &History) -> bool {
-        question.evaluate(answer, SOLO.vlan, AddressBlock::FIRST, history).is_ok()
+    fn is_right(question: Question, answer: Option<IpAddr>, history: &History) -> bool {
+        question.evaluate(answer, SOLO.vlan, IPV6, AddressBlock::FIRST, history).is_ok()
     }
 
     #[test]
@@ -107,26 +111,27 @@ mod tests {
         let before = history.clone();
         history.confirm(SOLO, versions[1]);
         history.refuse(versions[3]);
-        let outcomes = versions.map(|version| is_right(Question::Version, Some(version.address()), &history));
+        let outcomes = versions.map(|version| is_right(Question::Version, Some(version.address(IPV6)), &history));
         assert_eq!(outcomes, [false, true, true, false, false]);
         assert!(
-            is_right(Question::Version, Some(versions[0].address()), &before.merge(&history)),
+            is_right(Question::Version, Some(versions[0].address(IPV6)), &before.merge(&history)),
             "it was asked before"
         );
         assert!(!is_right(Question::Version, None, &history));
+        assert!(!is_right(Question::Version, Some(versions[1].address(Family::Ipv4)), &history));
     }
 
     #[test]
     fn a_name_is_wrong_at_another_address() {
         let history = History::default();
         let cases = [
-            (Question::Api, AddressBlock::FIRST.proxy()),
-            (Question::Hosted(EAST), AddressBlock::FIRST.proxy()),
-            (Question::Upstream(7), upstream_address(7)),
+            (Question::Api, AddressBlock::FIRST.proxy(IPV6)),
+            (Question::Hosted(EAST), AddressBlock::FIRST.proxy(IPV6)),
+            (Question::Upstream(7), upstream_address(IPV6, 7)),
         ];
         for (question, address) in cases {
             assert!(is_right(question, Some(address), &history));
-            assert!(!is_right(question, Some(upstream_address(8)), &history));
+            assert!(!is_right(question, Some(upstream_address(IPV6, 8)), &history));
         }
     }
 

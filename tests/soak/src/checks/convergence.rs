@@ -23,7 +23,7 @@ pub fn is_terminating(object: &Value) -> bool {
 }
 
 /// A field of a condition, or an empty string if the status is of an earlier generation.
-fn current<'a>(infra: &'a Value, kind: &str, field: &str) -> &'a str {
+pub fn current<'a>(infra: &'a Value, kind: &str, field: &str) -> &'a str {
     let is_current = infra.pointer("/status/observedGeneration") == infra.pointer("/metadata/generation");
     condition(infra, kind).ok().filter(|_| is_current && !is_terminating(infra)).map_or("", |it| text(it, field))
 }
@@ -78,8 +78,8 @@ pub fn evaluate_infras(infras: &Infras, history: &History, has_pods: impl Fn(Slo
         } else {
             continue;
         };
-        let [generation, status] = ["/metadata/generation", "/status/conditions"].map(|it| infra.pointer(it).cloned());
-        let (generation, status) = (generation.unwrap_or_default(), status.unwrap_or_default());
+        let generation = infra.pointer("/metadata/generation").unwrap_or(&Value::Null);
+        let status = Value::from_iter(["Ready", "Redundant"].map(|kind| condition(infra, kind).ok().cloned()));
         return Err(Check::Converged.fails(format!("{slot}, at generation {generation}, {fault}: {status}")));
     }
     Ok(())
@@ -106,15 +106,15 @@ mod tests {
 
     use super::*;
     use crate::history::Spec;
-    use crate::topology::{AddressBlock, Ledger, SHARING, SOLO, Settings, Version, host, manifest};
+    use crate::topology::{AddressBlock, Ledger, SHARING, SOLO, Settings, Version, manifest};
 
     const RED: Slot = SHARING[0];
     const GREEN: Slot = SHARING[1];
     const APART: Shape = Shape { block: AddressBlock::ALL[1], has_dhcp: false, is_pair: false };
 
     fn infra(slot: Slot, shape: Shape, reason: &str) -> (Slot, Value) {
-        let settings = Settings { lease_seconds: 20, range_end: host(254), backend: CLUSTERS[0] };
-        let mut infra = manifest(slot, shape, settings, Ledger(host(20)), Version(1));
+        let settings = Settings { lease_seconds: 20, range_end: 254, backend: CLUSTERS[0] };
+        let mut infra = manifest(slot, shape, settings, Ledger(20), Version(1));
         let ready =
             json!({"type": "Ready", "status": if reason == "Serving" { "True" } else { "False" }, "reason": reason});
         infra["metadata"]["generation"] = json!(2);

@@ -3,10 +3,13 @@
 use serde_json::Value;
 use tombolo_lab::api::text;
 
+use crate::node::Role;
 use crate::record::{Check, Finding};
 
 /// SIGKILL comes only from outside: from the plan, or from the kubelet. The kernel's has an event of its own.
 const KILLED: u64 = 137;
+/// A trial or a witness says no. The plan's faults give them cause, and the controller starts another.
+const REFUSED: u64 = 1;
 
 /// `events` is what `ctr events` printed. Returns how many of the product's containers ended, and which should not have.
 pub fn evaluate_exits(events: &str, pod_of: impl Fn(&str) -> Option<String>) -> (u64, Vec<Finding>) {
@@ -17,7 +20,8 @@ pub fn evaluate_exits(events: &str, pod_of: impl Fn(&str) -> Option<String>) -> 
         let pod = pod_of(text(&event, "/container_id"));
         let code = event.get("exit_status").and_then(Value::as_u64).unwrap_or_default();
         ended += u64::from(head.contains("/tasks/exit") && pod.is_some());
-        if head.contains("/tasks/oom") || ![0, KILLED].contains(&code) {
+        let is_verdict = code == REFUSED && matches!(pod.as_deref().map(Role::of), Some(Role::Trial | Role::Witness));
+        if head.contains("/tasks/oom") || !([0, KILLED].contains(&code) || is_verdict) {
             let pod = pod.as_deref().unwrap_or("a container that was gone before it was seen");
             findings.push(Check::NoCrash.fails(format!("{pod} ended of itself: {line}")));
         }
@@ -43,7 +47,11 @@ mod tests {
 
     fn outcome(topic: &str, fields: &str) -> (u64, usize) {
         let line = format!("2026-01-01 09:00:00.1 +0000 UTC k8s.io /tasks/{topic} {{{fields}}}");
-        let (ended, findings) = evaluate_exits(&line, |container| (container == "ours").then(|| "pod".to_owned()));
+        let (ended, findings) = evaluate_exits(&line, |container| match container {
+            "ours" => Some("solo-dataplane-0".to_owned()),
+            "trial" => Some("solo-dataplane-trial-1f".to_owned()),
+            _ => None,
+        });
         (ended, findings.len())
     }
 
@@ -54,6 +62,13 @@ mod tests {
         assert_eq!(outcome("exit", r#""container_id":"ours","exit_status":101"#), (1, 1));
         assert_eq!(outcome("oom", r#""container_id":"ours""#), (0, 1));
         assert_eq!(outcome("exit", r#""container_id":"brief","exit_status":1"#), (0, 1));
+    }
+
+    #[test]
+    fn only_a_trial_or_a_witness_may_fail_and_not_by_a_panic() {
+        assert_eq!(outcome("exit", r#""container_id":"trial","exit_status":1"#), (1, 0));
+        assert_eq!(outcome("exit", r#""container_id":"trial","exit_status":101"#), (1, 1));
+        assert_eq!(outcome("exit", r#""container_id":"ours","exit_status":1"#), (1, 1));
     }
 
     #[test]

@@ -10,6 +10,7 @@ use tombolo_lab::api::text;
 
 use super::convergence::{Infras, Requests, is_settled, served_clusters, spec};
 use crate::actions::MARK;
+use crate::guests;
 use crate::record::{Check, Finding};
 use crate::topology::{HOME, Slot};
 
@@ -49,10 +50,13 @@ fn owners(object: &Value) -> Vec<&str> {
 
 /// Whether all that an object holds is leases which have outlasted their Infra, and have not ended.
 fn holds_only_retained_leases(object: &Value, infras: &Infras) -> bool {
-    let bytes = BASE64_STANDARD.decode(text(object, "/binaryData/leases")).unwrap_or_default();
+    let decode = |key| BASE64_STANDARD.decode(text(object, &format!("/binaryData/{key}"))).unwrap_or_default();
+    let shards = ["leases", "leases6"].map(decode);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let is_owned = infras.values().any(|infra| owners(object).contains(&text(infra, "/metadata/uid")));
-    object.get("data").is_none() && !is_owned && RetainedLeases::of([&bytes[..]], now).expires().is_some()
+    object.get("data").is_none()
+        && !is_owned
+        && RetainedLeases::of(shards.iter().map(Vec::as_slice), now).expires().is_some()
 }
 
 pub fn evaluate(made: &[Value], infras: &Infras, requests: &Requests) -> Result<(), Finding> {
@@ -88,7 +92,8 @@ fn evaluate_own(slot: Slot, infra: &Value, own: &[&Value], requests: &Requests) 
     let wanted =
         KINDS.map(|kind| format!("{kind} {HOME}/")).into_iter().chain(["ConfigMap tombolo-system/".to_owned()]);
     let backend = text(spec(infra), "/infraComponents/proxy/controlPlaneNamespace").to_owned();
-    let backends: BTreeSet<_> = served_clusters(slot, requests).map(Slot::control_plane).chain([backend]).collect();
+    let mut backends: BTreeSet<_> = served_clusters(slot, requests).map(Slot::control_plane).chain([backend]).collect();
+    backends.extend(slot.has_guests().then(|| guests::namespaces(slot)).into_iter().flatten());
     if let Some(missing) = wanted.chain(backends.iter().map(|it| format!("NetworkPolicy {it}/"))).find(|it| !has(it)) {
         return Err(Check::Converged.fails(format!("{slot} has no {missing}...")));
     }

@@ -1,29 +1,67 @@
-//! Puts [`DhcpClients`] on the wire, behind a relay. Every message is broadcast, so any server on the VLAN may answer.
+//! Puts [`DhcpClients`] on the wire, behind a relay. Every message goes to all servers, so any on the VLAN may answer.
 
-use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6, UdpSocket};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::net::if_::if_nametoindex;
+use tombolo_api::value::{Family, HasFamily};
 
-use super::dhcp_clients::{Answer, Ask, DhcpClients, Grant, Message, Reply};
-use super::{Rng, intensity};
+use super::dhcp_clients::{Ask, DhcpClients, Message, Reply};
+use super::{Rng, dhcp4, dhcp6, intensity};
 use crate::checks::coverage::Counter;
 use crate::fixture::{Fixture, Segment};
-use crate::topology::{CLIENT, Ledger};
+use crate::topology::{CLIENT, host};
 
-const CLIENTS: u32 = 12;
-const TICK: Duration = Duration::from_millis(100);
+const CLIENTS: u32 = 8;
+const TICK: Duration = Duration::from_millis(150);
 /// For the last check of every lease. Those of an Infra that is gone get no answer.
 const FINAL_CHECK: Duration = Duration::from_secs(12);
 
-pub fn run(fixture: &Fixture, segment: &Segment, rng: Rng) -> Result<()> {
-    let socket = UdpSocket::bind((CLIENT, 67))?;
-    socket.set_broadcast(true)?;
-    socket.set_read_timeout(Some(TICK))?;
+pub struct Relay {
+    socket: UdpSocket,
+    address: IpAddr,
+    servers: SocketAddr,
+    server_ids: dhcp6::ServerIds,
+}
+
+impl Relay {
+    /// Call it inside the machine that has this address.
+    pub fn open(address: IpAddr, timeout: Duration) -> Result<Self> {
+        let ipv6 = SocketAddrV6::new(dhcp6::SERVERS, 547, 0, if_nametoindex("eth0")?);
+        let servers: SocketAddr = address.family().pick((Ipv4Addr::BROADCAST, 67).into(), ipv6.into());
+        let socket = UdpSocket::bind((address, servers.port()))?;
+        socket.set_broadcast(true)?;
+        socket.set_read_timeout(Some(timeout))?;
+        Ok(Self { socket, address, servers, server_ids: dhcp6::ServerIds::new() })
+    }
+
+    pub fn send(&self, message: &Message) -> Result<()> {
+        let bytes = match self.address.family() {
+            Family::Ipv4 => dhcp4::encode(message, self.address),
+            Family::Ipv6 => dhcp6::encode(message, self.address, &self.server_ids),
+        };
+        Ok(self.socket.send_to(&bytes, self.servers).map(drop)?)
+    }
+
+    /// `None` if none comes in time.
+    pub fn receive(&mut self) -> Result<Option<Reply>> {
+        let mut buffer = [0; 1500];
+        let Ok((length, server)) = self.socket.recv_from(&mut buffer) else { return Ok(None) };
+        let bytes = buffer.get(..length).unwrap_or_default();
+        let reply = match self.address.family() {
+            Family::Ipv4 => dhcp4::decode(bytes),
+            Family::Ipv6 => dhcp6::decode(bytes, server.ip(), &mut self.server_ids),
+        };
+        reply.map(Some).with_context(|| format!("a DHCP reply cannot be read: {bytes:02x?}"))
+    }
+}
+
+pub fn run(fixture: &Fixture, segment: &Segment, family: Family, rng: Rng) -> Result<()> {
+    let mut relay = Relay::open(host(family, CLIENT), TICK)?;
     let (record, mut clients) = (&fixture.record, DhcpClients::new(segment.name, CLIENTS * intensity(segment), rng));
-    let (mut buffer, mut ending, mut next_tick) = ([0; 1500], None, Duration::ZERO);
+    let (mut ending, mut next_tick) = (None, Duration::ZERO);
     loop {
         if ending.is_none() && fixture.is_ending() {
             ending = Some(record.now() + FINAL_CHECK);
@@ -33,22 +71,23 @@ pub fn run(fixture: &Fixture, segment: &Segment, rng: Rng) -> Result<()> {
             return Ok(());
         }
         if record.now() >= next_tick {
-            for message in clients.tick(record.now()) {
-                record.add(Counter::LeaseReleased, matches!(message.ask, Ask::Release(_)).into());
-                socket.send_to(&encode(&message), (Ipv4Addr::BROADCAST, 67))?;
-            }
+            let messages = clients.tick(record.now());
             next_tick = record.now() + TICK;
-            segment.observed.lock().holders = clients.holders(record.now());
+            segment.observed.lock().of(family).holders = clients.holders(record.now());
+            for message in messages {
+                record.add_in(family, Counter::LeaseReleased, matches!(message.ask, Ask::Release(_)).into());
+                relay.send(&message)?;
+            }
         }
-        let Ok(length) = socket.recv(&mut buffer) else { continue };
-        let reply = buffer.get(..length).and_then(decode).context("a DHCP reply cannot be read")?;
+        let Some(reply) = relay.receive()? else { continue };
         clients.faults = segment.observed.lock().faults;
         match clients.receive(&reply, record.now(), fixture.losses.load(Ordering::Relaxed) > 0) {
-            Ok(Some(counter)) => record.count(counter),
+            Ok(Some(counter)) => record.count_in(family, counter),
             Ok(None) => {}
             Err(finding) => record.find(finding),
         }
         let mut observed = segment.observed.lock();
+        let observed = observed.of(family);
         (observed.last_grant, observed.holders) = (clients.last_grant, clients.holders(record.now()));
     }
 }
@@ -58,53 +97,7 @@ pub fn mac_of(client: u32) -> [u8; 6] {
     [2, 0x50, a, b, c, d]
 }
 
-fn encode(message: &Message) -> Vec<u8> {
-    let none = Ipv4Addr::UNSPECIFIED;
-    let (kind, own, wanted, server) = match message.ask {
-        Ask::Discover => (1, none, None, None),
-        Ask::Select(grant) | Ask::RequestTaken(grant) => (3, none, Some(grant.address), Some(grant.server)),
-        Ask::Renew(grant) => (3, grant.address, None, None),
-        Ask::Reboot(grant) => (3, none, Some(grant.address), None),
-        Ask::Release(grant) => (7, grant.address, None, Some(grant.server)),
-    };
-    let (xid, client_mac) = (message.xid.to_be_bytes(), mac_of(message.client));
-    let mut bytes = [&[1, 1, 6, 1][..], &xid, &[0; 4], &own.octets(), &[0; 8], &CLIENT.octets(), &client_mac].concat();
-    bytes.resize(236, 0);
-    bytes.extend([99, 130, 83, 99, 53, 1, kind]);
-    let name = format!("vm-{}", message.client).into_bytes();
-    let address = |address: Option<Ipv4Addr>| address.map(|address| address.octets().to_vec());
-    // Every other client is a clone of one image.
-    let identifier = message.client.is_multiple_of(2).then(|| b"\xffclone".to_vec());
-    for (code, value) in [(50, address(wanted)), (54, address(server)), (12, Some(name)), (61, identifier)] {
-        bytes.extend(value.into_iter().flat_map(|value| [vec![code, value.len() as u8], value].concat()));
-    }
-    bytes.push(255);
-    bytes
-}
-
-fn decode(bytes: &[u8]) -> Option<Reply> {
-    let word = |bytes: &[u8]| bytes.first_chunk().copied().map(u32::from_be_bytes);
-    let (mut options, mut rest) = (BTreeMap::new(), bytes.get(240..)?);
-    while let [code @ ..=254, length, after @ ..] = rest {
-        let value;
-        (value, rest) = after.split_at_checked((*length).into())?;
-        options.insert(*code, value);
-    }
-    let grant = || {
-        let option = |code| word(options.get(&code)?);
-        let (address, server) = (word(bytes.get(16..)?)?.into(), option(54)?.into());
-        Some(Grant {
-            address,
-            server,
-            ledger: Ledger(option(3)?.into()),
-            term: Duration::from_secs(option(51)?.into()),
-        })
-    };
-    let answer = match options.get(&53)? {
-        [2] => Answer::Offer(grant()?),
-        [5] => Answer::Ack(grant()?),
-        [6] => Answer::Nak(String::from_utf8_lossy(options.get(&56)?).into_owned()),
-        _ => return None,
-    };
-    Some(Reply { xid: word(bytes.get(4..)?)?, answer })
+/// Every other client is a clone of one image, and has its identifier.
+pub fn is_clone(client: u32) -> bool {
+    client.is_multiple_of(2)
 }

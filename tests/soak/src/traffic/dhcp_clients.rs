@@ -1,8 +1,8 @@
 //! The DHCP clients of one VLAN, with no socket and no clock. They keep their own record of who was promised what, and
-//! hold the servers to it.
+//! hold the servers to it. The rules are the same in both families, and the terms are DHCPv4's.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use rand::RngExt;
@@ -11,7 +11,7 @@ use rand::seq::IteratorRandom;
 use super::Rng;
 use crate::checks::coverage::Counter;
 use crate::record::{Check, Finding, clock};
-use crate::topology::{ALWAYS_IN_RANGE, LONG_LIVED, Ledger, STATIC_HOSTS};
+use crate::topology::{ALWAYS_IN_RANGE, LONG_LIVED, Ledger, STATIC_HOSTS, number_of};
 
 /// It doubles with each try, or the clients would bury a server that is slow.
 const RETRY: Duration = Duration::from_millis(400);
@@ -29,8 +29,8 @@ const TURNS_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Grant {
-    pub address: Ipv4Addr,
-    pub server: Ipv4Addr,
+    pub address: IpAddr,
+    pub server: IpAddr,
     pub ledger: Ledger,
     pub term: Duration,
 }
@@ -50,17 +50,25 @@ pub struct Message {
     pub client: u32,
     pub xid: u32,
     pub ask: Ask,
+    /// That of firmware which boots from the network.
+    pub architecture: Option<u16>,
 }
 
 pub enum Answer {
     Offer(Grant),
+    /// DHCPv6 says so, where DHCPv4 is silent.
+    NoOffer,
+    /// In DHCPv6 it may be of another address than the one that was asked for, which stands for a NAK of that.
     Ack(Grant),
+    /// DHCPv6's answer to a reboot, which leaves the lease's time as it is.
+    Confirmed,
     Nak(String),
 }
 
 pub struct Reply {
     pub xid: u32,
     pub answer: Answer,
+    pub boot_url: Option<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -130,14 +138,15 @@ impl Client {
         if !matches!(ask, Ask::Renew(_) | Ask::Reboot(_)) {
             self.hold = None;
         }
-        (self.exchange, self.due) =
-            (Some(Exchange { xid: rng.random(), ask, started: now, tries: 0, idle_offers: 0 }), now);
+        // DHCPv6 has 24 bits for it.
+        let xid = rng.random_range(0..1 << 24);
+        (self.exchange, self.due) = (Some(Exchange { xid, ask, started: now, tries: 0, idle_offers: 0 }), now);
     }
 
     fn describe(&self, hold: Hold) -> String {
         let Grant { address, term, ledger, .. } = hold.grant;
         format!(
-            "vm-{} has {address} for {term:?} from {}, of the Infra with gateway {}",
+            "vm-{} has {address} for {term:?} from {}, of the Infra marked {}",
             self.id,
             clock(hold.since),
             ledger.0
@@ -162,7 +171,7 @@ impl DhcpClients {
         }
     }
 
-    pub fn holders(&self, now: Duration) -> BTreeMap<Ipv4Addr, u32> {
+    pub fn holders(&self, now: Duration) -> BTreeMap<IpAddr, u32> {
         self.clients.iter().filter_map(|client| Some((client.held(now)?.grant.address, client.id))).collect()
     }
 
@@ -174,7 +183,7 @@ impl DhcpClients {
         let holds_it = |client: &Client| client.held(now).filter(|hold| hold.grant.address == grant.address);
         let other = self.clients.iter().filter(|it| !is_asker(it)).find_map(|it| Some((it, holds_it(it)?)));
         let (rival, is_unrecorded) = match other {
-            _ if STATIC_HOSTS.contains(&grant.address) => ("a static host has it".to_owned(), true),
+            _ if STATIC_HOSTS.contains(&number_of(grant.address)) => ("a static host has it".to_owned(), true),
             Some((it, hold)) => {
                 (it.describe(hold), hold.grant.ledger != grant.ledger || hold.acknowledged < last_restore)
             }
@@ -228,7 +237,7 @@ impl DhcpClients {
             exchange.tries += 1;
             let is_probe = matches!(exchange.ask, Ask::Reboot(_)) && exchange.tries % 2 == 0;
             let ask = if is_probe { Ask::Discover } else { exchange.ask };
-            messages.push(Message { client: client.id, xid: exchange.xid, ask });
+            messages.push(Message { client: client.id, xid: exchange.xid, ask, architecture: None });
             client.exchange.take_if(|exchange| matches!(exchange.ask, Ask::Release(_)));
         }
         messages
@@ -259,23 +268,39 @@ impl DhcpClients {
         let vlan = self.vlan;
         let promised = client.held(now).filter(|hold| {
             let is_seen = matches!(exchange.ask, Ask::Renew(_)) && now > self.faults.arp_unreliable_until;
-            hold.grant.address <= ALWAYS_IN_RANGE && (hold.acknowledged >= self.faults.last_restore || is_seen)
+            number_of(hold.grant.address) <= ALWAYS_IN_RANGE
+                && (hold.acknowledged >= self.faults.last_restore || is_seen)
         });
         let lost = |what: String| Err(Check::NoLeaseLost.fails(format!("on VLAN {vlan}, {what}")));
+        let has_outlived = |hold: Hold| (hold.acknowledged..exchange.started).contains(&self.faults.last_kill);
+        let confirmed =
+            if promised.is_some_and(has_outlived) { Counter::LeaseOutlivedServer } else { Counter::LeaseConfirmed };
+        let next_step = now + Duration::from_millis(self.rng.random_range(500..6000));
         match (&reply.answer, exchange.ask) {
+            (Answer::Confirmed, Ask::Reboot(_)) => {
+                (client.exchange, client.due) = (None, next_step);
+                Ok(Some(confirmed))
+            }
             (&Answer::Ack(grant), ask) => {
                 (client.hold, client.exchange) =
                     (Some(Hold { grant, since: exchange.started, acknowledged: now }), None);
-                client.due = now + Duration::from_millis(self.rng.random_range(500..6000));
+                client.due = next_step;
                 if let Some((rival, own)) = rival.zip(client.held(now)) {
                     return Err(Check::NoAddressHeldTwice
                         .fails(format!("on VLAN {vlan}, {}; but {rival}", client.describe(own))));
                 }
-                let has_outlived = |hold: Hold| (hold.acknowledged..exchange.started).contains(&self.faults.last_kill);
+                if let Some(hold) =
+                    promised.filter(|it| it.grant.ledger == grant.ledger && it.grant.address != grant.address)
+                {
+                    return lost(format!("{}; it was moved to {}", client.describe(hold), grant.address));
+                }
                 Ok(Some(match ask {
-                    Ask::Reboot(_) if promised.is_some_and(has_outlived) => Counter::LeaseOutlivedServer,
                     Ask::Renew(_) => Counter::LeaseRenewed,
-                    Ask::Reboot(_) => Counter::LeaseConfirmed,
+                    Ask::Reboot(_) => confirmed,
+                    Ask::RequestTaken(taken) if taken.address != grant.address => {
+                        self.last_grant = Some((grant.ledger, exchange.started));
+                        Counter::LeaseDefended
+                    }
                     _ => {
                         self.last_grant = Some((grant.ledger, exchange.started));
                         Counter::LeaseGranted
@@ -310,7 +335,7 @@ impl DhcpClients {
                     _ => Ok(None),
                 }
             }
-            (Answer::Offer(_), _) => Ok(None),
+            (Answer::Offer(_) | Answer::NoOffer | Answer::Confirmed, _) => Ok(None),
         }
     }
 }

@@ -6,37 +6,47 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rand::seq::IteratorRandom;
-use tombolo_lab::layout::NODE_IP;
+use tombolo_api::value::Family;
+use tombolo_lab::Cmd;
+use tombolo_lab::api::text;
 
 use super::Rng;
 use crate::checks::coverage::Counter;
 use crate::fixture::{Fixture, Segment};
 use crate::record::Check;
+use crate::topology::host;
 
-const PAUSE: Duration = Duration::from_millis(40);
+const PAUSE: Duration = Duration::from_millis(100);
 /// How many datagrams take one way.
-const BURST: usize = 100;
+const BURST: usize = 80;
+/// The node has no address on the VLAN, so the machine gives its bridge this number.
+const NODE: u8 = 17;
 
-pub fn run(fixture: &Fixture, segment: &Segment, mut rng: Rng) -> Result<()> {
-    let socket = UdpSocket::bind("0.0.0.0:0")?;
+pub fn run(fixture: &Fixture, segment: &Segment, family: Family, mut rng: Rng) -> Result<()> {
+    let (socket, targets) = (UdpSocket::bind((family.unspecified(), 0))?, fixture.sink(family)?.targets());
     socket.set_nonblocking(true)?;
+    let (node, first_node) = (host(family, NODE), format!("--net=/proc/{}/ns/net", std::process::id()));
+    let bridge = Cmd::line(&format!("nsenter {first_node} ip -json link show {}", segment.bridge)).json()?;
+    Cmd::line(&format!("ip neighbour replace {node} lladdr {} dev eth0", text(&bridge, "/0/address"))).run()?;
     while !fixture.is_ending() {
-        let present = segment.observed.lock().present.clone();
-        let via = present.into_iter().chain([NODE_IP]).choose(&mut rng).unwrap_or(NODE_IP);
-        segment.vm.ip(&format!("route replace 10.0.0.0/8 via {via} dev eth0 onlink")).run()?;
-        for target in fixture.sink.targets().into_iter().cycle().take(BURST).take_while(|_| !fixture.is_ending()) {
+        let present = segment.observed.lock().of(family).present.clone();
+        let via = present.into_iter().chain([node]).choose(&mut rng).unwrap_or(node);
+        let routes = targets.map(|target| format!("route replace {} via {via} dev eth0\n", target.ip()));
+        Cmd::line("ip -batch -").stdin(routes.concat()).run()?;
+        for target in targets.into_iter().cycle().take(BURST).take_while(|_| !fixture.is_ending()) {
             let sent = socket.send_to(format!("VLAN {} by way of {via}", segment.name).as_bytes(), target);
-            fixture.record.add(Counter::IntrusionTried, sent.is_ok().into());
+            fixture.record.add_in(family, Counter::IntrusionTried, sent.is_ok().into());
             sleep(PAUSE);
         }
     }
     Ok(())
 }
 
-pub fn watch(fixture: &Fixture) {
+pub fn watch(fixture: &Fixture, family: Family) -> Result<()> {
     while !fixture.is_ending() {
-        if let Some(text) = fixture.sink.arrival().filter(|text| text.starts_with("VLAN")) {
+        if let Some(text) = fixture.sink(family)?.arrival().filter(|text| text.starts_with("VLAN")) {
             fixture.record.find(Check::NoPacketIn.fails(format!("a pod got a datagram from {text}")));
         }
     }
+    Ok(())
 }

@@ -1,8 +1,8 @@
-//! Clients of the proxy, and backends. A backend says who it is and then echoes, so nothing after the ClientHello is TLS.
+//! Clients of the proxy. A backend says who it is and then echoes, so nothing after the ClientHello is TLS.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::thread::{self, sleep};
 use std::time::Duration;
@@ -11,8 +11,9 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use rand::RngExt;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use tombolo_api::value::Family;
+use tombolo_lab::HOSTED_SERVICES;
 use tombolo_lab::layout::hosted_name;
-use tombolo_lab::{HOSTED_SERVICES, Netns};
 
 use super::{Rng, visit};
 use crate::checks::answers::Destination;
@@ -21,14 +22,14 @@ use crate::fixture::{Fixture, Segment};
 use crate::record::{Check, Finding};
 use crate::topology::{AddressBlock, CLUSTERS};
 
-const PAUSE: Duration = Duration::from_millis(600);
+const PAUSE: Duration = Duration::from_millis(1000);
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// The first label of the name of each of [`HOSTED_SERVICES`].
 const LABELS: [&str; 4] = ["api", "oauth", "ignition", "konnectivity"];
 
-pub fn run(fixture: &Fixture, segment: &Segment, rng: Rng) -> Result<()> {
+pub fn run(fixture: &Fixture, segment: &Segment, family: Family, rng: Rng) -> Result<()> {
     let [east, west] = CLUSTERS;
-    visit(fixture, segment, rng, PAUSE, |block, rng| {
+    visit(fixture, segment, family, rng, PAUSE, |block, rng| {
         let service = rng.random_range(0..HOSTED_SERVICES.len());
         let destination = match rng.random_range(0..8) {
             0..5 => Destination::Own(service),
@@ -38,26 +39,20 @@ pub fn run(fixture: &Fixture, segment: &Segment, rng: Rng) -> Result<()> {
         // From a few bytes to enough for the proxy to splice.
         let payload = rng.random::<[u8; 7]>().repeat(1 << rng.random_range(0..13));
         let before = fixture.history.lock().clone();
-        match call(fixture, block, destination, &payload) {
+        match call(fixture, block.proxy(family), destination, &payload) {
             Ok((backend, _)) => {
-                fixture.record.count(Counter::ProxyRelayed);
+                fixture.record.count_in(family, Counter::ProxyRelayed);
                 let history = before.merge(&fixture.history.lock());
                 fixture.record.note(destination.evaluate(&backend, segment.name, &history).map_err(Into::into));
             }
             Err(error) if error.is::<Finding>() => fixture.record.note(Err(error)),
-            Err(_) => fixture.record.count(Counter::ProxyUnanswered),
+            Err(_) => fixture.record.count_in(family, Counter::ProxyUnanswered),
         }
     });
     Ok(())
 }
 
-/// Who answers, and whether all that was sent came back. Call it inside a machine.
-pub fn call(
-    fixture: &Fixture,
-    block: AddressBlock,
-    destination: Destination,
-    payload: &[u8],
-) -> Result<(String, bool)> {
+pub fn call(fixture: &Fixture, proxy: IpAddr, destination: Destination, payload: &[u8]) -> Result<(String, bool)> {
     let name = match destination {
         Destination::Own(service) => LABELS.get(service).map(|label| hosted_name(label)),
         Destination::Hosted(cluster, service) => {
@@ -65,8 +60,13 @@ pub fn call(
         }
         Destination::Unknown => Some("unknown.example.org".to_owned()),
     };
-    let sent = [&client_hello(name.context("no such service")?)?, payload].concat();
-    let stream = TcpStream::connect_timeout(&(block.proxy(), 443).into(), TIMEOUT)?;
+    dial((proxy, 443).into(), name.context("no such service")?, payload)
+}
+
+/// Who answers, and whether all that was sent came back. An address as `name` is sent as no name. Call it inside a machine.
+pub fn dial(address: SocketAddr, name: String, payload: &[u8]) -> Result<(String, bool)> {
+    let sent = [&client_hello(name)?, payload].concat();
+    let stream = TcpStream::connect_timeout(&address, TIMEOUT)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.set_write_timeout(Some(TIMEOUT))?;
     let (mut backend, mut echo) = (String::new(), Vec::new());
@@ -83,19 +83,19 @@ pub fn call(
 
 /// No edit that leaves its route, outage of the API server or loss of packets may end a connection through a data plane
 /// that keeps running.
-pub fn keep_one_open(fixture: &Fixture, segment: &Segment, _: Rng) -> Result<()> {
+pub fn keep_one_open(fixture: &Fixture, segment: &Segment, family: Family, _: Rng) -> Result<()> {
     let mut stream = None;
     while !fixture.is_ending() {
         sleep(Duration::from_secs(1));
         let Some(open) = &mut stream else {
-            stream = connect().ok();
+            stream = connect(family).ok();
             continue;
         };
         let ended = match open.write_all(b".").and_then(|()| open.read(&mut [0; 256])) {
             Ok(0) => "closed".to_owned(),
             Ok(_) => {
-                fixture.record.count(Counter::ConnectionKept);
-                segment.observed.lock().last_echo = fixture.record.now();
+                fixture.record.count_in(family, Counter::ConnectionKept);
+                segment.observed.lock().of(family).last_echo = fixture.record.now();
                 continue;
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
@@ -107,8 +107,8 @@ pub fn keep_one_open(fixture: &Fixture, segment: &Segment, _: Rng) -> Result<()>
     Ok(())
 }
 
-fn connect() -> io::Result<TcpStream> {
-    let mut stream = TcpStream::connect_timeout(&(AddressBlock::FIRST.proxy(), 6443).into(), TIMEOUT)?;
+fn connect(family: Family) -> io::Result<TcpStream> {
+    let mut stream = TcpStream::connect_timeout(&(AddressBlock::FIRST.proxy(family), 6443).into(), TIMEOUT)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     // Once a HostedCluster has joined, this port has names too, and the proxy waits for a silent client's hello.
     stream.write_all(b".")?;
@@ -131,20 +131,4 @@ fn client_hello(name: String) -> Result<Vec<u8>> {
     ClientConnection::new(Arc::new(config), name.clone().try_into()?)?.write_tls(&mut hello)?;
     MADE.lock().insert(name, hello.clone());
     Ok(hello)
-}
-
-/// It serves for as long as this process runs.
-pub fn serve_backend(pod: &Netns, port: u16, name: String) -> Result<()> {
-    let listener = pod.enter(|| Ok(TcpListener::bind((Ipv4Addr::UNSPECIFIED, port))?))?;
-    let answer = move |stream: TcpStream| {
-        let line = format!("{name}\n");
-        thread::spawn(move || {
-            // Or a proxy that vanished would leave a thread behind.
-            stream.set_read_timeout(Some(Duration::from_secs(600)))?;
-            (&stream).write_all(line.as_bytes())?;
-            io::copy(&mut &stream, &mut &stream)
-        });
-    };
-    thread::spawn(move || listener.incoming().flatten().for_each(answer));
-    Ok(())
 }
