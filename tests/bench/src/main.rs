@@ -31,8 +31,8 @@ const PARTS: &[Part] = &[
     dataplane::STANDALONE,
     dataplane::POD,
     control::ADMISSION,
+    control::FIRST_LEASE,
     control::CONTROLLER,
-    control::FOOTPRINT,
     validate::VALIDATE,
 ];
 

@@ -1,147 +1,166 @@
 //! How long a controller that starts among new Infras takes to write all that they need.
 
 use std::collections::HashSet;
-use std::io::{BufRead, BufReader};
 use std::ops::Range;
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
-use tombolo_lab::layout::{ADMIN_CERT, ADMIN_KEY, API_SERVER, CA_CERT};
-use tombolo_lab::{INFRA_API, Snapshot, api, api_server_pid};
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::unistd::Pid;
+use tombolo_lab::{INFRA_API, Snapshot, api_server_pid, poll};
 
-use super::operator::{self, Component};
+use super::https::{Connection, first_string};
+use super::operator::{self, Component, Process};
+use super::running::{self, Fleet};
 use super::server::{self, Requests};
-use super::{fleet, plain};
+use super::{batch, fleet, plain};
 use crate::samples::{alternate, median};
 use crate::table::figure;
 use crate::{Goal, Row, Setting, usage};
 
-const PEER: &str = "curl";
+const PEER: &str = "plain client";
 
-#[derive(Default)]
 struct Round {
     seconds: f64,
-    /// The client's own. The controller's counts until it is idle.
+    /// The client's own. The controller's counts until it is idle, as does all that follows.
     cpu_seconds: f64,
-    reconciles: f64,
-    /// This and the rest are the API server's own account.
     server_cpu_seconds: f64,
-    writes: f64,
-    reads: f64,
+    requests: Requests,
+    /// The webhook's start among the objects of the snapshot: seconds, and MiB.
+    webhook_start: (f64, f64),
+}
+
+/// The controller's rounds and the plain client's, at one size.
+struct Rounds {
+    ours: Vec<Round>,
+    theirs: Vec<Round>,
 }
 
 pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
-    let (few, many, rounds) = setting.pick((100, 1000, 3), (10, 100, 1));
-    operator::install()?;
-    fleet::install_kubevirt()?;
+    let (few, many, rounds) = setting.pick((500, 5000, 2), (20, 200, 2));
+    let admin = &operator::install()?;
+    fleet::install_kinds()?;
 
-    let start = grow(0..few)?;
-    let small = (0..rounds).map(|_| round(&start, || run_controller(few))).collect::<Result<Vec<_>>>()?;
+    let start = grow(admin, 0..few)?;
+    let small = contest(admin, &start, (few, rounds), |_| Ok(()))?;
     start.restore()?;
-
-    let start = grow(few..many)?;
-    let mut script = None;
-    let [ours, theirs] = alternate(rounds, [true, false], |&is_ours| {
-        if is_ours {
-            return round(&start, || run_controller(many));
-        }
-        let script = match &script {
-            Some(script) => script,
-            None => script.insert(plain::imitate_controller()?),
-        };
-        round(&start, || {
-            let before = cpu_of_ended_children()?;
-            let seconds = script.time_all()?.as_secs_f64();
-            Ok(Round { seconds, cpu_seconds: cpu_of_ended_children()? - before, ..Round::default() })
-        })
+    let start = grow(admin, few..many)?;
+    let (etcd_before, mut later_rows) = (server::etcd_size()?, Vec::new());
+    let Rounds { ours, theirs } = contest(admin, &start, (many, rounds), |[controller, webhook]| {
+        later_rows = running::measure(Fleet { infras: many, admin, controller, webhook, etcd_before }, setting)?;
+        Ok(())
     })?;
 
-    let (at_many, at_few) = (format!("Controller, {} Infras", figure(many as f64)), format!("{few} Infras"));
-    let row =
-        |what: &str, unit, of: &dyn Fn(&Round) -> f64| Row::new(format!("{at_many}: {what}"), unit, median(&ours, of));
-    let beside_peer = |what, unit, of: &dyn Fn(&Round) -> f64| row(what, unit, of).beside(PEER, median(&theirs, of));
-    let growth = |what, of: &dyn Fn(&Round) -> f64| {
-        row(what, "s", of).beside(&at_few, median(&small, of)).goal(Goal::RatioAtMost(12.0))
+    let (infras, at_few) = (figure(many as f64), &format!("{few} Infras"));
+    let row = |what: &str, unit, rounds: &[Round], of: &dyn Fn(&Round) -> f64| {
+        Row::new(format!("Controller, {infras} Infras: {what}"), unit, median(rounds, of))
+    };
+    let beside_peer =
+        |what, unit, of: &dyn Fn(&Round) -> f64| row(what, unit, &ours, of).beside(PEER, median(&theirs, of));
+    let growth = |what, [large, small]: [&[Round]; 2], of: &dyn Fn(&Round) -> f64| {
+        row(what, "s", large, of).beside(at_few, median(small, of))
+    };
+    let of_webhook = |what: &str, unit, of: fn(&Round) -> f64| {
+        Row::new(format!("Webhook, {infras} Infras: {what}"), unit, median(&ours, of))
     };
     let each = |count: f64| count / many as f64;
-    Ok(vec![
-        beside_peer("time", "s", &|round| round.seconds).goal(Goal::RatioAtMost(1.5)),
-        beside_peer("its own CPU", "s", &|round| round.cpu_seconds),
-        beside_peer("the API server's CPU", "s", &|round| round.server_cpu_seconds),
-        beside_peer("writes", "per Infra", &|round| each(round.writes)),
-        row("reads", "per Infra", &|round| each(round.reads)),
-        row("reconciles", "per Infra", &|round| each(round.reconciles)),
-        growth("growth of time", &|round| round.seconds),
-        growth("growth of CPU", &|round| round.cpu_seconds),
-    ])
+    let mut rows = vec![
+        beside_peer("time", "s", &|it| it.seconds).goal(Goal::RatioAtMost(1.3)),
+        beside_peer("its own CPU", "s", &|it| it.cpu_seconds),
+        beside_peer("the API server's CPU", "s", &|it| it.server_cpu_seconds),
+        beside_peer("writes", "per Infra", &|it| each(it.requests.writes())),
+        row("reads", "per Infra", &ours, &|it| each(it.requests.reads())),
+        growth("growth of its CPU", [&ours, &small.ours], &|it| it.cpu_seconds).goal(Goal::RatioAtMost(11.0)),
+        growth("growth of its time", [&ours, &small.ours], &|it| it.seconds).goal(Goal::RatioAtMost(11.0)),
+        growth("growth of the plain client's time", [&theirs, &small.theirs], &|it| it.seconds),
+        of_webhook("start", "s", |it| it.webhook_start.0),
+        of_webhook("peak memory of a start", "MiB", |it| it.webhook_start.1),
+    ];
+    rows.append(&mut later_rows);
+    Ok(rows)
 }
 
-fn cpu_of_ended_children() -> Result<f64> {
-    let used = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-    Ok((used.user_time() + used.system_time()).num_microseconds() as f64 / 1e6)
-}
-
-fn grow(tenants: Range<usize>) -> Result<Snapshot> {
-    eprintln!("adding Infras, up to {}", tenants.end);
-    fleet::prepare(tenants.clone())?;
-    fleet::add_vms(tenants.clone())?;
-    let webhook = Component::Webhook.start()?;
-    fleet::add_infras(tenants)?;
+fn grow(admin: &str, tenants: Range<usize>) -> Result<Snapshot> {
+    let started = Instant::now();
+    fleet::add_surroundings(admin, tenants.clone())?;
+    let webhook = Component::Webhook.start(&[])?;
+    fleet::add_clusters(admin, tenants.clone())?;
     drop(webhook);
+    eprintln!("{:.0?} to add clusters, up to {}", started.elapsed(), tenants.end);
     Snapshot::take()
 }
 
-fn round(start: &Snapshot, work: impl FnOnce() -> Result<Round>) -> Result<Round> {
-    start.restore()?;
-    // The API server sets a custom kind up when it is first asked for it.
-    for path in [format!("{INFRA_API}/infras"), "/apis/k8s.cni.cncf.io/v1/network-attachment-definitions".to_owned()] {
-        api::list(&format!("{path}?limit=1"))?;
-    }
-    server::wait_until_quiet()?;
-    let (before, cpu) = (Requests::so_far()?, usage::cpu(api_server_pid()?)?);
-    let round = work()?;
-    let server_cpu_seconds = (usage::cpu(api_server_pid()?)? - cpu).as_secs_f64();
-    let after = Requests::so_far()?;
-    let (writes, reads) = (after.writes() - before.writes(), after.reads() - before.reads());
-    eprintln!("{:.1} s for {writes} writes", round.seconds);
-    Ok(Round { server_cpu_seconds, writes, reads, ..round })
-}
-
-fn run_controller(infras: usize) -> Result<Round> {
-    let command = Component::Controller.command()?;
-    let list = api::get(&format!("{INFRA_API}/infras?limit=1"))?;
-    let started = Instant::now();
-    let controller = command.spawn()?;
-    wait_for_statuses(infras, api::text(&list, "/metadata/resourceVersion")).with_context(|| controller.printed())?;
-    let seconds = started.elapsed().as_secs_f64();
-    server::wait_until_idle(controller.pid())?;
-    let cpu_seconds = usage::cpu(controller.pid())?.as_secs_f64();
-    let reconciles = Component::Controller.counter("tombolo_controller_reconciles_total")?;
-    Ok(Round { seconds, cpu_seconds, reconciles, ..Round::default() })
-}
-
-/// The status is the controller's last write, and this one says that it applied everything. It watches, since asking
-/// again and again would load the API server.
-fn wait_for_statuses(infras: usize, since: &str) -> Result<()> {
-    let mut watch = Command::new("curl")
-        .args(["--disable", "--silent", "--no-buffer", "--max-time", "600"])
-        .args(["--cacert", CA_CERT, "--cert", ADMIN_CERT, "--key", ADMIN_KEY])
-        .arg(format!("{API_SERVER}{INFRA_API}/infras?watch=true&resourceVersion={since}"))
-        .stdout(Stdio::piped())
-        .spawn()?;
-    let events = BufReader::new(watch.stdout.take().context("curl has no output")?).lines().map_while(Result::ok);
-    let mut done = HashSet::new();
-    for event in events.filter(|event| event.contains("waiting for a pod to be created")) {
-        done.extend(event.split_once(r#""uid":"#).and_then(|(_, rest)| rest.split('"').nth(1)).map(str::to_owned));
-        if done.len() == infras {
-            break;
+/// The controller goes first, to show the plain client what to write. `go_on` then gets it and the webhook, running.
+fn contest(
+    admin: &str,
+    start: &Snapshot,
+    (infras, count): (usize, usize),
+    go_on: impl FnOnce([Process; 2]) -> Result<()>,
+) -> Result<Rounds> {
+    let (mut script, mut go_on) = (Vec::new(), Some(go_on));
+    let [ours, theirs] = alternate(count, [true, false], |&is_ours| {
+        let token = Component::Controller.token()?;
+        let (clock, webhook) = Clock::prepare(admin, start, infras)?;
+        if !is_ours {
+            let (started, cpu) = (Instant::now(), usage::cpu(Pid::this())?);
+            batch::send(&token, &script)?;
+            return clock.stop(started, || Ok(usage::cpu(Pid::this())? - cpu));
         }
+        let controller = Component::Controller.start(&[])?;
+        let cpu = || server::wait_until_idle(controller.pid()).and_then(|_| usage::cpu(controller.pid()));
+        let round = clock.stop(controller.started, cpu).with_context(|| controller.complaints())?;
+        if let Some(go_on) = go_on.take() {
+            script = plain::imitate_controller(admin)?;
+            go_on([controller, webhook])?;
+        }
+        Ok(round)
+    })?;
+    Ok(Rounds { ours, theirs })
+}
+
+/// The beginning of a round.
+struct Clock {
+    requests: Requests,
+    server_cpu: Duration,
+    webhook_start: (f64, f64),
+    /// Ends when every Infra has its status.
+    watch: JoinHandle<Result<Instant>>,
+}
+
+impl Clock {
+    /// Puts the snapshot back and starts the webhook, which each side needs to create Infras.
+    fn prepare(admin: &str, start: &Snapshot, infras: usize) -> Result<(Self, Process)> {
+        start.restore()?;
+        let mut connection = Connection::open(admin)?;
+        // The API server fills its cache of a custom kind when it is first asked for it.
+        for collection in fleet::custom_collections() {
+            poll("a custom kind to be served", || connection.version(&collection))?;
+        }
+        server::wait_until_quiet()?;
+        let webhook = Component::Webhook.start(&[])?;
+        let collection = format!("{INFRA_API}/infras");
+        let (since, mut done) = (connection.version(&collection)?, HashSet::new());
+        let watch = thread::spawn(move || {
+            connection.watch(&collection, &since, |event| {
+                // This status says that every object is written.
+                let has_objects = event.contains("waiting for a pod to be created");
+                done.extend(first_string(event, "uid").filter(|_| has_objects).map(str::to_owned));
+                Ok(done.len() < infras)
+            })?;
+            Ok(Instant::now())
+        });
+        let (requests, webhook_start) = (Requests::so_far()?, (webhook.seconds_until_ready, webhook.peak_memory()?));
+        Ok((Self { requests, server_cpu: usage::cpu(api_server_pid()?)?, webhook_start, watch }, webhook))
     }
-    watch.kill()?;
-    watch.wait()?;
-    ensure!(done.len() == infras, "only {} of {infras} Infras got their objects", done.len());
-    Ok(())
+
+    /// `client_cpu` is asked once every Infra has its status.
+    fn stop(self, started: Instant, client_cpu: impl FnOnce() -> Result<Duration>) -> Result<Round> {
+        let seconds = (self.watch.join().map_err(|_| anyhow!("the watch panicked"))?? - started).as_secs_f64();
+        let cpu_seconds = client_cpu()?.as_secs_f64();
+        let server_cpu_seconds = (usage::cpu(api_server_pid()?)? - self.server_cpu).as_secs_f64();
+        let requests = self.requests.since()?;
+        ensure!(requests.writes() > 0.0, "the API server counted no write");
+        eprintln!("{seconds:.1} s; CPU: {cpu_seconds:.1} s, and {server_cpu_seconds:.1} s in the API server{requests}");
+        Ok(Round { seconds, cpu_seconds, server_cpu_seconds, requests, webhook_start: self.webhook_start })
+    }
 }

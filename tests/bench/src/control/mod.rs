@@ -1,14 +1,16 @@
-//! The webhook and the controller, against an API server with no node.
+//! The webhook and the controller.
 
 mod admission;
 mod batch;
-mod bystanders;
 mod controller;
+mod fair;
+mod first_lease;
 mod fleet;
-mod footprint;
-mod kubelet;
+mod https;
+mod nodes;
 mod operator;
 mod plain;
+mod running;
 mod server;
 
 use std::time::Duration;
@@ -17,29 +19,14 @@ use tombolo_lab::host::Form;
 
 use crate::Part;
 
-/// For a step that takes a minute on a quiet machine.
-const TIMEOUT: Duration = Duration::from_secs(900);
+/// For a step that takes a few minutes on a quiet machine.
+const TIMEOUT: Duration = Duration::from_secs(1800);
 
-pub const ADMISSION: Part = Part {
-    name: "admission",
-    suite: "admission",
-    form: Form::ApiOnly,
-    packages: &["haproxy"],
-    measure: admission::measure,
-};
+pub const ADMISSION: Part =
+    Part { name: "admission", suite: "admission", form: Form::ApiOnly, packages: &[], measure: admission::measure };
 
-pub const CONTROLLER: Part = Part {
-    name: "controller-time",
-    suite: "controller",
-    form: Form::ApiOnly,
-    packages: &[],
-    measure: controller::measure,
-};
+pub const FIRST_LEASE: Part =
+    Part { name: "first-lease", suite: "first-lease", form: Form::PLAIN, packages: &[], measure: first_lease::measure };
 
-pub const FOOTPRINT: Part = Part {
-    name: "controller-memory",
-    suite: "controller",
-    form: Form::ApiOnly,
-    packages: &[],
-    measure: footprint::measure,
-};
+pub const CONTROLLER: Part =
+    Part { name: "controller", suite: "controller", form: Form::ApiOnly, packages: &[], measure: controller::measure };

@@ -1,45 +1,79 @@
 //! The least that any controller could do: write each object once, with no read, no watch and no thought.
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
+use serde_with::skip_serializing_none;
+use tombolo_api::hosted::PROVISIONED_LABEL;
 use tombolo_lab::INFRA_API;
-use tombolo_lab::api::{self, text};
 
-use super::batch::Batch;
-use super::operator::Component;
+use super::https::{Connection, Request};
 use super::server::CHILDREN;
+
+type Field = Option<Box<RawValue>>;
+
+/// Any of the controller's objects. Written out, it lacks what the API server adds.
+#[skip_serializing_none]
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Object {
+    api_version: Field,
+    kind: Field,
+    metadata: Metadata,
+    spec: Field,
+    data: Field,
+    rules: Field,
+    role_ref: Field,
+    subjects: Field,
+    #[serde(skip_serializing)]
+    status: Field,
+}
+
+#[skip_serializing_none]
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    namespace: String,
+    labels: Field,
+    annotations: Field,
+    owner_references: Field,
+    finalizers: Field,
+}
+
+#[derive(Deserialize)]
+struct List {
+    items: Vec<Object>,
+}
 
 /// The requests that would bring about what the controller has done. They are creates, which cost the API server less
 /// than the controller's server-side applies.
-pub fn imitate_controller() -> Result<Batch> {
-    let mut batch = Batch::with_token(&Component::Controller.token()?);
-    let infras = api::list(&format!("{INFRA_API}/infras"))?;
-    let path = |infra: &Value| {
-        format!(
-            "{INFRA_API}/namespaces/{}/infras/{}",
-            text(infra, "/metadata/namespace"),
-            text(infra, "/metadata/name")
-        )
-    };
-    for infra in &infras {
-        batch.patch(&path(infra), &json!({"metadata": {"finalizers": infra.pointer("/metadata/finalizers")}}));
+pub fn imitate_controller(admin: &str) -> Result<Vec<Request>> {
+    let mut connection = Connection::open(admin)?;
+    let mut list = |path| anyhow::Ok(serde_json::from_str::<List>(&connection.send(&Request::get(path))?)?.items);
+    let (mut requests, mut statuses) = (Vec::new(), Vec::new());
+    for infra in list(format!("{INFRA_API}/infras"))? {
+        let Metadata { name, namespace, labels, finalizers, .. } = &infra.metadata;
+        let infras = format!("{INFRA_API}/namespaces/{namespace}/infras");
+        requests.push(match labels.as_ref().is_some_and(|labels| labels.get().contains(PROVISIONED_LABEL)) {
+            true => Request::create(&infras, serde_json::to_string(&infra)?),
+            false => Request::merge_patch(format!("{infras}/{name}"), json!({"metadata": {"finalizers": finalizers}})),
+        });
+        let status = format!(r#"{{"status":{}}}"#, serde_json::to_string(&infra.status)?);
+        statuses.push(Request::merge_patch(format!("{infras}/{name}/status"), status));
     }
-    let added_by_the_server = json!({
-        "metadata": {"uid": null, "resourceVersion": null, "creationTimestamp": null, "generation": null, "managedFields": null},
-        "status": null,
-    });
     for (group, resource) in CHILDREN {
-        for mut object in api::list(&format!("{group}/{resource}?labelSelector=app.kubernetes.io/managed-by=tombolo"))?
-        {
-            json_patch::merge(&mut object, &added_by_the_server);
-            if resource == "services" {
-                json_patch::merge(&mut object, &json!({"spec": {"clusterIP": null, "clusterIPs": null}}));
+        for mut object in list(format!("{group}/{resource}?labelSelector=app.kubernetes.io/managed-by=tombolo"))? {
+            if let Some(spec) = object.spec.as_mut().filter(|_| resource == "services") {
+                let mut unallocated: Value = serde_json::from_str(spec.get())?;
+                json_patch::merge(&mut unallocated, &json!({"clusterIP": null, "clusterIPs": null}));
+                *spec = to_raw_value(&unallocated)?;
             }
-            batch.create(&format!("{group}/namespaces/{}/{resource}", text(&object, "/metadata/namespace")), &object);
+            let collection = format!("{group}/namespaces/{}/{resource}", object.metadata.namespace);
+            requests.push(Request::create(collection, serde_json::to_string(&object)?));
         }
     }
-    for infra in &infras {
-        batch.patch(&format!("{}/status", path(infra)), &json!({"status": infra.get("status")}));
-    }
-    Ok(batch)
+    requests.append(&mut statuses);
+    Ok(requests)
 }

@@ -31,7 +31,7 @@ pub(super) fn start_api_server(profile: Profile) -> Result<()> {
          --service-account-key-file={PKI}/service-accounts.crt
          --service-account-signing-key-file={PKI}/service-accounts.key
          --audit-policy-file={STATE}/audit.json --audit-log-path={AUDIT_LOG} --audit-log-maxsize=5 --audit-log-maxbackup=1
-         --enable-priority-and-fairness=false --profiling=false {admission}"
+         --enable-priority-and-fairness=false {admission}"
     ))?;
     daemon::API_PROXY.launch(&format!("proxy --kubeconfig={KUBECONFIG} --unix-socket={API_SOCKET}"))?;
     wait_for_api_server()?;
