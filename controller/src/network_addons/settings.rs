@@ -9,7 +9,9 @@ const MULTUS: &str =
 const LINUX_BRIDGE: &str =
     "quay.io/kubevirt/cni-default-plugins@sha256:976a24392c2a096c38c2663d234b2d3131f5c24558889196d30b9ac1b6716788";
 /// RKE2's build of the reference plugins, whose makers publish no image. KubeVirt's has only `bridge` and `tuning`.
-const CNI_PLUGINS: &str = "docker.io/rancher/hardened-cni-plugins:v1.9.1-build20260608";
+/// v1.9.1-build20260608, by the digest that Calico's end-to-end tests pin.
+const CNI_PLUGINS: &str =
+    "docker.io/rancher/hardened-cni-plugins@sha256:7db40c944c284cfcf0caa6912d69492f2a62b0575ae75f8284a80252874760f5";
 /// 0.13.0.
 const LINUX_BRIDGE_MARKER: &str =
     "quay.io/kubevirt/bridge-marker@sha256:f9611ec10bb4aec44b0ec19f9b9d748a36255c089a1f59bc76e5fc37acc0fed2";

@@ -102,7 +102,12 @@ fn the_pod_gives_dex_the_files_and_ports_that_its_configuration_names() {
     let (container, web) = (dex.container(), &dex.config["web"]);
     assert_eq!(
         (&container["image"], &dex.pod["securityContext"]["runAsUser"]),
-        (&json!("ghcr.io/dexidp/dex:v2.45.1"), &facts["user"])
+        (
+            &json!(
+                "ghcr.io/dexidp/dex:v2.45.1@sha256:8499afd690c437f52301efd2b05b2455da5bd2dfc20332cd697dc9937f808462"
+            ),
+            &facts["user"]
+        )
     );
     let [program, verb, file] = items(&container["command"]) else { panic!("{container}") };
     let (volume, name) = dex.volume_of(file);

@@ -11,7 +11,8 @@ use tombolo_runtime::reconcile::children::Rendered;
 use super::{dex_store, scope::Scope, workload::container};
 use crate::objects::{config_map, default, pod, strings, surge};
 
-const IMAGE: &str = "ghcr.io/dexidp/dex:v2.45.1";
+const IMAGE: &str =
+    "ghcr.io/dexidp/dex:v2.45.1@sha256:8499afd690c437f52301efd2b05b2455da5bd2dfc20332cd697dc9937f808462";
 /// The image's own user, which it gives by name.
 const USER_ID: i64 = 1001;
 const PORT: u16 = 5556;
