@@ -1,5 +1,5 @@
 # The same contents as `cargo xtask image`: the two binaries, their shared libraries, and no shell.
-FROM docker.io/library/rust:1.95-bookworm AS build
+FROM docker.io/library/rust:1.95-bookworm@sha256:6258907abe69656e41cd992e0b705cdcfabcbbe3db374f92ed2d47121282d4a1 AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --package tombolo \

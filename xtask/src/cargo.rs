@@ -41,14 +41,41 @@ pub fn bench() -> Result<Command> {
 pub struct Artifacts(Vec<Value>);
 
 pub fn build(targets: &str) -> Result<Artifacts> {
-    let mut command = cargo(&format!("build --message-format=json-render-diagnostics {targets}"));
-    let output = command.stderr(Stdio::inherit()).output().context("starting cargo")?;
-    ensure!(output.status.success(), "cargo build {targets} failed");
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
-    Ok(Artifacts(messages.collect::<Result<_, _>>().context("reading cargo's messages")?))
+    Artifacts::of(building(targets))
+}
+
+/// A build to add to, and to hand to [`Artifacts::of`].
+pub fn building(targets: &str) -> Command {
+    cargo(&format!("build --message-format=json-render-diagnostics {targets}"))
+}
+
+/// Standard output, with no deadline. Standard error is the user's.
+pub fn printed_by(mut command: Command) -> Result<String> {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    let line = Vec::from_iter(words.map(|word| word.to_string_lossy())).join(" ");
+    let output = command.stderr(Stdio::inherit()).output().with_context(|| format!("starting `{line}`"))?;
+    ensure!(output.status.success(), "`{line}` failed");
+    Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
+}
+
+/// What the compiler that cargo uses prints for these arguments.
+pub fn rustc(args: &str) -> Result<String> {
+    let mut command = Command::new(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()));
+    command.args(args.split(' ')).current_dir(repository(""));
+    printed_by(command)
+}
+
+pub fn rust_version() -> Result<String> {
+    Ok(rustc("--version")?.split(' ').nth(1).context("rustc printed no version")?.to_owned())
 }
 
 impl Artifacts {
+    pub fn of(build: Command) -> Result<Self> {
+        let printed = printed_by(build)?;
+        let messages = serde_json::Deserializer::from_str(&printed).into_iter();
+        Ok(Self(messages.collect::<Result<_, _>>().context("reading cargo's messages")?))
+    }
+
     pub fn executable(&self, target: &str, is_test: bool) -> Result<PathBuf> {
         let is_wanted = |message: &&Value| {
             text(message, "/target/name") == target && message.pointer("/profile/test") == Some(&is_test.into())

@@ -5,6 +5,8 @@ mod demo;
 mod dist;
 mod lab;
 mod last_release;
+mod lint;
+mod next_release;
 mod reference;
 mod soak;
 mod steps;
@@ -57,8 +59,18 @@ enum Task {
     /// Build the release binary, and print its path
     #[command(hide = true)]
     ReleaseBinary,
-    /// Write a release: the packaged chart, install.yaml, the image archive, an OLM bundle and their checksums
+    /// Write a release for amd64 and arm64: image, command line, chart, install.yaml, OLM bundle, SBOMs and checksums
     Dist(dist::Options),
+    /// Push a release's image, bundle and chart to their registry, and sign them and the checksums
+    Publish(dist::publish::Options),
+    /// Check the chart, the workflows and the dependencies' licences, as `test` does
+    Lint,
+    /// Check the dependencies against RustSec's advisories, which it fetches, and check their licences
+    Audit {
+        /// Options for `cargo deny check`, such as --disable-fetch
+        #[arg(last = true)]
+        options: Vec<String>,
+    },
     /// Build the release image as an OCI archive, without Docker
     Image {
         /// The image's name and tag
@@ -130,6 +142,9 @@ fn run(task: Task) -> Result<()> {
         Task::Soak(options) => Err(options.command(&launcher)?.exec()).context("starting the soak"),
         Task::ReleaseBinary => cargo::product(true).map(|binary| println!("{}", binary.display())),
         Task::Dist(options) => dist::run(options),
+        Task::Publish(options) => dist::publish::run(options),
+        Task::Lint => lint::run(),
+        Task::Audit { options } => lint::audit(&options),
         Task::Image { name, output, binary } => {
             let binary = Product { release: true, binary }.build()?;
             let output = output.unwrap_or_else(|| layout::repository("target/tombolo.oci.tar"));

@@ -1,16 +1,15 @@
 //! `cargo xtask test`: every check, quickest first.
 
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use tombolo_lab::Families;
 use tombolo_lab::host::{self, Form, Profile, Tools};
-use tombolo_lab::{Families, chart_path};
 
 use crate::cargo::{self, cargo};
 use crate::steps::{side_by_side, step};
-use crate::{Product, last_release, soak};
+use crate::{Product, last_release, lint, next_release, soak};
 
 /// The modules with a test that takes `Lab::exclusive()`. Such a test mostly waits, and holds up its whole lab, so they
 /// share one. A module that is missing here still runs, among the others.
@@ -19,6 +18,7 @@ const DISTURBING: &[&str] = &[
     "admission_pod::slow",
     "backup_restore::slow",
     "certs_",
+    "chart_helm_3::",
     "chart_lifecycle::",
     "chart_settings::",
     "chart_take_over::",
@@ -52,6 +52,9 @@ const DUAL_STACK: Form = Form::Whole(Profile { families: Families::Dual, ..Profi
 /// These modules install another release, so they never share a lab.
 const UPGRADE: &str = "upgrade_";
 
+/// These publish and install what `dist` wrote, so they do not either.
+const RELEASE: &str = "release_";
+
 /// Nor do these, which need one where no provider's CRD has been installed.
 const NO_PROVIDERS: &str = "kinds_";
 
@@ -67,6 +70,7 @@ const GROUPS: &[Group] = &[
     Group { name: "IPv6 only", modules: &["cluster_ipv6"], form: IPV6_ONLY },
     Group { name: "dual stack", modules: &["cluster_dual"], form: DUAL_STACK },
     Group { name: "no providers", modules: &[NO_PROVIDERS], form: Form::PLAIN },
+    Group { name: "release", modules: &[RELEASE], form: Form::PLAIN },
     Group { name: "fleet upgrade", modules: &["upgrade_fleet::"], form: TWO_NODES },
     Group { name: "upgrade", modules: &[UPGRADE], form: Form::PLAIN },
 ];
@@ -119,10 +123,8 @@ pub struct Options {
 pub fn run(launcher: &Path, options: &Options) -> Result<()> {
     let mut tools = Tools::ensure()?.with_prometheus()?.with_openstack()?.with_sip()?.with_site()?.with_ovn()?;
     if !options.lab_only {
-        let mut lint = Command::new(tools.path("helm")?);
-        lint.args(["lint", "--strict", &chart_path()]);
         step("formatting", cargo("fmt --all --check"))?;
-        step("the chart's lint", lint)?;
+        lint::run()?;
         step("clippy", cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
         step("unit tests", cargo("test --workspace --locked"))?;
     }
@@ -148,6 +150,7 @@ pub fn run(launcher: &Path, options: &Options) -> Result<()> {
     if chosen.iter().any(|test| test.starts_with("routerless_worker::")) {
         tools = tools.with_registry_and_network_manager()?;
     }
+    next_release::prepare(launcher, &chosen, options.product.binary.as_deref())?;
     let mut steps = Vec::new();
     for group in GROUPS {
         let mut tests = chosen.iter().filter(|test| group_of(test, options) == group.name).cloned().peekable();
@@ -189,7 +192,9 @@ pub fn run(launcher: &Path, options: &Options) -> Result<()> {
 /// With filters, the tests that need no special cluster share one lab.
 fn group_of(test: &str, options: &Options) -> &'static str {
     let apart = GROUPS.iter().filter(|group| {
-        options.filters.is_empty() || group.form != Form::PLAIN || matches!(group.modules, [UPGRADE | NO_PROVIDERS])
+        options.filters.is_empty()
+            || group.form != Form::PLAIN
+            || matches!(group.modules, [UPGRADE | RELEASE | NO_PROVIDERS])
     });
     let mut own = apart.filter(|group| group.modules.iter().any(|module| test.starts_with(module)));
     own.next().map_or("shared", |group| group.name)

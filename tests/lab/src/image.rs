@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use crate::Cmd;
 use crate::layout::{BIN, write};
+use crate::oci::{Compression, Layout};
 
 /// Numeric, so that the kubelet can check `runAsNonRoot`.
 const USER: &str = "65532:65532";
@@ -24,13 +25,18 @@ pub fn dataplane_beside(binary: &Path) -> Option<PathBuf> {
 
 /// Writes the product's image: `/tombolo`, `/tombolo-dataplane`, their shared libraries, and no shell.
 pub fn product(binary: &Path, name: &str, archive: &Path) -> Result<()> {
-    let root = Root::new()?;
-    root.add_program(binary, "tombolo")?;
-    if let Some(dataplane) = dataplane_beside(binary) {
-        root.add_program(&dataplane, DATAPLANE_BINARY)?;
-    }
-    write(root.path("etc/nsswitch.conf"), "hosts: files dns\n")?;
-    root.pack(name, json!({"User": USER, "Entrypoint": ["/tombolo"]}), archive)
+    let root = Root::for_product()?;
+    programs(binary).try_for_each(|(inside, program)| root.add_program(&program, inside))?;
+    root.pack(name, product_config(), archive)
+}
+
+/// The product's programs, each with its name in the image.
+pub fn programs(binary: &Path) -> impl Iterator<Item = (&'static str, PathBuf)> {
+    [("tombolo", binary.to_owned())].into_iter().chain(dataplane_beside(binary).map(|it| (DATAPLANE_BINARY, it)))
+}
+
+pub fn product_config() -> Value {
+    json!({"User": USER, "Entrypoint": ["/tombolo"]})
 }
 
 pub(crate) fn toolbox(busybox: &Path, socat: &Path, name: &str, archive: &Path) -> Result<()> {
@@ -67,6 +73,12 @@ pub struct Root(TempDir);
 impl Root {
     pub fn new() -> Result<Self> {
         Ok(Self(TempDir::with_prefix("tombolo-image-")?))
+    }
+
+    /// With all that the product's image has beside programs and libraries.
+    pub fn for_product() -> Result<Self> {
+        let root = Self::new()?;
+        write(root.path("etc/nsswitch.conf"), "hosts: files dns\n").map(|()| root)
     }
 
     pub fn path(&self, inside: impl AsRef<Path>) -> PathBuf {
@@ -113,7 +125,7 @@ impl Root {
         load(&archive)
     }
 
-    fn add_file(&self, source: &Path, inside: &Path) -> Result<()> {
+    pub fn add_file(&self, source: &Path, inside: &Path) -> Result<()> {
         let target = self.path(inside);
         target.parent().map_or(Ok(()), fs::create_dir_all)?;
         fs::copy(source, target).with_context(|| format!("copying {} into the image", source.display()))?;
@@ -121,45 +133,9 @@ impl Root {
     }
 
     pub(crate) fn pack(self, name: &str, config: Value, archive: &Path) -> Result<()> {
-        let name = qualified(name);
-        let layout = Root::new()?;
-        tar(self.0.path(), &layout.path("blob"))?;
-        let layer = layout.seal_blob("application/vnd.oci.image.layer.v1.tar")?;
-        let rootfs = json!({"type": "layers", "diff_ids": [layer.get("digest")]});
-        let config = json!({"architecture": architecture(), "os": "linux", "config": config, "rootfs": rootfs});
-        let config = layout.add_blob("application/vnd.oci.image.config.v1+json", &config)?;
-
-        // Older versions of `docker load` read only this file.
-        let blob = |descriptor| format!("blobs/{}", crate::api::text(descriptor, "/digest").replace(':', "/"));
-        let docker = json!([{"Config": blob(&config), "RepoTags": [name], "Layers": [blob(&layer)]}]);
-        write(layout.path("manifest.json"), docker.to_string())?;
-
-        let media_type = "application/vnd.oci.image.manifest.v1+json";
-        let manifest = json!({"schemaVersion": 2, "mediaType": media_type, "config": config, "layers": [layer]});
-        let mut manifest = layout.add_blob(media_type, &manifest)?;
-        let names =
-            json!({"io.containerd.image.name": name, "org.opencontainers.image.ref.name": name.rsplit(':').next()});
-        manifest.as_object_mut().context("a descriptor is an object")?.insert("annotations".into(), names);
-        write(layout.path("index.json"), json!({"schemaVersion": 2, "manifests": [manifest]}).to_string())?;
-        write(layout.path("oci-layout"), json!({"imageLayoutVersion": "1.0.0"}).to_string())?;
-        tar(layout.0.path(), archive)
-    }
-
-    fn add_blob(&self, media_type: &str, content: &Value) -> Result<Value> {
-        write(self.path("blob"), content.to_string())?;
-        self.seal_blob(media_type)
-    }
-
-    /// Moves the file `blob` to its content address, and returns its descriptor.
-    fn seal_blob(&self, media_type: &str) -> Result<Value> {
-        let (blob, blobs) = (self.path("blob"), self.path("blobs/sha256"));
-        // A hash in Rust would be built without optimisation here, and take seconds.
-        let printed = Cmd::new("sha256sum").arg(&blob).run()?;
-        let hash = printed.split_whitespace().next().context("sha256sum printed nothing")?;
-        let size = blob.metadata()?.len();
-        fs::create_dir_all(&blobs)?;
-        fs::rename(blob, blobs.join(hash))?;
-        Ok(json!({"mediaType": media_type, "digest": format!("sha256:{hash}"), "size": size}))
+        let mut layout = Layout::new()?;
+        let image = layout.add_image(self.0.path(), architecture(), &config, Compression::None)?;
+        layout.write(name, image, archive)
     }
 }
 
@@ -168,30 +144,16 @@ pub(crate) fn library_path(folder: &Path) -> String {
     format!("{0}/usr/lib/{1}-linux-gnu:{0}/lib/{1}-linux-gnu", folder.display(), std::env::consts::ARCH)
 }
 
-fn libraries(program: &Path, search: &str) -> Result<Vec<PathBuf>> {
+/// What this machine loads for a program, with `search` as `LD_LIBRARY_PATH`.
+pub fn libraries(program: &Path, search: &str) -> Result<Vec<PathBuf>> {
     // ldd fails on a static program, which needs nothing more.
     let listing = Cmd::new("ldd").arg(program).env("LD_LIBRARY_PATH", search).output()?.stdout;
     ensure!(!listing.contains("not found"), "{} lacks a shared library:\n{listing}", program.display());
     Ok(listing.split_whitespace().filter(|word| word.starts_with('/')).map(PathBuf::from).collect())
 }
 
-/// The same files give the same bytes, whoever packs them and when.
-pub fn tar(folder: &Path, archive: &Path) -> Result<()> {
-    let mut entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
-    entries.sort();
-    Cmd::line(
-        "tar --create --force-local --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX",
-    )
-    .arg("--file")
-    .arg(archive)
-    .arg("--directory")
-    .arg(folder)
-    .args(entries)
-    .run()
-    .map(drop)
-}
-
-fn architecture() -> &'static str {
+/// This machine's, as images name it.
+pub fn architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",

@@ -27,6 +27,7 @@ pub mod manual;
 mod multus;
 mod network_policy;
 mod node;
+pub mod oci;
 mod ovn;
 mod stage;
 mod wait;

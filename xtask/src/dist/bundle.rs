@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 use tombolo_lab::CHART_NAMESPACE;
 use tombolo_lab::api::text;
+use tombolo_lab::oci::{Compression, Layout};
 
 use super::{Chart, csv, yaml};
 
@@ -44,11 +45,26 @@ pub fn write(chart: &Chart, options: &Value, folder: &Path) -> Result<Vec<Value>
         }
     }
 
-    let annotations =
-        ANNOTATIONS.map(|(name, value)| (format!("operators.operatorframework.io.bundle.{name}.v1"), value));
-    let labels: String = annotations.iter().map(|(name, value)| format!("LABEL {name}={value}\n")).collect();
-    let annotations: Map<_, Value> = annotations.into_iter().map(|(name, value)| (name, value.into())).collect();
+    let annotations = annotations();
+    let labels: String =
+        annotations.iter().map(|(name, value)| format!("LABEL {name}={}\n", text(value, ""))).collect();
     super::write(&folder.join("metadata/annotations.yaml"), &yaml(&[json!({"annotations": annotations})])?)?;
     let recipe = format!("FROM scratch\n{labels}COPY manifests /manifests/\nCOPY metadata /metadata/\n");
     super::write(&folder.join("Containerfile"), &recipe).map(|()| beside)
+}
+
+/// The image that the folder's `Containerfile` describes. OLM only copies its files, on any architecture.
+pub fn pack(folder: &Path, name: &str, archive: &Path) -> Result<()> {
+    let (root, mut layout) = (tempfile::tempdir()?, Layout::new()?);
+    for file in super::files(folder)?.iter().filter(|file| *file != Path::new("Containerfile")) {
+        super::copy(&folder.join(file), &root.path().join(file))?;
+    }
+    let image = layout.add_image(root.path(), "amd64", &json!({"Labels": annotations()}), Compression::Gzip)?;
+    layout.write(name, image, archive)
+}
+
+fn annotations() -> Map<String, Value> {
+    let qualified =
+        |(name, value): (_, &str)| (format!("operators.operatorframework.io.bundle.{name}.v1"), value.into());
+    ANNOTATIONS.into_iter().map(qualified).collect()
 }

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::api::text;
 use tombolo_lab::host::Tools;
-use tombolo_lab::{Cmd, RELEASE, chart_path, image};
+use tombolo_lab::{Cmd, RELEASE, chart_path};
 
-use super::{ImageName, files, write};
+use super::{CHART, ImageName, VERSION, files, tarball, write};
 use crate::values;
 
 /// Marks that would be untrue of an object which Helm did not install.
@@ -42,16 +42,15 @@ impl Chart {
         write(&copy.join("values.yaml"), &values)?;
 
         let about: Value = serde_saphyr::from_str(&read("Chart.yaml".as_ref())?)?;
-        let (stated, built) = (text(&about, "/appVersion"), env!("CARGO_PKG_VERSION"));
-        ensure!(stated == built, "Chart.yaml's appVersion is {stated}, but Cargo.toml's version is {built}");
-        let package = folder.join(format!("tombolo-{}.tgz", text(&about, "/version")));
-        let archive = package.with_extension("tar");
-        image::tar(staging.path(), &archive)?;
-        Cmd::line("gzip --no-name --best").arg(&archive).run()?;
-        fs::rename(package.with_extension("tar.gz"), &package)?;
+        for field in ["version", "appVersion"] {
+            let stated = text(&about, &format!("/{field}"));
+            ensure!(stated == VERSION, "Chart.yaml's {field} is {stated}, but Cargo.toml's version is {VERSION}");
+        }
+        let package = folder.join(CHART);
+        tarball(staging.path(), &package)?;
         let defaults: Value = serde_saphyr::from_str(&values)?;
         let options = defaults.get("options").and_then(Value::as_object).context("values.yaml has no options")?;
-        Ok(Self { helm: Tools::helm()?, package, about, options: options.keys().cloned().collect() })
+        Ok(Self { helm: Tools::only("helm")?, package, about, options: options.keys().cloned().collect() })
     }
 
     /// The value of `options` that switches these on. Their names are those of `tombolo option`.
@@ -64,10 +63,6 @@ impl Chart {
             Ok((key.clone(), json!({"enabled": true})))
         };
         names.iter().map(switch).collect()
-    }
-
-    pub fn version(&self) -> &str {
-        text(&self.about, "/version")
     }
 
     /// The objects of an install, in the order to apply them.

@@ -2,8 +2,16 @@
 
 mod bundle;
 mod chart;
+mod crates;
+mod cross;
 mod csv;
+mod elf;
 mod image_name;
+mod libraries;
+mod notices;
+mod platform;
+pub mod publish;
+mod sbom;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,25 +19,42 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
-use tombolo_lab::{CHART_NAMESPACE, Cmd, image, layout};
+use tombolo_lab::api::text;
+use tombolo_lab::{CHART_NAMESPACE, Cmd, layout, oci};
 
-use crate::Product;
 use chart::Chart;
+use elf::Architecture;
 use image_name::ImageName;
+use platform::Platform;
 
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const CHART: &str = concat!("tombolo-", env!("CARGO_PKG_VERSION"), ".tgz");
+const IMAGE: &str = concat!("tombolo-", env!("CARGO_PKG_VERSION"), ".oci.tar");
+const BUNDLE_IMAGE: &str = concat!("tombolo-bundle-", env!("CARGO_PKG_VERSION"), ".oci.tar");
 const CHECKSUMS: &str = "SHA256SUMS";
+/// Of the checksums. `publish` adds it.
+const SIGNATURE: &str = "SHA256SUMS.sigstore.json";
 
 #[derive(Args)]
 pub struct Options {
     /// The image that the manifests name: REPOSITORY[:TAG][@DIGEST]
     #[arg(long, default_value = layout::IMAGE)]
     image: ImageName,
+    /// Have the manifests name the image by its digest too. Then push it whole, as `publish` does
+    #[arg(long)]
+    pin: bool,
+    /// Stop unless this git tag is v and the version
+    #[arg(long, value_parser = parse_tag)]
+    tag: Option<String>,
+    /// The architectures to ship [default: both; with --binary, those of the binaries]
+    #[arg(long = "arch", value_name = "NAMES", value_delimiter = ',')]
+    architectures: Vec<Architecture>,
     /// The folder to write, in place of an earlier run's [default: target/dist]
     #[arg(long, short, value_name = "FOLDER")]
     output: Option<PathBuf>,
-    /// Pack this tombolo binary and the tombolo-dataplane beside it, and build none
-    #[arg(long, value_name = "PATH")]
-    binary: Option<PathBuf>,
+    /// Pack this build of the checkout's tombolo, and the tombolo-dataplane beside it. One for each architecture
+    #[arg(long = "binary", value_name = "PATH")]
+    binaries: Vec<PathBuf>,
     /// Switch on these optional kinds in install.yaml and the bundle, such as placement-api
     #[arg(long = "option", value_name = "NAMES", value_delimiter = ',')]
     kinds: Vec<String>,
@@ -42,13 +67,32 @@ pub fn run(options: Options) -> Result<()> {
     // Nothing is replaced until all of it is made.
     let staging = tempfile::tempdir()?;
     let folder = staging.path();
-    let chart = Chart::package(&options.image, folder)?;
+    let mut image = options.image;
+    ensure!(!options.pin || image.digest.is_empty(), "--pin finds the digest itself, so leave it out of --image");
+    let mut chart = Chart::package(&image, folder)?;
     let switches = chart.switches(&options.kinds)?;
-    let binary = Product { release: true, binary: options.binary }.build()?;
-    image::product(&binary, &options.image.tagged(), &folder.join(format!("tombolo-{}.oci.tar", chart.version())))?;
-    let install = chart.render(CHART_NAMESPACE, &json!({"options": switches}))?;
+    let values = json!({"options": switches});
+    // A bad name is refused before the builds, which take minutes.
+    let mut install = chart.render(CHART_NAMESPACE, &values)?;
+
+    let (mut archive, mut images) = (oci::Layout::new()?, Vec::new());
+    for (architecture, binary) in platform::choose(&options.architectures, &options.binaries)? {
+        images.push(Platform::gather(architecture, binary)?.pack(&mut archive, folder)?);
+    }
+    let index = archive.add_index(&images)?;
+    if options.pin {
+        image.digest = text(&index, "/digest").to_owned();
+        chart = Chart::package(&image, folder)?;
+        install = chart.render(CHART_NAMESPACE, &values)?;
+    }
+    archive.write(&image.tagged(), index, &folder.join(IMAGE))?;
     write(&folder.join("install.yaml"), &yaml(&after_namespace(install))?)?;
     let beside = bundle::write(&chart, &switches, &folder.join("bundle"))?;
+    bundle::pack(
+        &folder.join("bundle"),
+        &format!("{}-bundle:{}", image.repository, image.tag),
+        &folder.join(BUNDLE_IMAGE),
+    )?;
     if !beside.is_empty() {
         write(&folder.join("bundle-prerequisites.yaml"), &yaml(&after_namespace(beside))?)?;
     }
@@ -59,11 +103,15 @@ pub fn run(options: Options) -> Result<()> {
     earlier.iter().try_for_each(|name| fs::remove_file(output.join(name)))?;
     for name in names.iter().map(PathBuf::as_path).chain([Path::new(CHECKSUMS)]) {
         let target = output.join(name);
-        target.parent().map_or(Ok(()), fs::create_dir_all)?;
-        fs::copy(folder.join(name), &target).with_context(|| format!("writing {}", target.display()))?;
+        copy(&folder.join(name), &target)?;
         println!("{}", target.display());
     }
     Ok(())
+}
+
+fn parse_tag(tag: &str) -> Result<String> {
+    ensure!(tag.strip_prefix('v') == Some(VERSION), "Cargo.toml's version is {VERSION}, so the tag must be v{VERSION}");
+    Ok(tag.to_owned())
 }
 
 fn after_namespace(objects: Vec<Value>) -> Vec<Value> {
@@ -79,7 +127,7 @@ fn earlier_files(output: &Path) -> Result<Vec<PathBuf>> {
     let sums = fs::read_to_string(output.join(CHECKSUMS)).unwrap_or_default();
     let ours: Vec<_> = sums.lines().filter_map(|line| line.split_once("  ")).map(|(_, name)| Path::new(name)).collect();
     for name in &present {
-        let is_ours = name == Path::new(CHECKSUMS) || ours.contains(&name.as_path());
+        let is_ours = name == Path::new(CHECKSUMS) || name == Path::new(SIGNATURE) || ours.contains(&name.as_path());
         ensure!(is_ours, "{} is not from an earlier run; choose an empty folder", output.join(name).display());
     }
     Ok(present)
@@ -108,4 +156,28 @@ fn yaml(objects: &[Value]) -> Result<String> {
 fn write(path: &Path, content: &str) -> Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::write(path, content).with_context(|| format!("writing {}", path.display()))
+}
+
+fn copy(source: &Path, target: &Path) -> Result<()> {
+    target.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::copy(source, target).map(drop).with_context(|| format!("copying {} to {}", source.display(), target.display()))
+}
+
+fn tarball(folder: &Path, archive: &Path) -> Result<()> {
+    let plain = archive.with_extension("plain");
+    oci::tar(folder, &plain)?;
+    Ok(fs::rename(oci::gzip(&plain)?, archive)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_versions_own_tag_is_released() {
+        assert!(parse_tag(&format!("v{VERSION}")).is_ok());
+        for tag in [VERSION.to_owned(), format!("v{VERSION}-rc.1"), "v0.0.1".to_owned(), String::new()] {
+            assert!(parse_tag(&tag).unwrap_err().to_string().ends_with(&format!("must be v{VERSION}")), "{tag}");
+        }
+    }
 }

@@ -3,16 +3,18 @@
 use std::collections::BTreeSet;
 use std::env;
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
 
 use super::as_root;
 use super::tools::on_path;
 
 /// Outside the checkout, so that every clone shares it.
-pub(super) fn cache() -> Result<PathBuf> {
+pub fn cache() -> Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let folder = variable("LAB_CACHE")
         .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("tombolo-lab")))
@@ -28,6 +30,18 @@ pub(super) fn wait_for_turn() -> Result<File> {
     let folder = File::open(&cache)?;
     folder.lock()?;
     Ok(folder)
+}
+
+/// A folder to fill without a turn, and then to [`keep`].
+pub fn draft() -> Result<TempDir> {
+    fs::create_dir_all(cache()?)?;
+    Ok(tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o755)).tempdir_in(cache()?)?)
+}
+
+/// Puts a draft into place in one step, unless another process has been quicker.
+pub fn keep(draft: TempDir, folder: &Path) -> Result<()> {
+    let moved = fs::rename(draft.path(), folder).or_else(|error| if folder.exists() { Ok(()) } else { Err(error) });
+    moved.with_context(|| format!("creating {}", folder.display()))
 }
 
 pub(super) fn debian(packages: &BTreeSet<&str>) -> Result<()> {
@@ -66,13 +80,15 @@ pub(super) fn unpack(packages: &BTreeSet<&str>, options: &[&str], root: &Path) -
     // apt's own user may not enter the cache. A download removes nothing, so a package may conflict with an installed one.
     let download = ["--download-only", "--reinstall", "-o", &archives, "-o", "APT::Sandbox::User=root"];
     apt_install(&[&download, options].concat(), packages)?;
-    for file in fs::read_dir(&downloads)? {
-        let file = file?.path();
-        if file.extension().is_some_and(|extension| extension == "deb") {
-            run(Command::new("dpkg-deb").arg("--extract").arg(file).arg(root))?;
-        }
-    }
-    Ok(())
+    extract(downloads.path(), root).map(drop)
+}
+
+/// Returns the packages' files.
+pub(super) fn extract(downloads: &Path, root: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = fs::read_dir(downloads)?.map(|file| Ok(file?.path())).collect::<Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "deb"));
+    files.iter().try_for_each(|file| run(Command::new("dpkg-deb").arg("--extract").arg(file).arg(root)))?;
+    Ok(files)
 }
 
 fn apt_install(options: &[&str], packages: &BTreeSet<&str>) -> Result<()> {
@@ -88,6 +104,18 @@ fn apt_install(options: &[&str], packages: &BTreeSet<&str>) -> Result<()> {
     run(apt(&["install", "--yes", "--no-install-recommends"])?.args(options).args(packages))
 }
 
+/// The prefix of packages that cannot share the lab's, in the cache's folder `name`.
+pub fn conda_environment(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let (prefix, wanted) = (cache()?.join(name), packages.join(" "));
+    let is_installed = || fs::read_to_string(prefix.join("installed")).is_ok_and(|installed| installed == wanted);
+    if !is_installed() {
+        let _turn = wait_for_turn()?;
+        conda_forge(&packages.iter().copied().collect(), &prefix)?;
+        fs::write(prefix.join("installed"), &wanted)?;
+    }
+    Ok(prefix)
+}
+
 pub(super) fn conda_forge(packages: &BTreeSet<&str>, prefix: &Path) -> Result<()> {
     let list = spaced(packages);
     let Some(installer) = ["micromamba", "mamba", "conda"].into_iter().flat_map(on_path).next() else {
@@ -100,7 +128,8 @@ pub(super) fn conda_forge(packages: &BTreeSet<&str>, prefix: &Path) -> Result<()
     run(command.arg(prefix).args(packages))
 }
 
-pub(super) fn run(command: &mut Command) -> Result<()> {
+/// With all that it prints on standard error.
+pub fn run(command: &mut Command) -> Result<()> {
     // Standard output belongs to the command that the user runs in the lab.
     let status = command.stdout(std::io::stderr()).status().with_context(|| format!("starting {command:?}"))?;
     ensure!(status.success(), "{command:?} failed with {status}");

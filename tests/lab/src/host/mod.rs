@@ -1,13 +1,15 @@
 //! The part of the lab that runs on the host: finding its programs, starting it and cleaning up after it.
 
 pub(crate) mod cgroups;
+pub mod debian;
 mod dhcp_clients;
 mod install;
 mod openstack;
 pub(crate) mod ovn;
 mod qemu;
+pub mod release;
 pub(crate) mod sip;
-pub(crate) mod site;
+pub mod site;
 mod supervisor;
 mod tools;
 
@@ -21,7 +23,7 @@ use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
 pub use dhcp_clients::dhcp_clients;
-pub use install::unpack_debian;
+pub use install::{cache, conda_environment, draft, keep, run, unpack_debian};
 pub use openstack::openstack_archive;
 pub use qemu::qemu;
 pub(crate) use supervisor::supervise;
@@ -55,7 +57,7 @@ pub struct Profile {
     pub second_node: bool,
     /// With OpenShift's rules for attachments, sysctls, user ids and forwarding.
     pub openshift: bool,
-    /// Those of the node, the pods and the Services. The second node and OVN need IPv4 alone.
+    /// Those of the node, the pods and the Services. OVN needs IPv4 alone.
     pub families: Families,
 }
 
@@ -112,7 +114,8 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Result<Command> {
     let name = program.as_ref().display();
     ensure!(tools::on_path("sudo").next().is_some(), "{name} must run as root, and sudo is not installed");
     let kept = |name: &str| {
-        ["PATH", "SHELL", "CI"].contains(&name) || ["LAB_", "RUST_", "TOMBOLO_"].iter().any(|p| name.starts_with(p))
+        ["PATH", "SHELL", "CI", "CARGO_HOME"].contains(&name)
+            || ["LAB_", "RUST_", "RUSTUP_", "TOMBOLO_"].iter().any(|p| name.starts_with(p))
     };
     let mut command = Command::new("sudo");
     command.args(["--prompt", "The lab needs root. Password for %p: ", "env"]);

@@ -13,6 +13,6 @@ pub(crate) fn small_programs() -> Result<PathBuf> {
 }
 
 /// An image registry, and NetworkManager with its message bus.
-pub(crate) fn large_programs() -> Result<PathBuf> {
+pub fn large_programs() -> Result<PathBuf> {
     install::unpack_debian(&["dbus-daemon", "docker-registry", "network-manager"].into())
 }

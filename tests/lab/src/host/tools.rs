@@ -38,8 +38,6 @@ const fn conda(program: &'static str, package: &'static str, ask: &'static str, 
     Tool { program, source: Source::CondaForge, package, version: Some((ask, fit)) }
 }
 
-const HELM: Tool = conda("helm", "kubernetes-helm=4", "version --short", (4, 0)..=(4, u32::MAX));
-
 const TOOLS: &[Tool] = &[
     Tool { version: Some(("--version", (1, 6)..=NEWEST)), ..debian("containerd", "containerd") },
     debian("containerd-shim-runc-v2", "containerd"),
@@ -58,7 +56,7 @@ const TOOLS: &[Tool] = &[
     debian("socat", "socat"),
     conda("etcd", "etcd", "--version", (3, 4)..=NEWEST),
     conda("runc", "runc", "--version", (1, 1)..=NEWEST),
-    HELM,
+    conda("helm", "kubernetes-helm=4", "version --short", (4, 0)..=(4, u32::MAX)),
     conda("kubectl", "kubernetes-client=1.34", "version --client", (1, 33)..=(1, 35)),
     conda("kubelet", "kubernetes-node=1.34", "--version", KUBERNETES),
     conda("kube-proxy", "kubernetes-node=1.34", "--version", KUBERNETES),
@@ -69,6 +67,14 @@ const TOOLS: &[Tool] = &[
     Tool { program: "crane", source: Source::CondaForge, package: "crane", version: None },
     // The CNI plugins share a folder, so one of them stands for all.
     Tool { program: CNI_PLUGIN, source: Source::CondaForge, package: "cni-plugins", version: None },
+];
+
+/// What checks and signs a release.
+const RELEASE_TOOLS: &[Tool] = &[
+    conda("actionlint", "actionlint", "--version", (1, 7)..=NEWEST),
+    conda("cargo-deny", "cargo-deny", "--version", (0, 19)..=NEWEST),
+    conda("cosign", "cosign=3", "version", (3, 0)..=(3, u32::MAX)),
+    conda("shellcheck", "shellcheck", "--version", (0, 8)..=NEWEST),
 ];
 
 /// Debian builds Prometheus without its discovery of Kubernetes, and conda-forge without promtool.
@@ -88,9 +94,10 @@ impl Tools {
         Self(BTreeMap::new()).with(TOOLS)
     }
 
-    /// Only helm, which needs no root.
-    pub fn helm() -> Result<PathBuf> {
-        Self(BTreeMap::new()).with(&[HELM])?.path(HELM.program).map(Path::to_owned)
+    /// Just one program. Those of conda-forge need no root.
+    pub fn only(program: &str) -> Result<PathBuf> {
+        let tool = TOOLS.iter().chain(RELEASE_TOOLS).find(|tool| tool.program == program);
+        Self(BTreeMap::new()).with(tool.map_or(&[], std::slice::from_ref))?.path(program).map(Path::to_owned)
     }
 
     /// Adds the two programs that only the tests of monitoring need.
