@@ -41,17 +41,15 @@ impl<'a> Permissions<'a> {
         let of_clusters = clusters.iter().map(|cluster| (cluster.uid.as_str(), &cluster.proofs));
         let objects: Vec<_> = of_clusters.chain([(infra.owner.uid.as_str(), &infra.object.proofs)]).collect();
         let mut resolved: Vec<_> = objects.iter().map(|(uid, proofs)| records.cached(uid, proofs)).collect();
-        this.grants.extend(resolved.iter().flat_map(|it| it.lasting.clone()));
+        this.grants.extend(resolved.iter().flat_map(|it| it.certain().clone()));
 
         let references = plan.map(|plan| Reference::all(plan, &this.infra.namespace)).unwrap_or_default();
-        let mut adopted = Vec::new();
-        if resolved.iter().any(|it| !it.used.is_empty())
+        if resolved.iter().any(|it| it.may_be_forged)
             || clusters.iter().any(|cluster| this.check_cluster(cluster).is_err() || this.lacks_external(cluster))
             || plan.is_some_and(|plan| references.iter().any(|(_, it)| this.lacks(it, plan)))
         {
             resolved = records.read(&objects).await?;
             this.grants.extend(resolved.iter().flat_map(|it| it.grants.clone()));
-            adopted = resolved.iter().flat_map(|it| it.used.clone()).collect();
         }
         if let Some(plan) = plan {
             let kept = references.iter().filter_map(|(_, reference)| {
@@ -69,7 +67,7 @@ impl<'a> Permissions<'a> {
         }
         infra.object.grants = Some(this.grants.clone());
         this.record_clusters(clusters, &resolved).await?;
-        infra.object.adopted_records = adopted;
+        infra.object.adopted_records = resolved.into_iter().flat_map(|it| it.used).collect();
         Ok(this)
     }
 

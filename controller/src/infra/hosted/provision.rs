@@ -4,7 +4,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     Api, Client,
@@ -36,6 +36,7 @@ use tombolo_runtime::{
 use super::join::check_readable;
 use crate::infra::{controller::InfraController, store::restore};
 
+const CONCURRENCY: usize = 8;
 /// For failures, and for refusals whose cause may go unseen, such as a conflict.
 const RETRY: Duration = Duration::from_secs(10);
 /// The API server keeps an Event for an hour.
@@ -70,14 +71,9 @@ pub async fn run(controller: &InfraController, changes: impl Stream<Item = Objec
         keys.retain(|key| controller.caches.watched.contains(&key.namespace));
         keys.sort();
         keys.dedup();
-        for object in keys.iter().flat_map(|key| providers::kinds().map(|kind| ClusterRef { kind, key: key.clone() })) {
-            let cluster = controller.caches.hosted.annotated(&object);
-            let started = Instant::now();
-            let outcome = reconcile(&object, cluster.as_ref(), controller).await;
-            // Every Infra passes through here, and most have no cluster.
-            if cluster.is_some() || outcome.is_err() {
-                metrics.reconciled(object.kind, outcome.is_ok(), started.elapsed());
-            }
+        let outcomes = stream::iter(keys).map(|key| reconcile_each_kind(key, controller)).buffer_unordered(CONCURRENCY);
+        let outcomes: Vec<_> = outcomes.concat().await;
+        for (object, outcome) in outcomes {
             let result = match outcome {
                 Ok(Some(warning)) => {
                     let is_known =
@@ -98,6 +94,24 @@ pub async fn run(controller: &InfraController, changes: impl Stream<Item = Objec
             pending.push(object.key);
         }
     }
+}
+
+/// One after another, since they would all make the same Infra.
+async fn reconcile_each_kind(
+    key: ObjectKey,
+    controller: &InfraController,
+) -> Vec<(ClusterRef, kube::Result<Option<Warning>>)> {
+    let mut outcomes = Vec::new();
+    for object in providers::kinds().map(|kind| ClusterRef { kind, key: key.clone() }) {
+        let (cluster, started) = (controller.caches.hosted.annotated(&object), Instant::now());
+        let outcome = reconcile(&object, cluster.as_ref(), controller).await;
+        // Every Infra passes through here, and most have no cluster.
+        if cluster.is_some() || outcome.is_err() {
+            controller.context.metrics.reconciled(object.kind, outcome.is_ok(), started.elapsed());
+        }
+        outcomes.push((object, outcome));
+    }
+    outcomes
 }
 
 async fn reconcile(
@@ -170,7 +184,7 @@ async fn provision(
         return Ok(Some(warning));
     }
     if let Some(request) = cluster.request_grant()
-        && !controller.grant_records.store.granted(&cluster.uid, &cluster.proofs).await?.contains(&request)
+        && !controller.grant_records.is_granted(&cluster.uid, &cluster.proofs, &request).await?
     {
         return Ok(Some(Warning(
             "RefNotPermitted",

@@ -30,6 +30,9 @@ pub struct Resolved {
     pub lasting: Grants,
     /// The webhook's records that counted, in the order in which to remove them: a forged one must not outlast its twin.
     pub used: Vec<ObjectKey>,
+    /// Whether one of those may be forged, and so counts only together with its twin. That of a create cannot be: the
+    /// webhook writes it before anyone can know the UID.
+    pub may_be_forged: bool,
 }
 
 impl Resolved {
@@ -39,12 +42,23 @@ impl Resolved {
         let (grants, used) = proofs.resolve(&Vec::from_iter(records.iter().map(|(_, record)| *record)));
         let lasting = records.iter().filter(|(_, record)| record.proof.is_none()).flat_map(|(_, it)| it.grants.clone());
         let counted = records.iter().filter(|(_, it)| it.proof.as_deref().is_some_and(|proof| used.contains(proof)));
-        Self { grants, lasting: lasting.collect(), used: counted.map(|(key, _)| (*key).clone()).collect() }
+        let may_be_forged = counted.clone().any(|(_, it)| it.follows.is_some() || it.proof == proofs.approval);
+        Self {
+            grants,
+            lasting: lasting.collect(),
+            used: counted.map(|(key, _)| (*key).clone()).collect(),
+            may_be_forged,
+        }
+    }
+
+    /// The grants that hold even if some of the object's records were not among those given.
+    pub fn certain(&self) -> &Grants {
+        if self.may_be_forged { &self.lasting } else { &self.grants }
     }
 }
 
 pub struct GrantRecords {
-    pub store: GrantStore,
+    store: GrantStore,
     cache: Cache<GrantRecord>,
     metrics: Metrics,
 }
@@ -61,12 +75,17 @@ impl GrantRecords {
         self.cache.is_synced()
     }
 
-    /// Of the webhook's records it may lack some, so only their presence can be relied on.
+    /// Of the webhook's records it may lack some, so only what is [`Resolved::certain`] can be relied on.
     pub fn cached(&self, uid: &str, proofs: &Proofs) -> Resolved {
         Resolved::of(proofs, self.cache.by_index(uid).iter().map(|(key, record)| (key, record.as_ref())))
     }
 
-    /// For each object, by its UID and proofs.
+    pub async fn is_granted(&self, uid: &str, proofs: &Proofs, wanted: &String) -> kube::Result<bool> {
+        Ok(self.cached(uid, proofs).certain().contains(wanted)
+            || self.store.granted(uid, proofs).await?.contains(wanted))
+    }
+
+    /// For each object, by its UID and proofs. The API server goes through every ConfigMap of the namespace for it.
     pub async fn read(&self, objects: &[(&str, &Proofs)]) -> kube::Result<Vec<Resolved>> {
         let all = self.store.read(&Vec::from_iter(objects.iter().map(|(uid, _)| *uid))).await?;
         let of = |&(uid, proofs): &(&str, _)| {
@@ -101,14 +120,16 @@ impl GrantRecords {
             if hosted.unreadable().next().is_some() {
                 continue;
             }
-            let clusters = hosted.all();
-            let requests: HashMap<_, _> = clusters.iter().map(|it| (&it.uid, it.request_grant())).collect();
+            let (mut requests, mut waiting) = (HashMap::new(), HashSet::new());
+            hosted.for_each(|cluster| {
+                requests.insert(cluster.uid.clone(), cluster.request_grant());
+                waiting.extend(self.cached(&cluster.uid, &cluster.proofs).used);
+            });
             let is_needed = |record: &GrantRecord| {
                 requests
                     .get(&record.uid)
                     .is_some_and(|request| request.as_ref().is_none_or(|request| record.grants.contains(request)))
             };
-            let waiting: HashSet<_> = clusters.iter().flat_map(|it| self.cached(&it.uid, &it.proofs).used).collect();
             let mut all = self.cache.all();
             all.retain(
                 |(key, record)| if record.proof.is_some() { !waiting.contains(key) } else { !is_needed(record) },
@@ -123,5 +144,34 @@ impl GrantRecords {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_creates_record_and_the_controllers_own_count_without_a_list() {
+        let key = ObjectKey::new("", "");
+        let record = |proof: Option<&str>, follows: Option<&str>, grant: &str| GrantRecord {
+            uid: String::new(),
+            object: key.clone(),
+            proof: proof.map(str::to_owned),
+            follows: follows.map(str::to_owned),
+            grants: [grant.to_owned()].into(),
+        };
+        let records = [
+            record(None, None, "a"),
+            record(Some("created"), None, "b"),
+            record(Some("edited"), Some("created"), "c"),
+            record(Some("approved"), None, "d"),
+        ];
+        let certain = |state: &str, approval: Option<&str>| {
+            let proofs = Proofs { state: state.to_owned(), approval: approval.map(str::to_owned) };
+            String::from_iter(Resolved::of(&proofs, records.iter().map(|record| (&key, record))).certain().clone())
+        };
+        assert_eq!(certain("created", None), "ab");
+        assert_eq!([certain("edited", None), certain("created", Some("approved")), certain("other", None)], ["a"; 3]);
     }
 }
