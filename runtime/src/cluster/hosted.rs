@@ -103,8 +103,12 @@ impl HostedClusters {
         self.and_attached(annotated, self.attachments.by_index(&infra))
     }
 
-    pub fn all(&self) -> Vec<HostedCluster> {
-        self.and_attached(asking(self.providers.iter().flat_map(|(_, cache)| cache.all())), self.attachments.all())
+    /// Each that asks for an Infra. Copies of them all would take as much memory as their caches.
+    pub fn for_each(&self, mut visit: impl FnMut(&HostedCluster)) {
+        for described in self.providers.iter().flat_map(|(_, cache)| cache.items()) {
+            described.cluster.iter().for_each(|cluster| visit(cluster));
+        }
+        self.attachments.items().iter().for_each(|attachment| visit(&self.attached(attachment)));
     }
 
     /// All that ask for this control plane to be served.

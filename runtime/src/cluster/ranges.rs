@@ -106,7 +106,7 @@ impl OwnRanges {
     /// In the order of the nodes' names.
     pub fn node_addresses(&self) -> Vec<IpAddr> {
         let [.., nodes] = &self.sources;
-        nodes.by_index("").iter().flat_map(|(_, node)| node.node_addresses()).collect()
+        nodes.items_by_index("").iter().flat_map(|node| node.node_addresses()).collect()
     }
 
     /// Loopback is the data plane's own pod, and link-local is where node-local DNS and metadata services listen.
@@ -148,15 +148,16 @@ impl OwnRanges {
         let configured =
             || self.configured.iter().find(|it| overlaps(it)).map(|it| format!("the cluster's range {it}"));
         let of_a_service = || {
-            let all = stated.iter().all(|(_, role)| *role != Role::Services).then(|| services.all())?;
-            let address = all.iter().flat_map(|(_, it)| &it.cluster_ips).filter(|it| subnet.contains(*it)).min()?;
+            let all = stated.iter().all(|(_, role)| *role != Role::Services).then(|| services.items())?;
+            let address = all.iter().flat_map(|it| &it.cluster_ips).filter(|it| subnet.contains(*it)).min()?;
             Some(format!("the cluster IP of a Service, {address}"))
         };
         found.or_else(configured).or_else(of_a_service)
     }
 
     fn stated(&self) -> Vec<(IpNet, Role)> {
-        self.sources.iter().flat_map(|source| source.by_index("")).flat_map(|(_, ranges)| ranges.0.clone()).collect()
+        let sources = Vec::from_iter(self.sources.iter().flat_map(|source| source.items_by_index("")));
+        sources.iter().flat_map(|ranges| &ranges.0).copied().collect()
     }
 }
 

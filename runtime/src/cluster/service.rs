@@ -60,12 +60,14 @@ impl Projection for Service {
             let kind = providers::kinds().find(|kind| (kind.group(), kind.name) == (group, &owner.kind))?;
             Some(Box::new((kind, owner.name.clone())))
         });
+        let mut ports = Vec::from_iter(tcp.filter_map(port));
+        ports.shrink_to_fit();
         Some(Self {
             owner,
             router_of: label(INFRA_ID_LABEL).filter(|_| is_router).map(Into::into),
             cluster_ips: addresses.iter().filter_map(|address| address.parse().ok()).collect(),
             selector: spec.selector.clone().into_iter().flatten().collect(),
-            ports: tcp.filter_map(port).collect(),
+            ports,
         })
     }
 

@@ -126,7 +126,9 @@ impl Projection for Instance {
                 .take(MAX_ADDRESSES)
                 .collect(),
         };
-        let (metadata, nics) = (&instance.metadata, Vec::from_iter(instance.multus_networks(&key.namespace).map(nic)));
+        let (metadata, mut nics) =
+            (&instance.metadata, Vec::from_iter(instance.multus_networks(&key.namespace).map(nic)));
+        nics.shrink_to_fit();
         let created = metadata.creation_timestamp.as_ref()?.0.to_string();
         (!nics.is_empty()).then(|| Self {
             infra_id: metadata.label(INFRA_ID_LABEL).map(Into::into),

@@ -6,21 +6,21 @@ use kube::{
     Client,
     api::{DeleteParams, Patch, PatchParams, Preconditions},
 };
-use serde::{Serialize, Serializer, ser::SerializeMap};
 use serde_json::Value;
 use tombolo_api::{
     dataplane::short_hash,
     kinds::{ResourceKind, Typed},
-    meta::{self, Meta},
+    meta,
     value::ObjectKey,
 };
 
+pub use super::child::Child;
 use crate::{
-    cluster::{Apis, Cache, Projection, Watch},
+    cluster::{Apis, Cache, Watch},
     reconcile::{
         drift::has_field,
         metrics::Metrics,
-        owner::{self, MANAGER, Owner},
+        owner::{MANAGER, Owner},
         triggers::{Dependency, Triggers},
     },
 };
@@ -59,55 +59,6 @@ impl Rendered {
         // Items of a list do not state their type.
         let mut fields = self.object.as_object().into_iter().flatten();
         fields.all(|(name, wanted)| matches!(name.as_str(), "apiVersion" | "kind") || has_field(live, name, wanted))
-    }
-}
-
-/// An object as it is.
-#[derive(PartialEq)]
-pub struct Child {
-    pub owner: ObjectKey,
-    owner_uid: String,
-    uid: String,
-    is_terminating: bool,
-    /// Children are most of a controller's memory, and text is the smallest plain form.
-    json: Box<str>,
-}
-
-impl Projection for Child {
-    type Source = Value;
-
-    fn project(_: &ObjectKey, object: &Value) -> Option<Self> {
-        let metadata = meta::of(object);
-        Some(Self {
-            owner: owner::key_in(&metadata)?,
-            owner_uid: owner::uid_in(&metadata)?.to_owned(),
-            uid: metadata.uid().to_owned(),
-            is_terminating: metadata.is_terminating(),
-            // A copy, since shrinking in place would leave a gap behind each one.
-            json: serde_json::to_string(&Lasting(object)).ok()?.as_str().into(),
-        })
-    }
-
-    fn index_keys(&self, _: &ObjectKey) -> Vec<String> {
-        vec![self.owner_uid.clone()]
-    }
-}
-
-/// An object without its type, which a list omits, and without its version, which changes with fields that we do not see:
-/// a ledger's `binaryData` is the data plane's, and a write to it must wake nobody.
-struct Lasting<'a>(&'a Value);
-
-impl Serialize for Lasting<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut kept = serializer.serialize_map(None)?;
-        for (name, value) in self.0.as_object().into_iter().flatten() {
-            match name.as_str() {
-                "apiVersion" | "kind" | "resourceVersion" | "binaryData" => {}
-                "metadata" => kept.serialize_entry(name, &Lasting(value))?,
-                _ => kept.serialize_entry(name, value)?,
-            }
-        }
-        kept.end()
     }
 }
 
@@ -192,7 +143,7 @@ pub struct Children {
 }
 
 impl Children {
-    /// Each of `watches` selects children of `owner_kind` by its [`owner::uid_label`]. They are pruned in this order.
+    /// Each of `watches` selects children of `owner_kind` by its [`uid_label`](super::owner::uid_label). They are pruned in this order.
     pub fn watch<T: Dependency>(
         owner_kind: ResourceKind,
         watches: Vec<Watch>,
@@ -202,7 +153,7 @@ impl Children {
     ) -> Self {
         let start = |watch: Watch| {
             let triggers = triggers.clone();
-            (watch.kind(), watch.start_with(move |_, child: &Child| triggers.wake(&child.owner)))
+            (watch.kind(), watch.start_after_list(move |child: &Child| triggers.wake(child.owner())))
         };
         Self {
             owner_kind,
@@ -218,20 +169,19 @@ impl Children {
 
     /// A child as last seen.
     pub fn get<K: Typed>(&self, key: &ObjectKey) -> Option<K> {
-        serde_json::from_str(&self.find(K::KIND, key)?.json).ok()
+        serde_json::from_value(self.find(K::KIND, key)?.object(key)).ok()
     }
 
     pub fn find(&self, kind: ResourceKind, key: &ObjectKey) -> Option<Arc<Child>> {
         self.caches.iter().filter(|(cached, _)| *cached == kind).find_map(|(_, cache)| cache.get(key))
     }
 
-    /// The owners of all children of a kind.
-    pub fn owners(&self, kind: ResourceKind) -> Vec<Owner> {
-        let caches = self.caches.iter().filter(|(cached, _)| *cached == kind);
+    /// The owners of all children of a kind, with repeats.
+    pub fn owners(&self, kind: ResourceKind) -> impl Iterator<Item = Owner> {
+        let caches = self.caches.iter().filter(move |(cached, _)| *cached == kind);
         caches
-            .flat_map(|(_, cache)| cache.all())
-            .map(|(_, child)| Owner::new(self.owner_kind, child.owner.clone(), &child.owner_uid))
-            .collect()
+            .flat_map(|(_, cache)| cache.items())
+            .map(|child| Owner::new(self.owner_kind, child.owner().clone(), child.owner_uid()))
     }
 
     /// Returns the object as it then is. Writes nothing if it is as it should be, and never takes over someone else's.
@@ -243,8 +193,7 @@ impl Children {
     pub async fn repair(&self, owner: &Owner, wanted: &Rendered) -> Result<(Value, Option<Drift>), ApplyError> {
         let Rendered { kind, key, object } = wanted;
         let failed = |error| ApplyError::Api { kind: *kind, key: key.clone(), source: Box::new(error) };
-        let mut live: Value =
-            self.find(*kind, key).and_then(|it| serde_json::from_str(&it.json).ok()).unwrap_or_default();
+        let mut live = self.find(*kind, key).map(|it| it.object(key)).unwrap_or_default();
         if live.is_null() {
             let mut new = object.clone();
             new["metadata"]["resourceVersion"] = CREATE_ONLY.into();
@@ -292,7 +241,7 @@ impl Children {
         for (kind, cache) in &self.caches {
             for (key, child) in cache.by_index(&owner.uid) {
                 if !child.is_terminating && !wanted(*kind, &key) {
-                    self.delete(*kind, &key, &child.uid).await?;
+                    self.delete(*kind, &key, &meta::of(&child.object(&key)).uid.unwrap_or_default()).await?;
                 }
             }
         }

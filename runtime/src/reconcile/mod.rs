@@ -1,5 +1,6 @@
 //! What the controllers of all kinds share. [`driver`] runs one.
 
+mod child;
 pub mod children;
 mod drift;
 pub mod driver;

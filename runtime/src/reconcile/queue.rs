@@ -20,6 +20,12 @@ pub const ERROR_RETRY: Duration = Duration::from_secs(2);
 /// When to run the job again if nothing wakes it sooner.
 pub type Action = Option<Duration>;
 
+/// The pause between passes over all objects. Beyond 1,000 it grows with them: the passes come for as long as there is
+/// work, so their cost would otherwise grow with the square.
+pub fn paced(least: Duration, objects: usize) -> Duration {
+    least.mul_f64((objects as f64 / 1000.0).max(1.0))
+}
+
 /// Waits for the caches, since an empty one would read as "everything is missing". False if a shutdown came first.
 pub async fn wait_until(is_synced: impl Fn() -> bool, shutdown: &Shutdown) -> bool {
     while !is_synced() {
@@ -42,7 +48,7 @@ where
     let mut waiting = pin!(debounced_scheduler(requests, DEBOUNCE));
     let (mut jobs, mut busy) = (JoinSet::new(), HashMap::new());
     loop {
-        let may_start = |key: &ObjectKey| busy.len() < CONCURRENCY && busy.values().all(|other| other != key);
+        let may_start = |key: &ObjectKey| busy.values().all(|other| other != key);
         let mut startable = waiting.as_mut().hold_unless(may_start);
         tokio::select! {
             biased;
@@ -54,7 +60,10 @@ where
                     let _ = later.unbounded_send(after(pause, key));
                 }
             }
-            Some(key) = startable.next() => drop(busy.insert(jobs.spawn(job(key.clone())).id(), key)),
+            // With no room, the scheduler would go through every waiting key at each wake.
+            Some(key) = startable.next(), if jobs.len() < CONCURRENCY => {
+                busy.insert(jobs.spawn(job(key.clone())).id(), key);
+            }
         }
     }
     while jobs.join_next().await.is_some() {}
@@ -65,6 +74,30 @@ mod tests {
     use tokio::sync::oneshot;
 
     use super::*;
+
+    #[tokio::test]
+    async fn a_key_beyond_the_limit_starts_once_a_job_ends() {
+        let ((starts, mut started), shutdown) = (mpsc::unbounded(), Shutdown::new());
+        let (wake, woken) = mpsc::unbounded();
+        let job = |key: ObjectKey| {
+            let (end, ended) = oneshot::channel::<Action>();
+            starts.unbounded_send((key.name, end)).unwrap();
+            async { ended.await.unwrap_or_default() }
+        };
+        let script = async {
+            let mut running = Vec::new();
+            for number in 0..CONCURRENCY {
+                wake.unbounded_send(ObjectKey::new("", number.to_string())).unwrap();
+                running.push(started.next().await.unwrap());
+            }
+            wake.unbounded_send(ObjectKey::new("", "late")).unwrap();
+            assert!(tokio::time::timeout(4 * DEBOUNCE, started.next()).await.is_err());
+            running.pop();
+            assert_eq!(started.next().await.unwrap().0, "late");
+            shutdown.cancel();
+        };
+        tokio::join!(run(woken, &shutdown, job), script);
+    }
 
     #[tokio::test]
     async fn a_busy_key_waits_its_turn_and_a_job_that_asks_or_panics_runs_again() {

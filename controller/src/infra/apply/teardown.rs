@@ -5,7 +5,10 @@ use std::{collections::HashMap, time::Duration};
 
 use tokio::time::{sleep, timeout};
 use tombolo_api::{dataplane::lease::Time, kinds, meta::Meta};
-use tombolo_runtime::{cluster::Apis, reconcile::owner::Owner};
+use tombolo_runtime::{
+    cluster::Apis,
+    reconcile::{owner::Owner, queue::paced},
+};
 
 use super::{pods, side_pods};
 use crate::infra::{
@@ -56,7 +59,7 @@ pub async fn remove_all(owner: &Owner, scope: &Scope<'_>) -> kube::Result<bool> 
 pub async fn sweep_forever(controller: &InfraController) {
     let mut orphans = HashMap::new();
     loop {
-        sleep(SWEEP_PAUSE).await;
+        sleep(paced(SWEEP_PAUSE, controller.infras.count())).await;
         let swept = async {
             sweep(&mut orphans, controller).await?;
             controller.claims.expire_retained_leases().await
@@ -75,9 +78,13 @@ pub async fn sweep_forever(controller: &InfraController) {
 /// network such a ledger is for, so it waits for an Infra of the same name.
 async fn sweep(orphans: &mut HashMap<String, Time>, controller: &InfraController) -> kube::Result<()> {
     let InfraController { caches, children, claims, ledgers, .. } = controller;
-    let mut owners = claims.holders();
-    owners.extend(children.owners(kinds::NETWORK_POLICY).into_iter().chain(ledgers.owners()));
-    owners.retain(|owner| caches.networks.infras.get(&owner.key).is_none_or(|infra| infra.uid != owner.uid));
+    let is_gone = |owner: &Owner| caches.networks.infras.get(&owner.key).is_none_or(|infra| infra.uid != owner.uid);
+    let mut owners: Vec<_> = claims
+        .holders()
+        .chain(children.owners(kinds::NETWORK_POLICY))
+        .chain(ledgers.owners())
+        .filter(is_gone)
+        .collect();
     owners.sort_by(|a, b| (&a.uid, &a.key).cmp(&(&b.uid, &b.key)));
     owners.dedup();
     orphans.retain(|uid, _| owners.iter().any(|owner| owner.uid == *uid));

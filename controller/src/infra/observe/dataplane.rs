@@ -124,7 +124,7 @@ impl ObservedState {
         // An apply that was cut short, or a deletion, may have left a gap.
         let ledger = Shards::up_to(&owner.key, |family, shard, key| {
             config.as_ref().is_some_and(|config| shard < config.shards(family))
-                || children.find(kinds::CONFIG_MAP, key).is_some_and(|child| child.owner == owner.key)
+                || children.find(kinds::CONFIG_MAP, key).is_some_and(|child| *child.owner() == owner.key)
         });
         let link = caches.networks.attachment(&key(names.base.clone()));
         let mut observed = Self {

@@ -10,7 +10,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tombolo_api::value::ObjectKey;
-use tombolo_runtime::cluster::RolloutStatus;
+use tombolo_runtime::{cluster::RolloutStatus, reconcile::queue::paced};
 
 use super::fleet::{Fleet, Stage, Standing};
 use crate::infra::controller::InfraController;
@@ -95,8 +95,11 @@ impl Coordinator {
 
     async fn schedule_forever(&self, controller: &InfraController) {
         // Until then, one that is down for its replacement might not be counted.
-        while !self.has_seen_all(controller) {
-            sleep(SCHEDULE_PAUSE).await;
+        let infras: Vec<_> = controller.infras.all().into_iter().map(|(key, _)| key).collect();
+        for infra in infras {
+            while !self.has_seen(&infra, controller) {
+                sleep(SCHEDULE_PAUSE).await;
+            }
         }
         let settings = &controller.settings.rollout;
         loop {
@@ -106,14 +109,14 @@ impl Coordinator {
             };
             granted.iter().for_each(|infra| controller.caches.queues.infras.wake(infra));
             self.0.status.send_if_modified(|old| std::mem::replace(old, status.clone()) != status);
-            sleep(SCHEDULE_PAUSE).await;
+            sleep(paced(SCHEDULE_PAUSE, controller.infras.count())).await;
             self.0.changed.notified().await;
         }
     }
 
-    fn has_seen_all(&self, controller: &InfraController) -> bool {
-        let (infras, fleet) = (controller.infras.all(), self.0.fleet.lock());
-        infras.iter().all(|(key, infra)| !infra.has_finalizer() || infra.is_terminating || fleet.get(key).is_some())
+    fn has_seen(&self, key: &ObjectKey, controller: &InfraController) -> bool {
+        let may_serve = controller.infras.get(key).is_some_and(|infra| infra.has_finalizer() && !infra.is_terminating);
+        !may_serve || self.0.fleet.lock().get(key).is_some()
     }
 
     async fn publish_forever(&self, controller: &InfraController) {

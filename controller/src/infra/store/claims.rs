@@ -5,6 +5,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     hash::{BuildHasher, RandomState},
+    sync::Arc,
 };
 
 use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
@@ -140,11 +141,11 @@ impl Claims {
         self.cache.is_synced()
     }
 
-    pub fn holders(&self) -> Vec<Owner> {
-        let holders = |table: &ClaimTable| -> Vec<Owner> {
+    pub fn holders(&self) -> impl Iterator<Item = Owner> {
+        let holders = |table: Arc<ClaimTable>| -> Vec<Owner> {
             table.holdings.iter().map(|(uid, holding)| Owner::new(INFRA, holding.infra.clone(), uid)).collect()
         };
-        self.cache.all().iter().flat_map(|(_, table)| holders(table)).collect()
+        self.cache.items().into_iter().flat_map(holders)
     }
 
     /// Adds `claim` to what the Infra holds on `network`, or says with whom it collides. `unlisted` is given the Infras

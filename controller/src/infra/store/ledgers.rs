@@ -90,10 +90,10 @@ impl Ledgers {
     }
 
     /// Whose ledgers exist or are remembered.
-    pub fn owners(&self) -> Vec<Owner> {
+    pub fn owners(&self) -> impl Iterator<Item = Owner> {
         let remembered: Vec<_> = self.deleted.lock().values().map(|shard| shard.owner.clone()).collect();
         let replaced: Vec<_> = self.overwritten.lock().values().map(|[before, _]| before.owner.clone()).collect();
-        self.live.all().iter().map(|(_, shard)| shard.owner.clone()).chain(remembered).chain(replaced).collect()
+        self.live.items().into_iter().map(|shard| shard.owner.clone()).chain(remembered).chain(replaced)
     }
 
     pub fn forget(&self, owner: &Owner) {

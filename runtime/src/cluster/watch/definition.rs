@@ -170,6 +170,10 @@ impl Sink for Sender<Listing> {
         });
     }
 
+    fn is_empty(&self) -> bool {
+        self.borrow().revisions.is_empty()
+    }
+
     fn keep_only(&self, kept: &HashSet<ObjectKey>, _: Option<&str>) {
         self.send_modify(|listing| listing.revisions.retain(|name, _| kept.contains(&ObjectKey::new("", name))));
     }

@@ -111,6 +111,18 @@ impl Watch {
         })
     }
 
+    /// The same, but not for the objects of the first list. It suits a cache that every reconcile waits for.
+    pub fn start_after_list<T: Projection>(mut self, changed: impl Fn(&T) + Send + Sync + 'static) -> Cache<T> {
+        let cache = Cache::<T>::new();
+        let filled = cache.clone();
+        let changed = move |_: &ObjectKey, projections: [Option<&T>; 2]| {
+            projections.into_iter().flatten().filter(|_| filled.is_synced()).for_each(&changed);
+        };
+        self.sinks.push(Arc::new((cache.clone(), changed)));
+        self.spawn();
+        cache
+    }
+
     /// After each change, calls `changed` once, with the old projection and the new.
     pub fn start_comparing<T: Projection>(
         mut self,
@@ -215,15 +227,21 @@ impl Feed {
             key
         };
         let mut events = pin!(watcher::watcher(api, watch.config.clone()));
-        let (mut listed, mut failing_since) = (HashSet::new(), None);
+        let (mut listed, mut failing_since) = (None, None);
         while let Some(event) = events.next().await {
             // Each attempt to list begins with `Init`.
             failing_since = failing_since.filter(|_| matches!(event, Ok(Event::Init) | Err(_)));
             match event {
-                Ok(Event::Init) => listed.clear(),
-                Ok(Event::InitApply(object)) => drop(listed.insert(store(object))),
+                // Empty caches have nothing that a list could show to be gone.
+                Ok(Event::Init) => listed = watch.sinks.iter().any(|sink| !sink.is_empty()).then(HashSet::new),
+                Ok(Event::InitApply(object)) => {
+                    let key = store(object);
+                    if let Some(listed) = &mut listed {
+                        listed.insert(key);
+                    }
+                }
                 Ok(Event::InitDone) => {
-                    self.keep_only(&std::mem::take(&mut listed));
+                    listed.take().inspect(|listed| self.keep_only(listed));
                     self.set_state(State::Watching);
                 }
                 Ok(Event::Apply(object)) => drop(store(object)),

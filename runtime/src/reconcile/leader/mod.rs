@@ -15,7 +15,10 @@ use election::Election;
 use hyper::{Method, Request};
 use kube::{Client, client::Body};
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 use tower::{BoxError, service_fn};
 
 use crate::process::Shutdown;
@@ -89,8 +92,11 @@ impl Leadership {
         let fenced = service_fn(move |request: Request<Body>| {
             let (client, mut role) = (client.clone(), role.clone());
             async move {
-                let role = *role.wait_for(Role::was_elected).await?;
-                if request.method() != Method::GET && !role.may_write() {
+                let may_write = role.wait_for(Role::was_elected).await?.may_write();
+                if request.method() != Method::GET && !may_write {
+                    // Reconciles that failed and came again at once would keep a starved process from its renewal.
+                    // The write is refused even then, since it may be stale.
+                    let _ = timeout(RENEW_DEADLINE, role.wait_for(Role::may_write)).await;
                     return Err(BoxError::from("this controller has not renewed its Lease, so it does not write"));
                 }
                 Ok(client.send(request).await?)
@@ -151,6 +157,23 @@ impl<C: Collector> Collector for WhileLeading<C> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_write_with_no_lease_is_never_sent_and_fails_only_once_a_retry_can_succeed() {
+        let sent = service_fn(async |_: Request<Body>| Ok::<_, BoxError>(hyper::Response::new(Body::empty())));
+        let leadership = Leadership::new(&Client::new(sent, "default"), None);
+        leadership.role.send_replace(Role::Leader(Instant::now(), SystemTime::now() - RENEW_DEADLINE));
+        let client = leadership.client();
+        let write = || client.send(Request::post("/").body(Body::empty()).unwrap());
+        let mut refused = std::pin::pin!(write());
+        for _ in 0..100 {
+            assert!(futures::poll!(&mut refused).is_pending());
+            tokio::task::yield_now().await;
+        }
+        leadership.role.send_replace(Role::renewed_now());
+        assert!(refused.await.unwrap_err().to_string().contains("has not renewed its Lease"));
+        assert!(write().await.is_ok());
+    }
 
     #[test]
     fn a_leader_stops_writing_when_either_clock_says_so_and_a_clock_set_back_buys_no_time() {
