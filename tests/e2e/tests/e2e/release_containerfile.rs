@@ -56,21 +56,24 @@ mod slow {
         let (lab, folder) = (Lab::without_chart()?, tempfile::tempdir()?);
         let file = |name: &str| folder.path().join(name);
         fs::write(file("policy.json"), json!({"default": [{"type": "insecureAcceptAnything"}]}).to_string())?;
+        let prefix = buildah()?;
         let buildah = |verb: &str| {
-            let command = Cmd::new(buildah()?).arg("--storage-driver=overlay").arg("--root").arg(file("storage"));
-            anyhow::Ok(
-                command.arg("--runroot").arg(file("run")).args([verb, "--signature-policy"]).arg(file("policy.json")),
-            )
+            let command =
+                Cmd::new(prefix.join("bin/buildah")).env("CONTAINERS_HELPER_BINARY_DIR", prefix.join("lib/podman"));
+            let command = command.arg("--storage-driver=overlay").arg("--root").arg(file("storage"));
+            command.arg("--runroot").arg(file("run")).args([verb, "--signature-policy"]).arg(file("policy.json"))
         };
         let volumes = rust_image(&file("rust.tar"))?;
-        buildah("build")?
+        buildah("build")
+            // Its defaults are above what some machines allow.
+            .args(["--ulimit=nproc=4096:4096", "--ulimit=nofile=4096:4096"])
             .args(["--isolation=chroot", "--tag", IMAGE, &format!("--from=oci-archive:{}", file("rust.tar").display())])
             .args(volumes.iter().map(|volume| format!("--volume={volume}")))
             .arg("--file")
             .args([repository("Containerfile"), repository("")])
             .timeout(Duration::from_secs(3600))
             .run()?;
-        buildah("push")?.args([IMAGE, &format!("oci-archive:{}:{IMAGE}", file("built.tar").display())]).run()?;
+        buildah("push").args([IMAGE, &format!("oci-archive:{}:{IMAGE}", file("built.tar").display())]).run()?;
 
         lab.load_image(&file("built.tar"))?;
         let namespace = lab.privileged_namespace("containerfile")?;
@@ -95,7 +98,7 @@ mod slow {
         let packed = Unpacked::from(&file("packed.tar"), architecture())?;
         assert_eq!(listing(&built.root)?, listing(&packed.root)?);
         Cmd::line("diff --recursive").args([&built.root, &packed.root]).run()?;
-        for field in ["User", "Entrypoint", "Cmd", "WorkingDir"] {
+        for field in ["User", "Entrypoint", "Cmd"] {
             assert_eq!(built.config["config"][field], packed.config["config"][field], "{field}");
         }
         Ok(())

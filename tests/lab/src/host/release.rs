@@ -11,8 +11,9 @@ pub fn helm_3() -> Result<PathBuf> {
     Ok(conda_environment("helm-3", &["kubernetes-helm=3"])?.join("bin"))
 }
 
+/// The prefix of buildah, and of the helper without which it does not start.
 pub fn buildah() -> Result<PathBuf> {
-    Ok(conda_environment("buildah", &["buildah"])?.join("bin/buildah"))
+    conda_environment("buildah", &["buildah", "netavark"])
 }
 
 /// The SPDX project's own. One of its libraries does not load in Python 3.15.
