@@ -27,14 +27,14 @@ impl Values {
     }
 
     fn command(self) -> Cmd {
-        // One node of two cores must have room for every pod.
-        let requests = json!({"resources": {"requests": {"cpu": "40m"}}});
+        // One node of two cores must have room for every pod. On a busy machine, these are also their shares.
+        let requests = |cpu| json!({"resources": {"requests": {"cpu": cpu}}});
         let on = json!({"enabled": true});
         install_chart().arg("--values=-").stdin(json!({
             "clusterRanges": Vec::from_iter(ClusterNetwork::all().iter().map(|network| network.all_pods)),
-            "webhook": requests,
-            "controller": requests,
-            "dataplane": {"resources": {"requests": {"cpu": "40m", "memory": format!("{}Mi", self.memory_mib)}}},
+            "webhook": requests("100m"),
+            "controller": requests("180m"),
+            "dataplane": {"resources": {"requests": {"cpu": "35m", "memory": format!("{}Mi", self.memory_mib)}}},
             "rollout": {"maxUnavailable": 3, "hold": self.hold, "wait": false},
             "options": {"networkAddons": on, "overlayNetwork": on, "placementApi": on, "sipCluster": on},
         }))

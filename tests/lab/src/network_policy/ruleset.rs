@@ -25,14 +25,15 @@ type Rule<'a> = (&'a [NetworkPolicyPeer], &'a [NetworkPolicyPort]);
 impl Cluster {
     pub fn ruleset(&self) -> String {
         let (mut chains, mut jumps) = (String::new(), String::new());
-        for (pod, address) in self.addressed() {
+        let addressed = Vec::from_iter(self.addressed());
+        for &(pod, address) in &addressed {
             for (direction, own, other) in [("Egress", "saddr", "daddr"), ("Ingress", "daddr", "saddr")] {
                 let Some(rules) = self.rules_for(pod, direction) else { continue };
                 let name = format!("{direction}-{address}").replace(':', "_");
                 let home = pod.metadata.namespace.as_deref();
                 chains += &format!("chain {name} {{\n");
                 for (peers, ports) in rules {
-                    for peer in self.peer_matches(peers, home, header(address), other) {
+                    for peer in self.peer_matches(&addressed, peers, home, header(address), other) {
                         chains.extend(port_matches(ports).iter().map(|port| format!("{peer} {port} return\n")));
                     }
                 }
@@ -69,7 +70,14 @@ impl Cluster {
     }
 
     /// Those of one family, which `ip` names as [`header`] does.
-    fn peer_matches(&self, peers: &[NetworkPolicyPeer], home: Option<&str>, ip: &str, field: &str) -> Vec<String> {
+    fn peer_matches(
+        &self,
+        addressed: &[(&Pod, IpAddr)],
+        peers: &[NetworkPolicyPeer],
+        home: Option<&str>,
+        ip: &str,
+        field: &str,
+    ) -> Vec<String> {
         let one = |peer: &NetworkPolicyPeer| match &peer.ip_block {
             Some(block) => {
                 let except = slice(&block.except).iter().map(|cidr| format!(" {ip} {field} != {cidr}"));
@@ -77,7 +85,7 @@ impl Cluster {
                 Some(format!("{ip} {field} {cidr}{}", String::from_iter(except)))
             }
             None => {
-                let pods = self.addressed().filter(|(pod, it)| header(*it) == ip && self.is_peer(pod, peer, home));
+                let pods = addressed.iter().filter(|(pod, it)| header(*it) == ip && self.is_peer(pod, peer, home));
                 let addresses: Vec<_> = pods.map(|(_, address)| address.to_string()).collect();
                 (!addresses.is_empty()).then(|| format!("{ip} {field} {{ {} }}", addresses.join(", ")))
             }

@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use nix::net::if_::if_nametoindex;
 use tombolo_api::value::{Family, HasFamily};
 
-use super::dhcp_clients::{Ask, DhcpClients, Message, Reply};
+use super::dhcp_clients::{Ask, DhcpClients, Grant, Message, Reply};
 use super::{Rng, dhcp4, dhcp6, intensity};
 use crate::checks::coverage::Counter;
 use crate::fixture::{Fixture, Segment};
-use crate::topology::{CLIENT, host};
+use crate::topology::{CLIENT, Ledger, host};
 
 const CLIENTS: u32 = 8;
 const TICK: Duration = Duration::from_millis(150);
@@ -78,6 +78,9 @@ pub fn run(fixture: &Fixture, segment: &Segment, family: Family, rng: Rng) -> Re
                 record.add_in(family, Counter::LeaseReleased, matches!(message.ask, Ask::Release(_)).into());
                 relay.send(&message)?;
             }
+            if family == Family::Ipv4 && intensity(segment) > 1 {
+                relay.send(&passer_by(record.now()))?;
+            }
         }
         let Some(reply) = relay.receive()? else { continue };
         clients.faults = segment.observed.lock().faults;
@@ -90,6 +93,14 @@ pub fn run(fixture: &Fixture, segment: &Segment, family: Family, rng: Rng) -> Re
         let observed = observed.of(family);
         (observed.last_grant, observed.holders) = (clients.last_grant, clients.holders(record.now()));
     }
+}
+
+/// A new card that reboots with an address from elsewhere, and is never seen again. These fill a long-lived pod's
+/// bounded history of clients within two minutes, and make a leak for each card add up.
+fn passer_by(now: Duration) -> Message {
+    let address = host(Family::Ipv4, CLIENT - 3);
+    let grant = Grant { address, server: address, ledger: Ledger(0), term: Duration::ZERO };
+    Message { client: now.as_millis() as u32, xid: u32::MAX, ask: Ask::Reboot(grant), architecture: None }
 }
 
 pub fn mac_of(client: u32) -> [u8; 6] {

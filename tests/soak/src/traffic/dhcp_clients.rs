@@ -11,7 +11,7 @@ use rand::seq::IteratorRandom;
 use super::Rng;
 use crate::checks::coverage::Counter;
 use crate::record::{Check, Finding, clock};
-use crate::topology::{ALWAYS_IN_RANGE, LONG_LIVED, Ledger, STATIC_HOSTS, number_of};
+use crate::topology::{ALWAYS_IN_RANGE, LONG_LIVED, Ledger, STATIC_HOSTS, WITH_GUESTS, number_of};
 
 /// It doubles with each try, or the clients would bury a server that is slow.
 const RETRY: Duration = Duration::from_millis(400);
@@ -204,17 +204,20 @@ impl DhcpClients {
 
     /// What is due to be sent.
     pub fn tick(&mut self, now: Duration) -> Vec<Message> {
-        let Self { clients, rng, is_ending, .. } = self;
+        let Self { vlan, clients, rng, is_ending, .. } = self;
         if clients.iter().all(|client| client.due > now) {
             return Vec::new();
         }
         let taken = clients.iter().filter_map(|client| client.held(now)).choose(rng);
+        // Where VMs are listed, a stranger's first lease is short and its next long.
+        let has_short_terms = !WITH_GUESTS.iter().any(|slot| slot.vlan == *vlan);
         let mut messages = Vec::new();
         for client in clients.iter_mut().filter(|client| client.due <= now) {
             let held = client.held(now);
             client.exchange.take_if(|exchange| held.is_none() && exchange.has_timed_out());
             if client.exchange.is_none() && !*is_ending {
-                let is_short = client.hold.or(taken).is_some_and(|hold| hold.grant.term <= SHORT_TERM);
+                let is_short =
+                    has_short_terms && client.hold.or(taken).is_some_and(|hold| hold.grant.term <= SHORT_TERM);
                 let ask = match (held, taken, rng.random_range(0..100)) {
                     (Some(hold), _, ..45) => Ask::Reboot(hold.grant),
                     (Some(hold), _, ..75) => Ask::Renew(hold.grant),
