@@ -36,13 +36,13 @@ fn each_workload_has_what_its_source_needs_and_no_further_right() {
 }
 
 #[test]
-fn an_image_of_plugins_that_no_digest_pins_gets_neither_root_nor_the_nodes_files() {
+fn the_reference_plugins_image_is_pinned_and_gets_neither_root_nor_the_nodes_files() {
     let objects = render(everything(), &[]);
     let pod = pod(&objects, "linux-bridge-plugins");
-    let is_unpinned = |it: &&Value| !it["image"].as_str().unwrap().contains("@sha256:");
-    let [unpinned] = Vec::from_iter(items(&pod["containers"]).iter().filter(is_unpinned))[..] else { panic!("{pod}") };
-    assert_eq!(unpinned["securityContext"]["runAsNonRoot"], true);
-    for mount in items(&unpinned["volumeMounts"]) {
+    let is_it = |it: &&Value| it["image"].as_str().unwrap().contains("hardened-cni-plugins@sha256:");
+    let [reference] = Vec::from_iter(items(&pod["containers"]).iter().filter(is_it))[..] else { panic!("{pod}") };
+    assert_eq!(reference["securityContext"]["runAsNonRoot"], true);
+    for mount in items(&reference["volumeMounts"]) {
         let volume = items(&pod["volumes"]).iter().find(|it| it["name"] == mount["name"]);
         assert_eq!(volume.and_then(source).as_deref(), Some("emptyDir"));
     }

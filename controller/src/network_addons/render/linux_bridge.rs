@@ -53,7 +53,7 @@ fn plugins(scope: &Scope<'_>) -> Rendered {
     scope.daemon_set(PLUGINS, None, pod)
 }
 
-/// No digest pins this image, so it gets neither root nor any of the node's files. As an init container, it would keep
+/// A third party builds this image, so it gets neither root nor any of the node's files. As an init container, it would keep
 /// `bridge` from a node that cannot pull it.
 fn copier(scope: &Scope<'_>, plugins: &[&str]) -> Container {
     Container {
