@@ -3,8 +3,8 @@
 use std::net::{Ipv4Addr, UdpSocket};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use serde_json::json;
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
 use tombolo_lab::api::text;
 use tombolo_lab::layout::NODE_NAME;
 use tombolo_lab::{Lab, Namespace, Pod, SecondNode, Site, Vlan, api, poll};
@@ -14,7 +14,6 @@ use crate::fixtures::clients::{Probe, infra_with_echo};
 use crate::fixtures::dhcp_relay::{REQUEST, message};
 use crate::fixtures::events::wait_for_infra_events;
 use crate::fixtures::infra::{infras, wait_for_infra_deletion};
-use crate::fixtures::ipv6_link::vlan0;
 use crate::fixtures::leases::{LeaseHolder, ensure_leases_kept};
 use crate::fixtures::nodes::{Nodes, mark_not_ready, node_of};
 
@@ -142,7 +141,13 @@ fn the_successor_of_a_lost_pod_with_ipv6_gets_a_new_card_and_passes_it_on() -> R
     let lab = Lab::exclusive()?;
     let (nodes, site) = (Nodes::take(&lab)?, Site::with(&lab, lab.namespace("card")?, Vlan::bridge)?);
     let (home, pod) = (&site.namespace, site.dataplane(0));
-    let card = || anyhow::Ok(vlan0(&pod)?["address"].take());
+    // Not from its network namespace, since the lost pod runs on under the same name.
+    let card = || {
+        let stored = pod.get()?;
+        let networks = text(&stored, "/metadata/annotations/k8s.v1.cni.cncf.io~1network-status");
+        let vlan = serde_json::from_str::<Vec<Value>>(networks)?.into_iter().find(|it| it["interface"] == "vlan0");
+        anyhow::Ok(text(&vlan.context("it is not on the VLAN")?, "/mac").to_owned())
+    };
     nodes.only_on(SecondNode::NAME, || site.serve(&site.dual_stack_infra()))?;
     let (_holder, uid, first) = (LeaseHolder::boot(&site.vlan)?, pod.uid()?, card()?);
     let _cuts = [nodes.second.cut_kubelet_from_api()?, nodes.second.cut_from_vlan(&site.vlan)?];
