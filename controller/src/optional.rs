@@ -120,7 +120,7 @@ pub async fn check_rights<C: Controller<Object = Value>>(
     if rights.iter().any(|right| !granted.contains(&right.grant())) {
         let store = GrantStore::new(client, client.default_namespace());
         // Not an error that the driver would report: that status would observe the generation.
-        match store.granted(&stored.owner.uid, &Proofs::of(&stored.object)).await {
+        match store.granted(&stored.owner.uid, &Proofs::of(kind.resource(), &stored.object)).await {
             Err(error) if is_refusal(&error) => return Ok(Some(Problem::new(NOT_PERMITTED, explain(&error)))),
             recorded => granted.extend(recorded?),
         }

@@ -49,7 +49,7 @@ impl Recorder {
     pub async fn record(&self, kind: ResourceKind, request: &Request, outcome: Outcome) -> kube::Result<()> {
         let Some(new) = request.object.as_ref().filter(|_| !request.dry_run) else { return Ok(()) };
         let prove = if providers::has(kind) { Proofs::of_hosted_cluster } else { Proofs::of };
-        let (old, Proofs { state, approval }) = (request.old_object.as_ref(), prove(new));
+        let (old, Proofs { state, approval }) = (request.old_object.as_ref(), prove(kind, new));
         let Outcome { object, mut grants, has_new } = outcome;
         let uid = new["metadata"]["uid"].as_str().unwrap_or_default();
         let record = |proof, follows, grants| GrantRecord {
@@ -69,7 +69,7 @@ impl Recorder {
         if request.is_approval() {
             records.push(record(approval, None, std::mem::take(&mut grants)));
         }
-        let follows = old.map(|old| prove(old).state);
+        let follows = old.map(|old| prove(kind, old).state);
         if is_needed && follows.as_ref() != Some(&state) {
             records.push(record(Some(state), follows, grants));
         }

@@ -38,7 +38,7 @@ impl ClusterAttachment {
             key,
             uid: metadata.uid().to_owned(),
             generation: metadata.generation.unwrap_or_default(),
-            proofs: Proofs::of(object),
+            proofs: Proofs::of(CLUSTER_ATTACHMENT, object),
             created: metadata.creation_timestamp.map(|time| time.0.to_string()).unwrap_or_default(),
             plan,
         }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::value::ObjectKey;
+use crate::{kinds::ResourceKind, value::ObjectKey};
 
 /// A new value has the webhook check the references that have no grant, against the rights of whoever sets it.
 pub const APPROVE_ANNOTATION: &str = "hostedcluster.densityops.com/approve";
@@ -28,15 +28,17 @@ pub struct Proofs {
 
 impl Proofs {
     /// Of one of our kinds.
-    pub fn of(object: &Value) -> Self {
-        Self::new(object, json!([object["metadata"]["generation"], object["spec"]]))
+    pub fn of(kind: ResourceKind, object: &Value) -> Self {
+        Self::new(kind, object, json!([object["metadata"]["generation"], object["spec"]]))
     }
 
-    /// `reviewed` is the part of `object` that the webhook reviews.
-    pub(crate) fn new(object: &Value, mut reviewed: Value) -> Self {
+    /// `reviewed` is the part of `object` that the webhook reviews. The kind counts, or a stored object could be passed
+    /// off as a new one of another kind.
+    pub(crate) fn new(kind: ResourceKind, object: &Value, mut reviewed: Value) -> Self {
         let metadata = &object["metadata"];
         let digest = |what: &Value| {
-            let text = json!([metadata["uid"], metadata["namespace"], metadata["name"], what]).to_string();
+            let identity = json!([kind.group(), kind.name, metadata["uid"], metadata["namespace"], metadata["name"]]);
+            let text = json!([identity, what]).to_string();
             Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
         };
         reviewed.sort_all_objects();
@@ -82,6 +84,15 @@ mod tests {
         let (proof, follows) = (Some(proof.to_owned()), follows.map(str::to_owned));
         let grants = grants.chars().map(String::from).collect();
         GrantRecord { uid: String::new(), object: ObjectKey::new("", ""), proof, follows, grants }
+    }
+
+    #[test]
+    fn a_review_of_one_kind_proves_nothing_of_another() {
+        let object = json!({"metadata": {"uid": "1", "name": "a", "annotations": {APPROVE_ANNOTATION: "now"}}});
+        let hosted = crate::hosted::providers::kinds().map(|kind| Proofs::of_hosted_cluster(kind, &object));
+        let ours = [crate::kinds::INFRA, crate::kinds::CLUSTER_ATTACHMENT].map(|kind| Proofs::of(kind, &object));
+        let all = Vec::from_iter(hosted.chain(ours).flat_map(|it| [it.state, it.approval.unwrap()]));
+        assert_eq!(BTreeSet::from_iter(&all).len(), all.len());
     }
 
     #[test]

@@ -59,7 +59,7 @@ impl HostedCluster {
             kind: subject.kind,
             key: subject.key.clone(),
             uid: metadata.uid().to_owned(),
-            proofs: Proofs::of_hosted_cluster(object),
+            proofs: Proofs::of_hosted_cluster(subject.kind, object),
             created: metadata.creation_timestamp.map(|time| time.0.to_string()).unwrap_or_default(),
             request,
             faults,
@@ -161,7 +161,7 @@ impl HostedCluster {
 }
 
 impl Proofs {
-    pub fn of_hosted_cluster(object: &Value) -> Self {
-        Self::new(object, annotations::ours(&object["metadata"]["annotations"]).into())
+    pub fn of_hosted_cluster(kind: ResourceKind, object: &Value) -> Self {
+        Self::new(kind, object, annotations::ours(&object["metadata"]["annotations"]).into())
     }
 }

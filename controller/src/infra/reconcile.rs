@@ -48,7 +48,7 @@ impl Controller for InfraController {
         let metadata = meta::of(object);
         InfraObject {
             submitted: SubmittedInfra::from_cluster(object, &key.namespace),
-            proofs: Proofs::of(object),
+            proofs: Proofs::of(INFRA, object),
             served_by: ServedBy::stated(metadata.annotation(SERVED_BY_ANNOTATION)),
             is_paused: metadata.annotation(PAUSED_ANNOTATION) == Some("true"),
             is_provisioned: metadata.label(PROVISIONED_LABEL) == Some("true"),
