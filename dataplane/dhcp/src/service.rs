@@ -298,6 +298,10 @@ impl Shared {
                     (published, health) = (time, engine.health().clone());
                     self.publish(&link, &engine);
                 }
+                // Requests that waited for the store have just been decided again.
+                if is_new && engine.has_tickets() {
+                    self.work.notify_one();
+                }
                 if is_new || engine.has_parked() {
                     self.demand.notify_one();
                 }

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 use tombolo_api::{
     dataplane::{PROBE_INTERFACE, short_hash},
     meta::Meta,
+    value::Mac,
 };
 
 use crate::objects::{
@@ -31,9 +32,11 @@ fn replace(selection: &str, mac: String) -> Option<String> {
     Some(to_json(&all))
 }
 
-/// `selection` with the template's card, if both have one.
+/// `selection` with the template's card, if both have one. One that we could not have made is an edit, and is undone.
 pub(super) fn inherit(selection: &str, template: &PodTemplateSpec) -> Option<String> {
-    replace(selection, Selection::list(networks(template)?)?.pop()?.mac?)
+    let card = Selection::list(networks(template)?)?.pop()?.mac?;
+    let Mac([2, ..]) = card.parse().ok()? else { return None };
+    replace(selection, card)
 }
 
 /// The template's networks, with another card for the successor of the pod `lost_uid`. That pod may come back, and it
@@ -44,4 +47,22 @@ pub fn after_loss(template: &PodTemplateSpec, lost_uid: &str) -> Option<String> 
     let selection = networks(template)?;
     Selection::list(selection)?.iter().find(|it| it.interface.as_deref() == Some(PROBE_INTERFACE))?;
     replace(selection, from_seed(lost_uid))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_card_like_ours_is_inherited() {
+        let selection = |mac: &str| json!([{"name": "vlan", "mac": mac}]).to_string();
+        let is_inherited = |mac| {
+            let template = json!({"metadata": {"annotations": {NETWORKS_ANNOTATION: selection(mac)}}});
+            inherit(&selection(&from_seed("new")), &serde_json::from_value(template).unwrap()).is_some()
+        };
+        let cards = [&from_seed("old"), "garbage", "01:00:5e:00:00:01", "52:54:00:00:00:01"];
+        assert_eq!(cards.map(is_inherited), [true, false, false, false]);
+    }
 }
