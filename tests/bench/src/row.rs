@@ -29,7 +29,7 @@ pub enum Goal {
     RatioAtLeast(f64),
     /// Less than the peer. A tie misses it.
     Less,
-    /// No more than the peer. A tie meets it.
+    /// No more than the peer. A tie meets it, within 10%: one slow round of the peer must not excuse a clear loss.
     NoMore,
 }
 
@@ -61,7 +61,9 @@ impl Row {
             Goal::RatioAtMost(limit) => (format!("≤ {limit}×"), self.ratio.is_some_and(|ratio| ratio <= limit)),
             Goal::RatioAtLeast(limit) => (format!("≥ {limit}×"), self.ratio.is_some_and(|ratio| ratio >= limit)),
             Goal::Less => ("< 1×".into(), self.ratio.is_some_and(|ratio| ratio < 1.0 && !self.is_tie())),
-            Goal::NoMore => ("≤ 1×".into(), self.ratio.is_some_and(|ratio| ratio <= 1.0 || self.is_tie())),
+            Goal::NoMore => {
+                ("≤ 1×".into(), self.ratio.is_some_and(|ratio| ratio <= if self.is_tie() { 1.1 } else { 1.0 }))
+            }
         };
         Self { goal: Some(text), met: Some(met), ..self }
     }
@@ -97,7 +99,8 @@ mod tests {
         };
         assert_eq!(met([1.0, 2.0, 3.0]), [true, true]);
         assert_eq!(met([1.0, 2.0, 4.5]), [false, true]);
-        assert_eq!(met([5.5, 8.0, 9.0]), [false, true]);
+        assert_eq!(met([5.0, 5.4, 9.0]), [false, true]);
+        assert_eq!(met([5.5, 8.0, 9.0]), [false, false]);
         assert_eq!(met([7.0, 8.0, 9.0]), [false, false]);
     }
 }

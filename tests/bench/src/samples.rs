@@ -31,7 +31,9 @@ impl Figure {
     pub fn of(rounds: impl IntoIterator<Item = f64>) -> Self {
         let rounds = Vec::from_iter(rounds);
         let rank = |percent| percentile(rounds.iter().copied(), percent);
-        Self { median: rank(50), spread: (rounds.len() > 1).then(|| [rank(0), rank(100)]) }
+        // Of an even count, the lower of the middle two would be the better one for every cost.
+        let upper = -percentile(rounds.iter().map(|value| -value), 50);
+        Self { median: rank(50).midpoint(upper), spread: (rounds.len() > 1).then(|| [rank(0), rank(100)]) }
     }
 }
 
@@ -68,6 +70,7 @@ mod tests {
     #[test]
     fn percentiles_go_by_nearest_rank() {
         assert_eq!(median(&[9.0, 1.0, 2.0], |value| *value), Figure { median: 2.0, spread: Some([1.0, 9.0]) });
+        assert_eq!(Figure::of([400.0, 290.0]).median, 345.0);
         assert_eq!(percentile((1..=200).map(f64::from), 99), 198.0);
         assert!(percentile([], 50).is_nan());
     }

@@ -159,10 +159,10 @@ fn answers(report: &str) -> Result<f64> {
     }
 }
 
-/// In microseconds, from the line that `dnsperf -v` prints for each answer.
+/// In microseconds, from the line that `dnsperf -v` prints for each query. A lost one has no time, and took its timeout.
 fn p99(report: &str) -> f64 {
-    let seconds = report.lines().filter_map(|line| line.strip_prefix("> ")?.rsplit(' ').next()?.parse().ok());
-    percentile(seconds, 99) * 1e6
+    let times = report.lines().filter_map(|line| line.strip_prefix("> ")?.rsplit(' ').next());
+    percentile(times.map(|seconds| seconds.parse().unwrap_or(1.0)), 99) * 1e6
 }
 
 fn connect() -> Result<UdpSocket> {
@@ -193,4 +193,13 @@ fn with_upstream<T>(work: impl FnOnce(&AtomicUsize) -> Result<T>) -> Result<T> {
         is_over.store(true, Ordering::Relaxed);
         outcome
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn lost_queries_count_as_slow() {
+        let report = |lost| "> NOERROR a.test A 0.25\n".repeat(99) + &"> T a.test A\n".repeat(lost);
+        assert_eq!([1, 2].map(|lost| super::p99(&report(lost))), [250e3, 1e6]);
+    }
 }
