@@ -19,6 +19,13 @@ use super::{
 };
 use crate::infra::render::{self, RenderInputs};
 
+/// Whether a pod of an earlier StatefulSet is in the way, as on a lost node. This one then backs off with no Event,
+/// and does not hear when that pod has gone.
+fn awaits_predecessor(observed: &ObservedState) -> bool {
+    let created = observed.workload.as_ref().and_then(|set| set.metadata.creation_timestamp.as_ref());
+    created.is_some_and(|created| observed.pods.iter().any(|it| it.pod.is_terminating && it.pod.created < created.0))
+}
+
 /// All but the VMs and the withheld backends.
 pub async fn render_inputs(
     plan: &Plan,
@@ -31,7 +38,7 @@ pub async fn render_inputs(
         ledger_shards: observed.ledger.counts(),
         leased_ipv6: observed.pods.iter().filter_map(|it| Some(it.report.as_ref()?.pool_ipv6?.used)).max().unwrap_or(0),
         links: observed.pods.iter().map(|member| member.pod.link.clone()).collect(),
-        retry: observed.rejection.is_some().then(retry),
+        retry: observed.rejection.is_some().then(retry).or(awaits_predecessor(observed).then_some(0)),
         ..RenderInputs::default()
     };
     for (key, port) in plan.backends() {

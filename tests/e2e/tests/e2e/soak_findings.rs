@@ -1,6 +1,6 @@
 //! Faults that `cargo xtask soak` found, each by the shortest way to it.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tombolo_lab::{CHART_NAMESPACE, HostedCluster, Lab, Metrics, Publishing, Site, Vlan, api, kubectl};
 
@@ -116,6 +116,46 @@ fn a_server_side_apply_can_remove_a_hosted_clusters_last_annotation() -> Result<
     let stored = api::apply(&cluster.path(), &cluster.manifest(&json!({})))?;
     assert_eq!(stored["metadata"]["annotations"], Value::Null);
     Ok(())
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab: run cargo xtask test --slow"]
+    fn a_new_stateful_set_gets_its_pod_as_soon_as_a_lingering_one_has_gone() -> Result<()> {
+        let lab = Lab::shared()?;
+        let site = Site::new(&lab, "lingering")?;
+        site.serve(&site.infra())?;
+        let (home, old) = (&site.namespace, site.dataplane(0).uid()?);
+        let set = format!("/apis/apps/v1/namespaces/{home}/statefulsets/{BASE}");
+        let hold = |finalizers: Value| {
+            let pod = format!("/api/v1/namespaces/{home}/pods/{BASE}-0");
+            api::merge_patch(&pod, &json!({"metadata": {"finalizers": finalizers}}))
+        };
+        let first = api::get(&set)?["metadata"]["uid"].clone();
+        hold(json!(["example.com/as-on-a-lost-node"]))?;
+        api::delete(&set)?;
+        home.wait_for("another StatefulSet, and the end of the old pod's container", || {
+            ensure!(api::get(&set)?["metadata"]["uid"] != first && site.dataplane(0).pid().is_err());
+            Ok(())
+        })?;
+        // Each edit has it try once more, and doubles its delay.
+        for seconds in 1..=20 {
+            let generation =
+                api::merge_patch(&set, &json!({"spec": {"minReadySeconds": seconds}}))?["metadata"]["generation"]
+                    .clone();
+            home.wait_for("it to try", || {
+                ensure!(api::get(&set)?["status"]["observedGeneration"].as_u64() >= generation.as_u64());
+                Ok(())
+            })?;
+        }
+        hold(Value::Null)?;
+        home.wait_for("a new pod", || {
+            site.dataplane(0).uid().and_then(|uid| (uid != old).then_some(()).context("the old one"))
+        })?;
+        site.vlan.vm()?.udhcpc().map(drop)
+    }
 }
 
 /// Each thread has a heap, which a list makes grow. With several, memory rose whenever a list first fell to another.
