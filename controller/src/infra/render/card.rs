@@ -34,9 +34,8 @@ fn replace(selection: &str, mac: String) -> Option<String> {
 
 /// `selection` with the template's card, if both have one. One that we could not have made is an edit, and is undone.
 pub(super) fn inherit(selection: &str, template: &PodTemplateSpec) -> Option<String> {
-    let card = Selection::list(networks(template)?)?.pop()?.mac?;
-    let Mac([2, ..]) = card.parse().ok()? else { return None };
-    replace(selection, card)
+    let card @ Mac([2, ..]) = Selection::list(networks(template)?)?.pop()?.mac?.parse().ok()? else { return None };
+    replace(selection, card.to_string())
 }
 
 /// The template's networks, with another card for the successor of the pod `lost_uid`. That pod may come back, and it
@@ -57,7 +56,7 @@ mod tests {
 
     #[test]
     fn only_a_card_like_ours_is_inherited() {
-        let selection = |mac: &str| json!([{"name": "vlan", "mac": mac}]).to_string();
+        let selection = |mac: &str| json!([{"namespace": "home", "name": "vlan", "mac": mac}]).to_string();
         let is_inherited = |mac| {
             let template = json!({"metadata": {"annotations": {NETWORKS_ANNOTATION: selection(mac)}}});
             inherit(&selection(&from_seed("new")), &serde_json::from_value(template).unwrap()).is_some()
