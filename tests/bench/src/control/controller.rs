@@ -37,16 +37,17 @@ struct Rounds {
 }
 
 pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
-    let (few, many, rounds) = setting.pick((500, 5000, 2), (20, 200, 2));
+    // A size, and its rounds. One more round of 5,000 would take ten minutes.
+    let [small @ (few, _), large @ (many, _)] = setting.pick([(500, 3), (5000, 1)], [(20, 2), (200, 2)]);
     let admin = &operator::install()?;
     fleet::install_kinds()?;
 
     let start = grow(admin, 0..few)?;
-    let small = contest(admin, &start, (few, rounds), |_| Ok(()))?;
+    let small = contest(admin, &start, small, |_| Ok(()))?;
     start.restore()?;
     let start = grow(admin, few..many)?;
     let (etcd_before, mut later_rows) = (server::etcd_size()?, Vec::new());
-    let Rounds { ours, theirs } = contest(admin, &start, (many, rounds), |[controller, webhook]| {
+    let Rounds { ours, theirs } = contest(admin, &start, large, |[controller, webhook]| {
         later_rows = running::measure(Fleet { infras: many, admin, controller, webhook, etcd_before }, setting)?;
         Ok(())
     })?;
@@ -65,6 +66,8 @@ pub fn measure(setting: &Setting) -> Result<Vec<Row>> {
     };
     let each = |count: f64| count / many as f64;
     let mut rows = vec![
+        Row::new(format!("Controller, {at_few}: time"), "s", median(&small.ours, |it| it.seconds))
+            .beside(PEER, median(&small.theirs, |it| it.seconds)),
         beside_peer("time", "s", &|it| it.seconds).goal(Goal::RatioAtMost(1.3)),
         beside_peer("its own CPU", "s", &|it| it.cpu_seconds),
         beside_peer("the API server's CPU", "s", &|it| it.server_cpu_seconds),

@@ -79,8 +79,9 @@ fn bare_pod(site: &Site, admin: &str) -> Result<Round> {
 }
 
 fn time(site: &Site, admin: &str, manifest: &Value, pod: &Pod, wait: impl FnOnce() -> Result<()>) -> Result<Round> {
-    let (connection, pods) = (Connection::open(admin)?, format!("/api/v1/namespaces/{}/pods", site.namespace));
-    let stored = thread::spawn(move || connection.watch(&pods, "0", |_| Ok(false)).and_then(|()| uptime()));
+    let (mut connection, pods) = (Connection::open(admin)?, format!("/api/v1/namespaces/{}/pods", site.namespace));
+    let since = connection.version(&pods)?;
+    let stored = thread::spawn(move || connection.watch(&pods, &since, |_| Ok(false)).and_then(|()| uptime()));
     server::wait_until_quiet()?;
     let started = uptime()?;
     let applying = site.namespace.applying(manifest).spawn()?;

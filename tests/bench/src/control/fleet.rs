@@ -186,8 +186,8 @@ pub fn add_infras(admin: &str, tenants: impl Iterator<Item = Tenant>) -> Result<
 
 /// Their HostedClusters and VMs, and the Infras that are not asked for by annotations. The webhook must be running.
 pub fn add_clusters(admin: &str, tenants: Range<usize>) -> Result<()> {
-    // Real ones have many small fields, which is what costs time and memory to decode. This is 5 KB of them.
-    let padding = json!(vec![json!({"name": "device", "bus": "virtio", "size": "16Gi", "boot": {"order": 1}}); 75]);
+    // Real ones have many small fields, which is what costs time and memory to decode. These are 125 of them.
+    let padding = json!(vec![json!({"name": "device", "bus": "virtio", "size": "16Gi", "boot": {"order": 1}}); 25]);
     let (tenants, padding) = (tenants.map(Tenant), padding.to_string());
     batch::send(admin, &Vec::from_iter(tenants.clone().flat_map(|tenant| tenant.cluster(&padding))))?;
     add_infras(admin, tenants.filter(|tenant| !tenant.is_provisioned()))

@@ -140,8 +140,7 @@ impl Connection {
         Ok(first_string(&list, "resourceVersion").context("the list has no version")?.to_owned())
     }
 
-    /// Gives `each` the events after version `since`, as JSON, until it returns false. With version 0 they begin with
-    /// what exists.
+    /// Gives `each` the events after version `since`, as JSON, until it returns false.
     pub fn watch(mut self, collection: &str, since: &str, mut each: impl FnMut(&str) -> Result<bool>) -> Result<()> {
         let mut since = since.to_owned();
         // The API server ends a watch that falls behind.

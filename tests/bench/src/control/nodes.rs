@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -14,6 +14,9 @@ use tombolo_api::dataplane::{CONFIG_KEY, LinkReport, ObjectNames, Outages, PoolU
 
 use super::batch::CONCURRENCY;
 use super::https::{Connection, Request, first_string};
+
+const STATEFUL_SETS: &str = "/apis/apps/v1/statefulsets";
+const PODS: &str = "/api/v1/pods";
 
 #[derive(Default)]
 pub struct Nodes(Mutex<State>);
@@ -30,6 +33,11 @@ struct State {
 #[derive(Deserialize)]
 struct Event<T> {
     object: T,
+}
+
+#[derive(Deserialize)]
+struct List {
+    items: Vec<StatefulSet>,
 }
 
 #[derive(Deserialize)]
@@ -88,18 +96,21 @@ impl Nodes {
                 }
             });
         }
-        let (connection, starts, mut seen) = (Connection::open(admin)?, jobs.clone(), HashSet::new());
+        let (mut connection, starts, mut seen) = (Connection::open(admin)?, jobs.clone(), HashSet::new());
+        let mut start = move |set: StatefulSet| {
+            let Metadata { namespace, name, generation } = &set.metadata;
+            !seen.insert((namespace.clone(), name.clone(), *generation)) || starts.send(Job::Start(set)).is_ok()
+        };
+        let (sets_since, pods_since) = (connection.version(STATEFUL_SETS)?, connection.version(PODS)?);
+        let List { items } = serde_json::from_str(&connection.send(&Request::get(STATEFUL_SETS))?)?;
+        ensure!(items.into_iter().all(&mut start), "the nodes have stopped");
         nodes.spawn(move |_| {
-            connection.watch("/apis/apps/v1/statefulsets", "0", |event| {
-                let Event::<StatefulSet> { object } = serde_json::from_str(event)?;
-                let Metadata { namespace, name, generation } = &object.metadata;
-                let is_new = seen.insert((namespace.clone(), name.clone(), *generation));
-                Ok(!is_new || starts.send(Job::Start(object)).is_ok())
-            })
+            connection
+                .watch(STATEFUL_SETS, &sets_since, |event| Ok(start(serde_json::from_str::<Event<_>>(event)?.object)))
         });
         let connection = Connection::open(admin)?;
         nodes.spawn(move |nodes| {
-            connection.watch("/api/v1/pods", "0", |event| {
+            connection.watch(PODS, &pods_since, |event| {
                 let name = first_string(event, "name").filter(|_| event.starts_with(r#"{"type":"ADDED""#));
                 let Some((set, _)) = name.and_then(|name| name.split_once("-trial-")) else { return Ok(true) };
                 let Event { object: Pod { metadata } } = serde_json::from_str(event)?;
