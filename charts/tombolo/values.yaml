@@ -139,7 +139,7 @@ webhook:
   configurationAnnotations: {}
   # The request covers 1,000 Infras. The limit also covers its budget for reviews in flight.
   resources:
-    requests: {cpu: 100m, memory: 32Mi}
+    requests: {cpu: 100m, memory: 64Mi}
     limits: {memory: 512Mi}
   # Empty means: on different nodes where possible.
   topologySpreadConstraints: []
@@ -161,10 +161,10 @@ webhook:
 controller:
   # One leads, and the others stand by, on other nodes if they can. It also counts for the controllers of the options.
   replicas: 1
-  # The request is for 1,000 Infras. Memory grows with Infras, Services and VMs: raise the limit beyond 5,000 Infras.
+  # The request is for 1,000 Infras, and the limit for 5,000. Memory grows with Infras, Services and VMs; see docs/sizing.md.
   resources:
-    requests: {cpu: 100m, memory: 96Mi}
-    limits: {memory: 512Mi}
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
   # Labels that its nodes must have.
   nodeSelector: {kubernetes.io/os: linux}
   # Taints that it tolerates.
