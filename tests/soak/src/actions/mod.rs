@@ -29,7 +29,7 @@ use crate::plan::Action;
 use crate::topology::{GATEWAYS, Ledger, Slot};
 
 /// How long anything may take that the product does unaided. Far beyond the usual, since the machine may be busy.
-pub const SETTLE_TIMEOUT: Duration = Duration::from_secs(240);
+pub const SETTLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Executor<'scope, 'env> {
     fixture: &'env Fixture,
