@@ -12,16 +12,17 @@ use tombolo_lab::{Metrics, api_server_pid, kubectl};
 
 use crate::usage;
 
-/// What the controller makes for an Infra, in an order in which they can be made: an API group's path, and a resource.
+/// What the controller makes for an Infra: an API group's path, and a resource. A binding is refused until its Role
+/// exists, so the two are far apart.
 pub const CHILDREN: [(&str, &str); 8] = [
+    ("/apis/rbac.authorization.k8s.io/v1", "roles"),
     ("/api/v1", "services"),
     ("/api/v1", "serviceaccounts"),
-    ("/apis/rbac.authorization.k8s.io/v1", "roles"),
     ("/apis/networking.k8s.io/v1", "networkpolicies"),
     ("/api/v1", "configmaps"),
-    ("/apis/rbac.authorization.k8s.io/v1", "rolebindings"),
     ("/apis/k8s.cni.cncf.io/v1", "network-attachment-definitions"),
     ("/apis/apps/v1", "statefulsets"),
+    ("/apis/rbac.authorization.k8s.io/v1", "rolebindings"),
 ];
 
 /// By verb and resource, whether they were granted or not. The benchmark's own requests for tokens are left out.
