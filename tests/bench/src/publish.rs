@@ -15,6 +15,7 @@ const RESULTS: &str = "docs/performance.json";
 
 pub fn publish(results: &[(&str, Vec<Row>)]) -> Result<()> {
     let mut stored = stored()?;
+    stored.retain(|name, _| PARTS.iter().any(|part| part.name == name));
     for (part, rows) in results {
         stored.insert((*part).to_owned(), serde_json::to_value(rows)?);
     }
@@ -61,6 +62,11 @@ mod tests {
         let (page, chart) = render(&stored().unwrap()).unwrap();
         assert!(page == read(PAGE).unwrap(), "a table in {PAGE} was edited: run cargo xtask bench --publish");
         assert!(chart == read(CHART).unwrap(), "{CHART} is out of date: run cargo xtask bench --publish");
+    }
+
+    #[test]
+    fn the_manual_has_a_place_for_each_part() {
+        PARTS.iter().for_each(|part| _ = with_table(&read(PAGE).unwrap(), part.name, &[]).unwrap());
     }
 
     #[test]

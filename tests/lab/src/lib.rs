@@ -1,6 +1,6 @@
 //! A real Kubernetes cluster in private namespaces, and the fixtures that tests use inside it.
 //!
-//! [`host::launch`] starts a lab. A test that runs in one begins with a [`Lab`] guard:
+//! [`host::launch_as`] starts a lab. A test that runs in one begins with a [`Lab`] guard:
 //!
 //! ```no_run
 //! # fn main() -> anyhow::Result<()> {

@@ -83,11 +83,6 @@ pub(crate) struct Plan {
 /// A command that boots a lab with `binary` as the product, runs `command` in it and exits with that command's code.
 ///
 /// `launcher` is the file of the running program, which must call [`crate::run_stage_if_asked`].
-pub fn launch(launcher: &Path, tools: &Tools, binary: &Path, command: Vec<String>) -> Result<Command> {
-    launch_as(Form::PLAIN, launcher, tools, binary, command)
-}
-
-/// Like [`launch`], for a lab of any form.
 pub fn launch_as(form: Form, launcher: &Path, tools: &Tools, binary: &Path, command: Vec<String>) -> Result<Command> {
     let existing = |path: &Path| path.canonicalize().with_context(|| format!("cannot find {}", path.display()));
     let multus = env::var_os("LAB_MULTUS").filter(|path| !path.is_empty());
