@@ -97,11 +97,8 @@ impl Engine {
         let requested = (request.requested)
             .filter(|it| is_on_it(*it) || (self.is_unused(policy, *it) && self.table.len() < policy.capacity));
         let last = last.map(|(address, _)| address).filter(|address| !self.offers.contains(*address));
-        let underway = self.waiting.address_of(request.client).or(self.offers.to_client(request.client));
-        let preferred = [policy.reserved_address(request), underway, last, requested];
-        let usable =
-            |address: &IpAddr| self.suits(policy, request, *address) && self.is_free_for(policy, request, *address);
-        let preferred = preferred.into_iter().flatten().find(usable);
+        let preferred = [policy.reserved_address(request), self.underway(request.client), last, requested];
+        let preferred = preferred.into_iter().flatten().find(|address| self.is_usable(policy, request, *address));
         let Some(address) = preferred.or_else(|| self.allocate(policy, request, now)) else {
             return Decision::Drop(Dropped::PoolExhausted);
         };
@@ -235,12 +232,19 @@ impl Engine {
 
     /// Whether `address` was offered to a card before it was listed as a machine's, which can have its own address back.
     fn takes_machine_from_its_address(&self, policy: &Policy, request: &Request, address: IpAddr) -> bool {
-        let underway = self.waiting.address_of(request.client).or(self.offers.to_client(request.client));
         let own = self.table.of_client(request.client).map(|lease| lease.record.address);
-        let is_usable = |own| self.suits(policy, request, own) && self.is_free_for(policy, request, own);
         policy.machines.contains(request.client)
-            && underway != Some(address)
-            && own.is_some_and(|own| own != address && is_usable(own))
+            && self.underway(request.client) != Some(address)
+            && own.is_some_and(|own| own != address && self.is_usable(policy, request, own))
+    }
+
+    /// The address that is being stored for a client, or else the one that it was offered.
+    fn underway(&self, client: ClientKey) -> Option<IpAddr> {
+        self.waiting.address_of(client).or(self.offers.to_client(client))
+    }
+
+    fn is_usable(&self, policy: &Policy, request: &Request, address: IpAddr) -> bool {
+        self.suits(policy, request, address) && self.is_free_for(policy, request, address)
     }
 
     /// For the address that a client had before the one that it is getting. A DHCPv6 client that names it goes on using

@@ -13,16 +13,13 @@ use tombolo_lab::{ClusterNetwork, Lab, Pod, Site, TIMEOUT, Vlan, toolbox_pod};
 
 use super::https::Connection;
 use super::{operator, server};
+use crate::dataplane::relay_agent::{ACK, DISCOVER, OFFER, REQUEST};
 use crate::samples::{alternate, median};
 use crate::{Goal, Row, Setting};
 
 const PEER: &str = "bare pod";
 /// A real VM asks far less often, and its wait would hide ours.
 const RETRY: Duration = Duration::from_millis(10);
-const DISCOVER: u8 = 1;
-const OFFER: u8 = 2;
-const REQUEST: u8 = 3;
-const ACK: u8 = 5;
 
 /// In milliseconds since kubectl started.
 struct Round {
