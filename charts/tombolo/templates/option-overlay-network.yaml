@@ -20,6 +20,10 @@
   resources: [configmaps]
   resourceNames: [cilium-config]
   verbs: [list, watch]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterrolebindings]
+  resourceNames: [cilium]
+  verbs: [list, watch]
 # To learn when Multus's kind comes or goes.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]

@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::{core::v1::ConfigMap, rbac::v1::ClusterRoleBinding};
 use kube::Client;
 use tombolo_api::{condition::Problem, kinds, overlay::agent::SOURCE_PORTS, value::ObjectKey};
 use tombolo_runtime::cluster::{Projection, Watch};
 
-pub fn watch(client: &Client) -> Watch {
+pub fn watch_configs(client: &Client) -> Watch {
     Watch::new(client, kinds::CONFIG_MAP).named("cilium-config")
+}
+
+pub fn watch_binding(client: &Client) -> Watch {
+    Watch::new(client, kinds::CLUSTER_ROLE_BINDING).named("cilium")
 }
 
 #[derive(PartialEq)]
 pub struct CiliumConfig {
-    created: Option<Timestamp>,
     /// Set if its node ports end too low.
     problem: Option<Problem>,
 }
@@ -33,13 +35,30 @@ impl Projection for CiliumConfig {
             );
             Problem::new("SourcePortsShared", message)
         });
-        Some(Self { created: map.metadata.creation_timestamp.as_ref().map(|time| time.0), problem })
+        Some(Self { problem })
     }
 }
 
-/// A tenant may have a namesake, which must neither close the tunnels nor hide a leak. Cilium's own is in `kube-system`,
-/// or else is the oldest, since the pod network comes before any tenant.
-pub fn leak(configs: &[(ObjectKey, Arc<CiliumConfig>)], runs_cilium: bool) -> Option<Problem> {
-    let own = configs.iter().min_by_key(|(key, config)| (key.namespace != "kube-system", config.created, key));
-    own.filter(|_| runs_cilium)?.1.problem.clone()
+/// The namespaces of the accounts that have Cilium's rights. No tenant can write this.
+#[derive(PartialEq)]
+pub struct CiliumBinding(Vec<String>);
+
+impl Projection for CiliumBinding {
+    type Source = ClusterRoleBinding;
+
+    fn project(_: &ObjectKey, binding: &ClusterRoleBinding) -> Option<Self> {
+        Some(Self(binding.subjects.iter().flatten().filter_map(|subject| subject.namespace.clone()).collect()))
+    }
+}
+
+/// A tenant may have a namesake, which must neither close the tunnels nor hide a leak. Cilium's own is where its
+/// `binding` says, or else in `kube-system`. With neither, any may be Cilium's.
+pub fn leak(configs: &[(ObjectKey, Arc<CiliumConfig>)], binding: Option<&CiliumBinding>) -> Option<Problem> {
+    let rank = |key: &ObjectKey| match binding.is_some_and(|binding| binding.0.contains(&key.namespace)) {
+        true => 0,
+        false if key.namespace == "kube-system" => 1,
+        false => 2,
+    };
+    let own = configs.iter().min_by_key(|(key, config)| (rank(key), config.problem.is_none(), key));
+    own?.1.problem.clone()
 }

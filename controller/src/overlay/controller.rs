@@ -86,7 +86,8 @@ impl Overlays {
             nodes: start(Watch::new(client, kinds::NODE).labelled(&format!("{}={}", OS_LABEL.0, OS_LABEL.1)), &wake),
             reports: start(Watch::new(client, kinds::LEASE).within(&settings.agent_namespace), &wake),
             agents: start(Watch::new(client, kinds::POD).within(&settings.agent_namespace).labelled(AGENTS), &wake),
-            cilium: start(cilium::watch(client), &wake),
+            cilium_configs: start(cilium::watch_configs(client), &wake),
+            cilium_binding: start(cilium::watch_binding(client), &wake),
         };
         let attachments = vec![scope.watch(kinds::ATTACHMENT).labelled(&uid_label(Self::KIND))];
         let children = Children::watch(Self::KIND, attachments, client, metrics, &scope.triggers);

@@ -24,7 +24,7 @@ use tombolo_runtime::{
     reconcile::pods,
 };
 
-use super::cilium::{self, CiliumConfig};
+use super::cilium::{self, CiliumBinding, CiliumConfig};
 use crate::objects::json_hash;
 
 /// So that the agents' config fits a ConfigMap. The lowest are kept.
@@ -132,7 +132,8 @@ pub struct Caches {
     pub nodes: Cache<ClusterNode>,
     pub reports: Cache<AgentReport>,
     pub agents: Cache<AgentPod>,
-    pub cilium: Cache<CiliumConfig>,
+    pub cilium_configs: Cache<CiliumConfig>,
+    pub cilium_binding: Cache<CiliumBinding>,
 }
 
 impl Caches {
@@ -141,7 +142,8 @@ impl Caches {
             && self.nodes.is_synced()
             && self.reports.is_synced()
             && self.agents.is_synced()
-            && self.cilium.is_synced()
+            && self.cilium_configs.is_synced()
+            && self.cilium_binding.is_synced()
     }
 
     pub fn holders(&self) -> Vec<Arc<Holder>> {
@@ -150,7 +152,9 @@ impl Caches {
 
     pub fn fleet(&self) -> Fleet {
         let mut fleet = Fleet::new(self.nodes.all(), self.reports.all(), self.agents.all());
-        fleet.leak = cilium::leak(&self.cilium.all(), fleet.reports.values().any(|report| report.0.runs_cilium));
+        if fleet.reports.values().any(|report| report.0.runs_cilium) {
+            fleet.leak = cilium::leak(&self.cilium_configs.all(), self.cilium_binding.items().pop().as_deref());
+        }
         if fleet.leak.is_some() {
             // No node can keep its pods from sending in its name, so none is another's peer.
             fleet.nodes.iter_mut().for_each(|node| node.underlay.guarded_ports.clear());

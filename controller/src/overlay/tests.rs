@@ -13,7 +13,7 @@ use tombolo_api::{
 use tombolo_runtime::cluster::Projection;
 
 use super::{
-    cilium::{self, CiliumConfig},
+    cilium::{self, CiliumBinding, CiliumConfig},
     controller::{MAX_OVERLAYS, gather},
     observe::{Fleet, Holder},
     publish::config,
@@ -101,29 +101,32 @@ fn a_node_is_not_blamed_for_a_peer_whose_agent_is_down() {
     assert_eq!(Vec::from_iter(status.nodes.iter().flatten().map(|node| &*node.name)), ["n0"]);
 }
 
-/// `ranges` has the `node-port-range` of each namespace, the oldest first.
-fn leaks(ranges: &[(&str, &str)], runs_cilium: bool) -> bool {
-    let read = |(day, (namespace, range)): (u8, &(&str, &str))| {
+/// `ranges` has the `node-port-range` of each namespace, and `bound` is where Cilium's ServiceAccount is.
+fn leaks(ranges: &[(&str, &str)], bound: Option<&str>) -> bool {
+    let read = |(namespace, range): &(&str, &str)| {
         let key = ObjectKey::new(*namespace, "cilium-config");
-        let metadata = json!({"creationTimestamp": format!("2026-01-0{day}T00:00:00Z")});
-        let map = json!({"metadata": metadata, "data": {"node-port-range": range}});
-        (key.clone(), CiliumConfig::read(&key, &map).unwrap().into())
+        (key.clone(), CiliumConfig::read(&key, &json!({"data": {"node-port-range": range}})).unwrap().into())
     };
-    cilium::leak(&Vec::from_iter((1..).zip(ranges).map(read)), runs_cilium).is_some()
+    let binding = bound.map(|namespace| {
+        let subjects = json!([{"kind": "ServiceAccount", "name": "cilium", "namespace": namespace}]);
+        CiliumBinding::read(&ObjectKey::new("", "cilium"), &json!({"subjects": subjects})).unwrap()
+    });
+    cilium::leak(&Vec::from_iter(ranges.iter().map(read)), binding.as_ref()).is_some()
 }
 
 #[test]
 fn a_tenants_cilium_config_neither_closes_the_tunnels_nor_hides_a_leak() {
-    assert!(leaks(&[("cilium", "1,2")], true));
-    assert!(!leaks(&[("cilium", "1,2")], false));
-    assert!(!leaks(&[("cilium", "1,2"), ("kube-system", "")], true));
-    assert!(!leaks(&[("cilium-system", ""), ("cilium", "1,2")], true));
-    assert!(leaks(&[("cilium-system", "1,2"), ("cilium", "")], true));
+    for (home, bound) in [("cilium", Some("cilium")), ("kube-system", Some("kube-system")), ("kube-system", None)] {
+        assert!(!leaks(&[("a-tenant", "1,2"), (home, "")], bound));
+        assert!(leaks(&[("a-tenant", ""), (home, "1,2")], bound));
+    }
+    assert!(leaks(&[("kube-system", ""), ("cilium", "1,2")], Some("cilium")));
+    assert!(leaks(&[("a-tenant", ""), ("cilium", "1,2")], None));
 }
 
 #[test]
 fn cilium_shares_the_tunnels_source_ports_only_if_its_node_ports_end_below_the_last() {
-    let is_shared = |range| leaks(&[("kube-system", range)], true);
+    let is_shared = |range| leaks(&[("kube-system", range)], None);
     assert_eq!(["30000,32767", "1,19999", "", "1,19998", "80 443"].map(is_shared), [false, false, false, true, true]);
 }
 

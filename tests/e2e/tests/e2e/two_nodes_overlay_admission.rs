@@ -197,6 +197,11 @@ fn no_network_gets_a_programs_port_and_no_pod_or_service_gets_the_tunnels() -> R
     wait_for_denial(&home, "node lab2 uses it", || home.applying(manifest("a", json!({"vxlanPort": 51820})))).map(drop)
 }
 
+fn cilium_config(node_ports: &str) -> Value {
+    let data = json!({"node-port-range": node_ports});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "cilium-config"}, "data": data})
+}
+
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
 fn the_tunnels_are_closed_while_cilium_can_give_pods_their_source_ports() -> Result<()> {
@@ -206,8 +211,13 @@ fn the_tunnels_are_closed_while_cilium_can_give_pods_their_source_ports() -> Res
     let overlay = Overlay::serve(&home, "a", json!({}))?;
     let [here, there] = [overlay.endpoint(NODE_NAME, 10)?, overlay.endpoint(SECOND, 11)?];
     assert!(here.reaches(&there)?);
-    let config = |verb| kubectl(["--namespace=default", verb, "configmap", "cilium-config"]);
-    config("create").arg("--from-literal=node-port-range=8000,9000").run()?;
+    // The tenant's is older, and first by name.
+    let cilium = lab.namespace("pod-network")?;
+    for namespace in [&home, &cilium] {
+        namespace.apply(cilium_config("8000,9000"))?;
+    }
+    let binding = |verb| kubectl([verb, "clusterrolebinding", "cilium"]);
+    binding("create").args(["--clusterrole=cilium", &format!("--serviceaccount={cilium}:cilium")]).run()?;
     ip(&node(SECOND), "link add cilium_host type bridge")?;
     let message = overlay.wait_for_reason("SourcePortsShared");
     // With a peer's address and a tunnel's source port, a packet is all that Cilium would make of a pod's.
@@ -219,11 +229,13 @@ fn the_tunnels_are_closed_while_cilium_can_give_pods_their_source_ports() -> Res
         ensure!(!here.receiver.hears(forged)? && !here.reaches(&there)?, "they are open");
         Ok(())
     });
-    config("delete").run()?;
+    cilium.apply(cilium_config("30000,32767"))?;
+    let opened = overlay.wait_for_reason("Ready");
     ip(&node(SECOND), "link delete cilium_host")?;
+    binding("delete").run()?;
     closed?;
-    assert_contains(&message?, &["end at 9000", "default/cilium-config"]);
-    overlay.wait_for_reason("Ready")?;
+    assert_contains(&message?, &["end at 9000", &format!("{cilium}/cilium-config")]);
+    opened?;
     assert!(here.reaches(&there)? && here.receiver.hears(forged)?);
     Ok(())
 }
