@@ -116,7 +116,7 @@ impl Account<'_> {
         let is_due = charge.period.as_mut().poll(cx).is_ready();
         if charge.fast.amount() == 0 && charge.recent >= FAST {
             charge.enlarge(source, sink);
-        } else if charge.fast.amount() > 0 && is_due && charge.recent < FAST && !is_blocked {
+        } else if charge.fast.amount() > 0 && is_due && charge.recent < FAST && !is_blocked && fits_small(sink) {
             SMALL.apply(source, sink);
             charge.fast.resize(0)?;
         }
@@ -149,11 +149,19 @@ impl Account<'_> {
         while let Some(charge) = &mut self.charge
             && let Some(queued) = send_queue_memory(sink).ok().filter(|queued| *queued > UNAUDITED)
         {
-            let _ = (charge.memory.resize(queued), charge.fast.resize(0));
+            let _ = charge.memory.resize(queued);
+            if queued <= SMALL.send {
+                let _ = charge.fast.resize(0);
+            }
             sleep(pause).await;
             pause = PERIOD.min(2 * pause);
         }
     }
+}
+
+/// A flow counts as fast until this holds, so that only those few have megabytes queued.
+fn fits_small(sink: &TcpStream) -> bool {
+    !send_queue_memory(sink).is_ok_and(|queued| queued > SMALL.send)
 }
 
 impl Charge {
@@ -166,5 +174,40 @@ impl Charge {
         } else {
             let _ = self.fast.resize(0);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{net::Ipv4Addr, task::Waker};
+
+    use tokio::{
+        io::AsyncReadExt,
+        time::{advance, timeout},
+    };
+
+    use super::*;
+    use crate::relay::tests::pair;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_flow_counts_as_fast_until_its_large_queue_has_drained() {
+        let ((source, _sender), (sink, mut receiver)) = (pair().await, pair().await);
+        let budget = Budget::new(Quota { total: 64 << 20, per_source: 64 << 20 });
+        let mut account = budget.account(Ipv4Addr::LOCALHOST.into(), &source, &sink);
+        let is_fast_after = async |account: &mut Account<'_>, moved| {
+            for moved in [moved, 0, 0] {
+                account.audit(&mut Context::from_waker(Waker::noop()), (&source, &sink), moved, 0).unwrap();
+                advance(2 * PERIOD).await;
+            }
+            account.is_fast()
+        };
+        account.audit(&mut Context::from_waker(Waker::noop()), (&source, &sink), FAST, 0).unwrap();
+        sink.writable().await.unwrap();
+        let queued: usize = std::iter::from_fn(|| sink.try_write(&[0; 64 << 10]).ok()).sum();
+        assert!(is_fast_after(&mut account, queued).await);
+        assert!(timeout(PERIOD, account.drain(&sink)).await.is_err() && account.is_fast());
+        receiver.read_exact(&mut vec![0; queued]).await.unwrap();
+        account.drain(&sink).await;
+        assert!(!is_fast_after(&mut account, 0).await);
     }
 }
