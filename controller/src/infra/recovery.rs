@@ -141,7 +141,8 @@ async fn advance(infra: &Infra, scope: &Scope<'_>) -> kube::Result<Outlook> {
 /// A witness speaks only of the pods that it was made for, and follows the template to other nodes.
 fn witness_key(infra: &Infra, lost: &[&Member], scope: &Scope<'_>) -> ObjectKey {
     let stem = Purpose::Witness.key(&infra.owner.key);
-    let subject = json_hash(&(Vec::from_iter(lost.iter().map(|member| &member.pod.uid)), scope.observed.template()));
+    let uids = Vec::from_iter(lost.iter().map(|member| &member.pod.uid));
+    let subject = json_hash(&(uids, scope.observed.applied_template()));
     ObjectKey::new(stem.namespace, format!("{}-{subject}", stem.name))
 }
 
@@ -157,10 +158,11 @@ async fn start_witness(
     let Some(first) = lost.first() else { return Ok(asking) };
     let live: Vec<Pod> = list(&controller.context.client, &key.namespace, &named(&first.key.name)).await?;
     let Some(pod) = live.iter().find(|pod| pod.metadata.uid() == first.pod.uid) else { return Ok(asking) };
+    let template = observed.applied_template();
     let witness = Witness {
         key,
         lost: pod,
-        template: observed.template(),
+        template: template.as_ref(),
         config: observed.config.as_ref(),
         hosts: hosts(infra, lost, scope).await?,
         avoided: lost.iter().filter_map(|member| member.pod.node.as_deref()).chain(failed_on).collect(),

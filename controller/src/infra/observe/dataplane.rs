@@ -184,6 +184,11 @@ impl ObservedState {
         Some(&self.workload.as_ref()?.spec.as_ref()?.template)
     }
 
+    /// The same, without what others have edited.
+    pub fn applied_template(&self) -> Option<PodTemplateSpec> {
+        render::applied_template(self.workload.as_ref()?)
+    }
+
     pub fn may_hold_addresses(&self) -> bool {
         self.pods.iter().any(|member| member.pod.has_started || member.sandbox_error.is_none())
     }

@@ -38,6 +38,14 @@ pub(super) fn inherit(selection: &str, template: &PodTemplateSpec) -> Option<Str
     replace(selection, card.to_string())
 }
 
+/// `copy` with the card of the `live` template, which gets a new one [after a loss](after_loss).
+pub(super) fn carry_over(mut copy: PodTemplateSpec, live: &PodTemplateSpec) -> PodTemplateSpec {
+    if let Some(selection) = networks(&copy).and_then(|selection| inherit(selection, live)) {
+        copy.metadata = copy.metadata.map(|metadata| metadata.with_annotations([(NETWORKS_ANNOTATION, selection)]));
+    }
+    copy
+}
+
 /// The template's networks, with another card for the successor of the pod `lost_uid`. That pod may come back, and it
 /// knows a rival only by a card that is not its own. By then no VM trusts its entry for the old one.
 ///
@@ -53,6 +61,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_copy_of_the_template_takes_a_new_card_and_no_other_edit() {
+        let template = |network: &str, seed: &str| -> PodTemplateSpec {
+            let selection = json!([{"namespace": "home", "name": network, "mac": from_seed(seed)}]).to_string();
+            serde_json::from_value(json!({"metadata": {"annotations": {NETWORKS_ANNOTATION: selection}}})).unwrap()
+        };
+        let selection = |template: &PodTemplateSpec| to_json(&Selection::list(networks(template).unwrap()));
+        let merged = carry_over(template("vlan", "old"), &template("edited", "new"));
+        assert_eq!(selection(&merged), selection(&template("vlan", "new")));
+    }
 
     #[test]
     fn only_a_card_like_ours_is_inherited() {

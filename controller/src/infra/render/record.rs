@@ -7,9 +7,19 @@ use serde_with::skip_serializing_none;
 use tombolo_api::meta::Meta;
 use tombolo_runtime::reconcile::{children::Rendered, owner::Owner};
 
-use super::link::SavedAttachments;
+use super::{card, link::SavedAttachments};
 
 pub(super) const RECORD_ANNOTATION: &str = "hostedcluster.densityops.com/rollout";
+/// A copy of the pod template. A rollout keeps the template of another release or of other settings, which cannot be
+/// rendered again, and must not keep an edit with it.
+pub(super) const TEMPLATE_ANNOTATION: &str = "hostedcluster.densityops.com/template";
+
+/// The template as the controller last applied it. With no copy, the StatefulSet's own is all there is.
+pub fn applied_template(set: &StatefulSet) -> Option<PodTemplateSpec> {
+    let live = &set.spec.as_ref()?.template;
+    let copy = set.metadata.annotation(TEMPLATE_ANNOTATION).and_then(|text| serde_json::from_str(text).ok());
+    Some(copy.map_or_else(|| live.clone(), |copy| card::carry_over(copy, live)))
+}
 
 /// What a pod template was made from, besides its link.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use tombolo_runtime::reconcile::children::Rendered;
 
 use super::{
     link::Link,
-    record::{RECORD_ANNOTATION, Record},
+    record::{RECORD_ANNOTATION, Record, TEMPLATE_ANNOTATION},
     scope::Scope,
     template::{link_of, revision},
 };
@@ -35,7 +35,7 @@ pub(super) fn stateful_set(scope: &Scope<'_>, link: &Link, template: PodTemplate
     let record = inputs.staging.as_ref().map_or_else(|| Record::at(revision(scope)), |it| it.record.clone());
     let metadata = scope
         .metadata(&names.base)
-        .with_annotations([(RECORD_ANNOTATION, to_json(&record))])
+        .with_annotations([(RECORD_ANNOTATION, to_json(&record)), (TEMPLATE_ANNOTATION, to_json(&template))])
         .with_annotations(link.tuning.annotation().map(|tuning| (TUNING_ANNOTATION, tuning)))
         .with_annotations(inputs.retry.map(|count| (RETRY_ANNOTATION, count.to_string())));
     let spec = StatefulSetSpec {

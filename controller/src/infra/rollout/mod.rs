@@ -58,8 +58,8 @@ impl Rollout {
             let is_unedited = submitted.applied.as_ref() == Some(change.spec) && it.pod.owner_uid == owner.uid;
             observed.workload.is_none() && it.pod.link != change.link.hash && is_unedited && !change.has_moved
         });
-        let template = match (observed.template(), orphan) {
-            (Some(template), _) if infra.status.holder.is_some() || holder.is_some() => template.clone(),
+        let template = match (observed.applied_template(), orphan) {
+            (Some(template), _) if infra.status.holder.is_some() || holder.is_some() => template,
             (_, Some(orphan)) => {
                 let metadata = ObjectMeta::default().with_annotations([(LINK_ANNOTATION, &orphan.pod.link)]);
                 PodTemplateSpec { metadata: Some(metadata), spec: None }

@@ -44,6 +44,21 @@ fn bad_settings_stop_at_the_trial_and_good_ones_go_in_turn_but_for_a_hold_or_a_p
     assert!(rollout("").run()?.starts_with("Held: "));
     fleet.ensure_undisturbed()?;
 
+    // The template that is held is the one that the controller applied, whatever it has become.
+    let (home, set) = (&fleet.site(0).namespace, "statefulset/my-cluster-dataplane");
+    let template =
+        || Ok::<_, anyhow::Error>(home.get("statefulset", "my-cluster-dataplane")?["spec"]["template"].take());
+    let held = template()?;
+    home.kubectl(["set", "image", set, "dataplane=edited"]).run()?;
+    home.wait_for("the edit to be undone", || {
+        let now = template()?;
+        anyhow::ensure!(now == held, "{now}");
+        Ok(())
+    })?;
+    home.kubectl(["rollout", "status", set, "--timeout=2m"]).run()?;
+    fleet.wait_for_all("RolloutHeld")?;
+    fleet.reconnect()?;
+
     let home = &fleet.site(1).namespace;
     home.kubectl(["annotate", "infra", Site::INFRA, &format!("{PAUSED}=true")]).run()?;
     home.wait_condition(Site::INFRA, "Paused", "True", None)?;
