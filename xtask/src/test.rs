@@ -85,6 +85,7 @@ const SLOW: &[&str] = &[
     "cluster_ipv6_overlay::",
     "dist_install::",
     "join_ipv6::",
+    "join_ovn::",
     "oooi_move::",
     "placement_direct::",
     "placement_isolated::",
