@@ -53,12 +53,16 @@ impl Projection for CiliumBinding {
 
 /// A tenant may have a namesake, which must neither close the tunnels nor hide a leak. Cilium's own is where its
 /// `binding` says, or else in `kube-system`. With neither, any may be Cilium's.
-pub fn leak(configs: &[(ObjectKey, Arc<CiliumConfig>)], binding: Option<&CiliumBinding>) -> Option<Problem> {
+pub fn leak(
+    configs: &[(ObjectKey, Arc<CiliumConfig>)],
+    binding: Option<&CiliumBinding>,
+    runs_cilium: bool,
+) -> Option<Problem> {
     let rank = |key: &ObjectKey| match binding.is_some_and(|binding| binding.0.contains(&key.namespace)) {
         true => 0,
         false if key.namespace == "kube-system" => 1,
         false => 2,
     };
     let own = configs.iter().min_by_key(|(key, config)| (rank(key), config.problem.is_none(), key));
-    own?.1.problem.clone()
+    own.filter(|_| runs_cilium)?.1.problem.clone()
 }

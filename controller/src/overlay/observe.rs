@@ -152,9 +152,9 @@ impl Caches {
 
     pub fn fleet(&self) -> Fleet {
         let mut fleet = Fleet::new(self.nodes.all(), self.reports.all(), self.agents.all());
-        if fleet.reports.values().any(|report| report.0.runs_cilium) {
-            fleet.leak = cilium::leak(&self.cilium_configs.all(), self.cilium_binding.items().pop().as_deref());
-        }
+        let runs_cilium = fleet.reports.values().any(|report| report.0.runs_cilium);
+        fleet.leak =
+            cilium::leak(&self.cilium_configs.all(), self.cilium_binding.items().pop().as_deref(), runs_cilium);
         if fleet.leak.is_some() {
             // No node can keep its pods from sending in its name, so none is another's peer.
             fleet.nodes.iter_mut().for_each(|node| node.underlay.guarded_ports.clear());

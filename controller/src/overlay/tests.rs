@@ -102,7 +102,7 @@ fn a_node_is_not_blamed_for_a_peer_whose_agent_is_down() {
 }
 
 /// `ranges` has the `node-port-range` of each namespace, and `bound` is where Cilium's ServiceAccount is.
-fn leaks(ranges: &[(&str, &str)], bound: Option<&str>) -> bool {
+fn leaks(ranges: &[(&str, &str)], bound: Option<&str>, runs_cilium: bool) -> bool {
     let read = |(namespace, range): &(&str, &str)| {
         let key = ObjectKey::new(*namespace, "cilium-config");
         (key.clone(), CiliumConfig::read(&key, &json!({"data": {"node-port-range": range}})).unwrap().into())
@@ -111,22 +111,23 @@ fn leaks(ranges: &[(&str, &str)], bound: Option<&str>) -> bool {
         let subjects = json!([{"kind": "ServiceAccount", "name": "cilium", "namespace": namespace}]);
         CiliumBinding::read(&ObjectKey::new("", "cilium"), &json!({"subjects": subjects})).unwrap()
     });
-    cilium::leak(&Vec::from_iter(ranges.iter().map(read)), binding.as_ref()).is_some()
+    cilium::leak(&Vec::from_iter(ranges.iter().map(read)), binding.as_ref(), runs_cilium).is_some()
 }
 
 #[test]
 fn a_tenants_cilium_config_neither_closes_the_tunnels_nor_hides_a_leak() {
     for (home, bound) in [("cilium", Some("cilium")), ("kube-system", Some("kube-system")), ("kube-system", None)] {
-        assert!(!leaks(&[("a-tenant", "1,2"), (home, "")], bound));
-        assert!(leaks(&[("a-tenant", ""), (home, "1,2")], bound));
+        assert!(!leaks(&[("a-tenant", "1,2"), (home, "")], bound, true));
+        assert!(leaks(&[("a-tenant", ""), (home, "1,2")], bound, true));
+        assert!(!leaks(&[(home, "1,2")], bound, false));
     }
-    assert!(leaks(&[("kube-system", ""), ("cilium", "1,2")], Some("cilium")));
-    assert!(leaks(&[("a-tenant", ""), ("cilium", "1,2")], None));
+    assert!(leaks(&[("kube-system", ""), ("cilium", "1,2")], Some("cilium"), true));
+    assert!(leaks(&[("a-tenant", ""), ("cilium", "1,2")], None, true));
 }
 
 #[test]
 fn cilium_shares_the_tunnels_source_ports_only_if_its_node_ports_end_below_the_last() {
-    let is_shared = |range| leaks(&[("kube-system", range)], None);
+    let is_shared = |range| leaks(&[("kube-system", range)], None, true);
     assert_eq!(["30000,32767", "1,19999", "", "1,19998", "80 443"].map(is_shared), [false, false, false, true, true]);
 }
 
