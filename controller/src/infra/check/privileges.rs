@@ -14,7 +14,9 @@ use crate::infra::{
 /// A new address or availability replaces the pods with no trial, so the API server is asked first.
 pub async fn check(infra: &Infra, change: &Change<'_>, scope: &Scope<'_>) -> Result<(), Stop> {
     let (Scope { controller, observed, .. }, owner) = (scope, &infra.owner);
-    let Some(running) = observed.template().filter(|_| observed.pods.iter().any(Member::serves)) else { return Ok(()) };
+    let Some(running) = observed.applied_template().filter(|_| observed.pods.iter().any(Member::serves)) else {
+        return Ok(());
+    };
     let had = Vec::from_iter(capabilities(&running.spec));
     if render::capabilities(change.plan).iter().all(|wanted| had.contains(wanted)) {
         return Ok(());

@@ -4,22 +4,12 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use tombolo_lab::{Lab, Namespace, Site, api};
 
-use crate::fixtures::fleet::PAUSED;
-use crate::fixtures::infra::{config_map, wait_for_infra_deletion};
-
-fn pause(home: &Namespace) -> Result<()> {
-    home.kubectl(["annotate", "infra", Site::INFRA, &format!("{PAUSED}=true")]).run()?;
-    home.wait_condition(Site::INFRA, "Paused", "True", None).map(drop)
-}
+use crate::fixtures::infra::{PAUSED, config_map, pause, resume, wait_for_infra_deletion};
 
 fn delete_while_paused(home: &Namespace) -> Result<()> {
     home.kubectl(["delete", "infra", Site::INFRA, "--wait=false"]).run()?;
     assert!(home.wait_not_ready(Site::INFRA, "Paused")?.contains("its deletion waits"));
     Ok(())
-}
-
-fn resume(home: &Namespace) -> Result<()> {
-    home.kubectl(["annotate", "infra", Site::INFRA, &format!("{PAUSED}-")]).run().map(drop)
 }
 
 #[test]

@@ -46,6 +46,7 @@ mod slow {
     use tombolo_lab::{Standalone, Vm, poll};
 
     use super::*;
+    use crate::fixtures::infra::{pause, resume};
     use crate::fixtures::ipv6_link::{
         advertise_stray_router, advertisements_heard, ensure_takes_no_route, send_to_group,
     };
@@ -106,6 +107,20 @@ mod slow {
             site.vlan.vm()?.udhcpc()?;
             assert_eq!(site.dataplane(0).uid()?, uid);
         }
+
+        // That someone has put the capability in the template does not show that a pod may have it.
+        site.serve(&site.infra())?;
+        pause(home)?;
+        let container = json!({"name": "dataplane", "securityContext": {"capabilities": {"add": ["NET_RAW"]}}});
+        let spec = json!({"updateStrategy": {"rollingUpdate": {"partition": 1}}, "template": {"spec": {"containers": [container]}}});
+        home.kubectl(["patch", "statefulset", "my-cluster-dataplane", "-p", &json!({"spec": spec}).to_string()])
+            .run()?;
+        home.apply(Site::advertising(site.dual_stack_infra()))?;
+        resume(home)?;
+        assert_contains(&home.wait_not_ready(Site::INFRA, "PodRejected")?, &[label]);
+        site.vlan.vm()?.udhcpc()?;
+        assert_eq!(site.dataplane(0).uid()?, uid);
+
         home.kubectl(["label", "--overwrite", "namespace", home.name(), label]).run()?;
         home.wait_condition(Site::INFRA, ADVERTISED, "True", Some("Sent")).map(drop)
     }

@@ -6,7 +6,8 @@ use tombolo_lab::api::text;
 use tombolo_lab::{Lab, Pod, Site, Vlan};
 
 use crate::fixtures::assertions::assert_contains;
-use crate::fixtures::fleet::{Fleet, PAUSED, rollout, upgrade_with};
+use crate::fixtures::fleet::{Fleet, rollout, upgrade_with};
+use crate::fixtures::infra::{pause, resume};
 
 #[test]
 #[ignore = "needs the lab: run cargo xtask test"]
@@ -60,8 +61,7 @@ fn bad_settings_stop_at_the_trial_and_good_ones_go_in_turn_but_for_a_hold_or_a_p
     fleet.reconnect()?;
 
     let home = &fleet.site(1).namespace;
-    home.kubectl(["annotate", "infra", Site::INFRA, &format!("{PAUSED}=true")]).run()?;
-    home.wait_condition(Site::INFRA, "Paused", "True", None)?;
+    pause(home)?;
     let most_down =
         fleet.most_down(|| good(false).run().and_then(|_| rollout("--wait=all --timeout=3m").run()).map(drop))?;
     assert_eq!(most_down, 1);
@@ -73,7 +73,7 @@ fn bad_settings_stop_at_the_trial_and_good_ones_go_in_turn_but_for_a_hold_or_a_p
         Ok(of_members.collect())
     };
     assert_eq!(teams()?, ["a", "", "aa"]);
-    home.kubectl(["annotate", "infra", Site::INFRA, &format!("{PAUSED}-")]).run()?;
+    resume(home)?;
     fleet.wait_for_all("Current")?;
     assert_eq!(teams()?, ["a", "aa", "aa"]);
     fleet.reconnect()
