@@ -142,7 +142,7 @@ async fn advance(infra: &Infra, scope: &Scope<'_>) -> kube::Result<Outlook> {
 fn witness_key(infra: &Infra, lost: &[&Member], scope: &Scope<'_>) -> ObjectKey {
     let stem = Purpose::Witness.key(&infra.owner.key);
     let uids = Vec::from_iter(lost.iter().map(|member| &member.pod.uid));
-    let subject = json_hash(&(uids, scope.observed.applied_template()));
+    let subject = json_hash(&(uids, scope.observed.repaired_template()));
     ObjectKey::new(stem.namespace, format!("{}-{subject}", stem.name))
 }
 
@@ -158,7 +158,7 @@ async fn start_witness(
     let Some(first) = lost.first() else { return Ok(asking) };
     let live: Vec<Pod> = list(&controller.context.client, &key.namespace, &named(&first.key.name)).await?;
     let Some(pod) = live.iter().find(|pod| pod.metadata.uid() == first.pod.uid) else { return Ok(asking) };
-    let template = observed.applied_template();
+    let template = observed.repaired_template();
     let witness = Witness {
         key,
         lost: pod,
@@ -216,7 +216,7 @@ async fn replace(infra: &Infra, lost: &[&Member], scope: &Scope<'_>) -> kube::Re
 
 /// It comes before the deletion, since the StatefulSet makes the successor at once.
 async fn change_card(lost: &Member, scope: &Scope<'_>) -> kube::Result<Option<StatefulSet>> {
-    let networks = scope.observed.template().and_then(|template| card::after_loss(template, &lost.pod.uid));
+    let networks = scope.observed.applied_template().and_then(|template| card::after_loss(&template, &lost.pod.uid));
     let Some((set, networks)) = scope.observed.workload.as_ref().zip(networks) else { return Ok(None) };
     let (context, key) = (&scope.controller.context, set.metadata.key());
     let patch = json!({"spec": {"template": {"metadata": {"annotations": {NETWORKS_ANNOTATION: networks}}}}});

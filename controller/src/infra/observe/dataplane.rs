@@ -189,6 +189,11 @@ impl ObservedState {
         render::applied_template(self.workload.as_ref()?)
     }
 
+    /// The same, with the fields that others have added.
+    pub fn repaired_template(&self) -> Option<PodTemplateSpec> {
+        render::repaired_template(self.workload.as_ref()?)
+    }
+
     pub fn may_hold_addresses(&self) -> bool {
         self.pods.iter().any(|member| member.pod.has_started || member.sandbox_error.is_none())
     }

@@ -25,7 +25,7 @@ use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::O
 pub use ledger::{MAX_SHARDS, Shards};
 pub use link::{Link, SavedAttachments};
 pub use names::{Purpose, base_key, names, pod_labels};
-pub use record::{Record, Replacement, Revision, Staging, Undone, applied_template};
+pub use record::{Record, Replacement, Revision, Staging, Undone, applied_template, repaired_template};
 pub use scope::RenderInputs;
 use scope::Scope;
 pub use side_pod::SidePod;

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::PodTemplateSpec};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_with::skip_serializing_none;
 use tombolo_api::meta::Meta;
 use tombolo_runtime::reconcile::{children::Rendered, owner::Owner};
@@ -19,6 +20,13 @@ pub fn applied_template(set: &StatefulSet) -> Option<PodTemplateSpec> {
     let live = &set.spec.as_ref()?.template;
     let copy = set.metadata.annotation(TEMPLATE_ANNOTATION).and_then(|text| serde_json::from_str(text).ok());
     Some(copy.map_or_else(|| live.clone(), |copy| card::carry_over(copy, live)))
+}
+
+/// What the next pod is made from, once edits are undone. A field that someone added is no edit, and stays.
+pub fn repaired_template(set: &StatefulSet) -> Option<PodTemplateSpec> {
+    let mut template = json!(set.spec.as_ref()?.template);
+    json_patch::merge(&mut template, &json!(applied_template(set)?));
+    serde_json::from_value(template).ok()
 }
 
 /// What a pod template was made from, besides its link.
@@ -103,5 +111,30 @@ impl Staging {
     pub fn restored(&self, owner: &Owner) -> impl Iterator<Item = Rendered> {
         let saved = self.record.undone.iter().filter(|_| self.keeps_link).flat_map(|it| &it.attachments).flatten();
         saved.map(|(key, attachment)| attachment.render(owner, key))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repair_undoes_an_edit_and_keeps_an_added_field() {
+        let applied =
+            json!({"spec": {"containers": [{"name": "a", "image": "applied"}], "nodeSelector": {"os": "linux"}}});
+        let template = |image| {
+            json!({"spec": {
+                "containers": [{"name": "a", "image": image}],
+                "nodeSelector": {"os": "linux", "rack": "1"},
+                "imagePullSecrets": [{"name": "added"}],
+            }})
+        };
+        let set = serde_json::from_value(json!({
+            "metadata": {"annotations": {TEMPLATE_ANNOTATION: applied.to_string()}},
+            "spec": {"selector": {}, "template": template("edited")},
+        }))
+        .unwrap();
+        assert_eq!(json!(applied_template(&set)), applied);
+        assert_eq!(json!(repaired_template(&set)), template("applied"));
     }
 }
