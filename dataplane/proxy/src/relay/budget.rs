@@ -156,6 +156,8 @@ impl Account<'_> {
             sleep(pause).await;
             pause = PERIOD.min(2 * pause);
         }
+        // The other direction may take much longer.
+        self.charge = None;
     }
 }
 
@@ -208,6 +210,6 @@ mod tests {
         assert!(timeout(PERIOD, account.drain(&sink)).await.is_err() && account.is_fast());
         receiver.read_exact(&mut vec![0; queued]).await.unwrap();
         account.drain(&sink).await;
-        assert!(!is_fast_after(&mut account, 0).await);
+        assert!(!account.is_charged());
     }
 }
