@@ -75,7 +75,7 @@ pub async fn review(request: &Request, object: &Value, cluster: &Cluster) -> Res
     }
     let claim = match &new.request {
         InfraRequest::Provision(manifest) => {
-            check_infra((manifest, stored), request, cluster, &mut grants, &mut found).await?
+            check_infra((&manifest.value(), stored), request, cluster, &mut grants, &mut found).await?
         }
         InfraRequest::Attach(infra) => cluster.networks.infras.get(infra).and_then(|infra| infra.claim().cloned()),
         InfraRequest::Unclear => None,

@@ -47,10 +47,20 @@ const KNOWN: [&str; 12] = [
 #[derive(Clone, Debug, PartialEq)]
 pub enum InfraRequest {
     /// An Infra of its own: this manifest, which is yet to be checked.
-    Provision(Value),
+    Provision(ManifestText),
     Attach(ObjectKey),
     /// The faults say why.
     Unclear,
+}
+
+/// One is kept for each cluster, and a tree of values would take ten times the memory.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ManifestText(Box<str>);
+
+impl ManifestText {
+    pub fn value(&self) -> Value {
+        serde_json::from_str(&self.0).unwrap_or_default()
+    }
 }
 
 /// The path of one of our annotations, by its short name.
@@ -132,7 +142,7 @@ pub(super) fn read(
                 "ignored, since other annotations ask for an Infra of the cluster's own",
             );
         }
-        InfraRequest::Provision(manifest(cluster, control_plane, text))
+        InfraRequest::Provision(ManifestText(manifest(cluster, control_plane, text).to_string().as_str().into()))
     } else if let Some(infra) = text(INFRA) {
         found
             .parse(&path(INFRA), infra, |text| parse_infra(text, &cluster.key.namespace))

@@ -125,7 +125,7 @@ impl HostedCluster {
     pub fn request_grant(&self) -> Option<String> {
         match &self.request {
             InfraRequest::Provision(manifest) => {
-                Some(provisioning(&self.key, &SubmittedInfra::read(manifest, "").spec))
+                Some(provisioning(&self.key, &SubmittedInfra::read(&manifest.value(), "").spec))
             }
             InfraRequest::Attach(infra) => Some(self.membership_grant(infra)),
             InfraRequest::Unclear => None,

@@ -64,7 +64,7 @@ pub struct InfraSpec {
     pub availability: Option<String>,
     /// Where the data plane's pods run, and what they may use. The chart's dataplane values are the defaults, and are
     /// not written here. A change replaces the pods.
-    pub pod: Option<PodOverrides>,
+    pub pod: Option<Box<PodOverrides>>,
 }
 
 #[skip_serializing_none]

@@ -120,7 +120,7 @@ impl<'a> Batch<'a> {
             let claim = match &cluster.request {
                 InfraRequest::Provision(manifest) => {
                     let stored = infras.get(&cluster.key).map(|stored| &stored.object);
-                    let [admission, _] = ProvisionedInfra::new(manifest, stored).admit(self);
+                    let [admission, _] = ProvisionedInfra::new(&manifest.value(), stored).admit(self);
                     ProvisionedInfra::warn(&admission.findings.errors, &mut findings);
                     admission.plan().and_then(Claim::of)
                 }

@@ -171,7 +171,7 @@ fn a_bad_annotation_is_named() {
         json!({}),
     );
     let InfraRequest::Provision(manifest) = cluster.unwrap().request else { panic!() };
-    let errors = World::default().create(&manifest).findings.errors;
+    let errors = World::default().create(&manifest.value()).findings.errors;
     let named: Vec<_> = errors.iter().map(|error| annotations::behind(&error.path)).collect();
     assert_eq!(named, ["gateway", "dns-servers"].map(annotations::path));
 }
@@ -183,7 +183,7 @@ fn the_annotations_take_a_subnet_and_a_gateway_of_each_family() {
         let InfraRequest::Provision(manifest) = annotated("a", annotations, json!({})).unwrap().request else {
             panic!()
         };
-        World::default().create(&manifest)
+        World::default().create(&manifest.value())
     };
     for (annotations, expected) in [
         (json!({"cidr": "fd00:1::/64"}), "fd00:1::/64 via  false"),

@@ -248,6 +248,6 @@ fn an_infra_that_is_made_for_one_is_valid_and_says_for_which_kind() {
     let asked = json!({ours("cidr"): "10.1.0.0/24", ours("gateway"): "10.1.0.1", ours("network-attachment"): "vlan"});
     let cluster = cluster("k0smotron.io/v1beta1", "Cluster", "a", json!({"metadata": {"annotations": asked}}));
     let InfraRequest::Provision(manifest) = &cluster.request else { panic!() };
-    assert_eq!(World::default().create(manifest).findings.errors, []);
-    assert_eq!(provisioned_for(&meta::of(manifest)), Some(cluster.kind));
+    assert_eq!(World::default().create(&manifest.value()).findings.errors, []);
+    assert_eq!(provisioned_for(&meta::of(&manifest.value())), Some(cluster.kind));
 }

@@ -95,9 +95,11 @@ pub fn check(cluster: &HostedCluster, infra: Option<&Value>) -> Option<Finding> 
                     .with_remedy(format!("delete it, or join it with {join}")),
             )
         }
-        InfraRequest::Provision(manifest) if infra.is_none_or(|infra| !includes(&infra["spec"], &manifest["spec"])) => {
+        InfraRequest::Provision(manifest)
+            if infra.is_none_or(|infra| !includes(&infra["spec"], &manifest.value()["spec"])) =>
+        {
             let (mut found, [admission, _]) =
-                (Findings::default(), ProvisionedInfra::new(manifest, infra).admit(&Offline));
+                (Findings::default(), ProvisionedInfra::new(&manifest.value(), infra).admit(&Offline));
             ProvisionedInfra::warn(&admission.findings.errors, &mut found);
             // A conflict or a missing right shows only in the cluster, so the controller's Event has to tell.
             let what =
@@ -157,6 +159,7 @@ mod tests {
     #[test]
     fn each_refusal_has_its_reason_and_is_a_warning_while_the_cluster_is_served() {
         let InfraRequest::Provision(infra) = own("10.1.0.1").request else { panic!() };
+        let infra = infra.value();
         let foreign = json!({"spec": infra["spec"]});
         for (cluster, infra, expected) in [
             (own("10.1.0.1"), Some(&infra), ""),

@@ -18,8 +18,8 @@ use crate::{cluster::Projection, reconcile::owner};
 
 /// The fields of the metadata that are in [`Marks`].
 const MARKS: [&str; 2] = ["labels", "ownerReferences"];
-/// Of deflate's levels.
-const FASTEST: u8 = 1;
+/// Deflate's default. For objects this small it takes a few microseconds more than the fastest, and saves a tenth.
+const LEVEL: u8 = 6;
 
 static ALL_MARKS: LazyLock<Mutex<HashSet<Arc<Marks>>>> = LazyLock::new(Mutex::default);
 
@@ -95,7 +95,7 @@ impl Projection for Child {
             owner_uid: owner::uid_in(&metadata)?.to_owned(),
             json: text(Fields(&object["metadata"], |name| MARKS.contains(&name)))?.as_str().into(),
         };
-        let packed = compress_to_vec(text(Fields(object, is_kept))?.as_bytes(), FASTEST).as_slice().into();
+        let packed = compress_to_vec(text(Fields(object, is_kept))?.as_bytes(), LEVEL).as_slice().into();
         Some(Self { marks: marks.share(), is_terminating: metadata.is_terminating(), packed })
     }
 

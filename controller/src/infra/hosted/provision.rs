@@ -111,7 +111,7 @@ async fn reconcile(
 ) -> kube::Result<Option<Warning>> {
     let Some(cluster) = cluster else { return remove(object, controller).await };
     let warning = match &cluster.request {
-        InfraRequest::Provision(manifest) => provision(cluster, manifest, controller).await?,
+        InfraRequest::Provision(manifest) => provision(cluster, &manifest.value(), controller).await?,
         InfraRequest::Attach(infra)
             if *infra != object.key && controller.caches.networks.infras.get(infra).is_some() =>
         {

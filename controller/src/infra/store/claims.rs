@@ -43,14 +43,14 @@ const NETWORK_ANNOTATION: &str = "hostedcluster.densityops.com/network";
 struct Holding {
     infra: ObjectKey,
     /// Several during a change: the old pod keeps its addresses until the new one serves.
-    claims: Vec<Claim>,
+    claims: Box<[Claim]>,
 }
 
 /// One network's ConfigMap.
 #[derive(Default, PartialEq)]
 struct ClaimTable {
-    /// By UID.
-    holdings: BTreeMap<String, Holding>,
+    /// By UID. Boxed, since most tables have one and a map makes room for eleven.
+    holdings: BTreeMap<String, Box<Holding>>,
     /// The UIDs whose entries cannot be read. They hold nothing, and go with the next write.
     damaged: Vec<String>,
     /// When the last of the leases that wait here ends.
@@ -295,7 +295,7 @@ impl Claims {
         if claims.is_empty() {
             data.remove(&owner.uid);
         } else {
-            let holding = serde_json::to_string(&Holding { infra: owner.key.clone(), claims });
+            let holding = serde_json::to_string(&Holding { infra: owner.key.clone(), claims: claims.into() });
             data.insert(owner.uid.clone(), holding.map_err(kube::Error::SerdeError)?);
         }
         if leases.expires().is_some() {
