@@ -38,7 +38,7 @@ mod slow {
             "server": "192.168.100.9",
             "bios": "undionly.kpxe",
             "uefiX64": "snponly.efi",
-            "httpX64": "http://boot.example.com:8080/snponly.efi",
+            "httpX64": "http://boot.example.com:8080/cgi-bin/snponly.efi",
             "ipxe": "http://boot.example.com:8080/install.ipxe",
         });
         components["dhcp"]["reservations"] =
@@ -78,7 +78,7 @@ mod slow {
         infra["spec"]["infraComponents"]["dhcp"]["boot"] = json!({
             "serverIPv6": "fd00:100::9",
             "uefiX64": "snponly.efi",
-            "httpX64": "http://[fd00:100::9]/snponly.efi",
+            "httpX64": "http://[fd00:100::9]/cgi-bin/snponly.efi",
             "ipxe": "http://[fd00:100::9]/install.ipxe",
         });
         site.serve(&infra)?;
