@@ -95,11 +95,13 @@ pub fn check(cluster: &HostedCluster, infra: Option<&Value>) -> Option<Finding> 
                     .with_remedy(format!("delete it, or join it with {join}")),
             )
         }
-        InfraRequest::Provision(manifest)
-            if infra.is_none_or(|infra| !includes(&infra["spec"], &manifest.value()["spec"])) =>
-        {
+        InfraRequest::Provision(manifest) => {
+            let manifest = manifest.value();
+            if infra.is_some_and(|infra| includes(&infra["spec"], &manifest["spec"])) {
+                return invalid(cluster, Vec::new(), state);
+            }
             let (mut found, [admission, _]) =
-                (Findings::default(), ProvisionedInfra::new(&manifest.value(), infra).admit(&Offline));
+                (Findings::default(), ProvisionedInfra::new(&manifest, infra).admit(&Offline));
             ProvisionedInfra::warn(&admission.findings.errors, &mut found);
             // A conflict or a missing right shows only in the cluster, so the controller's Event has to tell.
             let what =

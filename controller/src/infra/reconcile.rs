@@ -258,7 +258,7 @@ fn unwatched(infra: &Infra, scope: &Scope<'_>) -> Option<Report<InfraController>
 
 /// Reports the stored status, so that none is written. A data plane that has to be stopped does not wait.
 fn paused_for_oooi(infra: &Infra, scope: &Scope<'_>) -> Option<Report<InfraController>> {
-    let pause = oooi::grace_period(&infra.status, Timestamp::now()).filter(|_| scope.observed.workload.is_none())?;
+    let pause = oooi::grace_period(&infra.status, Timestamp::now()).filter(|_| scope.observed.workload().is_none())?;
     Some(Report { status: infra.status.clone(), action: Some(pause) })
 }
 

@@ -78,7 +78,9 @@ pub async fn step(infra: &Infra, scope: &mut Scope<'_>) -> kube::Result<Action> 
             member.lost = Some(Problem::new(outlook.reason, message));
         }
     }
-    scope.observed.workload = outlook.workload.or(scope.observed.workload.take());
+    if let Some(workload) = outlook.workload {
+        scope.observed.set_workload(workload);
+    }
     Ok(outlook.recheck)
 }
 
@@ -216,8 +218,8 @@ async fn replace(infra: &Infra, lost: &[&Member], scope: &Scope<'_>) -> kube::Re
 
 /// It comes before the deletion, since the StatefulSet makes the successor at once.
 async fn change_card(lost: &Member, scope: &Scope<'_>) -> kube::Result<Option<StatefulSet>> {
-    let networks = scope.observed.applied_template().and_then(|template| card::after_loss(&template, &lost.pod.uid));
-    let Some((set, networks)) = scope.observed.workload.as_ref().zip(networks) else { return Ok(None) };
+    let networks = scope.observed.applied_template().and_then(|template| card::after_loss(template, &lost.pod.uid));
+    let Some((set, networks)) = scope.observed.workload().zip(networks) else { return Ok(None) };
     let (context, key) = (&scope.controller.context, set.metadata.key());
     let patch = json!({"spec": {"template": {"metadata": {"annotations": {NETWORKS_ANNOTATION: networks}}}}});
     context.metrics.writing(kinds::STATEFUL_SET, "apply");

@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How much longer the budget holds. `None` while no pod is missed.
 fn time_left(observed: &ObservedState, now: Timestamp) -> Option<Duration> {
-    if observed.rejection.is_some() || (observed.workload.is_none() && !observed.pods.is_empty()) {
+    if observed.rejection.is_some() || (observed.workload().is_none() && !observed.pods.is_empty()) {
         return Some(Duration::ZERO);
     }
     let since = observed.pods.iter().filter_map(|member| member.pod.unready_since).min()?;

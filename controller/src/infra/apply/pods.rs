@@ -30,7 +30,7 @@ const ADDRESS_TIMEOUT: SignedDuration = SignedDuration::from_secs(20);
 
 /// Deletes the StatefulSet, or the pods that outlived one deleted with `--cascade=orphan`.
 pub async fn stop(scope: &Scope<'_>) -> kube::Result<()> {
-    match &scope.observed.workload {
+    match scope.observed.workload() {
         Some(set) => {
             scope.controller.children.delete(kinds::STATEFUL_SET, &set.metadata.key(), set.metadata.uid()).await
         }
@@ -68,7 +68,7 @@ pub async fn hold_back(infra: &Infra, scope: &Scope<'_>) -> kube::Result<()> {
     }
     // Without their StatefulSet the pods serve on, and none is replaced. The next one adopts them.
     if scope.lookup.nodes_forward()
-        && let Some(set) = observed.workload.as_ref().filter(|set| !set.metadata.is_terminating())
+        && let Some(set) = observed.workload().filter(|set| !set.metadata.is_terminating())
     {
         let key = set.metadata.key();
         context.metrics.writing(kinds::STATEFUL_SET, "delete");

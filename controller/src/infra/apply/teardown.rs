@@ -26,7 +26,7 @@ async fn retire(owner: &Owner, keeps_ledger: bool, scope: &Scope<'_>) -> kube::R
     let Scope { controller, observed, .. } = scope;
     // A witness stays for as long as the pod that it is for.
     side_pods::prune(owner, Purpose::Trial, None, scope).await?;
-    if observed.workload.is_some() || !observed.pods.is_empty() {
+    if observed.workload().is_some() || !observed.pods.is_empty() {
         pods::stop(scope).await?;
         return Ok(false);
     }

@@ -77,7 +77,7 @@ fn link(owner: &Owner, plan: &Plan, tuning: Tuning, scope: &Scope<'_>) -> Result
     let link = Link::new(owner, plan, &attachment, tuning).map_err(|why| {
         Problem::new(Reason::AttachmentUnusable, format!("attachment {} cannot be used: {why}", attachment.key))
     })?;
-    Ok((attachment, link.with_card_of(scope.observed.applied_template().as_ref())))
+    Ok((attachment, link.with_card_of(scope.observed.applied_template())))
 }
 
 /// A status with no record of it leaves the derived attachment to tell.

@@ -34,7 +34,8 @@ const USUAL_START: Duration = Duration::from_secs(2);
 pub const REJECTION_RETRY: Duration = Duration::from_secs(10);
 
 pub struct ObservedState {
-    pub workload: Option<StatefulSet>,
+    workload: Option<StatefulSet>,
+    applied_template: Option<PodTemplateSpec>,
     /// Why the StatefulSet cannot create a pod.
     pub rejection: Option<String>,
     pub pods: Vec<Member>,
@@ -129,7 +130,8 @@ impl ObservedState {
         let link = caches.networks.attachment(&key(names.base.clone()));
         let mut observed = Self {
             hides_own_node: link.is_some_and(|link| matches!(link.plugin(), Some("macvlan" | "ipvlan"))),
-            workload: children.get::<StatefulSet>(&key(names.base.clone())).filter(|it| owner.made(&it.metadata)),
+            workload: None,
+            applied_template: None,
             rejection: None,
             pods: Vec::new(),
             side_pods: Vec::new(),
@@ -154,18 +156,31 @@ impl ObservedState {
             let report = parse(&reports, &key.name).filter(|report: &Report| report.pod_uid == pod.uid);
             list.push(Member { key, pod, report, sandbox_error, lost: None });
         }
+        let mut workload = children.get::<StatefulSet>(&key(names.base.clone())).filter(|it| owner.made(&it.metadata));
         // One that has lost its labels is in no cache, and would replace each pod that is ended as an orphan.
-        if observed.workload.is_none() && !observed.pods.is_empty() {
+        if workload.is_none() && !observed.pods.is_empty() {
             let live = Api::<StatefulSet>::namespaced(caches.client.clone(), &owner.key.namespace)
                 .get_opt(&names.base)
                 .await?;
-            observed.workload = live.filter(|it| owner.made(&it.metadata));
+            workload = live.filter(|it| owner.made(&it.metadata));
+        }
+        if let Some(workload) = workload {
+            observed.set_workload(workload);
         }
         if let Some(set) = observed.workload.as_ref().filter(|_| observed.lacks_pods()) {
             let uid = set.metadata.uid();
             observed.rejection = last_event(&owner.key.namespace, uid, "FailedCreate", &caches.client).await?;
         }
         Ok(observed)
+    }
+
+    pub fn workload(&self) -> Option<&StatefulSet> {
+        self.workload.as_ref()
+    }
+
+    pub fn set_workload(&mut self, workload: StatefulSet) {
+        self.applied_template = render::applied_template(&workload);
+        self.workload = Some(workload);
     }
 
     /// Until Kubernetes has seen the StatefulSet, no Event can be about it, and its first status wakes the Infra.
@@ -185,8 +200,8 @@ impl ObservedState {
     }
 
     /// The same, without what others have edited.
-    pub fn applied_template(&self) -> Option<PodTemplateSpec> {
-        render::applied_template(self.workload.as_ref()?)
+    pub fn applied_template(&self) -> Option<&PodTemplateSpec> {
+        self.applied_template.as_ref()
     }
 
     /// The same, with the fields that others have added.

@@ -22,7 +22,7 @@ use crate::infra::render::{self, RenderInputs};
 /// Whether a pod of an earlier StatefulSet is in the way, as on a lost node. This one then backs off with no Event,
 /// and does not hear when that pod has gone.
 fn awaits_predecessor(observed: &ObservedState) -> bool {
-    let created = observed.workload.as_ref().and_then(|set| set.metadata.creation_timestamp.as_ref());
+    let created = observed.workload().and_then(|set| set.metadata.creation_timestamp.as_ref());
     created.is_some_and(|created| observed.pods.iter().any(|it| it.pod.is_terminating && it.pod.created < created.0))
 }
 

@@ -56,17 +56,17 @@ impl Rollout {
         // A StatefulSet that is made for such pods would replace them at once.
         let orphan = holder.filter(|it| {
             let is_unedited = submitted.applied.as_ref() == Some(change.spec) && it.pod.owner_uid == owner.uid;
-            observed.workload.is_none() && it.pod.link != change.link.hash && is_unedited && !change.has_moved
+            observed.workload().is_none() && it.pod.link != change.link.hash && is_unedited && !change.has_moved
         });
         let template = match (observed.applied_template(), orphan) {
-            (Some(template), _) if infra.status.holder.is_some() || holder.is_some() => template,
+            (Some(template), _) if infra.status.holder.is_some() || holder.is_some() => template.clone(),
             (_, Some(orphan)) => {
                 let metadata = ObjectMeta::default().with_annotations([(LINK_ANNOTATION, &orphan.pod.link)]);
                 PodTemplateSpec { metadata: Some(metadata), spec: None }
             }
             _ => return Self { step: Step::up_to_date(), trial: None, before: None },
         };
-        let record = observed.workload.as_ref().map(Record::of).unwrap_or_default();
+        let record = observed.workload().map(Record::of).unwrap_or_default();
         let wanted = render::revision(owner, change.plan, settings);
         let applied = submitted.applied.as_ref().map(|applied| applied.network_config.attachment());
         let is_on_its_network =
@@ -166,7 +166,7 @@ impl Rollout {
 
 /// For an Infra whose objects were not applied. One that is down for its replacement still counts.
 pub fn sit_out(infra: &Infra, Scope { controller, observed, .. }: &Scope<'_>) {
-    let replacement = observed.workload.as_ref().and_then(|set| Record::of(set).replacement);
+    let replacement = observed.workload().and_then(|set| Record::of(set).replacement);
     let standing = match replacement.filter(|_| !observed.pods.iter().any(Member::serves)) {
         Some(it) if age(it.started, Timestamp::now()) < controller.settings.rollout.timeout => {
             Standing { is_canary: it.is_canary, ..Stage::Replacing.into() }
@@ -175,7 +175,7 @@ pub fn sit_out(infra: &Infra, Scope { controller, observed, .. }: &Scope<'_>) {
             let cause = "it was paused or blocked while its pods were being replaced, and none serves".to_owned();
             Standing { is_canary: it.is_canary, ..Stage::Failed(cause).into() }
         }
-        None if observed.workload.is_none() && observed.pods.is_empty() => Stage::Absent.into(),
+        None if observed.workload().is_none() && observed.pods.is_empty() => Stage::Absent.into(),
         None => Stage::Skipped.into(),
     };
     controller.rollouts.set(&infra.owner.key, standing, None);
