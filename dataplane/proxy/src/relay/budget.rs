@@ -3,7 +3,11 @@
 //! Left alone, the kernel grows a buffer to megabytes and fills it when the receiver stalls. So each flow has small fixed
 //! buffers and is charged for what they hold. A few fast flows get large ones, and are charged for those in advance.
 
-use std::{pin::Pin, task::Context, time::Duration};
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
 
 use socket2::SockRef;
 use tokio::{
@@ -29,6 +33,7 @@ const LARGE: Buffers = Buffers { receive: 4 << 20, send: 4 << 20 };
 /// A flow is fast if it moves this much in a `PERIOD`. That is more than a client takes without reading.
 const FAST: usize = 512 << 10;
 const PERIOD: Duration = Duration::from_secs(2);
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const FAST_FLOWS: Quota = Quota { total: 8, per_source: 4 };
 
 struct Buffers {
@@ -92,6 +97,8 @@ struct Charge {
     was_blocked: bool,
     /// Nothing tells us when a send queue has drained, so we look again when this ends.
     period: Pin<Box<Sleep>>,
+    /// The period's length, once the flow has ended.
+    pause: Option<Duration>,
 }
 
 impl Account<'_> {
@@ -110,7 +117,14 @@ impl Account<'_> {
         }
         let charge = self.charge.get_or_insert_with(|| {
             let (memory, fast) = (self.budget.memory.empty(self.holder), self.budget.fast_flows.empty(self.holder));
-            Box::new(Charge { memory, fast, recent: 0, was_blocked: false, period: Box::pin(sleep(PERIOD)) })
+            Box::new(Charge {
+                memory,
+                fast,
+                recent: 0,
+                was_blocked: false,
+                period: Box::pin(sleep(PERIOD)),
+                pause: None,
+            })
         });
         charge.recent = charge.recent.saturating_add(moved);
         let is_due = charge.period.as_mut().poll(cx).is_ready();
@@ -144,20 +158,21 @@ impl Account<'_> {
     }
 
     /// Waits until the sink's peer has taken the rest. A closed socket would keep that outside any budget.
-    pub async fn drain(&mut self, sink: &TcpStream) {
-        let mut pause = Duration::from_millis(5);
-        while let Some(charge) = &mut self.charge
-            && let Some(queued) = send_queue_memory(sink).ok().filter(|queued| *queued > UNAUDITED)
-        {
+    pub fn poll_drain(&mut self, cx: &mut Context<'_>, sink: &TcpStream) -> Poll<()> {
+        while let Some(charge) = &mut self.charge {
+            if charge.pause.is_some() {
+                ready!(charge.period.as_mut().poll(cx));
+            }
+            let Some(queued) = send_queue_memory(sink).ok().filter(|queued| *queued > UNAUDITED) else { break };
             let _ = charge.memory.resize(queued);
             if queued <= SMALL.send {
                 let _ = charge.fast.resize(0);
             }
-            sleep(pause).await;
-            pause = PERIOD.min(2 * pause);
+            let pause = charge.pause.map_or(FIRST_PAUSE, |last| PERIOD.min(2 * last));
+            (charge.pause, charge.period) = (Some(pause), Box::pin(sleep(pause)));
         }
-        // The other direction may take much longer.
         self.charge = None;
+        Poll::Ready(())
     }
 }
 
@@ -181,7 +196,7 @@ impl Charge {
 
 #[cfg(test)]
 mod tests {
-    use std::{net::Ipv4Addr, task::Waker};
+    use std::{future::poll_fn, net::Ipv4Addr, task::Waker};
 
     use tokio::{
         io::AsyncReadExt,
@@ -207,9 +222,9 @@ mod tests {
         sink.writable().await.unwrap();
         let queued: usize = std::iter::from_fn(|| sink.try_write(&[0; 64 << 10]).ok()).sum();
         assert!(is_fast_after(&mut account, queued).await);
-        assert!(timeout(PERIOD, account.drain(&sink)).await.is_err() && account.is_fast());
+        assert!(timeout(PERIOD, poll_fn(|cx| account.poll_drain(cx, &sink))).await.is_err() && account.is_fast());
         receiver.read_exact(&mut vec![0; queued]).await.unwrap();
-        account.drain(&sink).await;
+        poll_fn(|cx| account.poll_drain(cx, &sink)).await;
         assert!(!account.is_charged());
     }
 }

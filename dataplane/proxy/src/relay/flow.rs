@@ -90,11 +90,22 @@ impl<'a> Flow<'a> {
         {
             return Poll::Ready(End::OverBudget);
         }
+        self.note_speed(pipes);
+        end
+    }
+
+    /// For a flow that has ended: gives back its charge as the sink's peer takes the rest.
+    pub fn poll_drain(&mut self, cx: &mut Context<'_>, sink: &TcpStream, pipes: &Pipes) -> Poll<()> {
+        let drained = self.account.as_mut().map_or(Poll::Ready(()), |account| account.poll_drain(cx, sink));
+        self.note_speed(pipes);
+        drained
+    }
+
+    fn note_speed(&mut self, pipes: &Pipes) {
         let was_fast = mem::replace(&mut self.is_fast, self.account.as_ref().is_some_and(Account::is_fast));
         if was_fast && !self.is_fast {
             pipes.close_wide();
         }
-        end
     }
 
     fn poll_move(

@@ -14,7 +14,10 @@ use tokio::{
 };
 use tombolo_net::{Counters, Source};
 
-use self::flow::{End, Flow};
+use self::{
+    budget::Account,
+    flow::{End, Flow},
+};
 pub use self::{
     budget::{Budget, CONNECTING},
     pipes::Pipes,
@@ -72,26 +75,36 @@ impl<'a> Relay<'a> {
     }
 
     async fn drain(&mut self) {
-        for (flow, sink) in [(&mut self.to_backend, &self.backend), (&mut self.to_client, &self.client)] {
-            if let Some(account) = flow.account.as_mut().filter(|account| account.is_charged()) {
-                half_close(&self.client);
-                half_close(&self.backend);
-                account.drain(sink).await;
-            }
+        let Self { client, backend, to_backend, to_client, pipes, .. } = self;
+        if to_backend.account.iter().chain(&to_client.account).any(Account::is_charged) {
+            half_close(client);
+            half_close(backend);
         }
+        poll_fn(|cx| {
+            let (upload, download) =
+                (to_backend.poll_drain(cx, backend, pipes), to_client.poll_drain(cx, client, pipes));
+            if upload.is_ready() { download } else { Poll::Pending }
+        })
+        .await;
     }
 
     /// Sees the `remaining` flow out after the first has ended. Fails if a stream was cut.
     async fn finish(&mut self, first: End, remaining: Direction) -> Result<(), Dropped> {
         let Self { client, backend, to_backend, to_client, pipes, bytes, .. } = self;
-        let (flow, source, sink) = match remaining {
-            Direction::ToBackend => (to_backend, client, backend),
-            Direction::ToClient => (to_client, backend, client),
+        let (ended, flow, source, sink) = match remaining {
+            Direction::ToBackend => (to_client, to_backend, client, backend),
+            Direction::ToClient => (to_backend, to_client, backend, client),
         };
         if first == End::Finished {
             half_close(source);
         }
-        let flowing = poll_fn(|cx| flow.poll(cx, source, sink, pipes, |moved| bytes.add(remaining, moved)));
+        let flowing = poll_fn(|cx| {
+            // After any other end, unread input may still fill what the first is charged for.
+            if first == End::Finished {
+                let _ = ended.poll_drain(cx, source, pipes);
+            }
+            flow.poll(cx, source, sink, pipes, |moved| bytes.add(remaining, moved))
+        });
         let survivor = match first {
             End::SourceFailed => return Err(Dropped::Reset),
             End::OverBudget => return Err(Dropped::MemoryLimit),
@@ -152,9 +165,12 @@ fn half_close(socket: &TcpStream) {
 
 #[cfg(test)]
 mod tests {
-    use std::net::Ipv4Addr;
+    use std::{
+        net::Ipv4Addr,
+        task::{Context, Waker},
+    };
 
-    use tokio::{io::AsyncWriteExt, net::TcpListener};
+    use tokio::{io::AsyncWriteExt, net::TcpListener, task::yield_now};
     use tombolo_net::Quota;
 
     use super::*;
@@ -171,14 +187,61 @@ mod tests {
         let (pipes, bytes) = (Pipes::new(2, Default::default()), Counters::register(&mut Default::default(), "a", "b"));
         let budget = Budget::new(Quota { total: 64 << 20, per_source: 64 << 20 });
         let mut relay = Relay::new(near, far, Vec::new(), &pipes, &bytes).within(&budget, Ipv4Addr::LOCALHOST.into());
-        let (sent, mut received) = (vec![7; 32 << 20], vec![0; 32 << 20]);
-        tokio::select! {
-            end = relay.run() => panic!("{end:?}"),
-            moved = async { tokio::try_join!(backend.write_all(&sent), client.read_exact(&mut received)) } => moved.unwrap(),
-        };
-        assert!(relay.to_client.is_fast && received == sent);
+        send_in_bulk(&mut relay, &mut backend, &mut client).await;
+        assert!(relay.to_client.is_fast);
         drop(relay);
         // One that is kept would count against the limit.
         assert!([(); 2].map(|()| pipes.lend(false)).iter().all(Option::is_some));
+    }
+
+    /// Enough for a flow to become fast.
+    async fn send_in_bulk(relay: &mut Relay<'_>, sender: &mut TcpStream, receiver: &mut TcpStream) {
+        let (sent, mut received) = (vec![7; 32 << 20], vec![0; 32 << 20]);
+        tokio::select! {
+            end = relay.run() => panic!("{end:?}"),
+            moved = async { tokio::try_join!(sender.write_all(&sent), receiver.read_exact(&mut received)) } => moved.unwrap(),
+        };
+        assert!(received == sent);
+    }
+
+    #[tokio::test]
+    async fn a_delivered_stream_gives_up_its_place_while_the_other_direction_goes_on() {
+        for (is_upload, is_other_stalled) in [(true, false), (false, false), (true, true), (false, true)] {
+            let ((client, near), (far, backend)) = (pair().await, pair().await);
+            let (pipes, bytes) =
+                (Pipes::new(2, Default::default()), Counters::register(&mut Default::default(), "a", "b"));
+            let (budget, vm) =
+                (Budget::new(Quota { total: 64 << 20, per_source: 64 << 20 }), Ipv4Addr::LOCALHOST.into());
+            let mut relay = Relay::new(near, far, Vec::new(), &pipes, &bytes).within(&budget, vm);
+            let (mut sender, mut receiver) = if is_upload { (client, backend) } else { (backend, client) };
+            let is_free = || budget.reserve(vm, 60 << 20).is_ok();
+            send_in_bulk(&mut relay, &mut sender, &mut receiver).await;
+            assert!(!is_free());
+
+            if is_other_stalled {
+                // It has ended too, with more queued than its peer will take.
+                let Relay { client, backend, to_backend, to_client, .. } = &mut relay;
+                let (flow, source, sink) =
+                    if is_upload { (to_client, &*backend, &*client) } else { (to_backend, &*client, &*backend) };
+                SockRef::from(&sender).set_recv_buffer_size(4 << 10).unwrap();
+                SockRef::from(sink).set_send_buffer_size(128 << 10).unwrap();
+                sink.writable().await.unwrap();
+                let queued = std::iter::from_fn(|| sink.try_write(&[0; 64 << 10]).ok()).sum();
+                let account = flow.account.as_mut().unwrap();
+                account.audit(&mut Context::from_waker(Waker::noop()), (source, sink), queued, 0).unwrap();
+                receiver.shutdown().await.unwrap();
+            }
+            sender.shutdown().await.unwrap();
+            let freed = async {
+                while !is_free() {
+                    yield_now().await;
+                }
+            };
+            tokio::select! {
+                biased;
+                freed = timeout(LINGER, freed) => assert!(freed.is_ok(), "{is_upload}, {is_other_stalled}"),
+                end = relay.run() => panic!("{end:?}"),
+            }
+        }
     }
 }
