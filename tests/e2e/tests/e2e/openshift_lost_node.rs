@@ -47,6 +47,21 @@ mod slow {
         mark_not_ready(NODE)?;
         home.wait_not_ready(Site::INFRA, "NodeCutOff")?;
         assert_eq!(pod.uid()?, uid);
+
+        // The successor would get a field that someone has added, so the witness needs it too.
+        let added = json!({"spec": {"template": {"spec": {"imagePullSecrets": [{"name": "added"}]}}}});
+        api::merge_patch(&format!("/apis/apps/v1/namespaces/{home}/statefulsets/{}-dataplane", Site::INFRA), &added)?;
+        home.wait_for("a witness with that pull secret", || {
+            let pods = api::get(&format!("/api/v1/namespaces/{home}/pods"))?;
+            let witnesses = pods["items"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|it| it["metadata"]["name"].to_string().contains("witness"));
+            let secrets = Vec::from_iter(witnesses.map(|it| &it["spec"]["imagePullSecrets"][0]["name"]));
+            ensure!(secrets == ["added"], "{secrets:?}");
+            Ok(())
+        })?;
         home.pod(&holder).delete()?;
         home.wait_ready(Site::INFRA)?;
         assert_eq!(node_of(&pod)?, NODE_NAME);
