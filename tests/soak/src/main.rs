@@ -4,6 +4,7 @@ mod actions;
 mod chart;
 mod checkpoint;
 mod checks;
+mod evidence;
 mod fixture;
 mod guests;
 mod history;
@@ -66,9 +67,7 @@ fn soak(options: &Options) -> Result<()> {
     fixture.record.say(format!("seed {seed}: {} steps in {duration}", plan.steps.len()));
     let footprints = run::run(&fixture, &plan, *seed)?;
     if let Some(folder) = &options.logs {
-        std::fs::create_dir_all(folder)?;
-        fixture.node.logs().iter().try_for_each(|(pod, log)| std::fs::write(folder.join(format!("{pod}.log")), log))?;
-        std::fs::write(folder.join("footprints.tsv"), footprints)?;
+        evidence::save(&fixture, &footprints, folder)?;
     }
     let findings = fixture.record.findings();
     let again = format!("cargo xtask soak --seed {seed} --duration {duration} --logs target/soak");
