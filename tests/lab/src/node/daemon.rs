@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use crate::layout::{BIN, LOGS, NODE_STATE, read, write};
@@ -55,7 +55,8 @@ impl Daemon {
 
     pub fn stop(self) -> Result<()> {
         if self.is_running() {
-            kill(self.pid()?, Signal::SIGKILL)?;
+            // With its children, as a container ends. An `nft` that outlived kube-proxy would write behind its successor.
+            killpg(self.pid()?, Signal::SIGKILL)?;
         }
         poll(&format!("{} to end", self.0), || {
             ensure!(!self.is_running(), "it is still running");
