@@ -52,13 +52,9 @@ mod slow {
         let added = json!({"spec": {"template": {"spec": {"imagePullSecrets": [{"name": "added"}]}}}});
         api::merge_patch(&format!("/apis/apps/v1/namespaces/{home}/statefulsets/{}-dataplane", Site::INFRA), &added)?;
         home.wait_for("a witness with that pull secret", || {
-            let pods = api::get(&format!("/api/v1/namespaces/{home}/pods"))?;
-            let witnesses = pods["items"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter(|it| it["metadata"]["name"].to_string().contains("witness"));
-            let secrets = Vec::from_iter(witnesses.map(|it| &it["spec"]["imagePullSecrets"][0]["name"]));
+            let pods = api::list(&format!("/api/v1/namespaces/{home}/pods"))?;
+            let witnesses = pods.iter().filter(|it| api::text(it, "/metadata/name").contains("witness"));
+            let secrets = Vec::from_iter(witnesses.map(|it| api::text(it, "/spec/imagePullSecrets/0/name")));
             ensure!(secrets == ["added"], "{secrets:?}");
             Ok(())
         })?;
